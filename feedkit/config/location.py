@@ -1,0 +1,98 @@
+"""A feed's address: parsed once, tolerant of what pasting does to it, and safe to print."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+import attrs
+from urllib3.exceptions import LocationParseError
+from urllib3.util import parse_url
+
+PORTS = {"http": 80, "https": 443, "ftp": 21, "ftpes": 21, "ftps": 990, "sftp": 22, "file": 0}
+LONGEST = 16384
+
+_WRAPPING = " \t\r\n\xa0\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
+_BRACKETS = {"<>", '""', "''", "\u201c\u201d", "\u2018\u2019", "``"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_PASSWORD_HINT = "a password in an address needs its special characters percent-encoded, or use `password`"
+
+
+@attrs.frozen(repr=False)
+class Location:
+    """`str()` and `repr()` give scheme, host and port only, because keys hide in paths and queries."""
+
+    scheme: str
+    host: str  # lower case, IDNA-encoded, an IPv6 address without its brackets; empty for a file
+    port: int
+    path: str  # percent-encoded; on HTTP it includes the query
+    username: str | None = None
+    password: str | None = None
+
+    def __repr__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}" + ("" if self.port == PORTS[self.scheme] else f":{self.port}")
+
+    @property
+    def url(self) -> str:
+        """The whole address without its login. Never for output."""
+        return f"{self}{self.path}"
+
+    def shares_login_with(self, other: Location) -> bool:
+        """Whether credentials meant for this address may go to the other: same origin, or its https."""
+        if (self.scheme, self.port, other.scheme, other.port) == ("http", 80, "https", 443):
+            return self.host == other.host
+        same_scheme = self.scheme == other.scheme or (self.scheme, other.scheme) == ("http", "https")
+        return same_scheme and (self.host, self.port) == (other.host, other.port)
+
+
+def pasted_location(text: str, base: Path) -> Location:
+    """Parse an address that a person entered, without what mail, chat and HTML wrap around it."""
+    text = text.strip(_WRAPPING)
+    if text[:1] + text[-1:] in _BRACKETS:
+        text = text[1:-1].strip(_WRAPPING)
+    if text[:5].lower() == "file:":
+        return _file(text[5:], base)
+    return parse_location(text.replace("&amp;", "&"))
+
+
+def parse_location(text: str) -> Location:
+    """Parse a network address. Raises a ValueError that does not quote it."""
+    scheme, separator, _ = text.partition("://")
+    scheme = scheme.lower()
+    if not separator or not PORTS.get(scheme):
+        raise ValueError("must begin with one of " + ", ".join(f"{known}://" for known in PORTS))
+    if len(text) > LONGEST or _CONTROL.search(text):
+        raise ValueError(f"must be one line of at most {LONGEST} characters")
+    try:
+        parts = urlsplit(text)
+        address = parse_url(f"http://{parts.netloc.rpartition('@')[2]}")
+    except (ValueError, LocationParseError):
+        raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
+    if not address.host or address.path or address.port == 0 or re.search(r"[ *]|^\.|\.\.", address.host):
+        raise ValueError("has no valid host name")
+    if parts.password and "@" in parts.path + parts.fragment:
+        raise ValueError(f"is ambiguous, as an @ follows the host; {_PASSWORD_HINT}")
+    if scheme in ("http", "https"):
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    else:  # file names may hold ? and #
+        path = text[len(f"{scheme}://{parts.netloc}") :].removesuffix(";type=i")
+    login = [None if part is None else unquote(part) for part in (parts.username, parts.password)]
+    if _CONTROL.search("".join(filter(None, login)) + ("" if "http" in scheme else unquote(path))):
+        raise ValueError("must not hold a line break or another control character")
+    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], _encoded(path), *login)
+
+
+def _file(rest: str, base: Path) -> Location:
+    path = re.sub(r"^//(localhost(?=/)|(?=/|\.\.?/))", "", rest, flags=re.I)
+    if not path or (path == rest and rest.startswith("//")):
+        raise ValueError("must be file:///absolute/path or file:relative/path")
+    if _CONTROL.search(unquote(path)):
+        raise ValueError("must not hold a line break or another control character")
+    return Location("file", "", 0, _encoded(path if path[0] == "/" else f"{quote(bytes(base))}/{path}"))
+
+
+def _encoded(path: str) -> str:
+    """Escape what must be escaped and leave the rest alone, since a signed URL breaks if one byte changes."""
+    return quote(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", path), safe="%/?:@!$&'()*+,;=[]")

@@ -1,0 +1,143 @@
+"""Parsers for single values. Each raises a ValueError that says what it expected and never quotes its input."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+SECONDS = {"": 1, "ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+BYTES = {"": 1, "b": 1}
+BYTES |= {f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)}
+BYTES |= {f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)}
+LONGEST_SECONDS = 100 * 365 * 86400
+
+_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)")
+
+
+def _quantity(value: object, units: dict[str, Any], most: float, expected: str) -> Any:
+    if isinstance(value, str) and (match := _QUANTITY.fullmatch(value.strip().lower())) and match[2] in units:
+        value = Fraction(match[1]) * units[match[2]]
+    if isinstance(value, bool) or not isinstance(value, int | float | Fraction) or not 0 <= value <= most:
+        raise ValueError(f"must be {expected}")
+    return value
+
+
+def duration(value: object) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    return float(_quantity(value, SECONDS, LONGEST_SECONDS, 'seconds, or text like "90s", "5m", "2h", "3d"'))
+
+
+def positive_duration(value: object) -> float:
+    if not (seconds := duration(value)):
+        raise ValueError("must be longer than zero")
+    return seconds
+
+
+def size(value: object) -> int:
+    if not (count := int(_quantity(value, BYTES, 2**62, 'bytes, or text like "500MB" or "2 GiB"'))):
+        raise ValueError("must be at least one byte")
+    return count
+
+
+def share(value: object) -> float:
+    return float(_quantity(value, {"": 1}, 1, "a share between 0 and 1, such as 0.5"))
+
+
+def count(least: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**31:
+            raise ValueError(f"must be a whole number of at least {least}")
+        return value
+
+    return parse
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("must be true or false, without quotes")
+    return value
+
+
+def line(value: object) -> str:
+    """Text that is safe to write into a header or a command."""
+    if not isinstance(value, str):
+        raise ValueError("must be text; put it in quotes")
+    if re.search(r"[\r\n\0\ud800-\udfff]", value):
+        raise ValueError("must be one line of valid text")
+    return value
+
+
+def path(value: object, base: Path) -> str:
+    text = line(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    if not text:
+        raise ValueError("must be a path")
+    return str(base / os.path.expanduser(text))
+
+
+def pattern(value: object) -> re.Pattern[bytes]:
+    """Feeds are never decoded, so the expression is matched against their bytes."""
+    flags = 0
+    if isinstance(value, re.Pattern):
+        value, flags = value.pattern, value.flags & ~re.UNICODE
+    if not isinstance(value, str | bytes):
+        raise ValueError("must be a regular expression")
+    try:
+        return re.compile(value.encode() if isinstance(value, str) else value, flags | re.MULTILINE)
+    except re.error as error:
+        raise ValueError(f"must be a regular expression: {error}") from None
+
+
+def function(value: object) -> Any:
+    if not callable(value):
+        raise ValueError("must be a Python callable")
+    return value
+
+
+@attrs.frozen
+class Secret:
+    """A value kept in the environment or a file. It is read at each use, so a rotation needs no restart."""
+
+    kind: str
+    name: str
+
+    def read(self) -> str:
+        if self.kind == "env":
+            if self.name not in os.environ:
+                raise ValueError(f"names the environment variable {self.name!r}, which is not set")
+            return line(os.environ[self.name].rstrip("\r\n"))
+        try:
+            return line(Path(self.name).read_text("utf-8-sig").rstrip("\r\n"))
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", "not UTF-8")
+            raise ValueError(f"names the file {self.name!r}, which cannot be read ({reason})") from None
+
+
+def secret(value: object, base: Path) -> str | Secret:
+    match value:
+        case {"env": name, **others} if not others:
+            return Secret("env", line(name))
+        case {"file": name, **others} if not others:
+            return Secret("file", path(name, base))
+        case dict():
+            raise ValueError('must be text, {env = "NAME"} or {file = "path"}')
+    return line(value)
+
+
+def reveal(value: str | Secret) -> str:
+    return value.read() if isinstance(value, Secret) else value
+
+
+def headers(value: Any, base: Path) -> dict[str, str | Secret]:
+    if not hasattr(value, "items"):
+        raise ValueError("must be a table of header names and values")
+    if not all(isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.A) for name in value):
+        raise ValueError("holds a name that is not a valid header name")
+    return {name: secret(text, base) for name, text in value.items()}

@@ -1,0 +1,49 @@
+"""One download's cancel token and progress counters."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from contextlib import suppress
+
+from feedkit.errors import DownloadCancelled
+
+
+class Job:
+    """The worker writes the counters and anyone reads them. Any thread may call `stop`."""
+
+    def __init__(self, retries: int) -> None:
+        self.bytes = 0
+        self.size: int | None = None
+        self.queued = True
+        self.retries_left = retries
+        self.stopped = False
+        self._lock = threading.Lock()
+        self._sockets: list[socket.socket] = []
+
+    def stop(self) -> None:
+        """Wake the worker from any blocked read or handshake, and make its next `check` raise."""
+        with self._lock:
+            self.stopped = True
+            for sock in self._sockets:
+                with suppress(OSError):
+                    sock.shutdown(socket.SHUT_RDWR)
+
+    def check(self) -> None:
+        if self.stopped:
+            raise DownloadCancelled("the download was stopped")
+
+    def watch(self, sock: socket.socket) -> None:
+        # A duplicate, because TLS takes the original's descriptor over and its number may be reused.
+        with self._lock:
+            self.check()
+            self._sockets.append(socket.fromfd(sock.fileno(), socket.AF_INET, socket.SOCK_STREAM))
+
+    def unwatch(self) -> None:
+        with self._lock:
+            while self._sockets:
+                self._sockets.pop().close()
+
+    def take_retry(self) -> bool:
+        self.retries_left -= 1
+        return self.retries_left >= 0
