@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from feedkit.errors import DownloadCancelled
 
@@ -12,7 +13,7 @@ from feedkit.errors import DownloadCancelled
 class Job:
     """The worker writes the counters and anyone reads them. Any thread may call `stop`."""
 
-    def __init__(self, retries: int) -> None:
+    def __init__(self, retries: int = 0) -> None:
         self.bytes = 0
         self.size: int | None = None
         self.queued = True
@@ -47,3 +48,18 @@ class Job:
     def take_retry(self) -> bool:
         self.retries_left -= 1
         return self.retries_left >= 0
+
+
+@contextmanager
+def stopped_after(seconds: float) -> Iterator[Job]:
+    """A token for a request that no actor watches over, so that a dripping server can't hold it for ever."""
+    job = Job()
+    timer = threading.Timer(seconds, job.stop)
+    timer.daemon = True
+    with suppress(RuntimeError):  # no new threads at interpreter exit
+        timer.start()
+    try:
+        yield job
+    finally:
+        timer.cancel()
+        job.unwatch()

@@ -7,13 +7,16 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import attrs
 
 from feedkit.config import values
 from feedkit.config.location import Location, pasted_location
 from feedkit.errors import ConfigError
+
+T = TypeVar("T")
+DEFAULT_MAX_SIZE = 10 * 1000**3
 
 # These two follow every redirect; all other headers count as credentials.
 PUBLIC_HEADERS = ("user-agent", "accept")
@@ -27,7 +30,7 @@ class Settings:
     history: int = 5
     cooldown: float = 300
     revalidate_after: float = 86400
-    max_size: int = 10 * 1000**3
+    max_size: int = DEFAULT_MAX_SIZE
     stale_after: float | None = None
     username: str | None = None
     password: str | None = None
@@ -159,3 +162,18 @@ def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
             shown = "" if key in NEVER_SHOWN else f" = {value!r:.80}"
             raise config_error(feed_id, f"{key}{shown} {error}") from None
     return parsed
+
+
+def checked(key: str, parse: Callable[[], T]) -> T:
+    """Parse one of the manager's own settings."""
+    try:
+        return parse()
+    except ValueError as error:
+        raise ConfigError(f"{key} {error}") from None
+
+
+def feed_id_of(value: object) -> str:
+    text = str(int(value)) if isinstance(value, int) and not isinstance(value, bool) else value
+    if not isinstance(text, str) or not 0 < len(text) <= 255:
+        raise ConfigError(f"a feed id is an int or a string of 1 to 255 characters, not {value!r:.40}")
+    return text

@@ -51,6 +51,7 @@ class Reply:
     identity: object = None  # tells this very file from any other; None if the transfer can't be resumed
     proven: bool = True  # whether a clean end of `chunks` proves that all has arrived
     coding: str = ""  # a compression that the transport claims to have added
+    overran: Callable[[], bool] = bool  # after the end: whether more came than was announced
 
 
 Source = Callable[[Ask], AbstractContextManager[Reply | None]]

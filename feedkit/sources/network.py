@@ -12,7 +12,7 @@ from typing import Any
 import cachetools
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
-from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UntrustedSource
+from feedkit.errors import BrokenPipe, ConfigError, FeedError, SourceUnavailable, UntrustedSource
 from feedkit.process import PerProcess
 from feedkit.sources.base import Control
 
@@ -71,12 +71,18 @@ def connect(host: str, port: int, timeout: float, control: Control, public_only:
     raise failure
 
 
-def explain(error: BaseException, source: object, timeout: float) -> FeedError:
-    """Turn a failure to reach `source` into our error. Libraries' own texts quote URLs, so none is used."""
+def causes_of(error: BaseException) -> list[BaseException]:
     causes = [error]
     for cause in causes:
-        links = cause.__cause__, cause.__context__, getattr(cause, "reason", None), *cause.args
-        causes += [link for link in links if isinstance(link, BaseException) and link not in causes]
+        for link in cause.__cause__, cause.__context__, getattr(cause, "reason", None), *cause.args:
+            if isinstance(link, BaseException) and link not in causes:
+                causes.append(link)
+    return causes
+
+
+def explain(error: BaseException, source: object, timeout: float) -> FeedError:
+    """Turn a failure to reach `source` into our error. Libraries' own texts quote URLs, so none is used."""
+    causes = causes_of(error)
     for cause in reversed(causes):
         if isinstance(cause, ssl.SSLCertVerificationError):
             reason = getattr(cause, "verify_message", "verification failed")
@@ -87,6 +93,8 @@ def explain(error: BaseException, source: object, timeout: float) -> FeedError:
         if isinstance(cause, TimeoutError):
             problem = f"was silent for {timeout:g} s; raise `timeout` if it needs longer"
             return SourceUnavailable(f"{source} {problem}", transient=True)
+        if isinstance(cause, ConnectionResetError | BrokenPipeError | EOFError | ssl.SSLEOFError):
+            return broke_off(source)
         if isinstance(cause, ssl.SSLError):
             problem = f"failed at TLS ({getattr(cause, 'reason', None) or 'closed'}); check scheme and port"
             return SourceUnavailable(f"{source} {problem}", transient=True)
@@ -97,6 +105,12 @@ def explain(error: BaseException, source: object, timeout: float) -> FeedError:
     return SourceUnavailable(f"{source} {problem}", transient=True)
 
 
+def broke_off(source: object, how: str = "") -> BrokenPipe:
+    return BrokenPipe(
+        f"the transfer from {source} broke off{how}; try later, or raise `retries`", transient=True
+    )
+
+
 def ca_bundle(verify: bool | str) -> str | None:
     """The CA file or folder that `verify` means, with the variables that requests honours."""
     if verify is True:
@@ -104,17 +118,20 @@ def ca_bundle(verify: bool | str) -> str | None:
     return verify or None
 
 
-def tls_context(verify: bool | str) -> ssl.SSLContext:
-    """A shared context, as loading the CAs costs more than a handshake. Callers must not change it."""
+def tls_context(verify: bool | str, protocol: str) -> ssl.SSLContext:
+    """A shared context, as loading the CAs costs more than a handshake.
+
+    Each protocol has its own: urllib3 makes it announce HTTP, which FTP servers refuse.
+    """
     bundle = ca_bundle(verify)
     try:
-        return _contexts.get()(bundle, bundle and os.stat(bundle).st_mtime_ns)
+        return _contexts.get()(bundle, protocol, bundle and os.stat(bundle).st_mtime_ns)
     except OSError as error:
         reason = getattr(error, "reason", None) or error.strerror
         raise ConfigError(f"the CA file {bundle!r} cannot be used ({reason}); check `verify`") from None
 
 
-def _new_context(bundle: str | None, _modified: object) -> ssl.SSLContext:
+def _new_context(bundle: str | None, *_key: object) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if bundle is None:
         context.check_hostname = False

@@ -1,0 +1,88 @@
+"""The cache folder's layout, and creating files in it that all of its users can use."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+import sys
+from contextlib import suppress
+
+from feedkit.errors import CacheError
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.objects = os.path.join(path, "objects")
+        self.work = os.path.join(path, "work")  # each file's name begins with its owner's and a dot
+
+    def prepare(self) -> None:
+        """Create what is missing, durably. Also mends the modes that a killed creator left unset."""
+        _make_folders(self.path)
+        root = os.stat(self.path)
+        for path in self.objects, self.work:
+            _make_folders(path)
+            with suppress(PermissionError):
+                _adopt(path, root, stat.S_IMODE(root.st_mode) & ~stat.S_ISVTX)
+
+    def create(self, path: str, *, bits: int = 0o666, flags: int = os.O_RDWR | os.O_EXCL) -> int:
+        """Open a file that takes its permission bits from the cache folder, whatever the umask."""
+        root = os.stat(self.path)
+        fd = os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, root.st_mode & bits)
+        try:
+            with suppress(PermissionError):  # another user's, who has done this
+                _adopt(fd, root, root.st_mode & bits)
+        except BaseException:
+            os.close(fd)
+            raise
+        return fd
+
+    def error(self, cause: Exception) -> CacheError:
+        reason = getattr(cause, "strerror", None) or cause
+        return CacheError(
+            f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions"
+        )
+
+
+def _adopt(file: int | str, root: os.stat_result, mode: int) -> None:
+    if os.geteuid() == 0:  # a cron job run as root must not lock the folder's owner out
+        os.chown(file, root.st_uid, root.st_gid)
+    os.chmod(file, mode)
+
+
+def _make_folders(path: str) -> None:
+    if not os.path.isdir(path):
+        _make_folders(os.path.dirname(path))
+        os.makedirs(path, exist_ok=True)
+        with suppress(PermissionError):  # a parent that we may write but not read
+            sync_path(os.path.dirname(path))
+
+
+def sync(fd: int) -> None:
+    if sys.platform == "darwin":  # its fsync stops at the drive's cache
+        with suppress(OSError):
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)
+
+
+def sync_path(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        sync(fd)
+    finally:
+        os.close(fd)
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def names(folder: str) -> list[str]:
+    try:
+        # A network mount renames a deleted file that is still open to .nfs*.
+        return [name for name in os.listdir(folder) if not name.startswith(".")]
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,113 @@
+"""A process's catalog connections. None of them crosses a fork."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from feedkit.process import PerProcess, in_uwsgi_master
+
+C = TypeVar("C")
+KEEP_IDLE = 8
+
+
+class _Gate:
+    """Lets a fork wait until no connection is in use, and holds new users back until it is over."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.pools: weakref.WeakSet[Pool[object]] = weakref.WeakSet()
+        self.users = 0
+        self.forks = 0
+
+
+_gate = PerProcess(_Gate)
+
+
+class Pool(Generic[C]):
+    """`close` gets each connection to drop, and whether it is the pool's last."""
+
+    def __init__(
+        self, connect: Callable[[], C], usable: Callable[[C], bool], close: Callable[[C, bool], None]
+    ):
+        self._connect, self._usable, self._close = connect, usable, close
+        self._idle: list[C] = []
+        self._lock = threading.RLock()
+        self._gate = _gate.get()
+        self._keep = True
+        self.open = 0
+        with self._gate.changed:
+            self._gate.pools.add(self)  # type: ignore[arg-type]
+
+    @contextmanager
+    def connection(self) -> Iterator[C]:
+        gate = self._gate
+        with gate.changed:
+            while gate.forks:
+                gate.changed.wait()
+            gate.users += 1
+        try:
+            connection = self._take()
+            try:
+                yield connection
+            finally:
+                with self._lock:
+                    if self._keep and len(self._idle) < KEEP_IDLE and not in_uwsgi_master():
+                        self._idle.append(connection)
+                    else:
+                        self._drop(connection)
+        finally:
+            with gate.changed:
+                gate.users -= 1
+                if gate.forks:
+                    gate.changed.notify_all()
+
+    def close(self) -> None:
+        """Close the idle connections, and those in use as they come back. The pool can be used again."""
+        with self._lock:
+            self._keep = False
+            while self._idle:
+                self._drop(self._idle.pop())
+
+    def _take(self) -> C:
+        with self._lock:
+            self._keep = True
+            while self._idle:
+                connection = self._idle.pop()
+                if self._usable(connection):
+                    return connection
+                self._drop(connection)
+            self.open += 1
+        try:
+            return self._connect()
+        except BaseException:
+            with self._lock:
+                self.open -= 1
+            raise
+
+    def _drop(self, connection: C) -> None:
+        self.open -= 1
+        self._close(connection, not self.open)
+
+
+def _before_fork() -> None:
+    gate = _gate.get()
+    with gate.changed:
+        gate.forks += 1
+        gate.changed.wait_for(lambda: not gate.users)
+        for pool in list(gate.pools):
+            pool.close()
+
+
+def _after_fork() -> None:
+    gate = _gate.get()
+    with gate.changed:
+        gate.forks -= 1
+        gate.changed.notify_all()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)

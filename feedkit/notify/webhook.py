@@ -1,0 +1,38 @@
+"""A receiver that takes the final status by POST."""
+
+from __future__ import annotations
+
+import hmac
+
+from feedkit.config.neighbours import TIMEOUT, Neighbour
+from feedkit.errors import SourceUnavailable
+from feedkit.job import stopped_after
+from feedkit.process import PerProcess
+from feedkit.sources.http.client import Connections, Session, release
+
+
+class Webhook:
+    def __init__(self, config: Neighbour) -> None:
+        self._settings, self._secret = config.http(config.url), config.secret
+        self._connections = PerProcess(Connections)
+        self.identity = f"POST {self._settings.location.url}".encode()
+        self.name = f"{config.name} {self._settings.location}"
+
+    def deliver(self, body: str) -> None:
+        data = body.encode()
+        headers = {"Content-Type": "application/json", "Content-Length": str(len(data))}
+        if self._secret:
+            headers["X-Feedkit-Signature"] = (
+                "sha256=" + hmac.new(self._secret.encode(), data, "sha256").hexdigest()
+            )
+        with stopped_after(TIMEOUT) as job:
+            response = Session(self._connections.get(), self._settings, job).call(
+                self._settings.location, headers, data
+            )
+            release(response)
+        # A redirect counts as a failure: following it would turn the POST into a GET, or leak the body.
+        if not 200 <= response.status_code < 300:
+            raise SourceUnavailable(f"it answered {response.status_code}")
+
+    def hang_up(self) -> None:
+        self._connections.get().close()

@@ -1,0 +1,68 @@
+"""When to download, retry and back off. Pure: the time is passed in."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from feedkit import status
+from feedkit.config.settings import Settings
+from feedkit.errors import FeedError, FeedNotChanged
+from feedkit.records import Check, Feed, Version
+
+Verdict = Literal["running", "due", "backoff", "cooldown"]
+
+SHORT_WAIT = 30  # a longer Retry-After ends the download and becomes its back-off
+LONGEST_RETRY_AFTER = 86400
+
+
+def valid_check(feed: Feed, fingerprint: str, on_disk: bool) -> Check:
+    """The feed's check record if it counts for these settings, or else a blank one."""
+    check = feed.check
+    current = not check.version or (
+        on_disk and feed.newest is not None and feed.newest.number == check.version
+    )
+    return check if current and check.fingerprint == fingerprint else Check(fingerprint)
+
+
+def decide(check: Check, *, running: bool, force: bool, cooldown: float, now: float) -> Verdict:
+    # The lower bounds make a clock that was set back end a wait instead of stretching it.
+    if running:
+        return "running"
+    if force:
+        return "due"
+    if backing_off(check, now):
+        return "backoff"
+    if check.version and 0 <= now - check.checked_at < cooldown:
+        return "cooldown"
+    return "due"
+
+
+def backing_off(check: Check, now: float) -> bool:
+    return check.failure is not None and check.failed_at <= now < check.retry_at
+
+
+def trusts_validators(check: Check, *, force: bool, revalidate_after: float, now: float) -> bool:
+    return not force and 0 <= now - check.transferred_at < revalidate_after
+
+
+def retry_wait(error: FeedError, retries_used: int, jitter: float) -> float | None:
+    """Seconds until the next try, or None if trying again is pointless. `jitter` is between 0 and 1."""
+    if not error.transient or error.retry_after > SHORT_WAIT:
+        return None
+    return max(error.retry_after, 0.5 * 2.0 ** min(retries_used, 5) * (0.5 + jitter / 2))
+
+
+def backoff(failures: int, cooldown: float, retry_after: float) -> float:
+    doubled = min(cooldown, 60) * 2.0 ** min(failures - 1, 64)
+    return max(min(doubled, max(cooldown, 3600)), min(retry_after, LONGEST_RETRY_AFTER))
+
+
+def outcome(feed_id: str, check: Check, version: Version, settings: Settings, changed: bool) -> status.Final:
+    """What a successful check comes to: `finished`, unless the content has been the same for too long."""
+    if settings.stale_after is not None and check.checked_at - version.date > settings.stale_after:
+        error = FeedNotChanged(
+            f"unchanged since {status.date(version.date)}, which is longer than `stale_after`; "
+            "ask the supplier whether the export still runs. `history=0` reads the stored version"
+        )
+        return status.failed(feed_id, check.download_id, check.checked_at, error)
+    return status.finished(feed_id, check.download_id, check.checked_at, version, changed)

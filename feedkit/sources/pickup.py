@@ -1,0 +1,149 @@
+"""Taking a file from a folder safely, be it local, FTP or SFTP: the newest match, at rest, and whole."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
+from urllib.parse import unquote
+
+import attrs
+
+from feedkit.errors import BrokenPipe, FeedNotFound, PermissionDenied, SourceUnavailable
+from feedkit.sources.base import RACY_SECONDS, Ask, Reply
+
+T = TypeVar("T")
+
+MOST_ENTRIES = 100_000
+UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
+
+
+@attrs.frozen
+class Stat:
+    """What a server says about a file. Some don't say all."""
+
+    size: int | None
+    modified: float | None
+
+
+class Files(Protocol):
+    """Methods raise FeedErrors. Paths are text, with undecodable bytes as surrogates."""
+
+    def listing(self, folder: str) -> Iterable[tuple[str, Stat | None]]:
+        """The names in a folder, less those known not to be files, with a Stat where it comes free."""
+
+    def stat(self, path: str) -> Stat | None:
+        """None if there is no such file."""
+
+    def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
+        """The bytes from `offset`, or from 0 if the server can't do that, and which of the two it is."""
+
+
+def pick_up(files: Files, ask: Ask) -> Reply | None:
+    path, stat = _find(files, ask)
+    if _validators(path, stat) == ask.validators:
+        return None
+    stat = _settle(files, ask, path, stat)
+    described = stat.size is not None and stat.modified is not None
+    trusted = described and time.time() - (stat.modified or 0) > RACY_SECONDS
+    identity = (path, stat) if described else None
+    offset, chunks = files.read(path, ask.offset if identity and identity == ask.identity else 0)
+    return Reply(
+        chunks=_unmoved(files, ask, path, stat, chunks),
+        size=stat.size,
+        offset=offset,
+        validators=_validators(path, stat) if trusted else {},
+        identity=identity,
+        proven=stat.size is not None,
+    )
+
+
+def _validators(path: str, stat: Stat) -> dict[str, str]:
+    return {"file": f"{zlib.crc32(ascii(path).encode()) & 0xFFFFFF:x} {stat.size} {stat.modified}"}
+
+
+def _find(files: Files, ask: Ask) -> tuple[str, Stat]:
+    location = ask.settings.location
+    raw_folder, slash, raw_name = location.path.rpartition("/")
+    folder = _text(raw_folder + slash)
+    if "*" not in raw_name:
+        path = folder + _text(raw_name)
+        if not raw_name or not (stat := files.stat(path)):
+            raise not_found(location)
+        return path, stat
+    # Only * is special, since ? and [ occur in real names.
+    glob = "*".join(re.sub(r"[*?[]", r"[\g<0>]", _text(part)) for part in raw_name.split("*"))
+    matches = [
+        (name, stat) for name, stat in bounded(files.listing(folder), location) if _matches(name, glob)
+    ]
+    found = []
+    for name, stat in matches:
+        ask.control.check()
+        if stat := stat or files.stat(folder + name):
+            found.append((stat.modified, name))
+    if not found:
+        raise FeedNotFound(f"no file at {location} matches the pattern; check `location`")
+    if len(found) > 1 and any(modified is None for modified, _ in found):
+        raise SourceUnavailable(f"{location} gives no dates, so no match is the newest; name one file")
+    path = folder + max(found, key=lambda item: (item[0], _natural(item[1])))[1]
+    if not (stat := files.stat(path)):
+        raise _moving(location)
+    return path, stat
+
+
+def _text(encoded: str) -> str:
+    return unquote(encoded, errors="surrogateescape")
+
+
+def _matches(name: str, glob: str) -> bool:
+    hidden = name.startswith(".") and not glob.startswith(".")
+    unfinished = name.lower().endswith(UNFINISHED) and not glob.lower().endswith(UNFINISHED)
+    return fnmatch.fnmatchcase(name, glob) and not (hidden or unfinished or re.search(r"[/\r\n\0]", name))
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(30), name)
+
+
+def _settle(files: Files, ask: Ask, path: str, stat: Stat) -> Stat:
+    """Wait until the file has been still for `settle`, by its date or under our eyes."""
+    settle, now = ask.settings.settle, time.time()
+    age = max(0.0, now - (now if stat.modified is None else stat.modified + 1))  # dates are whole seconds
+    until = time.monotonic() + settle - age
+    while (left := until - time.monotonic()) > 0:
+        for _ in range(20):
+            time.sleep(min(left, 1) / 20)
+            ask.control.check()
+        if (latest := files.stat(path)) is None:
+            raise _moving(ask.settings.location)
+        if latest != stat:
+            until, stat = time.monotonic() + settle, latest
+    return stat
+
+
+def _unmoved(files: Files, ask: Ask, path: str, before: Stat, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    yield from chunks
+    if files.stat(path) not in (None, before):  # a server may remove a file once it is read
+        raise _moving(ask.settings.location)
+
+
+def bounded(entries: Iterable[T], source: object) -> Iterator[T]:
+    for count, entry in enumerate(entries):
+        if count == MOST_ENTRIES:
+            raise SourceUnavailable(f"the folder at {source} has over {MOST_ENTRIES} entries; name one file")
+        yield entry
+
+
+def not_found(source: object) -> FeedNotFound:
+    return FeedNotFound(f"{source} has no such file; check `location`")
+
+
+def denied(source: object) -> PermissionDenied:
+    return PermissionDenied(f"{source} does not let us read the file; ask its owner for access")
+
+
+def _moving(source: object) -> BrokenPipe:
+    return BrokenPipe(f"the file at {source} changed while it was read; set `settle` to wait", transient=True)

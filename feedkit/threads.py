@@ -1,0 +1,115 @@
+"""Daemon threads of our own. The standard pool runs even its queued jobs after Ctrl-C."""
+
+from __future__ import annotations
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger("feedkit")
+
+
+class Thread(threading.Thread):
+    """`crew` marks a thread as one manager's, so that it never waits for that manager to close."""
+
+    def __init__(self, target: Callable[[], object], name: str, crew: object = None) -> None:
+        super().__init__(target=target, name=f"feedkit-{name}", daemon=True)
+        self.crew = crew
+
+
+class Pool:
+    """Starts a thread whenever a task would otherwise wait, up to `limit`. Safe from any thread."""
+
+    def __init__(self, name: str, crew: object, limit: float = float("inf")) -> None:
+        self._name, self._crew, self._limit = name, crew, limit
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads: list[Thread] = []
+        self._unfinished = 0
+
+    def start(self) -> None:
+        """Start one thread now: at interpreter exit it may be too late."""
+        thread = Thread(self._work, self._name, self._crew)
+        thread.start()
+        self._threads.append(thread)
+
+    def run(self, task: Callable[[], object]) -> None:
+        with self._lock:
+            self._unfinished += 1
+            if len(self._threads) < min(self._unfinished, self._limit):
+                try:
+                    self.start()
+                except RuntimeError:
+                    log.debug("cannot start a %s thread; those that run carry on", self._name)
+        self._tasks.put(task)
+
+    def stop(self) -> None:
+        """Let each thread end after the tasks queued so far."""
+        with self._lock:
+            self._limit = 0
+        self._tasks.put(None)
+
+    def join(self, until: float) -> None:
+        for thread in self._threads:
+            thread.join(max(0, until - time.monotonic()))
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            try:
+                task()
+            except BaseException:
+                log.exception("a %s raised", self._name)
+            del task
+            with self._lock:
+                self._unfinished -= 1
+        self._tasks.put(None)
+
+
+class Sidecar(Generic[T]):
+    """Applies `work` to items on a second thread, in order, at most `depth` items behind."""
+
+    def __init__(self, work: Callable[[T], object], depth: int) -> None:
+        self._work = work
+        self._items: queue.SimpleQueue[T | None] = queue.SimpleQueue()
+        self._depth = depth
+        self._room: threading.Semaphore | None = None
+        self._thread: Thread | None = None
+        self._error: BaseException | None = None
+
+    def put(self, item: T, *, wait: bool = True) -> None:
+        """With `wait` false, an item that finds the queue full is dropped."""
+        if self._room is None:
+            self._room = threading.Semaphore(self._depth)
+            thread = Thread(self._drain, "sidecar")
+            try:
+                thread.start()
+                self._thread = thread
+            except RuntimeError:
+                log.debug("cannot start a thread; working inline")
+        if self._thread is None:
+            self._work(item)
+        elif self._room.acquire(wait):
+            self._items.put(item)
+
+    def join(self) -> None:
+        """Wait for the work, and raise what it raised."""
+        if self._thread:
+            self._items.put(None)
+            self._thread.join()
+        self._thread = self._room = None
+        error, self._error = self._error, None
+        if error:
+            raise error
+
+    def _drain(self) -> None:
+        assert self._room
+        while (item := self._items.get()) is not None:
+            try:
+                self._work(item)
+            except BaseException as error:
+                self._error = error
+            self._room.release()
