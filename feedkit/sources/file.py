@@ -32,9 +32,7 @@ def _explained() -> Iterator[None]:
     except PermissionError:
         raise denied(SOURCE) from None
     except OSError as error:
-        raise SourceUnavailable(
-            f"{SOURCE} cannot be read ({error.strerror}); check the disk", transient=True
-        ) from None
+        raise SourceUnavailable(f"{SOURCE} cannot be read ({error.strerror}); check the disk", transient=True) from None
 
 
 class _Local:

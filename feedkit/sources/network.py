@@ -106,9 +106,7 @@ def explain(error: BaseException, source: object, timeout: float) -> FeedError:
 
 
 def broke_off(source: object, how: str = "") -> BrokenPipe:
-    return BrokenPipe(
-        f"the transfer from {source} broke off{how}; try later, or raise `retries`", transient=True
-    )
+    return BrokenPipe(f"the transfer from {source} broke off{how}; try later, or raise `retries`", transient=True)
 
 
 def ca_bundle(verify: bool | str) -> str | None:
@@ -141,6 +139,4 @@ def _new_context(bundle: str | None, *_key: object) -> ssl.SSLContext:
     return context
 
 
-_contexts = PerProcess(
-    lambda: cachetools.cached(cachetools.LRUCache(32), lock=threading.Lock())(_new_context)
-)
+_contexts = PerProcess(lambda: cachetools.cached(cachetools.LRUCache(32), lock=threading.Lock())(_new_context))

@@ -7,6 +7,7 @@ import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Protocol, TypeVar
 from urllib.parse import unquote
 
@@ -25,8 +26,9 @@ UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
 class Stat:
     """What a server says about a file. Some don't say all."""
 
-    size: int | None
-    modified: float | None
+    size: int | None = None
+    modified: float | None = None
+    exact: bool = True  # the date is in UTC and good to the second
 
 
 class Files(Protocol):
@@ -47,7 +49,7 @@ def pick_up(files: Files, ask: Ask) -> Reply | None:
     if _validators(path, stat) == ask.validators:
         return None
     stat = _settle(files, ask, path, stat)
-    described = stat.size is not None and stat.modified is not None
+    described = stat.exact and stat.size is not None and stat.modified is not None
     trusted = described and time.time() - (stat.modified or 0) > RACY_SECONDS
     identity = (path, stat) if described else None
     offset, chunks = files.read(path, ask.offset if identity and identity == ask.identity else 0)
@@ -76,19 +78,17 @@ def _find(files: Files, ask: Ask) -> tuple[str, Stat]:
         return path, stat
     # Only * is special, since ? and [ occur in real names.
     glob = "*".join(re.sub(r"[*?[]", r"[\g<0>]", _text(part)) for part in raw_name.split("*"))
-    matches = [
-        (name, stat) for name, stat in bounded(files.listing(folder), location) if _matches(name, glob)
-    ]
+    matches = [(name, stat) for name, stat in bounded(files.listing(folder), location) if _matches(name, glob)]
     found = []
     for name, stat in matches:
         ask.control.check()
         if stat := stat or files.stat(folder + name):
-            found.append((stat.modified, name))
+            found.append((stat.size is not None, stat.modified or 0, _natural(name), name))
     if not found:
         raise FeedNotFound(f"no file at {location} matches the pattern; check `location`")
-    if len(found) > 1 and any(modified is None for modified, _ in found):
+    if len(found) > 1 and not max(found)[1]:
         raise SourceUnavailable(f"{location} gives no dates, so no match is the newest; name one file")
-    path = folder + max(found, key=lambda item: (item[0], _natural(item[1])))[1]
+    path = folder + max(found)[-1]  # what has no size may be a folder
     if not (stat := files.stat(path)):
         raise _moving(location)
     return path, stat
@@ -96,6 +96,21 @@ def _find(files: Files, ask: Ask) -> tuple[str, Stat]:
 
 def _text(encoded: str) -> str:
     return unquote(encoded, errors="surrogateescape")
+
+
+def spellings(name: str) -> list[bytes]:
+    """The bytes that a server may know a name by."""
+    found = [name.encode(errors="surrogateescape")]
+    with suppress(UnicodeError):
+        found.append(name.encode("latin-1"))
+    return list(dict.fromkeys(found))
+
+
+def spelt(name: bytes) -> str:
+    try:
+        return name.decode()
+    except UnicodeError:
+        return name.decode("latin-1")
 
 
 def _matches(name: str, glob: str) -> bool:
@@ -111,7 +126,7 @@ def _natural(name: str) -> str:
 def _settle(files: Files, ask: Ask, path: str, stat: Stat) -> Stat:
     """Wait until the file has been still for `settle`, by its date or under our eyes."""
     settle, now = ask.settings.settle, time.time()
-    age = max(0.0, now - (now if stat.modified is None else stat.modified + 1))  # dates are whole seconds
+    age = max(0.0, now - (stat.modified + 1 if stat.modified and stat.exact else now))  # dates are whole seconds
     until = time.monotonic() + settle - age
     while (left := until - time.monotonic()) > 0:
         for _ in range(20):
@@ -126,7 +141,7 @@ def _settle(files: Files, ask: Ask, path: str, stat: Stat) -> Stat:
 
 def _unmoved(files: Files, ask: Ask, path: str, before: Stat, chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield from chunks
-    if files.stat(path) not in (None, before):  # a server may remove a file once it is read
+    if files.stat(path) not in (None, Stat(), before):  # a server may remove a file once it is read
         raise _moving(ask.settings.location)
 
 

@@ -28,9 +28,7 @@ def source_for(scheme: str, connections: Connections) -> Source:
     if scheme == "file":
         return file.fetch
     try:
-        fetch: Source = import_module(
-            "feedkit.sources.sftp" if scheme == "sftp" else "feedkit.sources.ftp"
-        ).fetch
+        fetch: Source = import_module(f"feedkit.sources.{'sftp' if scheme == 'sftp' else 'ftp'}.source").fetch
     except ImportError:
         raise missing_extra("sftp://", "sftp") from None
     return fetch
@@ -46,9 +44,7 @@ class Transfer:
     def open(self, validators: Mapping[str, str] = {}, offset: int = 0, identity: object = None) -> bool:
         """Ask the source. False if it says that the validators still hold."""
         self.close()
-        reply = self._open.enter_context(
-            self._source(Ask(self._settings, self._job, validators, offset, identity))
-        )
+        reply = self._open.enter_context(self._source(Ask(self._settings, self._job, validators, offset, identity)))
         self._job.check()
         if reply is None:
             return False

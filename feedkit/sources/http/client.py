@@ -39,9 +39,7 @@ class Connections:
         self._pools: cachetools.LRUCache[object, urllib3.HTTPConnectionPool] = cachetools.LRUCache(HOSTS_KEPT)
         self._lock = threading.Lock()
 
-    def pool(
-        self, at: Location, context: ssl.SSLContext | None, public_only: bool
-    ) -> urllib3.HTTPConnectionPool:
+    def pool(self, at: Location, context: ssl.SSLContext | None, public_only: bool) -> urllib3.HTTPConnectionPool:
         key = at.scheme, at.host, at.port, context, public_only
         with self._lock:
             if (pool := self._pools.get(key)) is None:
@@ -80,7 +78,7 @@ class _Adapter(HTTPAdapter):
     def __init__(self, pool: urllib3.HTTPConnectionPool) -> None:
         self.pool = pool
 
-    def send(self, request: Any, *_: Any, timeout: Any = None, **__: Any) -> requests.Response:  # type: ignore[override]
+    def send(self, request: Any, *_: Any, timeout: Any = None, **__: Any) -> requests.Response:
         pool, headers = self.pool, request.headers
         target = request.path_url
         if pool.proxy and request.url.startswith("http:"):
@@ -165,7 +163,7 @@ class Session(requests.Session):
             if own or name.lower() in PUBLIC_HEADERS:
                 request.headers[name] = value.strip().encode().decode("latin-1")
         request.headers.update(headers)
-        request._cookies = self.cookies  # type: ignore[attr-defined]
+        request._cookies = self.cookies
         if self.cookies:
             request.prepare_cookies(self.cookies)
         request.register_hook("response", _release_challenge)
@@ -191,15 +189,13 @@ def _login(source: Settings | Location) -> tuple[str, str] | None:
 
 def _answer_digest(response: requests.Response, login: tuple[str, str], timeout: float) -> requests.Response:
     # requests reads only one challenge, and a server may offer several.
-    offer = re.search(
-        r"\bDigest .*?(?=,\s*[\w-]+ [\w-]+=|$)", response.headers.get("WWW-Authenticate", ""), re.I
-    )
+    offer = re.search(r"\bDigest .*?(?=,\s*[\w-]+ [\w-]+=|$)", response.headers.get("WWW-Authenticate", ""), re.I)
     if not offer:
         return response
     response.headers["WWW-Authenticate"] = offer[0]
     digest = HTTPDigestAuth(*login)
     digest(response.request)
-    return digest.handle_401(response, timeout=timeout)  # type: ignore[no-any-return]
+    return digest.handle_401(response, timeout=timeout)
 
 
 def _release_challenge(response: requests.Response, **_: object) -> None:

@@ -96,9 +96,7 @@ def chunked(headers: Headers) -> bool:
 
 def span(headers: Headers) -> tuple[int, int] | None:
     """The first byte and the whole size by Content-Range, if that agrees with Content-Length."""
-    match = re.fullmatch(
-        r"bytes[ =]([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})", headers.get("Content-Range", "")
-    )
+    match = re.fullmatch(r"bytes[ =]([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})", headers.get("Content-Range", ""))
     if not match:
         return None
     first, last, total = map(int, match.groups())

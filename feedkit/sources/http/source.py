@@ -64,9 +64,7 @@ def _follow(session: Session, ask: Ask) -> tuple[Location, requests.Response]:
         release(response)
         session.note_redirect_from(at)
         at = _target(at, response.headers["Location"])
-    raise SourceUnavailable(
-        f"{at} redirects more than {MOST_REDIRECTS} times; check `location` and the login"
-    )
+    raise SourceUnavailable(f"{at} redirects more than {MOST_REDIRECTS} times; check `location` and the login")
 
 
 def _target(at: Location, header: str) -> Location:
@@ -111,9 +109,7 @@ def _reply(ask: Ask, at: Location, response: requests.Response) -> Reply | None:
         if not (span := headers.span(head)):
             return None
         offset, size = span
-    file = _File(
-        _place(at), headers.if_range(head, now), head.get("Last-Modified"), head.get("Content-Encoding"), size
-    )
+    file = _File(_place(at), headers.if_range(head, now), head.get("Last-Modified"), head.get("Content-Encoding"), size)
     if isinstance(earlier := ask.identity, _File):
         if offset:
             if offset != ask.offset or file != attrs.evolve(earlier, size=earlier.size or size):

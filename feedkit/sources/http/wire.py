@@ -100,13 +100,11 @@ class _Stoppable(HTTPConnection):
     def _new_conn(self) -> socket.socket:
         line, timeout = current.line, self.timeout
         assert isinstance(timeout, int | float)
-        sock = network.connect(
-            self._dns_host, self.port, timeout, line.control, line.public_only and not self.proxy
-        )
+        sock = network.connect(self._dns_host, self.port, timeout, line.control, line.public_only and not self.proxy)
         self.peer, self.used = sock.getpeername()[0], False
         return sock
 
-    def request(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+    def request(self, *args: Any, **kwargs: Any) -> None:
         line = current.line
         line.reused = self.used and self.sock is not None
         if line.reused:
@@ -120,7 +118,7 @@ class _StoppableTls(_Stoppable, HTTPSConnection):
 
 
 class Pool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Stoppable  # type: ignore[assignment]
+    ConnectionCls = _Stoppable
 
     def _put_conn(self, conn: Any) -> None:
         current.line.control.unwatch()  # or a late cancel would cut the next job's transfer
@@ -128,4 +126,4 @@ class Pool(urllib3.HTTPConnectionPool):
 
 
 class TlsPool(Pool, urllib3.HTTPSConnectionPool):
-    ConnectionCls = _StoppableTls  # type: ignore[assignment]
+    ConnectionCls = _StoppableTls
