@@ -25,17 +25,7 @@ from feedkit.errors import (
     VersionNotFound,
 )
 from feedkit.manager import DownloadManager
-from feedkit.status import (
-    Ack,
-    Attempt,
-    Failed,
-    Finished,
-    HistoryEntry,
-    InProgress,
-    NeverFetched,
-    Status,
-    Summary,
-)
+from feedkit.status import Ack, Attempt, Failed, Finished, HistoryEntry, InProgress, NeverFetched, Status, Summary
 from feedkit.version import VERSION as __version__
 
 __all__ = [

@@ -58,9 +58,7 @@ class Actor:
     def _patience(self) -> float:
         if self._batch:
             return 0
-        return (
-            min(self._next_tick, self._runner.next_timer()) - time.monotonic() if self.watches else IDLE_SWEEP
-        )
+        return min(self._next_tick, self._runner.next_timer()) - time.monotonic() if self.watches else IDLE_SWEEP
 
     def _turn(self) -> None:
         if self._member.lost():
@@ -81,9 +79,7 @@ class Actor:
             self._member.skip_log()
         durable = any(not isinstance(command, Request) for command in self._batch)
         try:
-            with self._member.write(
-                lambda *end: effects.append(partial(self._ended, *end)), durable=durable
-            ) as ledger:
+            with self._member.write(lambda *end: effects.append(partial(self._ended, *end)), durable=durable) as ledger:
                 ledger.catalog.load(command.feed_id for command in self._batch)
                 for command in self._batch:
                     effects.append(self._decide(ledger, command))
@@ -126,9 +122,7 @@ class Actor:
             return
         assert decision.claim
         if decision.verdict == "due":
-            watch = Watch(
-                request.order, decision, decision.claim, Job(request.order.settings.retries), request.uri
-            )
+            watch = Watch(request.order, decision, decision.claim, Job(request.order.settings.retries), request.uri)
             self._replace_watch(watch)
             watch.joined.append(request)
             request.started, watch.urgent = True, request.urgent
@@ -170,9 +164,7 @@ class Actor:
         """A few times a second: hear what other processes did, and show them our progress."""
         with self._store.read() as catalog:
             endings = self._member.endings(catalog)
-            orphans = [
-                id for id, watch in self.watches.items() if not (watch.job or catalog.holds(watch.claim))
-            ]
+            orphans = [id for id, watch in self.watches.items() if not (watch.job or catalog.holds(watch.claim))]
             for feed in catalog.wanted_from(self._member.owner):
                 if watch := self.watches.get(feed.feed_id):
                     self._runner.hurry(watch)

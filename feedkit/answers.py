@@ -40,9 +40,7 @@ class Answers:
 
     def acknowledge(self, request: Request, result: str, download_id: str) -> None:
         if request.kind == "start":
-            _resolve(
-                request.answer, {"feed_id": request.feed_id, "download_id": download_id, "result": result}
-            )
+            _resolve(request.answer, {"feed_id": request.feed_id, "download_id": download_id, "result": result})
 
     def settle(self, request: Request, outcome: Final) -> None:
         if request.callback and (request.kind == "start" or (request.started and outcome.get("changed"))):

@@ -63,6 +63,14 @@ class Watch:
     since: float = 0
     published: object = None  # the counters as other processes last saw them
 
+    @property
+    def sent_away(self) -> bool:
+        """Whether its job is to run on a Celery worker, and not here."""
+        return self.claim.remote and not self.claim.runner
+
+    def counters(self) -> object:
+        return self.job and (self.job.bytes, self.job.size, self.job.queued)
+
 
 @attrs.define(eq=False)
 class Report:

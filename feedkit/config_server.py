@@ -111,12 +111,8 @@ class ConfigServer:
                 # An outage rests every look-up, so that a sweep does not sit out one time-out per feed.
                 memory.resting["" if getattr(error, "transient", False) else url] = True
                 if url not in memory.last_good:
-                    raise SourceUnavailable(
-                        f"the config server {self._home} is unavailable: {reason}"
-                    ) from None
-                log.warning(
-                    "the config server %s is unavailable, so its last answer serves: %s", self._home, reason
-                )
+                    raise SourceUnavailable(f"the config server {self._home} is unavailable: {reason}") from None
+                log.warning("the config server %s is unavailable, so its last answer serves: %s", self._home, reason)
                 return memory.last_good[url]
         with memory.lock:
             memory.fresh[url] = found
@@ -133,9 +129,7 @@ class ConfigServer:
         with stopped_after(TIMEOUT) as job, closing(Transfer(memory.connections, settings, job)) as transfer:
             try:
                 transfer.open()
-                return b"".join(
-                    Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding)
-                )
+                return b"".join(Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding))
             except FeedError:
                 if job.stopped:
                     raise SourceUnavailable(f"no answer within {TIMEOUT:g} s", transient=True) from None
@@ -145,9 +139,7 @@ class ConfigServer:
 def _table(answer: Any) -> dict[str, Any]:
     if not isinstance(answer, dict):
         raise ValueError
-    return {
-        key: value for key, value in answer.items() if key in KEYS - LOCAL_ONLY and value not in (None, "")
-    }
+    return {key: value for key, value in answer.items() if key in KEYS - LOCAL_ONLY and value not in (None, "")}
 
 
 def _ids(answer: Any) -> list[str]:
@@ -165,11 +157,7 @@ def _untrusted(feed_id: str, raw: dict[str, Any]) -> dict[str, Any]:
         or "private_key" in parsed
         or isinstance(parsed.get("verify"), str)
     ):
-        raise config_error(
-            feed_id, "the config server may not name files or environment variables; use local config"
-        )
+        raise config_error(feed_id, "the config server may not name files or environment variables; use local config")
     if "location" in parsed and parsed["location"].scheme == "file":
-        raise UntrustedSource(
-            f"feed {feed_id!r}: the config server may not name a file://; use local config", feed_id
-        )
+        raise UntrustedSource(f"feed {feed_id!r}: the config server may not name a file://; use local config", feed_id)
     return parsed

@@ -36,6 +36,7 @@ class Crew:
         self.actor = Actor(store, self.inbox, self.answers, self._runner, courier.wake)
         courier.expecting = lambda: bool(self.actor.watches)
         self._thread: Thread | None = None
+        self._pools = [*self._runner.pools, self.answers.threads]
         self._starting = threading.Lock()
         self._exiting = False
 
@@ -52,8 +53,8 @@ class Crew:
         with self._starting:
             if self._thread or self.inbox.closing:
                 return
-            self._runner.threads.start()
-            self.answers.threads.start()
+            for pool in self._pools:
+                pool.start()
             self.courier.start()
             thread = Thread(self._run, "actor", self)
             thread.start()
@@ -83,7 +84,7 @@ class Crew:
         watch = self.actor.watches.get(status["feed_id"])
         if status["state"] != "in_progress" or not watch or watch.claim.download_id != status["download_id"]:
             return
-        if watch.job and not self._runner.sends(watch):
+        if watch.job and not watch.sent_away:
             status["bytes"], status["queued"] = watch.job.bytes, watch.job.queued
             if (size := watch.job.size) is not None:
                 status["size"] = size
@@ -120,7 +121,7 @@ class Crew:
         finally:
             self.courier.stop()
             until = time.monotonic() + 0.3
-            for pool in self._runner.threads, self.answers.threads:
+            for pool in self._pools:
                 pool.stop()
                 pool.join(until)
             self._runner.close()

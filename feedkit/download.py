@@ -75,9 +75,7 @@ class Download:
         if not (self._staged and is_new):
             return Result(validators=validators)
         self._staged.find_name()
-        shrank = self._newest and checks.shrinkage(
-            self._staged.content.size, self._newest.size, self.settings
-        )
+        shrank = checks.shrinkage(self._staged.content.size, self._newest.size if self._newest else 0, self.settings)
         return Result(self._staged, shrank, validators)
 
     def _receive_whole(self, transfer: Transfer) -> bool:
@@ -122,9 +120,7 @@ class Download:
             with self._open_received() as file:
                 unpacker.verify(file)
         if transfer.reply.overran() and not unpacker.sealed:
-            raise BrokenPipe(
-                f"{self.settings.location} sends more than its Content-Length; tell the supplier"
-            )
+            raise BrokenPipe(f"{self.settings.location} sends more than its Content-Length; tell the supplier")
         return transfer.reply.proven or unpacker.sealed
 
     def _inspect(self) -> bool:
@@ -132,9 +128,7 @@ class Download:
         stored = self._staged and self._newest and self.objects.open(self._newest)
         with self._open_received() as file, io.BufferedReader(stored) if stored else nullcontext() as before:
             noise = self.settings.ignore
-            only_noise = (
-                before and noise and same_but_for_noise(file, before, noise) and self._stamp_if_sound()
-            )
+            only_noise = before and noise and same_but_for_noise(file, before, noise) and self._stamp_if_sound()
             checks.inspect(file, before, self.settings)
         return bool(self._staged and not only_noise)
 

@@ -145,9 +145,7 @@ BY_CODE = {kind.code: kind for kind in FeedError.__subclasses__()}
 
 
 def missing_extra(what: str, extra: str, kind: type[FeedError] = ConfigError) -> FeedError:
-    return kind(
-        f"{what} needs feedkit's extra `{extra}`; in a clone of feedkit, run: pip install '.[{extra}]'"
-    )
+    return kind(f"{what} needs feedkit's extra `{extra}`; in a clone of feedkit, run: pip install '.[{extra}]'")
 
 
 def too_large(limit: int) -> FeedTooLarge:

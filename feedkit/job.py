@@ -62,4 +62,6 @@ def stopped_after(seconds: float) -> Iterator[Job]:
         yield job
     finally:
         timer.cancel()
+        if timer.is_alive():
+            timer.join()
         job.unwatch()

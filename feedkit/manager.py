@@ -26,6 +26,7 @@ from feedkit.config_server import ConfigServer
 from feedkit.crew import Crew
 from feedkit.errors import CacheError, ConfigError, FeedError, VersionNotFound, missing_extra
 from feedkit.notify.audience import Audience
+from feedkit.notify.bus import broker_name
 from feedkit.notify.courier import Courier
 from feedkit.process import PerProcess, in_uwsgi_master
 from feedkit.runner import Runner
@@ -59,9 +60,7 @@ class DownloadManager:
         for key, value in ("workers", workers), ("per_host", per_host):
             checked(f"{key} = {value!r:.40}", partial(values.count(1), value))
         if not isinstance(feed_cache, FeedCache):
-            feed_cache = FeedCache(
-                feed_cache, None if catalog is None else neighbours.text("catalog", catalog, base)
-            )
+            feed_cache = FeedCache(feed_cache, None if catalog is None else neighbours.text("catalog", catalog, base))
         elif catalog is not None:
             raise ConfigError("give `catalog` to the FeedCache, or give a path as `feed_cache`")
         self.feed_cache = feed_cache
@@ -74,13 +73,9 @@ class DownloadManager:
         self._feeds = FeedDirectory(feeds, defaults, self._server, base)
         self._audience = audience = Audience.of(callback, dirigent, messaging, base)
         runner = partial(_runner_class(self.broker), store.objects, workers, per_host)
-        self._crews = crews = PerProcess(
-            lambda: Crew(store, runner, Courier(store, audience.hooks + audience.bus))
-        )
+        self._crews = crews = PerProcess(lambda: Crew(store, runner, Courier(store, audience.hooks + audience.bus)))
         # A manager that is dropped finishes its work and ends its threads.
-        weakref.finalize(
-            self, lambda: (crew := crews.peek()) and crew.inbox.close(abort=False)
-        ).atexit = False
+        weakref.finalize(self, lambda: crews.get().inbox.close(abort=False)).atexit = False
 
     @classmethod
     def from_config(cls: type[Self], path: str | os.PathLike[str] = "feedkit.toml", **overrides: Any) -> Self:
@@ -127,18 +122,12 @@ class DownloadManager:
             return command.answer.result()
 
     def get_feed(
-        self,
-        feed_id: str | int,
-        force_download: bool = False,
-        uri: str | None = None,
-        history: int | str | None = None,
+        self, feed_id: str | int, force_download: bool = False, uri: str | None = None, history: int | str | None = None
     ) -> FeedStream:
         """Download the feed if that is due, and open it. With `history`, open a stored version instead."""
         if history is not None:
             if force_download or uri is not None:
-                raise ValueError(
-                    "`history` reads a stored version, so it can't go with `force_download` or `uri`"
-                )
+                raise ValueError("`history` reads a stored version, so it can't go with `force_download` or `uri`")
             return self.feed_cache.open(feed_id, history)
         with self._crew() as crew:
             request = self._request("get", Future(), feed_id, force_download, uri, self._audience)
@@ -153,9 +142,7 @@ class DownloadManager:
         """The stored versions, newest first."""
         return self.feed_cache.get_feed_history(feed_id)
 
-    def submit(
-        self, feed_id: str | int, force_download: bool = False, uri: str | None = None
-    ) -> Future[Finished]:
+    def submit(self, feed_id: str | int, force_download: bool = False, uri: str | None = None) -> Future[Finished]:
         """As `get_feed`, but queue in order and return a future of the `finished` status at once."""
         with self._crew() as crew:
             future = FeedFuture(crew.answers)
@@ -192,9 +179,7 @@ class DownloadManager:
         summaries = self.feed_cache.list_feeds(feed_ids)
         if feed_ids is None:
             unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
-            summaries = sorted(
-                summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"]
-            )
+            summaries = sorted(summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"])
         if crew := self._crews.peek():
             for summary in summaries:
                 crew.show_live_counters(summary["status"])
@@ -206,7 +191,10 @@ class DownloadManager:
 
     def close(self, cancel: bool = False) -> None:
         """Wait for accepted downloads and their callbacks; with `cancel`, interrupt them instead."""
-        self._crews.get().close(cancel=cancel)
+        crew = self._crews.get()
+        if not cancel:
+            self._send_old_messages(crew)
+        crew.close(cancel=cancel)
         if self._server:
             self._server.close()
         self.feed_cache.close()
@@ -234,14 +222,17 @@ class DownloadManager:
         crew = self._crews.get()
         if starts_work:
             crew.require_open()
-        if self._audience.hooks or self._audience.bus:
-            crew.start()  # messages may be left from an earlier run
+        self._send_old_messages(crew)
         try:
             yield crew
         finally:
             if in_uwsgi_master() and not crew.inside and not crew.inbox.closing:
                 crew.close(cancel=False)
                 self._crews.take()
+
+    def _send_old_messages(self, crew: Crew) -> None:
+        if self._audience.hooks or self._audience.bus:
+            crew.start()
 
     def _request(
         self,
@@ -288,7 +279,8 @@ def _runner_class(broker: str | None) -> Callable[..., Runner]:
     if broker is None:
         return Runner
     try:
-        from feedkit.remote import remote_runner
+        from feedkit.remote import RemoteRunner
     except ImportError:
         raise missing_extra("`broker`", "cluster") from None
-    return remote_runner(broker)
+    broker_name("broker", broker)
+    return partial(RemoteRunner, broker)

@@ -18,9 +18,7 @@ LONGEST_RETRY_AFTER = 86400
 def valid_check(feed: Feed, fingerprint: str, on_disk: bool) -> Check:
     """The feed's check record if it counts for these settings, or else a blank one."""
     check = feed.check
-    current = not check.version or (
-        on_disk and feed.newest is not None and feed.newest.number == check.version
-    )
+    current = not check.version or (on_disk and feed.newest is not None and feed.newest.number == check.version)
     return check if current and check.fingerprint == fingerprint else Check(fingerprint)
 
 

@@ -28,21 +28,15 @@ class Runner:
     def __init__(self, objects: Objects, workers: int, per_host: int, inbox: Inbox, crew: object) -> None:
         self._objects, self._inbox, self.per_host = objects, inbox, per_host
         self._schedule = Schedule[Watch](workers, per_host)
-        self._paused: set[Watch] = set()  # went back to the queue since their counters were published
+        self._begun: set[Watch] = set()  # running here, or waiting for a retry
         self.next_timer = self._schedule.next_timer
         self._connections = Connections()
         # The schedule sets the limit. A thread stuck in DNS after a cancel must not count against it.
-        self.threads = Pool("worker", crew)
+        self._workers = Pool("worker", crew)
+        self.pools = [self._workers]
 
     def close(self) -> None:
         self._connections.close()
-
-    def sends(self, watch: Watch) -> bool:
-        """Whether the job runs on a Celery worker and not here."""
-        return watch.claim.remote and not watch.claim.runner
-
-    def add(self, watch: Watch) -> None:
-        self._schedule.add(watch, watch.claim.host, urgent=watch.urgent)
 
     def hurry(self, watch: Watch) -> None:
         watch.urgent = True
@@ -50,7 +44,7 @@ class Runner:
 
     def remove(self, watch: Watch) -> None:
         self._schedule.remove(watch)
-        self._paused.discard(watch)
+        self._begun.discard(watch)
         if watch.job:
             watch.job.stop()
 
@@ -71,10 +65,9 @@ class Runner:
     def _start(self, watch: Watch, owner: str, now: float) -> None:
         assert watch.job
         watch.since, watch.job.queued = now, False
-        download = Download(
-            watch.order.settings, watch.decision, watch.job, self._objects, owner, self._connections
-        )
-        self.threads.run(partial(self._work, watch, download))
+        self._begun.add(watch)
+        download = Download(watch.order.settings, watch.decision, watch.job, self._objects, owner, self._connections)
+        self._workers.run(partial(self._work, watch, download))
 
     def _work(self, watch: Watch, download: Download) -> None:
         result = download.run()
@@ -102,34 +95,29 @@ class Runner:
         if wait is None or watch.spent >= settings.deadline or not watch.job.take_retry():
             return False
         watch.job.queued = True
-        self._paused.add(watch)
-        self._schedule.add(watch, watch.claim.host, urgent=watch.urgent, not_before=now + wait)
+        self.add(watch, now + wait)
         return True
 
     def look_after_jobs(self, catalog: Catalog) -> None:
         self.set_pauses(catalog.pauses())
         now = time.monotonic()
-        for watch in self._schedule.running:
+        for watch in self._begun:
             settings = watch.order.settings
-            if watch.job and watch.since and watch.spent + now - watch.since > settings.deadline:
+            if watch.job and watch in self._schedule.running and watch.spent + now - watch.since > settings.deadline:
                 problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
-                self._inbox.put(
-                    Report(watch, Result(error=SourceUnavailable(f"{settings.location} {problem}")))
-                )
+                self._inbox.put(Report(watch, Result(error=SourceUnavailable(f"{settings.location} {problem}"))))
                 watch.job.stop()
 
     def unpublished(self) -> list[Watch]:
-        return [
-            watch for watch in (*self._schedule.running, *self._paused) if watch.published != _counters(watch)
-        ]
+        return [watch for watch in self._begun if watch.published != watch.counters()]
 
     def publish(self, ledger: Ledger, watches: list[Watch]) -> None:
-        self._paused.clear()
         for watch in watches:
             assert watch.job
-            watch.published = _counters(watch)
+            watch.published = watch.counters()
             ledger.progress(watch.order.feed_id, watch.claim, watch.job)
 
-
-def _counters(watch: Watch) -> object:
-    return watch.job and (watch.job.bytes, watch.job.size, watch.job.queued)
+    def add(self, watch: Watch, not_before: float = 0) -> None:
+        # For a job that a Celery worker has adopted, the catalog has counted the host's slots.
+        host = "" if watch.claim.runner else watch.claim.host
+        self._schedule.add(watch, host, urgent=watch.urgent, not_before=not_before)

@@ -38,7 +38,7 @@ class Catalog:
 
     def __init__(self, database: Database, transaction: Transaction) -> None:
         self._database, self._transaction = database, transaction
-        self.execute, self.now = transaction.execute, transaction.now
+        self.execute, self.salt, self.now = transaction.execute, transaction.salt, transaction.now
         self._feeds: dict[str, Feed] = {}
         self._changed: dict[str, Feed] = {}
         self._attempts: list[tuple[str, int, str | None]] = []
@@ -46,7 +46,7 @@ class Catalog:
         self.trashed = False
 
     def fingerprint(self, identity: bytes) -> str:
-        return hashlib.blake2b(identity, key=self._transaction.salt.encode(), digest_size=16).hexdigest()
+        return hashlib.blake2b(identity, key=self.salt.encode(), digest_size=16).hexdigest()
 
     def alive(self, owner: str) -> bool:
         if owner not in self._alive:
@@ -82,15 +82,13 @@ class Catalog:
     def wanted_from(self, owner: str) -> list[Feed]:
         return self._select("wanted_from = ?", [owner])
 
-    def running_on(self, host: str) -> list[Feed]:
-        """The feeds that Celery workers are fetching from this host."""
+    def running(self, host: str | None = None) -> list[Feed]:
+        """The feeds that Celery workers have adopted, on one host or all."""
         self.flush()
-        return self._select("running_on = ?", [host])
+        return self._select("running_on IS NOT NULL") if host is None else self._select("running_on = ?", [host])
 
     def owners(self) -> list[str]:
-        return [
-            owner for (owner,) in self.execute("SELECT DISTINCT owner FROM feeds WHERE owner IS NOT NULL")
-        ]
+        return [owner for (owner,) in self.execute("SELECT DISTINCT owner FROM feeds WHERE owner IS NOT NULL")]
 
     def save(self, feed: Feed) -> None:
         self._changed[feed.feed_id] = feed
@@ -171,12 +169,8 @@ class Catalog:
         return int(self.execute("SELECT COALESCE(MAX(seq), 0) FROM attempts")[0][0])
 
     def ended_since(self, position: int) -> list[tuple[int, str, Final | None]]:
-        rows = self.execute(
-            "SELECT seq, feed_id, attempt FROM attempts WHERE seq > ? ORDER BY seq", [position]
-        )
-        return [
-            (seq, _feed_id(feed), attempt and json.loads(attempt)["status"]) for seq, feed, attempt in rows
-        ]
+        rows = self.execute("SELECT seq, feed_id, attempt FROM attempts WHERE seq > ? ORDER BY seq", [position])
+        return [(seq, _feed_id(feed), attempt and json.loads(attempt)["status"]) for seq, feed, attempt in rows]
 
     # Hosts that asked for a pause
 

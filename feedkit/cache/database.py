@@ -38,6 +38,17 @@ CREATE INDEX outbox_feed ON outbox (target, feed_id, seq);
 CREATE TABLE couriers (target TEXT PRIMARY KEY, owner TEXT NOT NULL)
 """
 
+# Each table after `meta`, with the columns that a copy needs.
+TABLES = {
+    "feeds": "feed_id, state, newest, owner, wanted_from, running_on, held",
+    "versions": "feed_id, number, date, object, size, crc",
+    "attempts": "feed_id, number, attempt",
+    "trash": "object, due",
+    "pauses": "host, until",
+    "outbox": "target, feed_id, body, new_version, tries, due",
+    "couriers": "target, owner",
+}
+
 
 class Busy(CacheError):
     """Somebody else kept the write lock for as long as the caller would wait."""

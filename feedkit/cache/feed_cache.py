@@ -115,9 +115,7 @@ class FeedCache:
         for content, fault in faults.items():
             if self._fault(content):
                 problems += [f"{use}: objects/{content.name} {fault}" for use in uses.get(content, [])]
-        strays = {
-            name for name in strays - known if not explained and os.path.exists(self.store.objects.path(name))
-        }
+        strays = {name for name in strays - known if not explained and os.path.exists(self.store.objects.path(name))}
         return problems + [f"objects/{name!r} belongs to no version" for name in sorted(strays)]
 
     def _fault(self, content: Content) -> str:
@@ -171,7 +169,7 @@ def _summary(catalog: Catalog, feed: Feed) -> Summary:
     return {
         "feed_id": feed.feed_id,
         "status": _status(catalog, feed),
-        "newest": feed.newest and status.entry(feed.feed_id, feed.newest),
+        "newest": status.entry(feed.feed_id, feed.newest) if feed.newest else None,
         "checked": status.date(checked_at) if checked_at else None,
         "failures": feed.streak,
         "held": feed.held is not None,

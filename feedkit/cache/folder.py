@@ -40,9 +40,7 @@ class Folder:
 
     def error(self, cause: Exception) -> CacheError:
         reason = getattr(cause, "strerror", None) or cause
-        return CacheError(
-            f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions"
-        )
+        return CacheError(f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions")
 
 
 def _adopt(file: int | str, root: os.stat_result, mode: int) -> None:

@@ -18,14 +18,7 @@ from feedkit.cache.objects import Objects
 from feedkit.cache.outbox import Outbox
 from feedkit.cache.staging import Staged
 from feedkit.config.settings import Settings
-from feedkit.errors import (
-    ConfigError,
-    DownloadCancelled,
-    DownloadStillRunning,
-    FeedError,
-    UnknownFeed,
-    VersionNotFound,
-)
+from feedkit.errors import ConfigError, DownloadCancelled, DownloadStillRunning, FeedError, UnknownFeed, VersionNotFound
 from feedkit.job import Job
 from feedkit.records import Check, Claim, Content, Feed, Held, Version
 from feedkit.status import Final
@@ -53,7 +46,7 @@ class Decision:
     outcome: Final | None = None  # if in cooldown or back-off
     last_id: str = ""
     newest: Version | None = None
-    check: Check = Check()  # if due, it holds validators only if they can be trusted
+    check: Check = attrs.Factory(Check)  # if due, it holds validators only if they can be trusted
 
 
 @attrs.frozen
@@ -81,9 +74,7 @@ def look(catalog: Catalog, objects: Objects, order: Order) -> Decision:
         outcome = check.failure
     elif verdict == "cooldown" and feed.newest:
         outcome = policy.outcome(feed.feed_id, check, feed.newest, settings, changed=False)
-    elif not policy.trusts_validators(
-        check, force=order.force, revalidate_after=settings.revalidate_after, now=now
-    ):
+    elif not policy.trusts_validators(check, force=order.force, revalidate_after=settings.revalidate_after, now=now):
         check = Check(check.fingerprint)
     last_id = feed.last["download_id"] if feed.last else ""
     return Decision(verdict, claim, joinable, outcome, last_id, feed.newest, check)
@@ -129,12 +120,9 @@ class Ledger:
             return False
         decision = look(catalog, self.objects, evolve(order, force=claim.forced))
         if decision.check.fingerprint != claim.fingerprint:
-            self.abort(
-                feed,
-                ConfigError("the worker has other settings for it than the caller; give both one config"),
-            )
+            self.abort(feed, ConfigError("the worker has other settings for it than the caller; give both one config"))
             return False
-        others = catalog.running_on(claim.host) if claim.host else []
+        others = catalog.running(claim.host) if claim.host else []
         if sum(bool(other.claim and catalog.alive(other.claim.runner)) for other in others) >= per_host:
             return True
         self.needs_sweep |= bool(claim.runner)
@@ -225,8 +213,12 @@ class Ledger:
 
     def _holding(self, feed_id: str, claim: Claim) -> Feed | None:
         feed = self.catalog.feed(feed_id)
-        now = feed.claim
-        return feed if now and (now.download_id, now.runner) == (claim.download_id, claim.runner) else None
+        if not (holder := feed.claim) or holder.download_id != claim.download_id:
+            return None
+        # The caller of a remote download may speak for it only while no worker does.
+        return (
+            feed if holder.runner == claim.runner or not (claim.runner or self.catalog.alive(holder.runner)) else None
+        )
 
     def _idle(self, feed_id: str) -> Feed:
         feed = self.catalog.feed(feed_id)
@@ -278,9 +270,7 @@ class Ledger:
         self._set_claim(feed, None)
         duration = round(max(0.0, self.catalog.now - claim.started_at), 3)
         self.catalog.log(feed, {"status": outcome, "duration": duration, "bytes": claim.bytes})
-        self._tell(
-            claim.targets, outcome, {ON_ACK, ON_DOWNLOAD, ON_VERSION if outcome.get("changed") else ""}
-        )
+        self._tell(claim.targets, outcome, {ON_ACK, ON_DOWNLOAD, ON_VERSION if outcome.get("changed") else ""})
         self.on_end(feed.feed_id, outcome)
 
     def _keys(self, targets: Mapping[bytes, str]) -> dict[str, str]:
@@ -291,6 +281,4 @@ class Ledger:
 
 
 def still_running(feed_id: str) -> DownloadStillRunning:
-    return DownloadStillRunning(
-        f"feed {feed_id!r}: a download is running; wait for it, or cancel it", feed_id
-    )
+    return DownloadStillRunning(f"feed {feed_id!r}: a download is running; wait for it, or cancel it", feed_id)

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Generic, TypeVar
 
 from feedkit.process import PerProcess, in_uwsgi_master
@@ -31,9 +31,7 @@ _gate = PerProcess(_Gate)
 class Pool(Generic[C]):
     """`close` gets each connection to drop, and whether it is the pool's last."""
 
-    def __init__(
-        self, connect: Callable[[], C], usable: Callable[[C], bool], close: Callable[[C, bool], None]
-    ):
+    def __init__(self, connect: Callable[[], C], usable: Callable[[C], bool], close: Callable[[C, bool], None]):
         self._connect, self._usable, self._close = connect, usable, close
         self._idle: list[C] = []
         self._lock = threading.RLock()
@@ -92,6 +90,23 @@ class Pool(Generic[C]):
     def _drop(self, connection: C) -> None:
         self.open -= 1
         self._close(connection, not self.open)
+
+
+class Pools(Generic[C]):
+    """A Pool for each process. Its connections close when `holder` is collected, or at exit."""
+
+    def __init__(
+        self, holder: object, connect: Callable[[], C], usable: Callable[[C], bool], close: Callable[[C, bool], None]
+    ) -> None:
+        self._pools = PerProcess(lambda: Pool(connect, usable, close))
+        weakref.finalize(holder, self.close)
+
+    def connection(self) -> AbstractContextManager[C]:
+        return self._pools.get().connection()
+
+    def close(self) -> None:
+        if pool := self._pools.peek():
+            pool.close()
 
 
 def _before_fork() -> None:

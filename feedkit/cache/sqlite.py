@@ -7,7 +7,6 @@ import os
 import secrets
 import sqlite3
 import time
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -17,9 +16,8 @@ from urllib.parse import quote
 from feedkit.cache import locks
 from feedkit.cache.database import FORMAT, SCHEMA, Busy, Presence, Transaction, require_format
 from feedkit.cache.folder import Folder, remove, sync_path
-from feedkit.cache.pool import Pool
+from feedkit.cache.pool import Pools
 from feedkit.errors import CacheError
-from feedkit.process import PerProcess
 
 FILE = "catalog.sqlite3"
 MOVED = "catalog.postgresql"  # holds the salt of the catalog that serves this folder instead
@@ -43,10 +41,7 @@ class Sqlite:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._path = path = os.path.join(folder.path, FILE)
-        self._pools = pools = PerProcess(
-            lambda: Pool(partial(_connect, folder, path), partial(_current, path), partial(_close, path))
-        )
-        weakref.finalize(self, lambda: (pool := pools.peek()) and pool.close())
+        self._pools = Pools(self, partial(_connect, folder, path), partial(_current, path), partial(_close, path))
 
     @contextmanager
     def transaction(self, write: bool, durable: bool, wait: float) -> Iterator[Transaction]:
@@ -54,8 +49,7 @@ class Sqlite:
             with self._connection(write) as connection:
                 try:
                     found, salt = _begin(connection, write, durable, wait)
-                    if write and os.path.exists(os.path.join(self._folder.path, MOVED)):
-                        raise _moved()
+                    self._require_not_moved()
                     require_format(found)
                     yield Transaction(connection.rows, salt, time.time())
                     connection.commit()
@@ -71,12 +65,15 @@ class Sqlite:
         try:
             os.stat(self._path)
         except FileNotFoundError:
-            if os.path.exists(os.path.join(self._folder.path, MOVED)):
-                raise _moved() from None
+            self._require_not_moved()
             if not write:  # reading creates nothing
                 return closing(_with_schema(":memory:"))
             self._create()
-        return self._pools.get().connection()
+        return self._pools.connection()
+
+    def _require_not_moved(self) -> None:
+        if os.access(f"{self._folder.path}/{MOVED}", os.F_OK):
+            raise CacheError("this cache's catalog is in PostgreSQL; set `catalog` to its address") from None
 
     def _create(self) -> None:
         """Build it under another name: switching to WAL ignores the busy timeout, so first opens would clash."""
@@ -106,17 +103,10 @@ class Sqlite:
         return locks.is_alive(self._folder, owner)
 
     def problems(self, transaction: Transaction) -> list[str]:
-        return [
-            f"catalog: {text}" for (text,) in transaction.execute("PRAGMA integrity_check") if text != "ok"
-        ]
+        return [f"catalog: {text}" for (text,) in transaction.execute("PRAGMA integrity_check") if text != "ok"]
 
     def close(self) -> None:
-        if pool := self._pools.peek():
-            pool.close()
-
-
-def _moved() -> CacheError:
-    return CacheError("this cache's catalog is in PostgreSQL; set `catalog` to its address")
+        self._pools.close()
 
 
 def _with_schema(path: str) -> Connection:
@@ -141,12 +131,7 @@ def _connect(folder: Folder, path: str) -> Connection:
     try:
         inode = os.stat(path).st_ino
         connection = sqlite3.connect(
-            _uri(path, "rw"),
-            0.01,
-            factory=Connection,
-            isolation_level=None,
-            check_same_thread=False,
-            uri=True,
+            _uri(path, "rw"), 0.01, factory=Connection, isolation_level=None, check_same_thread=False, uri=True
         )
     except BaseException:
         if machine is not None:

@@ -52,11 +52,7 @@ class Staged:
 
 
 def stage(
-    chunks: Iterable[bytes],
-    objects: Objects,
-    path: str,
-    newest: Content | None,
-    checkpoint: Callable[[], None],
+    chunks: Iterable[bytes], objects: Objects, path: str, newest: Content | None, checkpoint: Callable[[], None]
 ) -> Staged | None:
     """Write `chunks` to `path`; but while they equal `newest`, write and hash nothing. None if they all do."""
     rest = iter(chunks)

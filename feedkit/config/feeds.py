@@ -103,13 +103,9 @@ def _login(location: Location) -> dict[str, str]:
 
 
 def _without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
-    headers = {
-        name: text for name, text in settings.get("headers", {}).items() if name.lower() in PUBLIC_HEADERS
-    }
+    headers = {name: text for name, text in settings.get("headers", {}).items() if name.lower() in PUBLIC_HEADERS}
     return {key: value for key, value in settings.items() if key not in CREDENTIALS} | {"headers": headers}
 
 
 def _unknown(feed_id: str) -> UnknownFeed:
-    return UnknownFeed(
-        f"feed {feed_id!r}: nobody configured this id; add it to `feeds`, or pass `uri`", feed_id
-    )
+    return UnknownFeed(f"feed {feed_id!r}: nobody configured this id; add it to `feeds`, or pass `uri`", feed_id)

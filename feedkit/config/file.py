@@ -36,6 +36,4 @@ def load(path: Path) -> dict[str, Any]:
             raise ConfigError(f"{str(path)!r}: {unknown_key(key, KEYS)}")
     if "feed_cache" not in config:
         raise ConfigError(f'{str(path)!r}: add feed_cache = "a folder" at the top, before any [table]')
-    return config | {
-        "feed_cache": checked("feed_cache", lambda: values.path(config["feed_cache"], path.parent))
-    }
+    return config | {"feed_cache": checked("feed_cache", lambda: values.path(config["feed_cache"], path.parent))}

@@ -15,11 +15,7 @@ from feedkit.config.settings import Settings, checked, unknown_key
 from feedkit.errors import ConfigError
 
 TIMEOUT = 10.0
-_KEYS = {
-    "config_server": ("headers", "ttl", "index"),
-    "dirigent": ("headers", "secret"),
-    "messaging": ("queue",),
-}
+_KEYS = {"config_server": ("headers", "ttl", "index"), "dirigent": ("headers", "secret"), "messaging": ("queue",)}
 
 
 @attrs.frozen(repr=False)
@@ -52,9 +48,7 @@ def neighbour(name: str, raw: object, base: Path) -> Neighbour:
     keys = "url", *_KEYS.get(name, ())
     parsers: dict[str, Callable[[Any], object]] = {
         "ttl": values.duration,
-        "headers": lambda raw: {
-            key: values.reveal(value) for key, value in values.headers(raw, base).items()
-        },
+        "headers": lambda raw: {key: values.reveal(value) for key, value in values.headers(raw, base).items()},
     }
     if "url" not in table:
         raise ConfigError(f"{name} needs a `url`")

@@ -76,9 +76,7 @@ def _name(thing: Any) -> object:
     if isinstance(thing, functools.partial):
         return _name(thing.func)
     named = thing if hasattr(thing, "__qualname__") else type(thing)
-    login = [
-        text for key in ("username", "password") if isinstance(text := getattr(thing, key, 0), str | bytes)
-    ]
+    login = [text for key in ("username", "password") if isinstance(text := getattr(thing, key, 0), str | bytes)]
     return named.__qualname__, login
 
 
@@ -134,9 +132,7 @@ def unknown_key(key: object, known: Collection[str]) -> str:
     if not re.fullmatch(r"[\w -]{1,40}", str(key)):  # perhaps an address or a secret in the wrong place
         return "a key is not the name of a setting"
     close = difflib.get_close_matches(str(key).lower(), known, 1)
-    return f"unknown key {key!r}; " + (
-        f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(known))}"
-    )
+    return f"unknown key {key!r}; " + (f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(known))}")
 
 
 def config_error(feed_id: str | None, problem: str) -> ConfigError:

@@ -76,9 +76,7 @@ def _open_zipped(file: BinaryIO, info: zipfile.ZipInfo) -> Chunks:
         95: compression.unxz,
     }
     if info.compress_type not in methods:
-        raise unsupported(
-            "a zstd zip" if info.compress_type == 93 else f"a zip of method {info.compress_type}"
-        )
+        raise unsupported("a zstd zip" if info.compress_type == 93 else f"a zip of method {info.compress_type}")
     return _verified(methods[info.compress_type](_raw(file, info)), info)
 
 

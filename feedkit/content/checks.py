@@ -24,14 +24,12 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _PROLOG = re.compile(
-    r"\s+|\xef\xbb\xbf|<\?.*?\?>|<!--.*?-->|<!DOCTYPE\s+(?!html)(?:[^\[>]*\[.*?\]\s*|[^\[>]*)>",
-    re.S | re.I | re.A,
+    r"\s+|\xef\xbb\xbf|<\?.*?\?>|<!--.*?-->|<!DOCTYPE\s+(?!html)(?:[^\[>]*\[.*?\]\s*|[^\[>]*)>", re.S | re.I | re.A
 )
 _PAGE = re.compile(r"<!DOCTYPE\s+html|<html[\s>]", re.I)
 _PHP_ERROR = re.compile(r"(<br\s*/?>\s*)?<b>(Warning|Notice|Deprecated|(Fatal|Parse) error)</b>:")
 _FRAGMENT = re.compile(
-    r"<(head|body|title|meta|script|style|link|h[1-4]|center|div|span|p|pre|font|form|iframe|br|b|a)[\s/>]",
-    re.I,
+    r"<(head|body|title|meta|script|style|link|h[1-4]|center|div|span|p|pre|font|form|iframe|br|b|a)[\s/>]", re.I
 )
 _ROOT = re.compile(r"""<([^\s<>/!?]+)((?:\s+[^\s=<>]+\s*=\s*(?:"[^"]*"|'[^']*'))*)\s*(/?)>""", re.A)
 
@@ -67,9 +65,7 @@ def not_empty(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
     if settings.allow_empty or new.head.strip(BLANK):
         return
     if not any(chunk.strip(BLANK.encode() + b"\0") for chunk in part(new.file, WINDOW, new.size)):
-        raise FeedEmpty(
-            "it is empty; ask the supplier, or set `allow_empty` if that is normal", transient=True
-        )
+        raise FeedEmpty("it is empty; ask the supplier, or set `allow_empty` if that is normal", transient=True)
 
 
 def not_only_a_header(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
@@ -78,9 +74,7 @@ def not_only_a_header(new: Sample, before: BinaryIO | None, settings: Settings) 
         return
     first, *rest = re.split(r"[\r\n]", Sample.of(before).head.strip(BLANK), maxsplit=1)
     if rest and line == first.strip(BLANK) and not line.startswith("<?xml"):
-        raise FeedEmpty(
-            "it holds only its header line; ask the supplier, or set `allow_empty` if that is normal"
-        )
+        raise FeedEmpty("it holds only its header line; ask the supplier, or set `allow_empty` if that is normal")
 
 
 def not_a_web_page(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
@@ -100,9 +94,7 @@ def _is_page(new: Sample) -> bool:
     # A page may lack <html>, or have a stray line before it. In a table, markup sits beside a separator.
     first_line, ending = markup.partition("\n")[0], new.tail.rstrip(BLANK).lower()
     if _FRAGMENT.match(markup):
-        return not re.search(r">[,;\t|]", first_line) and (
-            ending.endswith(">") or markup.strip() == first_line.strip()
-        )
+        return not re.search(r">[,;\t|]", first_line) and (ending.endswith(">") or markup.strip() == first_line.strip())
     stray_start = re.match(r"[^<,;\t|\"]{1,200}", markup)
     return bool(stray_start and _PAGE.match(markup, stray_start.end()) and ending.endswith("</html>"))
 
@@ -132,9 +124,7 @@ def accepted_by_validate(new: Sample, before: BinaryIO | None, settings: Setting
         try:
             settings.validate(new.file)
         except BaseException as error:  # also SystemExit, which would end the worker
-            raise InvalidContent(
-                f"`validate` rejected it: {type(error).__name__}: {str(error)[:300]!r}"
-            ) from None
+            raise InvalidContent(f"`validate` rejected it: {type(error).__name__}: {str(error)[:300]!r}") from None
 
 
 # `validate` comes last, as it may close the file.

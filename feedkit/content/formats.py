@@ -25,8 +25,9 @@ class Format:
 
 
 # Each magic holds a control byte, so no text can match it. Tar comes first, as it begins with a file's name.
+_TAR = rb"[^\0].{99}[0-7 ]{6}[0-7 \0][ \0].{40}[0-7 ]{6}[0-7 \0]{2}.{101}(?:ustar[ \0]|\0{6})"
 FORMATS = [
-    Format("tar", rb"[^\0].{99}(?:[0-7 ]{6}[0-7 \0][ \0]).{40}[0-7 ]{6}[0-7 \0]{2}.{101}(?:ustar[ \0]|\0{6})", members=archives.tar_members),
+    Format("tar", _TAR, members=archives.tar_members),
     Format("zip", rb"PK\x03\x04|PK\x05\x06\0|PK(?:\x07\x08|00)PK\x03\x04", members=archives.zip_members),
     Format("gzip", rb"\x1f\x8b(?:\x08|\Z)", compression.gunzip),
     Format("bz2", rb"BZh[1-9](?:1AY&SY.{4}[\0-\x07]|\x17rE8P\x90)", compression.bunzip2),
@@ -36,7 +37,7 @@ FORMATS = [
     Format("a zstd file", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
     Format("an lz4 file", rb"\x04\x22\x4d\x18"),
     Format("a compress (.Z) file", rb"\x1f\x9d[\x89-\x90]"),
-]  # fmt: skip
+]
 
 # A script may print a BOM or a blank line before the archive.
 _STRAY = rb"(?:\xef\xbb\xbf|[ \t\r\n]){0,16}?"

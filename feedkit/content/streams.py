@@ -35,12 +35,9 @@ def damaged(kind: str, how: str = "is damaged") -> InvalidContent:
 def cut_off(kind: str) -> InvalidContent:
     """Transient, as a broken transfer may be the cause. The caller knows whether that is possible."""
     return InvalidContent(
-        f"the {kind} is cut off or damaged; try later, or ask the supplier to check the export",
-        transient=True,
+        f"the {kind} is cut off or damaged; try later, or ask the supplier to check the export", transient=True
     )
 
 
 def unsupported(kind: str) -> InvalidContent:
-    return InvalidContent(
-        f"it is {kind}, which feedkit cannot unpack; set `unpack = false` to store it whole"
-    )
+    return InvalidContent(f"it is {kind}, which feedkit cannot unpack; set `unpack = false` to store it whole")

@@ -25,9 +25,7 @@ JUNK = (".ds_store", "thumbs.db", "desktop.ini")
 class Unpacker:
     """For one stream. `scratch` gives a temporary file, and `checkpoint` raises to stop the work."""
 
-    def __init__(
-        self, settings: Settings, scratch: Callable[[], BinaryIO], checkpoint: Callable[[], None]
-    ) -> None:
+    def __init__(self, settings: Settings, scratch: Callable[[], BinaryIO], checkpoint: Callable[[], None]) -> None:
         self._settings, self._scratch, self._checkpoint = settings, scratch, checkpoint
         self._received = 0
         self._unmatched: list[Member] | None = None
@@ -43,9 +41,7 @@ class Unpacker:
             if not format:
                 break
             if depth == MOST_LAYERS:
-                raise InvalidContent(
-                    f"it is packed more than {MOST_LAYERS} layers deep; ask for a plainer file"
-                )
+                raise InvalidContent(f"it is packed more than {MOST_LAYERS} layers deep; ask for a plainer file")
             self.sealed = True
             if format.decompress:
                 stream = self._limited(format.decompress(stream))
@@ -109,9 +105,7 @@ class Unpacker:
             if size > limit:
                 raise too_large(limit)
             if size > BOMB_FROM and size > self._received * BOMB_RATIO:
-                raise FeedTooLarge(
-                    f"it unpacks to over {BOMB_RATIO} times its size, like a decompression bomb"
-                )
+                raise FeedTooLarge(f"it unpacks to over {BOMB_RATIO} times its size, like a decompression bomb")
             if chunk:
                 yield chunk
 

@@ -19,16 +19,10 @@ def broker_name(key: str, url: str) -> str:
     """Check a broker's address, and return the part of it that is safe to show."""
     with suppress(ValueError):
         parts = urlsplit(url)
-        if (
-            parts.scheme in SCHEMES
-            and parts.hostname
-            and "@" not in parts.path + parts.query + parts.fragment
-        ):
+        if parts.scheme in SCHEMES and parts.hostname and "@" not in parts.path + parts.query + parts.fragment:
             return f"{parts.scheme}://{parts.hostname}" + (f":{parts.port}" if parts.port else "")
     schemes = ", ".join(f"{scheme}://" for scheme in SCHEMES)
-    raise ConfigError(
-        f"{key} must be an address that begins with {schemes}, with its password percent-encoded"
-    )
+    raise ConfigError(f"{key} must be an address that begins with {schemes}, with its password percent-encoded")
 
 
 def broker_options(url: str) -> dict[str, Any]:
@@ -39,11 +33,7 @@ def broker_options(url: str) -> dict[str, Any]:
         if url.startswith("rediss") and "ssl_" not in url:
             options["ssl"] = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     else:
-        options["transport_options"] = {
-            "confirm_publish": True,
-            "read_timeout": TIMEOUT,
-            "write_timeout": TIMEOUT,
-        }
+        options["transport_options"] = {"confirm_publish": True, "read_timeout": TIMEOUT, "write_timeout": TIMEOUT}
         if url.startswith("amqps") and "ssl_" not in url:
             options["ssl"] = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": urlsplit(url).hostname}
     options["transport_options"]["max_retries"] = 0

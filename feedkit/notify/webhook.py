@@ -22,9 +22,7 @@ class Webhook:
         data = body.encode()
         headers = {"Content-Type": "application/json", "Content-Length": str(len(data))}
         if self._secret:
-            headers["X-Feedkit-Signature"] = (
-                "sha256=" + hmac.new(self._secret.encode(), data, "sha256").hexdigest()
-            )
+            headers["X-Feedkit-Signature"] = "sha256=" + hmac.new(self._secret.encode(), data, "sha256").hexdigest()
         with stopped_after(TIMEOUT) as job:
             response = Session(self._connections.get(), self._settings, job).call(
                 self._settings.location, headers, data
