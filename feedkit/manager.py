@@ -30,7 +30,7 @@ from feedkit.notify.bus import broker_name
 from feedkit.notify.courier import Courier
 from feedkit.process import PerProcess, in_uwsgi_master
 from feedkit.runner import Runner
-from feedkit.status import Ack, Attempt, Finished, HistoryEntry, Status, Summary
+from feedkit.status import Ack, Attempt, Finished, HistoryEntry, InProgress, Status, Summary
 
 Self = TypeVar("Self", bound="DownloadManager")
 Service = str | Mapping[str, Any]
@@ -184,6 +184,12 @@ class DownloadManager:
             for summary in summaries:
                 crew.show_live_counters(summary["status"])
         return summaries
+
+    def list_running(self) -> list[InProgress]:
+        """The downloads that have a worker, in any process. Quick however many feeds are stored or queued."""
+        with self._store.read() as catalog:
+            ids = sorted(feed.feed_id for feed in catalog.running())
+        return [one["status"] for one in self.list_feeds(ids) if one["status"]["state"] == "in_progress"]
 
     def get_attempts(self, feed_id: str | int) -> list[Attempt]:
         """How the last 20 downloads ended, newest first."""

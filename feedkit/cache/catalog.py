@@ -83,7 +83,7 @@ class Catalog:
         return self._select("wanted_from = ?", [owner])
 
     def running(self, host: str | None = None) -> list[Feed]:
-        """The feeds that Celery workers have adopted, on one host or all."""
+        """The feeds whose download has a worker, on one host or all."""
         self.flush()
         return self._select("running_on IS NOT NULL") if host is None else self._select("running_on = ?", [host])
 
@@ -223,6 +223,6 @@ def _row(feed: Feed) -> tuple[object, ...]:
         feed.newest and feed.newest.number,
         claim and claim.owner,
         claim.owner if claim and claim.wanted else None,
-        claim.host if claim and claim.runner else None,
+        claim.host if claim and (claim.runner or not claim.queued) else None,
         feed.held and feed.held.content.name,
     )

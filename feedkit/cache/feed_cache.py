@@ -34,6 +34,7 @@ class FeedCache:
 
     def __init__(self, path: str | os.PathLike[str], catalog: str | None = None) -> None:
         self.path = Path(os.path.abspath(checked("feed_cache", lambda: values.path(path, Path()))))
+        self.catalog = catalog
         self.store = Store(str(self.path), catalog)
 
     def __repr__(self) -> str:

@@ -1,0 +1,40 @@
+"""Small helpers that many tests share."""
+
+import hashlib
+import socket
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def csv(rows=3, tag="a"):
+    return b"id,name,price\n" + b"".join(b"%d,%b-%d,9.99\n" % (n, tag.encode(), n) for n in range(rows))
+
+
+def md5(data):
+    return hashlib.md5(data).hexdigest()
+
+
+def read(manager, feed_id="acme", **options):
+    with manager.get_feed(feed_id, **options) as stream:
+        return stream.read()
+
+
+def until(condition, seconds=30):
+    """The first true result of `condition`, for what no event announces."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+def stored_bytes(folder):
+    """All that a cache has on disk. Call it only when no manager has the cache open: it would drop their locks."""
+    return b"".join(bytes(path) + path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file())

@@ -1,0 +1,5 @@
+import sys
+
+from feedkit.cli import main
+
+sys.exit(main())

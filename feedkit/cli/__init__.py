@@ -1,0 +1,75 @@
+"""The `feedkit` command: its arguments, and how each kind of ending becomes an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from feedkit import FeedError, __version__
+from feedkit.cli import commands, terminal
+from feedkit.cli.sync import sync
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    # SystemExit makes the manager's `with` interrupt its downloads. It is how --watch and serve are meant to end.
+    endless = getattr(args, "watch", False) or args.run is commands.serve
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
+    try:
+        code: int = args.run(args)
+        sys.stdout.flush()
+    except FeedError as error:
+        return terminal.complain(error)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # `| head` has enough; Python would report the pipe again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return terminal.complain(error)
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
+    config = argparse.ArgumentParser(add_help=False)
+    where = "the config file (default: $FEEDKIT_CONFIG, or ./feedkit.toml)"
+    config.add_argument("-c", "--config", metavar="FILE", default=argparse.SUPPRESS, help=where)
+    parser = argparse.ArgumentParser("feedkit", description="Keep data feeds fresh.", parents=[config])
+    parser.add_argument("--version", action="version", version=f"feedkit {__version__}")
+    group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(run: Callable[[argparse.Namespace], int], text: str, ids: str | None = None) -> argparse.ArgumentParser:
+        sub = group.add_parser(run.__name__, help=text, description=text, parents=[config])
+        sub.set_defaults(run=run)
+        if ids == "one":
+            sub.add_argument("id", metavar="ID")
+        elif ids == "any":
+            sub.add_argument("ids", metavar="ID", nargs="*", help="default: all feeds")
+        return sub
+
+    get = command(commands.get, "download a feed if it is due, and write out its bytes")
+    get.add_argument("id", metavar="ID|URL", help="a URL needs no config, and is always rechecked")
+    get.add_argument("-o", "--output", metavar="FILE", help="replace this file atomically (default: standard output)")
+    either = get.add_mutually_exclusive_group()
+    either.add_argument("--history", metavar="N", help="a stored version: 0 is the newest; also v3, or a checksum")
+    sweep = command(sync, "download all feeds that are due", "any")
+    sweep.add_argument("--watch", action="store_true", help="keep going until SIGTERM")
+    for forcible in either, sweep:
+        forcible.add_argument("--force", action="store_true", help="skip cooldown, back-off and validators")
+    status = command(commands.status, "show how feeds are doing", "any")
+    status.add_argument("--failed", action="store_true", help="only feeds whose last download failed")
+    for table in status, command(commands.history, "list a feed's stored versions", "one"):
+        table.add_argument("--json", action="store_true", help="print a JSON list")
+    command(commands.cancel, "stop a feed's download, in whichever process it runs", "one")
+    command(commands.accept, "publish the download that max_shrink holds", "one")
+    command(commands.forget, "drop all that is stored for a retired feed", "one")
+    command(commands.check, "re-read the whole cache and report damage")
+    serve = command(commands.serve, "serve the status page and the JSON API on loopback")
+    serve.add_argument("--port", type=int, default=8040, help="0 picks a free one (default: 8040)")
+    worker = command(commands.worker, "run downloads as a Celery worker")
+    worker.add_argument("--concurrency", type=int, metavar="N", help="downloads at once (default: `workers`)")
+    command(commands.migrate, "move the cache's SQLite catalog to the PostgreSQL database in `catalog`")
+    return parser

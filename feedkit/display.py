@@ -1,0 +1,59 @@
+"""Values as the command line and the status page show them."""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime
+
+from feedkit.status import InProgress, Summary
+
+
+def plain(text: object) -> str:
+    """Escape what a terminal would obey or a reader could not see: feed ids and servers' texts may hold anything."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def size(count: float) -> str:
+    for unit in "B", "kB", "MB", "GB":
+        if count < 999.95:
+            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"
+
+
+def seconds_since(date: str) -> float:
+    return max(0.0, time.time() - datetime.fromisoformat(date.replace("Z", "+00:00")).timestamp())
+
+
+def ago(date: str) -> str:
+    seconds = seconds_since(date)
+    for unit, length in ("d", 86400), ("h", 3600), ("min", 60):
+        if seconds >= length:
+            return f"{seconds // length:.0f} {unit} ago"
+    return "just now"
+
+
+def state(summary: Summary) -> str:
+    status = summary["status"]
+    if status["state"] == "in_progress":
+        return "queued" if status["queued"] else "running"
+    return status["state"].replace("_", " ")
+
+
+def progress(status: InProgress) -> str:
+    return size(status["bytes"]) + (f" of {size(status['size'])}" if "size" in status else "")
+
+
+def detail(summary: Summary) -> str:
+    """The progress, or the error without the feed id that it begins with."""
+    status = summary["status"]
+    if status["state"] == "in_progress" and not status["queued"]:
+        return progress(status)
+    if status["state"] == "failed":
+        return status["error_message"].removeprefix(f"feed {status['feed_id']!r}: ")
+    return ""
+
+
+def version_choice(text: str) -> int | str:
+    """`history` as it is typed. A checksum may be all digits too."""
+    return int(text) if text.isdecimal() and len(text) < 32 else text

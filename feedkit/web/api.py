@@ -1,0 +1,80 @@
+"""The JSON views. Each gets a feed id that is known to exist."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from werkzeug.exceptions import BadRequest, Conflict
+from werkzeug.wrappers import Request, Response
+from werkzeug.wsgi import FileWrapper
+
+from feedkit import DownloadManager, VersionNotFound, display
+
+FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False}
+
+
+def as_json(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(value), status, mimetype="application/json")
+
+
+def feeds(manager: DownloadManager, request: Request) -> Response:
+    extras = "newest", "checked", "failures", "held"
+    return as_json([{**one["status"], **{key: one.get(key) for key in extras}} for one in manager.list_feeds()])
+
+
+def status(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    return as_json(manager.status_download(feed_id))
+
+
+def start(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    options: dict[str, object] = dict(request.args.items())
+    # `curl -d '{...}'` labels JSON as a form.
+    if request.is_json or request.get_data().lstrip().startswith(b"{"):
+        try:
+            options |= json.loads(request.get_data() or "{}").items()
+        except (ValueError, AttributeError, RecursionError):
+            raise BadRequest("the body is not a JSON object") from None
+    else:
+        options |= request.form.items()
+    if options.keys() - {"force_download", "id"}:
+        raise BadRequest("only `force_download` is taken here; `uri` and `callback` are refused over HTTP")
+    if (force := FLAGS.get(str(options.get("force_download", False)).lower())) is None:
+        raise BadRequest("`force_download` must be true or false")
+    return as_json(manager.start_download(feed_id, force), 202)
+
+
+def cancel(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    return as_json({"feed_id": feed_id, "cancelled": manager.cancel_download(feed_id)})
+
+
+def history(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    return as_json(manager.get_feed_history(feed_id))
+
+
+def attempts(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    return as_json(manager.get_attempts(feed_id))
+
+
+def accept(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    try:
+        return as_json(manager.accept(feed_id))
+    except VersionNotFound as error:
+        raise Conflict(str(error)) from None
+
+
+def content(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    """Only what is stored: any site can make a browser send a GET, so a GET never downloads."""
+    stream = manager.get_feed(feed_id, history=display.version_choice(request.args.get("history") or "0"))
+    version = stream.version
+    response = Response(FileWrapper(stream, 1 << 18), mimetype="application/octet-stream")
+    response.call_on_close(stream.close)
+    name = re.sub(r"[^\w.-]", "_", feed_id, flags=re.A)[:100]
+    response.headers["Content-Disposition"] = f'attachment; filename="{name}-{version["version"]}"'
+    response.content_length = version["size"]
+    response.set_etag(version["checksum"])
+    try:
+        return response.make_conditional(request, accept_ranges=True, complete_length=version["size"])
+    except BaseException:
+        stream.close()
+        raise
