@@ -10,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
+from signal import SIGTERM
 
 from tests.support import free_port, until
 
@@ -63,7 +64,7 @@ class Daemon:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
 
-    def stop(self, how=signal.SIGTERM):
+    def stop(self, how=SIGTERM):
         self.signal(signal.SIGCONT)
         self.process.send_signal(how)
         with contextlib.suppress(subprocess.TimeoutExpired):
