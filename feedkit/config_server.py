@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
@@ -20,7 +21,7 @@ from feedkit.config.neighbours import TIMEOUT, Neighbour
 from feedkit.config.settings import KEYS, config_error, feed_id_of, parse
 from feedkit.config.values import Secret
 from feedkit.content.unpack import Unpacker
-from feedkit.errors import ConfigError, FeedError, FeedNotFound, SourceUnavailable, UntrustedSource
+from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable, UntrustedSource
 from feedkit.job import stopped_after
 from feedkit.process import PerProcess
 from feedkit.sources.http.client import Connections
@@ -28,7 +29,8 @@ from feedkit.sources.transfer import Transfer
 
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
-REST = 5  # after a failure, seconds in which an old answer serves without asking
+REST = 5  # seconds after a failure in which we don't ask again
+ALL = ""  # rests in place of a URL when the whole server is silent
 LOCAL_ONLY = {"allow_private", "auth", "validate"}
 
 log = logging.getLogger("feedkit")
@@ -40,6 +42,8 @@ class _Memory:
         self.fresh: cachetools.TTLCache[str, Any] = cachetools.TTLCache(MOST_ANSWERS, ttl)
         self.last_good: cachetools.LRUCache[str, Any] = cachetools.LRUCache(MOST_ANSWERS)
         self.resting: cachetools.TTLCache[str, bool] = cachetools.TTLCache(MOST_ANSWERS, min(ttl, REST))
+        self.silences = 0  # look-ups in a row that timed out
+        self.warned_at = float("-inf")
         self.asking: dict[str, Future[Any]] = {}
         self.connections = Connections()
 
@@ -49,9 +53,10 @@ class ConfigServer:
 
     def __init__(self, config: Neighbour) -> None:
         self._config = config
-        self._home = config.http(config.url.replace("{feed_id}", "")).location
-        if "{feed_id}" not in config.url.partition("://")[2].partition("/")[2]:
-            raise ConfigError("config_server must have {feed_id} in its path or query")
+        self._login, other = (config.http(config.url.replace("{feed_id}", digit)) for digit in "12")
+        self._home = self._login.location
+        if self._home == other.location or self._home != attrs.evolve(other.location, path=self._home.path):
+            raise ConfigError("config_server must have {feed_id} in its path or query, and only there")
         if config.index:
             config.http(config.index)
         self._memory = PerProcess(lambda: _Memory(config.ttl))
@@ -83,8 +88,10 @@ class ConfigServer:
         with memory.lock:
             if (fresh := memory.fresh.get(url, memory)) is not memory:
                 return fresh
-            if url in memory.last_good and ("" in memory.resting or url in memory.resting):
+            if url in memory.last_good and (ALL in memory.resting or url in memory.resting):
                 return memory.last_good[url]
+            if ALL in memory.resting:
+                raise self._unavailable(f"no answer within {TIMEOUT:g} s")
             first = url not in memory.asking
             answer = memory.asking.setdefault(url, Future())
         if first:  # the others wait for this look-up
@@ -101,39 +108,51 @@ class ConfigServer:
         return answer.result()
 
     def _refresh(self, memory: _Memory, url: str, limit: int, shape: Callable[[Any], Any]) -> Any:
+        started = time.monotonic()
         try:
             found = shape(json.loads(self._get(memory, url, limit)))
         except FeedNotFound:
             found = None
-        except (FeedError, ValueError, RecursionError) as error:
-            reason = error if isinstance(error, FeedError) else "its answer is not the JSON that we expect"
-            with memory.lock:
-                # An outage rests every look-up, so that a sweep does not sit out one time-out per feed.
-                memory.resting["" if getattr(error, "transient", False) else url] = True
-                if url not in memory.last_good:
-                    raise SourceUnavailable(f"the config server {self._home} is unavailable: {reason}") from None
-                log.warning("the config server %s is unavailable, so its last answer serves: %s", self._home, reason)
-                return memory.last_good[url]
+        except FeedTooLarge:
+            return self._last_good(memory, url, f"its answer is longer than {limit} bytes")
+        except FeedError as error:
+            silent = time.monotonic() - started >= TIMEOUT
+            return self._last_good(memory, url, f"no answer within {TIMEOUT:g} s" if silent else str(error), silent)
+        except (ValueError, RecursionError):
+            return self._last_good(memory, url, "its answer is not the JSON that we expect")
         with memory.lock:
-            memory.fresh[url] = found
+            memory.fresh[url], memory.silences = found, 0
             if found is None:
                 memory.last_good.pop(url, None)
             else:
                 memory.last_good[url] = found
         return found
 
+    def _last_good(self, memory: _Memory, url: str, reason: str, silent: bool = False) -> Any:
+        with memory.lock:
+            # A sweep must not sit out one time-out per feed, but one slow feed must not stop the others' look-ups.
+            memory.silences = memory.silences + 1 if silent else 0
+            memory.resting[ALL if memory.silences > 1 else url] = True
+            if (found := memory.last_good.get(url)) is None:
+                raise self._unavailable(reason) from None
+            if warn := time.monotonic() - memory.warned_at > REST:
+                memory.warned_at = time.monotonic()
+        if warn:
+            log.warning("%s; its last good answers serve", self._unavailable(reason))
+        return found
+
+    def _unavailable(self, reason: str) -> SourceUnavailable:
+        return SourceUnavailable(f"the config server {self._home} is unavailable: {reason}")
+
     def _get(self, memory: _Memory, url: str, limit: int) -> bytes:
         settings = attrs.evolve(self._config.http(url), max_size=limit, unpack=False)
-        if not self._home.shares_login_with(settings.location):
+        if not self._home.shares_login_with(settings.location):  # an index on another origin
             settings = attrs.evolve(settings, headers={})
+        elif settings.username is None:
+            settings = attrs.evolve(settings, username=self._login.username, password=self._login.password)
         with stopped_after(TIMEOUT) as job, closing(Transfer(memory.connections, settings, job)) as transfer:
-            try:
-                transfer.open()
-                return b"".join(Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding))
-            except FeedError:
-                if job.stopped:
-                    raise SourceUnavailable(f"no answer within {TIMEOUT:g} s", transient=True) from None
-                raise
+            transfer.open()
+            return b"".join(Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding))
 
 
 def _table(answer: Any) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Messages that wait for delivery. They are written in the transaction that they tell of."""
+"""Messages that wait for delivery. They are written in the transaction that they tell of.
+
+Only a feed's first message is filed under its target. The others wait under `target + BEHIND` and move up one by
+one, which keeps the order, and spares the courier's queries a walk along a long line.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,21 @@ from collections.abc import Iterable
 
 import attrs
 
-from feedkit.cache.catalog import Catalog, key, to_json
+from feedkit.cache.catalog import MOST_VALUES, Catalog, key, to_json
 from feedkit.status import Final
 
 LIMIT = 100_000
+BEHIND = "+"
 log = logging.getLogger("feedkit")
+
+_LINE = "FROM outbox WHERE target = ? AND feed_id = ?"
 
 
 @attrs.frozen
 class Message:
     seq: int
+    target: str
+    feed_key: str
     body: str
     tries: int
 
@@ -28,46 +37,80 @@ class Outbox:
     catalog: Catalog
 
     def post(self, messages: Iterable[tuple[str, Final]]) -> None:
-        rows = [(to, key(s["feed_id"]), to_json(s), int(bool(s.get("changed")))) for to, s in messages]
+        rows, lines = [], set()
+        for target, status in messages:
+            line = target, key(status["feed_id"])
+            behind = line in lines or self._has_first(*line)
+            lines.add(line)
+            rows.append((target + BEHIND * behind, line[1], to_json(status), int(bool(status.get("changed")))))
         if rows:
             self.catalog.insert("outbox (target, feed_id, body, new_version)", rows)
             self._trim()
 
-    def _trim(self) -> None:
-        execute = self.catalog.execute
-        span = execute("SELECT (SELECT MAX(seq) FROM outbox) - (SELECT MIN(seq) FROM outbox)")[0][0]
-        if span >= LIMIT and (excess := execute("SELECT COUNT(*) FROM outbox")[0][0] - LIMIT) > 0:
-            excess += LIMIT // 100  # so that this is not needed again at once
-            oldest = "SELECT seq FROM outbox ORDER BY new_version, seq LIMIT ?"
-            execute(f"DELETE FROM outbox WHERE seq IN ({oldest})", [excess])
-            log.error("over %d messages wait for a receiver; dropped the %d least important", LIMIT, excess)
-
     def next_due(self, target: str) -> float | None:
         """Seconds until a message for the target can be tried; None if there is none."""
-        due = self.catalog.execute(f"SELECT MIN(due) {_FIRST_OF_EACH_FEED}", [target])[0][0]
-        return None if due is None else max(0.0, due - self.catalog.now)
+        execute, now = self.catalog.execute, self.catalog.now
+        if execute("SELECT 1 FROM outbox WHERE target = ? AND due <= ? LIMIT 1", [target, now]):
+            return 0
+        due = execute("SELECT MIN(due) FROM outbox WHERE target = ?", [target])[0][0]
+        return None if due is None else float(due - now)
 
     def due(self, target: str, most: int) -> list[Message]:
-        sql = f"SELECT seq, body, tries {_FIRST_OF_EACH_FEED} AND due <= ? ORDER BY seq LIMIT ?"
+        """At most one for each feed. The untried come first, so that refused ones can't crowd them out."""
+        columns = "seq, target, feed_id, body, tries"
+        sql = f"SELECT {columns} FROM outbox WHERE target = ? AND due <= ? ORDER BY due, seq LIMIT ?"
         return [Message(*row) for row in self.catalog.execute(sql, [target, self.catalog.now, most])]
 
     def delivered(self, message: Message) -> None:
         self.catalog.execute("DELETE FROM outbox WHERE seq = ?", [message.seq])
+        self._move_up(message.target, message.feed_key)
 
     def postpone(self, message: Message, seconds: float) -> None:
         sql = "UPDATE outbox SET tries = tries + 1, due = ? WHERE seq = ?"
         self.catalog.execute(sql, [self.catalog.now + seconds, message.seq])
 
-    def lease(self, target: str, owner: str) -> bool:
-        """One courier at a time serves a target, for as long as `owner` lives. That keeps the order."""
+    def hurry(self, target: str) -> None:
+        """End the waits of the target's messages."""
+        now = self.catalog.now
+        self.catalog.execute("UPDATE outbox SET due = ? WHERE target = ? AND due > ?", [now, target, now])
+
+    def leased(self, target: str) -> bool:
+        holders = self.catalog.execute("SELECT owner FROM couriers WHERE target = ?", [target])
+        return any(self.catalog.alive(owner) for (owner,) in holders)
+
+    def lease(self, target: str, owner: str) -> None:
+        """One courier at a time serves a target, for as long as `owner` lives. That keeps repeats away."""
         for other, holder in self.catalog.execute("SELECT target, owner FROM couriers"):
             if not self.catalog.alive(holder):
                 self.catalog.execute("DELETE FROM couriers WHERE target = ?", [other])
-            elif other == target:
-                return False
         self.catalog.insert("couriers", [(target, owner)])
-        return True
 
+    def _has_first(self, target: str, feed_key: str) -> bool:
+        return bool(self.catalog.execute(f"SELECT 1 {_LINE}", [target, feed_key]))
 
-_FIRST_OF_EACH_FEED = """FROM outbox o WHERE target = ? AND NOT EXISTS (
-    SELECT 1 FROM outbox e WHERE e.target = o.target AND e.feed_id = o.feed_id AND e.seq < o.seq)"""
+    def _move_up(self, target: str, feed_key: str) -> None:
+        if not self._has_first(target, feed_key):
+            sql = f"UPDATE outbox SET target = ? WHERE seq = (SELECT MIN(seq) {_LINE})"
+            self.catalog.execute(sql, [target, target + BEHIND, feed_key])
+
+    def _trim(self) -> None:
+        execute = self.catalog.execute
+        span = execute("SELECT (SELECT MAX(seq) FROM outbox) - (SELECT MIN(seq) FROM outbox)")[0][0]
+        if span < LIMIT or execute("SELECT COUNT(*) FROM outbox")[0][0] <= LIMIT:
+            return
+        rows = execute("SELECT seq, target, feed_id, new_version FROM outbox ORDER BY seq")
+        newest = set({(target.rstrip(BEHIND), feed): seq for seq, target, feed, new in rows if new}.values())
+        # The youngest tenth is spared, or a dead receiver's backlog would cost a live one its fresh messages.
+        old = sorted(rows[: len(rows) - LIMIT // 10], key=lambda row: row[3] + (row[0] in newest))
+        dropped = old[: len(rows) - LIMIT + LIMIT // 100]  # a little more, so that this is not needed again at once
+        for start in range(0, len(dropped), MOST_VALUES):
+            seqs = [row[0] for row in dropped[start : start + MOST_VALUES]]
+            execute(f"DELETE FROM outbox WHERE seq IN ({','.join('?' * len(seqs))})", seqs)
+        for _, target, feed_key, _ in dropped:
+            if not target.endswith(BEHIND):
+                self._move_up(target, feed_key)
+        log.error(
+            "the outbox is over its limit of %d messages, so %d were dropped, %d of them about a new version; "
+            "bring their receiver back",
+            *(LIMIT, len(dropped), sum(row[3] for row in dropped)),
+        )

@@ -15,7 +15,12 @@ from feedkit.config.settings import Settings, checked, unknown_key
 from feedkit.errors import ConfigError
 
 TIMEOUT = 10.0
-_KEYS = {"config_server": ("headers", "ttl", "index"), "dirigent": ("headers", "secret"), "messaging": ("queue",)}
+_KEYS = {
+    "config_server": ("headers", "ttl", "index"),
+    "dirigent": ("headers", "secret"),
+    "callback": ("headers", "secret"),
+    "messaging": ("queue",),
+}
 
 
 @attrs.frozen(repr=False)
@@ -45,7 +50,7 @@ def text(name: str, value: object, base: Path) -> str:
 def neighbour(name: str, raw: object, base: Path) -> Neighbour:
     """From an address, or a table with `url`."""
     table: Any = raw if isinstance(raw, Mapping) and not raw.keys() & {"env", "file"} else {"url": raw}
-    keys = "url", *_KEYS.get(name, ())
+    keys = "url", *_KEYS[name]
     parsers: dict[str, Callable[[Any], object]] = {
         "ttl": values.duration,
         "headers": lambda raw: {key: values.reveal(value) for key, value in values.headers(raw, base).items()},
@@ -56,6 +61,8 @@ def neighbour(name: str, raw: object, base: Path) -> Neighbour:
     for key, value in table.items():
         if key not in keys:
             raise ConfigError(f"{name}: {unknown_key(key, keys)}")
-        parse = parsers.get(key, lambda raw: values.reveal(values.secret(raw, base)))
-        parsed[key] = checked(f"{name}: {key}", partial(parse, value))
+        label = f"{name}: {key}"
+        parsed[key] = checked(label, partial(parsers[key], value)) if key in parsers else text(label, value, base)
+        if parsed[key] == "":  # an unset variable in a deploy script must not turn signing off
+            raise ConfigError(f"{label} is empty")
     return Neighbour(name, **parsed)

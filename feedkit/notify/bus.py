@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import importlib.util
 import ssl
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,13 +15,17 @@ from feedkit.process import PerProcess
 
 SCHEMES = ("redis", "rediss", "amqp", "amqps")
 
+_Line = tuple[Any, Any]  # a kombu connection, and the channel that publishes
+
 
 def broker_name(key: str, url: str) -> str:
     """Check a broker's address, and return the part of it that is safe to show."""
     with suppress(ValueError):
         parts = urlsplit(url)
-        if parts.scheme in SCHEMES and parts.hostname and "@" not in parts.path + parts.query + parts.fragment:
-            return f"{parts.scheme}://{parts.hostname}" + (f":{parts.port}" if parts.port else "")
+        stray_at = "@" in parts.path + parts.query + parts.fragment  # then the "host" is a piece of the login
+        if url.partition("://")[0] in SCHEMES and parts.hostname and not stray_at:
+            host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+            return f"{parts.scheme}://{host}" + (f":{parts.port}" if parts.port else "")
     schemes = ", ".join(f"{scheme}://" for scheme in SCHEMES)
     raise ConfigError(f"{key} must be an address that begins with {schemes}, with its password percent-encoded")
 
@@ -30,11 +35,11 @@ def broker_options(url: str) -> dict[str, Any]:
     options: dict[str, Any] = {"connect_timeout": TIMEOUT}
     if url.startswith("redis"):
         options["transport_options"] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
-        if url.startswith("rediss") and "ssl_" not in url:
+        if url.startswith("rediss"):
             options["ssl"] = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     else:
         options["transport_options"] = {"confirm_publish": True, "read_timeout": TIMEOUT, "write_timeout": TIMEOUT}
-        if url.startswith("amqps") and "ssl_" not in url:
+        if url.startswith("amqps"):
             options["ssl"] = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": urlsplit(url).hostname}
     options["transport_options"]["max_retries"] = 0
     return options
@@ -43,25 +48,33 @@ def broker_options(url: str) -> dict[str, Any]:
 class Bus:
     def __init__(self, config: Neighbour) -> None:
         self.name = f"messaging {broker_name('messaging', config.url)}"
-        if not importlib.util.find_spec("kombu"):
-            raise missing_extra("`messaging`", "messaging")
-        self._url, self._queue = config.url, config.queue
+        self._url, self._queue, self._amqp = config.url, config.queue, config.url.startswith("amqp")
+        if len(config.queue.encode()) > 255:
+            raise ConfigError("messaging: queue must be at most 255 bytes long")
         # Without the login, so that a backlog survives a change of password.
-        self.identity = f"{self.name}{urlsplit(config.url).path} {config.queue}".encode()
-        self._open: PerProcess[list[Any]] = PerProcess(list)
+        self.identity = f"{self.name}/{urlsplit(config.url).path.strip('/')} {config.queue}".encode()
+        self._idle: PerProcess[list[_Line]] = PerProcess(list)
+        try:
+            # Imported here, as the first delivery may come at interpreter exit, or beside a fork.
+            import kombu
+
+            import_module("amqp" if self._amqp else "redis")
+            self._new_connection = partial(kombu.Connection, config.url)
+            self._new_connection(**broker_options(config.url))
+        except ImportError:
+            raise missing_extra("`messaging`", "messaging") from None
+        except Exception:  # its text may quote the password
+            raise ConfigError("messaging has an option that kombu does not know, or a bad password encoding") from None
 
     def deliver(self, body: str) -> None:
-        import kombu
-
-        connections = self._open.get()
+        connection, channel = self._take() or (self._new_connection(**broker_options(self._url)), None)
         try:
-            if not connections:
-                connections.append(kombu.Connection(self._url, **broker_options(self._url)))
-            channel = connections[0].default_channel
-            # Declared each time, so that a later consumer gets it even if the queue was deleted meanwhile.
-            kombu.Queue(self._queue, durable=True, channel=channel).queue_declare()
+            if self._amqp:  # a Redis list needs no declaring
+                self._declare(connection.default_channel)
+            # A channel of its own, since a refused declaration resets one and so ends its confirmations.
+            channel = channel or (connection.channel() if self._amqp else connection.default_channel)
             # The default exchange needs no binding, which Redis would lose with its data.
-            kombu.Producer(channel).publish(
+            connection.Producer(channel).publish(
                 body,
                 exchange="",
                 routing_key=self._queue,
@@ -72,11 +85,28 @@ class Bus:
                 confirm_timeout=TIMEOUT,
             )
         except Exception as error:  # each transport raises its own, and their texts may quote the address
-            self.hang_up()
-            raise SourceUnavailable(f"publishing failed with {type(error).__name__}") from None
+            self._close(connection)
+            kind = type(error.__cause__ or error).__name__
+            raise SourceUnavailable(f"publishing failed with {kind}; check the broker and `messaging`") from None
+        self._idle.get().append((connection, channel))
 
     def hang_up(self) -> None:
-        connections = self._open.get()
-        while connections:
-            with suppress(Exception):
-                connections.pop().collect(socket_timeout=1)
+        while line := self._take():
+            self._close(line[0])
+
+    def _declare(self, channel: Any) -> None:
+        """Each time, as the queue may have been deleted. One that exists keeps its type and arguments."""
+        try:
+            channel.queue_declare(self._queue, passive=True)
+        except channel.connection.channel_errors:
+            channel.queue_declare(self._queue, durable=True, auto_delete=False)
+
+    def _take(self) -> _Line | None:
+        with suppress(IndexError):
+            return self._idle.get().pop()
+        return None
+
+    def _close(self, connection: Any) -> None:
+        # On AMQP, `release` waits for the broker. On Redis, `collect` changes the process's default socket time-out.
+        with suppress(Exception):
+            (connection.collect if self._amqp else connection.release)()

@@ -13,4 +13,4 @@ class Receiver(Protocol):
         """Return once the receiver has the message, else raise a FeedError. Never blocks for long."""
 
     def hang_up(self) -> None:
-        """Close the connection; the next delivery opens a new one."""
+        """Close the connection; the next delivery opens a new one. Safe while a delivery runs, which may then fail."""

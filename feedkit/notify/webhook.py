@@ -5,8 +5,8 @@ from __future__ import annotations
 import hmac
 
 from feedkit.config.neighbours import TIMEOUT, Neighbour
-from feedkit.errors import SourceUnavailable
-from feedkit.job import stopped_after
+from feedkit.errors import FeedError, SourceUnavailable
+from feedkit.job import Job, stopped_after
 from feedkit.process import PerProcess
 from feedkit.sources.http.client import Connections, Session, release
 
@@ -15,6 +15,7 @@ class Webhook:
     def __init__(self, config: Neighbour) -> None:
         self._settings, self._secret = config.http(config.url), config.secret
         self._connections = PerProcess(Connections)
+        self._jobs: PerProcess[set[Job]] = PerProcess(set)
         self.identity = f"POST {self._settings.location.url}".encode()
         self.name = f"{config.name} {self._settings.location}"
 
@@ -24,13 +25,21 @@ class Webhook:
         if self._secret:
             headers["X-Feedkit-Signature"] = "sha256=" + hmac.new(self._secret.encode(), data, "sha256").hexdigest()
         with stopped_after(TIMEOUT) as job:
-            response = Session(self._connections.get(), self._settings, job).call(
-                self._settings.location, headers, data
-            )
-            release(response)
+            session = Session(self._connections.get(), self._settings, job)
+            self._jobs.get().add(job)
+            try:
+                release(response := session.call(self._settings.location, headers, data))
+            except FeedError:
+                if job.stopped:
+                    raise SourceUnavailable(f"no answer within {TIMEOUT:g} s") from None
+                raise
+            finally:
+                self._jobs.get().remove(job)
         # A redirect counts as a failure: following it would turn the POST into a GET, or leak the body.
         if not 200 <= response.status_code < 300:
             raise SourceUnavailable(f"it answered {response.status_code}")
 
     def hang_up(self) -> None:
+        for job in self._jobs.get().copy():
+            job.stop()
         self._connections.get().close()
