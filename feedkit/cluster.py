@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import random
+import sys
 from typing import Any
 
 import celery
@@ -60,6 +61,7 @@ def worker_app(manager: DownloadManager) -> celery.Celery:
     app = celery.Celery("feedkit", set_as_current=False, fixups=[])
     register(app, manager)
     options = broker_options(manager.broker or "")
+    celery.signals.worker_ready.connect(_announce)
     app.conf.update(
         broker_read_url=manager.broker,
         broker_write_url=manager.broker,
@@ -74,6 +76,10 @@ def worker_app(manager: DownloadManager) -> celery.Celery:
         worker_enable_remote_control=False,
     )
     return app
+
+
+def _announce(**_: object) -> None:
+    print("feedkit worker ready.", file=sys.__stdout__, flush=True)  # Celery has taken sys.stdout over
 
 
 def migrate(path: str | os.PathLike[str], catalog: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ class Membership:
 
     def lost(self) -> bool:
         """Whether the proof of life is gone: the cache was deleted, or the database restarted."""
-        return self._presence is not None and not self._presence.held()
+        return self._presence is not None and not (self._presence.held() and os.path.isdir(self._store.folder.objects))
 
     def endings(self, catalog: Catalog) -> list[Ending]:
         """The downloads that others have ended since the last look."""

@@ -72,8 +72,10 @@ def parse_location(text: str) -> Location:
         raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
     if not address.host or address.path or address.port == 0 or re.search(r"[ *]|^\.|\.\.", address.host):
         raise ValueError("has no valid host name")
-    if parts.password and "@" in parts.path + parts.fragment:
-        raise ValueError(f"is ambiguous, as an @ follows the host; {_PASSWORD_HINT}")
+    # With a / or # in the password, the user name looks like the host, and the real host like a path.
+    looks_like_login = parts.password or (address.port and re.fullmatch(r"(?!localhost)[\w-]+", address.host))
+    if looks_like_login and "@" in parts.path + parts.fragment:
+        raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
     if scheme in ("http", "https"):
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     else:  # file names may hold ? and #

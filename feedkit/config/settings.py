@@ -148,7 +148,9 @@ def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
     parsed: dict[str, Any] = {}
     for key, value in raw.items():
         if key not in KEYS:
-            raise config_error(feed_id, unknown_key(key, KEYS))
+            dotted = isinstance(value, Mapping) and feed_id is not None
+            hint = '. In TOML, an id with a dot needs quotes: [feeds."shop.example"]' if dotted else ""
+            raise config_error(feed_id, unknown_key(key, KEYS) + hint)
         try:
             if key in CAN_BE_OFF and (value is None or value is False):
                 parsed[key] = None

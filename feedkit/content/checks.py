@@ -94,7 +94,8 @@ def _is_page(new: Sample) -> bool:
     # A page may lack <html>, or have a stray line before it. In a table, markup sits beside a separator.
     first_line, ending = markup.partition("\n")[0], new.tail.rstrip(BLANK).lower()
     if _FRAGMENT.match(markup):
-        return not re.search(r">[,;\t|]", first_line) and (ending.endswith(">") or markup.strip() == first_line.strip())
+        framed = ending.endswith(">") or first_line.rstrip().endswith(">") or "\n" not in markup.strip()
+        return framed and not re.search(r">[,;\t|]", first_line)
     stray_start = re.match(r"[^<,;\t|\"]{1,200}", markup)
     return bool(stray_start and _PAGE.match(markup, stray_start.end()) and ending.endswith("</html>"))
 
@@ -106,15 +107,15 @@ def xml_is_closed(new: Sample, before: BinaryIO | None, settings: Settings) -> N
         if declared and new.size <= WINDOW and unfinished:
             raise cut_off("XML")
         return
-    # <TICKER>,<DATE> is a CSV header.
+    # Without a declaration it takes more to be XML: <TICKER>,<DATE> is a CSV header.
     inside = markup[root.end() :]
-    nested = re.match(r"\s*<", inside) and re.search(r"</|/>", inside)
-    if root[3] or not (declared or root[2] or nested) or _is_page(new):
+    nested = re.match(r"([\r\n]\s*| *)<", inside) and (root[2] or re.search(r"</|/>", inside))
+    if root[3] or not (declared or nested) or _is_page(new):
         return
-    if re.search(rf"</{re.escape(root[1])}\s*>", new.tail):
-        return
-    in_long_comment = new.tail.rstrip(BLANK).endswith("-->") and "<!--" not in new.tail
-    if not in_long_comment and (declared or re.match(r"\s*(<|$)", inside)):
+    marks = re.findall(rf"<(/?){re.escape(root[1])}(?:\s[^<>]*)?>", new.tail)
+    ending = new.tail.rstrip(BLANK)
+    beyond_our_sight = new.tail.isspace() or (ending.endswith("-->") and "<!--" not in ending)
+    if marks[-1:] != ["/"] and not beyond_our_sight:
         raise cut_off("XML")
 
 

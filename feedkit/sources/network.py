@@ -10,6 +10,7 @@ import threading
 from typing import Any
 
 import cachetools
+import requests
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from feedkit.errors import BrokenPipe, ConfigError, FeedError, SourceUnavailable, UntrustedSource
@@ -84,7 +85,7 @@ def explain(error: BaseException, source: object, timeout: float) -> FeedError:
     """Turn a failure to reach `source` into our error. Libraries' own texts quote URLs, so none is used."""
     causes = causes_of(error)
     for cause in reversed(causes):
-        if isinstance(cause, ssl.SSLCertVerificationError):
+        if isinstance(cause, ssl.SSLCertVerificationError | requests.exceptions.SSLError):
             reason = getattr(cause, "verify_message", "verification failed")
             return UntrustedSource(
                 f"the certificate of {source} is not trusted ({reason}); have the server send a valid, "

@@ -18,7 +18,7 @@ from requests.adapters import HTTPAdapter
 from requests.auth import HTTPDigestAuth
 from requests.cookies import RequestsCookieJar
 from requests.structures import CaseInsensitiveDict
-from requests.utils import get_auth_from_url, get_environ_proxies, prepend_scheme_if_needed, select_proxy
+from requests.utils import get_auth_from_url, get_environ_proxies, select_proxy
 
 from feedkit.config.location import Location
 from feedkit.config.settings import PUBLIC_HEADERS, Settings
@@ -58,7 +58,7 @@ def _new_pool(at: Location, context: ssl.SSLContext | None) -> urllib3.HTTPConne
         options |= {"ssl_context": context, "cert_reqs": context.verify_mode}
     manager = urllib3.PoolManager(**options)
     if proxy := select_proxy(f"{at}/", get_environ_proxies(f"{at}/")):
-        proxy = prepend_scheme_if_needed(proxy, "http")
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
         username, password = get_auth_from_url(proxy)
         headers = {"Proxy-Authorization": _basic(username, password)} if username else {}
         if proxy.lower().startswith("https"):
@@ -188,11 +188,11 @@ def _login(source: Settings | Location) -> tuple[str, str] | None:
 
 
 def _answer_digest(response: requests.Response, login: tuple[str, str], timeout: float) -> requests.Response:
-    # requests reads only one challenge, and a server may offer several.
+    # requests reads only one challenge where a server may offer several, and no spaces among its qop values.
     offer = re.search(r"\bDigest .*?(?=,\s*[\w-]+ [\w-]+=|$)", response.headers.get("WWW-Authenticate", ""), re.I)
     if not offer:
         return response
-    response.headers["WWW-Authenticate"] = offer[0]
+    response.headers["WWW-Authenticate"] = re.sub(r'qop="[^"]*"', lambda qop: qop[0].replace(" ", ""), offer[0])
     digest = HTTPDigestAuth(*login)
     digest(response.request)
     return digest.handle_401(response, timeout=timeout)

@@ -1,0 +1,210 @@
+"""What must hold before a download is published."""
+
+import json
+import os
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import feedkit
+from feedkit import DownloadManager
+from tests.support import csv, md5, read
+from tests.support.http import ok, static
+from tests.support.packing import zipped
+
+DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
+ITEMS = "<item><id>1</id><name>Käse</name></item>\n" * 3
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]
+
+PAGES = [
+    "<!DOCTYPE html><html><body>Back soon</body></html>",
+    "\n\n  <!doctype HTML PUBLIC '-//W3C//DTD HTML 4.01//EN'>\n<title>Login</title>",
+    "<HTML>\n<BODY>cut off",
+    "<!-- generated -->\n" * 400 + "<html lang='de'>",
+    DECLARATION + '<html xmlns="http://www.w3.org/1999/xhtml"></html>',
+    "<head><title>Moved</title></head>",
+    "<meta http-equiv='refresh' content='0; url=/login'>",
+    "<script>location = '/login';</script>",
+    "<h1>Service Unavailable</h1>Please try later",
+    "<h1>Wartung</h1>\nWir sind bald wieder da.\n",
+    "<div class='error'>\nNo export today\n</div>",
+    "<br />\n<b>Fatal error</b>:  Allowed memory size exhausted in <b>/feed.php</b><br />\n",
+    "<br />\n<b>Warning</b>:  Undefined index<br />\nid,name\n1,a\n",
+    "Notice: undefined index\n<!DOCTYPE html><html></html>",
+]
+FEEDS = [
+    'id,text\n1,"<html><body>A shirt</body></html>"\n',
+    '"<html>A shirt</html>",1\n',
+    "<b>Shirt</b>;9.99\n<b>Hat</b>;<i>new</i>\n",
+    "<p>A shirt</p>\t9.99\n",
+    "text\n<p>A shirt</p>\n",
+    "<TICKER>,<DATE>\nA,20260131\n",
+    "<ID>\t<NAME>\n1\t<b>a</b>\n",
+    "<3 shop\n1\n",
+    json.dumps({"text": "<html>"}),
+    f"{DECLARATION}<items>{ITEMS}</items>",
+    f"{DECLARATION}<body>{ITEMS}</body>",
+    f"<items>\n{ITEMS}</items >\n<!-- 0.2 s --><?done?>\n\x1a",
+    f"<htmlfeed>{ITEMS}</htmlfeed>",
+    f"{DECLARATION}<!DOCTYPE g:räume [<!ENTITY a '<b>'>]><g:räume xmlns:g='a>b'>{ITEMS}</g:räume>",
+    f"{DECLARATION}<items count='0'/>",
+    f"{DECLARATION}<items>{ITEMS}</items>\nGenerated in 0.2 s",
+    f"{DECLARATION}<items>{ITEMS}</items><!--{'x' * 70_000}-->",
+    f"{DECLARATION}<!--{'x' * 70_000}--><items>{ITEMS}</items>",
+    f"{DECLARATION}<items>{ITEMS * 2000}</items>" + " " * 70_000,
+    ITEMS,
+]
+CUT_XML = [
+    f"{DECLARATION}<items>{ITEMS}",
+    f"{DECLARATION}<items>{ITEMS * 2000}<item><id>",
+    f"{DECLARATION}<items>{ITEMS}</items",
+    f"{DECLARATION}<items>{ITEMS}<!-- page 2 -->",
+    f"{DECLARATION}<items>{ITEMS}" + "\0" * 99,
+    f"{DECLARATION}<items>{ITEMS}<br />\n<b>Fatal error</b>: out of memory",
+    f"{DECLARATION}<items><items>{ITEMS}</items><items><item>",
+    f"{DECLARATION}<items",
+    DECLARATION,
+    f"<rss version='2.0'><channel>{ITEMS}</channel>",
+    f"<items>\n{ITEMS}",
+]
+
+
+def short(text):
+    return ascii(text[:30] + text[-20:])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=short)
+def test_a_web_page_is_not_the_feed_unless_allowed(acme, page):
+    for encoding in ENCODINGS:
+        with pytest.raises(feedkit.InvalidContent, match=r"web page.*`allow_html`"):
+            read(acme(ok(page.encode(encoding), {"Content-Type": "text/csv"})))
+    with pytest.raises(feedkit.InvalidContent):
+        read(acme(zipped({"a.csv": page.encode()})))
+    assert read(acme(page.encode(), allow_html=True)) == page.encode()
+
+
+@pytest.mark.parametrize("feed", FEEDS, ids=short)
+def test_no_ordinary_feed_is_refused(acme, server, feed):
+    manager = acme()
+    for encoding in ENCODINGS:
+        server.script("/feed", ok(feed.encode(encoding), {"Content-Type": "text/html"}))
+        assert read(manager) == feed.encode(encoding)
+
+
+@pytest.mark.parametrize("feed", CUT_XML, ids=short)
+def test_xml_that_stops_before_its_root_closes_is_refused(acme, feed):
+    for encoding in ENCODINGS:
+        with pytest.raises(feedkit.InvalidContent, match="XML is cut off"):
+            read(acme(feed.encode(encoding)))
+
+
+@pytest.mark.parametrize("body", [b"", b" \r\n\t", b"\xef\xbb\xbf\n", "\r\n".encode("utf-16"), b" " * 200_000], ids=len)
+def test_white_space_is_empty_unless_allowed(acme, body):
+    with pytest.raises(feedkit.FeedEmpty, match="`allow_empty`"):
+        read(acme(body))
+    assert read(acme(allow_empty=True)) == body
+    assert read(acme(body + b"12")) == body + b"12"
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_only_the_header_of_the_version_before_is_empty(acme, encoding, ending):
+    read(acme(f"id,name{ending}1,a{ending}".encode(encoding)))
+    for header in "id,name", f"id,name{ending}{ending}":
+        with pytest.raises(feedkit.FeedEmpty, match="header line"):
+            read(acme(header.encode(encoding)))
+    assert read(acme(allow_empty=True)) == header.encode(encoding)
+
+
+def test_a_feed_of_one_line_is_no_header(acme):
+    manager = acme(b"[1, 2]", b"[1, 2]\n", b"[3]")
+    assert [read(manager) for _ in range(3)] == [b"[1, 2]", b"[1, 2]\n", b"[3]"]
+
+
+def test_a_shrunken_feed_is_held_until_accepted(acme, server, new_manager, folder, cache):
+    heard = []
+    settings = {"location": server.script("/feed", csv(585), csv(141)), "max_shrink": 0.5}
+    manager = new_manager({"acme": settings}, callback=heard.append)
+    read(manager)
+    with pytest.raises(feedkit.FeedShrank, match="`accept`") as caught:
+        read(manager, force_download=True)
+    assert caught.value.code == "feed_shrank"
+    manager.close()
+    assert (cache.open("acme").read(), cache.list_feeds()[0]["held"], cache.check()) == (csv(585), True, [])
+
+    with new_manager({"acme": settings}, callback=heard.append) as later:
+        accepted = later.accept("acme")
+        assert accepted == later.status_download("acme")
+        assert (read(later), len(server.requests)) == (csv(141), 2)
+        with pytest.raises(feedkit.VersionNotFound, match="nothing to accept"):
+            later.accept("acme")
+    assert [status["version"] for status in heard] == ["v1", "v2"]
+
+
+@pytest.mark.parametrize("recovered", [csv(585), csv(586)], ids=["unchanged", "new"])
+def test_a_recovered_feed_discards_what_is_held(acme, folder, recovered):
+    manager = acme(csv(585), csv(141), csv(140), recovered, max_shrink=0.5, history=1)
+    assert [bool(manager.submit("acme").exception()) for _ in range(4)] == [False, True, True, False]
+    assert os.listdir(folder / "objects") == [md5(recovered)]
+    with pytest.raises(feedkit.VersionNotFound):
+        manager.accept("acme")
+
+
+def test_exactly_the_allowed_shrinkage_passes(acme):
+    manager = acme(b"a" * 100, b"b" * 50, b"c" * 24, max_shrink=0.5)
+    assert [bool(manager.submit("acme").exception()) for _ in range(3)] == [False, False, True]
+
+
+def test_validate_sees_the_unpacked_bytes_read_only_and_may_reject_them(acme):
+    def validate(stream):
+        assert not stream.writable()
+        with stream:
+            if stream.read() != csv():
+                raise ValueError("wrong\x1b columns")
+
+    manager = acme(zipped({"a.csv": csv()}), csv(9), validate=validate)
+    assert read(manager) == csv()
+    with pytest.raises(feedkit.InvalidContent, match=re.escape(r"ValueError: 'wrong\x1b columns'")):
+        read(manager, force_download=True)
+
+
+def test_a_new_check_also_judges_unchanged_content(acme):
+    read(acme(static(b"<html></html>"), allow_html=True))
+    with pytest.raises(feedkit.InvalidContent):
+        read(acme())
+
+
+def test_an_export_time_is_no_change_and_stale_after_still_fires(acme, clock):
+    bodies = [b"# exported %b\n" % time + csv(1000) for time in (b"9:59", b"10:00", b"10:01")]
+    manager = acme(*bodies, ignore=r"^# exported .*$", stale_after="1h")
+    assert read(manager) == read(manager) == bodies[0]
+    clock(3601)
+    with pytest.raises(feedkit.FeedNotChanged):
+        read(manager)
+
+
+def test_a_damaged_version_is_not_kept_for_differing_only_in_noise(acme, folder):
+    manager = acme(b"at 1\n" + csv(), b"at 2\n" + csv(), ignore=r"at \d")
+    (path := folder / "objects" / md5(read(manager))).chmod(0o644)
+    path.write_bytes(b"at 7\n" + csv())
+    assert read(manager) == b"at 2\n" + csv()
+
+
+STAMPS = st.tuples(*[st.integers(0, 10**9)] * 2)
+
+
+@given(STAMPS, STAMPS, st.sampled_from([0, 10, 300, 1000]), st.data())
+def test_noise_hides_no_real_change(server, folder, old, new, rows, data):
+    def export(stamps, middle):
+        return b"time=%d\n%btime=%d" % (stamps[0], middle, stamps[1])
+
+    middle = csv(rows)
+    at = data.draw(st.integers(0, len(middle) - 1))
+    changes = [middle, middle[:at] + b"!" + middle[at + 1 :], middle + b"!\n", middle[:-2] + b"\n"]
+    changed = data.draw(st.sampled_from(changes + [middle[:8000] + b"time=1" + middle[8000:]] * (rows == 1000)))
+    url = server.script("/feed", export(old, middle), export(new, changed))
+    with DownloadManager(folder, {"acme": url}, defaults={"ignore": re.compile(r"time=\d+"), "cooldown": 0}) as manager:
+        read(manager)
+        assert manager.submit("acme").result()["changed"] is (changed != middle)

@@ -1,0 +1,136 @@
+"""The Flask example under real WSGI servers, with their default options and a master that used the manager."""
+
+import concurrent.futures
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+
+import feedkit
+from tests.support import ROOT, csv, free_port, until
+from tests.support.daemons import Daemon, open_folder, program, unprivileged
+from tests.support.http import Stall
+
+APP = """
+import os
+os.environ["FEEDKIT_CONFIG"] = os.path.join(os.path.dirname(__file__), "feedkit.toml")
+from flask_app import app, manager
+
+manager.get_feed("boot").close()
+manager.submit("boot", force_download=True)
+application = app
+
+@app.after_request
+def sign(response):
+    response.headers["Worker"] = f"{os.getpid()} {id(manager)}"
+    return response
+"""
+GUNICORN = [sys.executable, "-m", "gunicorn", "-b", "127.0.0.1:{port}", "-w", "3", "site_app:app"]
+UWSGI = [sys.executable, "-c", "import pyuwsgi, sys; pyuwsgi.run(sys.argv[1:])", "--http-socket", "127.0.0.1:{port}"]
+UWSGI += ["--die-on-term", "--need-app", "--module", "site_app:app", "--processes", "3"]
+SERVERS = {
+    "gunicorn": GUNICORN,
+    "gunicorn threads": [*GUNICORN, "--threads", "4"],
+    "gunicorn preload": [*GUNICORN, "--preload"],
+    "uwsgi": [*UWSGI, "--master"],
+    "uwsgi threads without master": [*UWSGI, "--threads", "2"],
+    "waitress": [sys.executable, "-m", "waitress", "--listen", "127.0.0.1:{port}", "site_app:app"],
+}
+APACHE = """
+ServerName localhost
+Listen 127.0.0.1:{port}
+DefaultRuntimeDir {site}
+PidFile {site}/apache.pid
+ErrorLog {site}/apache.log
+User nobody
+Group nogroup
+LoadModule mpm_event_module /usr/lib/apache2/modules/mod_mpm_event.so
+LoadModule authz_core_module /usr/lib/apache2/modules/mod_authz_core.so
+LoadModule wsgi_module /usr/lib/apache2/modules/mod_wsgi.so
+WSGISocketPrefix {site}/wsgi
+WSGIPythonPath {site}
+{daemon}
+WSGIScriptAlias /second {site}/site_app.py
+WSGIScriptAlias / {site}/site_app.py
+"""
+
+
+@pytest.fixture
+def site(server):
+    with open_folder() as folder:
+        shutil.copy(ROOT / "docs/examples/flask_app.py", folder)
+        (folder / "site_app.py").write_text(APP)
+        feeds = "".join(f'{name} = "{server.url}/{name}"\n' for name in ("boot", "slow", "shared"))
+        (folder / "feedkit.toml").write_text(f'feed_cache = "cache"\n[feeds]\n{feeds}')
+        server.script("/boot", csv(1))
+        yield folder
+
+
+def exercise(server, urls, workers):
+    """Start on one worker, watch on others, cancel on any; then many ask at once."""
+    slow, shared = Stall(csv(1000), after=500), Stall(csv(9), after=5)
+    server.script("/slow", slow)
+    server.script("/shared", shared)
+
+    def call(method, path, turn=0):
+        return requests.request(method, f"{urls[turn % len(urls)]}/feeds/{path}", timeout=60)
+
+    assert call("GET", "boot/content").content == csv(1)
+    assert call("POST", "slow/download").status_code == 202
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        saw_progress = set()
+
+        def enough_workers_see_it():
+            for answer in pool.map(lambda turn: call("GET", "slow", turn), range(6)):
+                assert answer.json()["state"] == "in_progress"
+                if answer.json()["bytes"] == 500:
+                    saw_progress.add(answer.headers["Worker"])
+            return len(saw_progress) >= workers
+
+        until(enough_workers_see_it, 60)
+        assert set(pool.map(lambda turn: call("POST", "slow/download", turn).status_code, range(6))) == {409}
+        assert call("DELETE", "slow/download", 1).json() == {"cancelled": True}
+        assert slow.dropped.wait(30)
+        assert call("GET", "slow").json()["error_code"] == "cancelled"
+
+        bodies = pool.map(lambda turn: call("GET", "shared/content", turn).content, range(6))
+        shared.wait()
+        shared.release()
+        assert list(bodies) == [csv(9)] * 6
+    assert [request.target for request in server.requests].count("/shared") == 1
+
+
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_module_level_manager_just_works(server, site, name):
+    port = free_port()
+    with Daemon([word.format(port=port) for word in SERVERS[name]], port, cwd=site) as daemon:
+        exercise(server, [f"http://127.0.0.1:{port}"], workers=1 if name == "waitress" else 2)
+        assert "Traceback" not in daemon.output()
+    assert feedkit.FeedCache(site / "cache").check() == []
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("mode", ["embedded", "daemon"])
+def test_it_works_in_apache_with_mod_wsgi_and_two_interpreters_per_process(server, site, mode):
+    # mod_wsgi is built for the system's Python, so it gets the pure-Python packages, and runs without isal.
+    assert subprocess.run(["/usr/bin/python3", "-c", "import tomllib"]).returncode == 0
+    needed = "feedkit attr attrs cachetools requests urllib3 idna certifi charset_normalizer flask werkzeug jinja2"
+    for name in (*needed.split(), "markupsafe", "itsdangerous", "click", "blinker"):
+        source = Path(importlib.util.find_spec(name).origin).parent
+        shutil.copytree(source, site / name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    (site / "cache").mkdir()
+    if user := unprivileged():
+        os.chown(site / "cache", user["user"], user["group"])
+    port = free_port()
+    daemon = f"WSGIDaemonProcess app processes=2 python-path={site}\nWSGIProcessGroup app" * (mode == "daemon")
+    (site / "apache.conf").write_text(APACHE.format(site=site, port=port, daemon=daemon))
+    with Daemon([program("apache2"), "-f", site / "apache.conf", "-DFOREGROUND"], port):
+        try:
+            exercise(server, [f"http://127.0.0.1:{port}", f"http://127.0.0.1:{port}/second"], workers=3)
+        finally:
+            print((site / "apache.log").read_text())
