@@ -5,12 +5,15 @@ from __future__ import annotations
 import time
 from datetime import datetime
 
-from feedkit.status import InProgress, Summary
+from feedkit.errors import FeedShrank
+from feedkit.status import InProgress, Status, Summary
 
 
 def plain(text: object) -> str:
     """Escape what a terminal would obey or a reader could not see: feed ids and servers' texts may hold anything."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def size(count: float) -> str:
@@ -21,8 +24,12 @@ def size(count: float) -> str:
     return f"{count:.1f} TB"
 
 
+def timestamp(date: str) -> float:
+    return datetime.fromisoformat(date.replace("Z", "+00:00")).timestamp()
+
+
 def seconds_since(date: str) -> float:
-    return max(0.0, time.time() - datetime.fromisoformat(date.replace("Z", "+00:00")).timestamp())
+    return max(0.0, time.time() - timestamp(date))
 
 
 def ago(date: str) -> str:
@@ -37,6 +44,8 @@ def state(summary: Summary) -> str:
     status = summary["status"]
     if status["state"] == "in_progress":
         return "queued" if status["queued"] else "running"
+    if status["state"] == "failed" and status["error_code"] == FeedShrank.code and summary["held"]:
+        return "held"
     return status["state"].replace("_", " ")
 
 
@@ -44,9 +53,8 @@ def progress(status: InProgress) -> str:
     return size(status["bytes"]) + (f" of {size(status['size'])}" if "size" in status else "")
 
 
-def detail(summary: Summary) -> str:
+def detail(status: Status) -> str:
     """The progress, or the error without the feed id that it begins with."""
-    status = summary["status"]
     if status["state"] == "in_progress" and not status["queued"]:
         return progress(status)
     if status["state"] == "failed":

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import io
+import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
 
 from feedkit import FeedError, __version__
-from feedkit.cli import commands, terminal
-from feedkit.cli.sync import sync
+from feedkit.cli import commands, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,19 +19,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     # SystemExit makes the manager's `with` interrupt its downloads. It is how --watch and serve are meant to end.
     endless = getattr(args, "watch", False) or args.run is commands.serve
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
+    logging.lastResort = terminal.LogLines(logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may not have an id's letters
     try:
         code: int = args.run(args)
         sys.stdout.flush()
-    except FeedError as error:
-        return terminal.complain(error)
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:  # `| head` has enough; Python would report the pipe again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except OSError as error:
-        return terminal.complain(error)
+        code = 128 + signal.SIGINT
+    except BrokenPipeError:  # `| head` has enough
+        code = 0
+    except (FeedError, OSError) as error:
+        code = terminal.complain(error)
+    _drop_unwritable_output()
     return code
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again as it exits, and report that with another exit code."""
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = group.add_parser(run.__name__, help=text, description=text, parents=[config])
         sub.set_defaults(run=run)
         if ids == "one":
-            sub.add_argument("id", metavar="ID")
+            sub.add_argument("id", metavar="ID", help="the feed's id")
         elif ids == "any":
             sub.add_argument("ids", metavar="ID", nargs="*", help="default: all feeds")
         return sub
@@ -55,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     get.add_argument("-o", "--output", metavar="FILE", help="replace this file atomically (default: standard output)")
     either = get.add_mutually_exclusive_group()
     either.add_argument("--history", metavar="N", help="a stored version: 0 is the newest; also v3, or a checksum")
-    sweep = command(sync, "download all feeds that are due", "any")
+    sweep = command(sync.sync, "download all feeds that are due", "any")
     sweep.add_argument("--watch", action="store_true", help="keep going until SIGTERM")
     for forcible in either, sweep:
         forcible.add_argument("--force", action="store_true", help="skip cooldown, back-off and validators")

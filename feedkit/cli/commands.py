@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -19,14 +20,19 @@ from typing import BinaryIO
 
 from feedkit import ConfigError, DownloadManager, display
 from feedkit.cli.terminal import say, show_json, show_table
+from feedkit.config import file as config_file
 from feedkit.errors import missing_extra
 
 
-def configured(args: Namespace) -> DownloadManager:
+def _config_path(args: Namespace) -> str:
     path = getattr(args, "config", None) or os.getenv("FEEDKIT_CONFIG")
     if not path and not os.path.exists("feedkit.toml"):
         raise ConfigError("there is no feedkit.toml here; name a config file with -c or $FEEDKIT_CONFIG")
-    return DownloadManager.from_config(path or "feedkit.toml")
+    return os.path.expanduser(path or "feedkit.toml")
+
+
+def configured(args: Namespace) -> DownloadManager:
+    return DownloadManager.from_config(_config_path(args))
 
 
 @contextmanager
@@ -39,6 +45,16 @@ def _reading(args: Namespace) -> Iterator[DownloadManager]:
         manager.close(cancel=True)
 
 
+def _is_url(args: Namespace) -> bool:
+    """Some people use addresses as ids, and then the feed's settings must apply."""
+    if not re.match(r"\W*([a-z]+://|file:)", args.id, re.I):
+        return False
+    with suppress(ConfigError):
+        feeds = config_file.load(Path(_config_path(args))).get("feeds")
+        return not (isinstance(feeds, dict) and args.id in feeds)
+    return True
+
+
 def _for_url(url: str) -> tuple[DownloadManager, str]:
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     folder = Path(os.getenv("XDG_CACHE_HOME") or usual, "feedkit").expanduser()
@@ -48,10 +64,12 @@ def _for_url(url: str) -> tuple[DownloadManager, str]:
 
 
 def get(args: Namespace) -> int:
-    is_url = re.match(r"\W*[A-Za-z]+://", args.id)
-    manager, feed_id = _for_url(args.id) if is_url else (configured(args), args.id)
+    manager, feed_id = _for_url(args.id) if _is_url(args) else (configured(args), args.id)
     with manager:
-        history = None if args.history is None else display.version_choice(args.history)
+        history = None
+        if args.history is not None:
+            manager.status_download(feed_id)  # raises for an unknown id
+            history = display.version_choice(args.history)
         with manager.get_feed(feed_id, args.force, history=history) as stream, _output(args.output) as output:
             shutil.copyfileobj(stream, output, 1 << 20)
     return 0
@@ -59,13 +77,13 @@ def get(args: Namespace) -> int:
 
 @contextmanager
 def _output(name: str | None) -> Iterator[BinaryIO]:
-    if name in (None, "-"):
+    if name is None or name in ("-", "/dev/stdout"):
         yield sys.stdout.buffer
     elif os.path.exists(name) and not os.path.isfile(name):  # such as /dev/null, or a pipe
         with open(name, "wb") as file:
             yield file
     else:
-        target = Path(name).resolve()
+        target = Path(os.path.realpath(name))
         draft = target.with_name(f".feedkit-{secrets.token_hex(8)}")
         try:
             with open(draft, "xb") as file:
@@ -96,8 +114,10 @@ def status(args: Namespace) -> int:
         newest, checked = feed["newest"], feed["checked"]
         stored = (newest["version"], display.size(newest["size"])) if newest else ("-", "-")
         when = display.ago(checked) if checked else "-"
-        rows.append((feed["feed_id"], display.state(feed), *stored, when, display.detail(feed)))
-    show_table(("FEED", "STATE", "VERSION", "SIZE", "CHECKED", "DETAIL"), rows)
+        last = feed["status"]
+        detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + display.detail(last)
+        rows.append((feed["feed_id"], display.state(feed), *stored, when, detail))
+    show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), rows)
     return 0
 
 
@@ -137,8 +157,7 @@ def forget(args: Namespace) -> int:
 def check(args: Namespace) -> int:
     with _reading(args) as manager:
         problems = manager.feed_cache.check()
-    for line in problems or ["the cache is sound"]:
-        say(line)
+    say(*problems or ["the cache is sound"])
     return 1 if problems else 0
 
 
@@ -149,18 +168,24 @@ def _needing(module: str, command: str, extra: str) -> ModuleType:
         raise missing_extra(f"`feedkit {command}`", extra) from None
 
 
+def _listen(port: int) -> socket.socket:
+    if not 0 <= port < 65536:
+        raise ConfigError("--port must be between 0 and 65535")
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise ConfigError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; try --port 0") from None
+
+
 def serve(args: Namespace) -> int:
     web, serving = (_needing(module, "serve", "web") for module in ("feedkit.web", "werkzeug.serving"))
-    if not 0 <= args.port < 65536:
-        raise ConfigError("--port must be between 0 and 65535")
     logging.getLogger("werkzeug").setLevel(logging.WARNING)  # the page polls
     token = secrets.token_urlsafe(24)
-    with configured(args) as manager:
-        server = serving.make_server("127.0.0.1", args.port, web.make_app(manager, token=token), threaded=True)
-        say(f"serving on http://127.0.0.1:{server.port}/")
-        say(f"token: {token}")
-        say("a browser asks for a login: give any user name, and the token as the password")
-        sys.stdout.flush()
+    with configured(args) as manager, _listen(args.port) as listener:
+        app = web.make_app(manager, token=token)
+        server = serving.make_server(*listener.getsockname(), app, threaded=True, fd=listener.fileno())
+        advice = "a browser asks for a login: give any user name, and the token as the password"
+        say(f"serving on http://127.0.0.1:{server.port}/", f"token: {token}", advice)
         server.serve_forever()
         raise KeyboardInterrupt  # Werkzeug swallows it, and ends on nothing else
 

@@ -3,29 +3,43 @@
 from __future__ import annotations
 
 import json
+import logging
+import os
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
 
 from feedkit import ConfigError, UnknownFeed, UriMissing
 from feedkit.display import plain
 
-STYLES = {"failed": "red", "finished": "green", "running": "cyan", "queued": "cyan", "never fetched": "dim"}
-RICH_ROWS = 2000  # rich needs about a second for this many
+COLOURS = {"failed": 31, "held": 33, "finished": 32, "running": 36, "queued": 36}
+WIDEST_COLUMN = 40  # one very long id must not stretch every row
 
 
-def say(text: object, *, error: bool = False) -> None:
+def say(*lines: object, error: bool = False) -> None:
+    """In one write, as each write makes the progress bars draw themselves again."""
     stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(plain(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=error)
+    stream.write("".join(f"{plain(line)}\n" for line in lines))
+    stream.flush()
 
 
-def exit_code(error: Exception) -> int:
-    return 2 if isinstance(error, ConfigError | UnknownFeed | UriMissing) else 1
+def complain(*errors: object) -> int:
+    """Returns the exit code that the errors call for."""
+    say(*(f"feedkit: {error}" for error in errors), error=True)
+    return max((2 if isinstance(one, ConfigError | UnknownFeed | UriMissing) else 1 for one in errors), default=0)
 
 
-def complain(error: Exception) -> int:
-    say(f"feedkit: {error}", error=True)
-    return exit_code(error)
+class LogLines(logging.Handler):
+    """A library's warning becomes one escaped line, with no traceback."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            complain(record.getMessage())
+        except OSError:
+            self.handleError(record)
 
 
 def show_json(items: object) -> None:
@@ -33,24 +47,19 @@ def show_json(items: object) -> None:
 
 
 def show_table(headings: Sequence[str], items: Iterable[Sequence[object]]) -> None:
-    rows = [[plain(cell) for cell in item] for item in items]
-    if sys.stdout.isatty() and len(rows) <= RICH_ROWS:
-        _show_rich(headings, rows)
-        return
-    # One line for each row, however long, so that grep works.
-    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
-    for row in headings, *rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    """Off a terminal a row is one line, for grep. On one, a last cell that does not fit goes below its row.
 
-
-def _show_rich(headings: Sequence[str], rows: list[list[str]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    columns = [Column(name, overflow="fold", no_wrap=name not in ("FEED", "DETAIL")) for name in headings]
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        styles = [STYLES.get(cell, "") if name == "STATE" else "" for name, cell in zip(headings, row, strict=True)]
-        table.add_row(*map(Text, row, styles))
-    Console().print(table)
+    rich's Table would squeeze that cell into a sliver, and is slow with thousands of rows.
+    """
+    rows = [headings, *([plain(cell) for cell in item] for item in items)]
+    widths = [min(WIDEST_COLUMN, max(map(cell_len, column))) for column in zip(*rows, strict=True)]
+    on_terminal, room = sys.stdout.isatty(), max(20, shutil.get_terminal_size().columns)
+    coloured = on_terminal and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
+    for *first, last in rows:
+        cells = [cell + " " * (width - cell_len(cell)) for cell, width in zip(first, widths, strict=False)]
+        if on_terminal and last and cell_len("  ".join([*cells, last])) > room:
+            last = "".join(f"\n    {line}" for line in textwrap.wrap(last, room - 4, break_on_hyphens=False))
+        if coloured and headings[1] == "STATE" and first[1] in COLOURS:
+            cells[1] = f"\x1b[{COLOURS[first[1]]}m{cells[1]}\x1b[0m"
+        line = "  ".join(cells)
+        print((line.rstrip() + last if last.startswith("\n") else f"{line}  {last}").rstrip())

@@ -5,17 +5,27 @@ from __future__ import annotations
 import json
 import re
 
-from werkzeug.exceptions import BadRequest, Conflict
+from werkzeug.exceptions import BadRequest, Conflict, NotFound
 from werkzeug.wrappers import Request, Response
 from werkzeug.wsgi import FileWrapper
 
-from feedkit import DownloadManager, VersionNotFound, display
+from feedkit import ConfigError, DownloadManager, VersionNotFound, display
 
 FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False}
 
 
 def as_json(value: object, status: int = 200) -> Response:
     return Response(json.dumps(value), status, mimetype="application/json")
+
+
+def known_id(manager: DownloadManager, feed_id: str) -> str:
+    try:
+        manager.status_download(feed_id)
+    except ConfigError as error:
+        if error.feed_id is None:  # it is no id at all
+            raise NotFound(str(error)) from None
+        raise
+    return feed_id
 
 
 def feeds(manager: DownloadManager, request: Request) -> Response:
@@ -28,7 +38,7 @@ def status(manager: DownloadManager, request: Request, feed_id: str) -> Response
 
 
 def start(manager: DownloadManager, request: Request, feed_id: str) -> Response:
-    options: dict[str, object] = dict(request.args.items())
+    options: dict[str, object] = {key: value for key, value in request.args.items() if key != "id"}
     # `curl -d '{...}'` labels JSON as a form.
     if request.is_json or request.get_data().lstrip().startswith(b"{"):
         try:
@@ -37,7 +47,7 @@ def start(manager: DownloadManager, request: Request, feed_id: str) -> Response:
             raise BadRequest("the body is not a JSON object") from None
     else:
         options |= request.form.items()
-    if options.keys() - {"force_download", "id"}:
+    if options.keys() - {"force_download"}:
         raise BadRequest("only `force_download` is taken here; `uri` and `callback` are refused over HTTP")
     if (force := FLAGS.get(str(options.get("force_download", False)).lower())) is None:
         raise BadRequest("`force_download` must be true or false")
@@ -72,9 +82,19 @@ def content(manager: DownloadManager, request: Request, feed_id: str) -> Respons
     name = re.sub(r"[^\w.-]", "_", feed_id, flags=re.A)[:100]
     response.headers["Content-Disposition"] = f'attachment; filename="{name}-{version["version"]}"'
     response.content_length = version["size"]
-    response.set_etag(version["checksum"])
+    response.set_etag(f"{version['version']}-{version['checksum']}")  # two contents can share an MD5
+    response.accept_ranges = "bytes"
     try:
-        return response.make_conditional(request, accept_ranges=True, complete_length=version["size"])
+        return response.make_conditional(request, _wants_part(request, response), version["size"])
     except BaseException:
         stream.close()
         raise
+
+
+def _wants_part(request: Request, response: Response) -> bool:
+    """Werkzeug puts a range before a 304, and answers 416 where HTTP wants the whole file."""
+    asked = request.range
+    if not asked or asked.units != "bytes" or len(asked.ranges) > 1:
+        return False
+    fits = asked.ranges[0][0] >= -(response.content_length or 0)
+    return fits and not request.if_none_match.contains_weak(response.get_etag()[0] or "")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import hmac
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from werkzeug.exceptions import Forbidden, HTTPException, Unauthorized
-from werkzeug.routing import Map, PathConverter, RequestRedirect, Rule
+from werkzeug.routing import Map, PathConverter, Rule
 from werkzeug.wrappers import Request, Response
 
 from feedkit import (
@@ -22,7 +24,9 @@ from feedkit import (
 from feedkit.web import api, metrics, page
 
 HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -71,22 +75,22 @@ def make_app(
     """A request gets in with the token (Bearer, or a Basic password), or if `authorize(request)` is true."""
 
     def respond(request: Request) -> Response:
-        if not (_has_token(request, token) or (authorize and authorize(request))):
+        if not (_has_token(request, token) or (authorize and _is_yes(authorize(request)))):
             raise Unauthorized("send the token as a Bearer token, or as the password of a Basic login")
         if request.method not in ("GET", "HEAD") and _from_another_site(request):
             raise Forbidden("another site may not trigger an action")
-        view, found = ROUTES.bind_to_environ(request.environ).match()
+        view, found = ROUTES.bind("").match(request.path, request.method)
         arguments = dict(found)
-        if "feed_id" in arguments:  # ?id= is for an id that no path can carry, such as ".." or "a/history"
-            arguments["feed_id"] = page.known_id(manager, request.args.get("id", arguments["feed_id"]))
+        if (feed_id := arguments.get("feed_id")) is not None:
+            # For an id that no path can carry, such as ".." or "a/history". Only behind "-", because
+            # `authorize` may have let the request in for the feed that its path names.
+            arguments["feed_id"] = api.known_id(manager, request.args.get("id", "-") if feed_id == "-" else feed_id)
         response: Response = view(manager, request, **arguments)
         return response
 
     def app(environ: Any, start_response: Any) -> Iterable[bytes]:
         try:
             response = respond(_SmallRequest(environ))
-        except RequestRedirect as redirect:
-            return redirect(environ, start_response)
         except HTTPException as error:
             response = _problem(error.code or 500, error.name.lower().replace(" ", "_"), error.description)
             response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
@@ -105,10 +109,19 @@ def _problem(status: int, code: str, message: str | None) -> Response:
 
 
 def _has_token(request: Request, token: str | None) -> bool:
-    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-    basic = request.authorization if scheme.lower() == "basic" else None
-    given = bearer.strip() if scheme.lower() == "bearer" else basic and basic.password
-    return bool(token and isinstance(given, str) and hmac.compare_digest(given.encode(), token.encode()))
+    scheme, _, text = request.headers.get("Authorization", "").partition(" ")
+    try:
+        given = text.strip().encode("latin-1")  # the bytes as they were sent
+        if scheme.lower() == "basic":
+            given = base64.b64decode(given).partition(b":")[2]
+    except ValueError:
+        return False
+    return bool(token and scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, token.encode()))
+
+
+def _is_yes(verdict: object) -> bool:
+    """A redirect to a login page and an `async` function's result are true to Python, but no permission."""
+    return bool(verdict) and not hasattr(verdict, "status_code") and not inspect.isawaitable(verdict)
 
 
 def _from_another_site(request: Request) -> bool:

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from importlib.resources import files
 from urllib.parse import quote, urlencode
+from weakref import WeakKeyDictionary
 
 import jinja2
 from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Request, Response
 
-from feedkit import ConfigError, DownloadManager, HistoryEntry, Summary, display
+from feedkit import DownloadManager, HistoryEntry, Summary, UnknownFeed, display
+from feedkit.web.api import known_id
 
 ROWS = 100
-ORDER = {"running": 1, "queued": 2, "never fetched": 3, "finished": 4}
+STATES = "failed", "held", "running", "queued", "never fetched", "finished"  # in the order of the list
+MANY_FEEDS, REUSE_SECONDS = 1000, 5
+
+_listings: WeakKeyDictionary[DownloadManager, tuple[float, list[Summary]]] = WeakKeyDictionary()
 
 _templates = jinja2.Environment(loader=jinja2.PackageLoader("feedkit.web"), autoescape=True, trim_blocks=True)
 _templates.filters |= {name: getattr(display, name) for name in ("plain", "size", "ago", "state", "detail")}
+_templates.filters["utc"] = lambda date: date.replace("T", " ").replace("Z", " UTC")
 _templates.globals["query"] = lambda **values: "?" + urlencode(values, errors="replace")
 
 
-def known_id(manager: DownloadManager, feed_id: str) -> str:
-    try:
-        manager.status_download(feed_id)
-    except ConfigError as error:
-        if error.feed_id is None:  # it is no id at all
-            raise NotFound(str(error)) from None
-        raise
-    return feed_id
-
-
 def show(manager: DownloadManager, request: Request) -> Response:
-    if "feed" in request.args:
-        name, values = "feed.html", _one(manager, known_id(manager, request.args["feed"]))
+    args, name, status = request.args, "list.html", 200
+    if "feed" not in args:
+        values = _all(manager, args.get("q", ""), args.get("state", ""), args.get("page", 1, type=int))
     else:
-        name, values = "list.html", _all(manager, request.args.get("q", ""), request.args.get("page", 1, type=int))
+        try:
+            name, values = "feed.html", _one(manager, known_id(manager, args["feed"]))
+        except (UnknownFeed, NotFound):  # an old link, or a part of an id
+            status, values = 404, _all(manager, args["feed"], "", 1)
     root = request.script_root and "/" + quote(request.script_root.lstrip("/"))
-    return Response(_templates.get_template(name).render(root=root, **values), mimetype="text/html")
+    return Response(_templates.get_template(name).render(root=root, **values), status, mimetype="text/html")
 
 
 def asset(manager: DownloadManager, request: Request, name: str) -> Response:
@@ -44,21 +45,44 @@ def asset(manager: DownloadManager, request: Request, name: str) -> Response:
     return Response((files("feedkit.web") / "static" / name).read_bytes(), mimetype=kind)
 
 
-def _rank(feed: Summary) -> int:
+def _rank(feed: Summary) -> tuple[bool, int]:
     """A failing feed stays on top while it is tried again."""
-    return 0 if feed["failures"] else ORDER.get(display.state(feed), 0)
+    state = display.state(feed)
+    return not (feed["failures"] or state in ("failed", "held")), STATES.index(state)
 
 
-def _all(manager: DownloadManager, search: str, page: int) -> dict[str, object]:
-    feeds, needle = manager.list_feeds(), search.strip().casefold()
+def _listing(manager: DownloadManager) -> list[Summary]:
+    """All feeds in order. A long list is slow to read, so searching, paging and polling share it for a moment."""
+    read_at, feeds = _listings.get(manager, (0.0, []))
+    if len(feeds) < MANY_FEEDS or time.monotonic() - read_at >= REUSE_SECONDS:
+        feeds = sorted(manager.list_feeds(), key=_rank)
+        _listings[manager] = time.monotonic(), feeds
+    return feeds
+
+
+def _searchable(feed: Summary) -> str:
+    status = feed["status"]
+    error = f"{status['error_code']} {display.detail(status)}" if status["state"] == "failed" else ""
+    return f"{feed['feed_id']} {error}".casefold()
+
+
+def _all(manager: DownloadManager, search: str, state: str, page: int) -> dict[str, object]:
+    feeds = _listing(manager)
+    if needle := search.strip().casefold():
+        feeds = [feed for feed in feeds if needle in _searchable(feed)]
     counts = Counter(map(display.state, feeds))
-    if needle:
-        feeds = [feed for feed in feeds if needle in f"{feed['feed_id']} {display.detail(feed)}".casefold()]
-    feeds.sort(key=_rank)
+    if state:
+        feeds = [feed for feed in feeds if display.state(feed) == state]
     pages = max(1, -(-len(feeds) // ROWS))
     page = min(max(page, 1), pages)
-    shown = feeds[(page - 1) * ROWS : page * ROWS]
-    return {"feeds": shown, "found": len(feeds), "counts": counts, "search": search, "page": page, "pages": pages}
+    return {
+        "feeds": manager.list_feeds(feed["feed_id"] for feed in feeds[(page - 1) * ROWS : page * ROWS]),  # live
+        "counts": {name: counts[name] for name in STATES if counts[name] or name == state},
+        "search": search,
+        "state": state,
+        "page": page,
+        "pages": pages,
+    }
 
 
 def _one(manager: DownloadManager, feed_id: str) -> dict[str, object]:
@@ -70,8 +94,9 @@ def _one(manager: DownloadManager, feed_id: str) -> dict[str, object]:
 def _points(versions: list[HistoryEntry]) -> list[tuple[float, float, HistoryEntry]]:
     """Size over time, oldest first, as shares of the plot's width and height. The size axis starts at zero."""
     versions = versions[::-1]
-    ages = [round(display.seconds_since(version["date"])) for version in versions]
-    if len(set(ages)) < len(ages):  # dates are whole seconds, so these would overlap: space them evenly
-        ages = list(range(len(ages)))[::-1]
-    span, top = max(ages, default=0) - min(ages, default=0) or 1, max([1, *(one["size"] for one in versions)])
-    return [((max(ages) - age) / span, one["size"] / top, one) for age, one in zip(ages, versions, strict=True)]
+    times = [display.timestamp(version["date"]) for version in versions]
+    if len(set(times)) < len(times):  # dates are whole seconds, so these would overlap: space them evenly
+        times = list(range(len(times)))
+    start, top = min(times, default=0), max([1, *(one["size"] for one in versions)])
+    span = max(times, default=0) - start or 1
+    return [((at - start) / span, one["size"] / top, one) for at, one in zip(times, versions, strict=True)]

@@ -3,11 +3,11 @@
 const main = document.querySelector("main");
 const notice = document.querySelector("#notice");
 const search = document.querySelector("input[name=q]");
-const STALE = "This page is out of date: the server does not answer.";
+const STALE = "This page is out of date: the server does not answer, or the login has ended.";
 let timer, latest = 0, pressing = false;
 
 // With the origin spelt out, because fetch refuses a relative address on a page opened as user:password@host.
-const ask = (path, options) => fetch(location.origin + path, options);
+const ask = (path, options) => fetch(location.origin + path, { signal: AbortSignal.timeout(30000), ...options });
 
 async function refresh() {
   clearTimeout(timer);
@@ -36,11 +36,12 @@ function show(fresh) {
 }
 
 main.addEventListener("pointerdown", () => (pressing = true));
-for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => (pressing = false));
+for (const end of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(end, () => (pressing = false));
 
 main.addEventListener("click", async ({ target }) => {
   if (!target.dataset.action) return;
   target.disabled = true;
+  getSelection().removeAllRanges();
   try {
     const path = `${document.body.dataset.root}/feeds/-/${target.dataset.action}`;
     const response = await ask(path, { method: target.dataset.method });
