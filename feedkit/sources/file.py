@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import stat
@@ -49,8 +50,10 @@ class _Local:
         with _explained():
             try:
                 found = os.stat(self._open.fileno() if self._open else path)
-            except FileNotFoundError:
-                return None
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.ELOOP):  # a link may lead nowhere
+                    return None
+                raise
         return Stat(found.st_size, found.st_mtime) if stat.S_ISREG(found.st_mode) else None
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:

@@ -20,6 +20,13 @@ T = TypeVar("T")
 
 MOST_ENTRIES = 100_000
 UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
+VAGUE_SECONDS = 2 * 86400  # how far off a date may be that is given in days, in an unknown time zone
+GLANCE_SECONDS = 1
+REASONS = {
+    "missing": r"no such|not found|not exist|n't exist|not find|n't find",
+    "denied": r"permission|not permitted|denied|privilege|forbidden",
+    "busy": r"in use|busy|\blocked|another process",
+}
 
 
 @attrs.frozen
@@ -48,19 +55,25 @@ def pick_up(files: Files, ask: Ask) -> Reply | None:
     path, stat = _find(files, ask)
     if _validators(path, stat) == ask.validators:
         return None
-    stat = _settle(files, ask, path, stat)
-    described = stat.exact and stat.size is not None and stat.modified is not None
-    trusted = described and time.time() - (stat.modified or 0) > RACY_SECONDS
-    identity = (path, stat) if described else None
+    if ask.settings.settle:
+        stat = _settle(files, ask, path, stat)
+    # Only then is a later change sure to show in the date.
+    trusted = stat.size is not None and _age(stat) > RACY_SECONDS
+    identity = (path, stat) if trusted else None
     offset, chunks = files.read(path, ask.offset if identity and identity == ask.identity else 0)
     return Reply(
-        chunks=_unmoved(files, ask, path, stat, chunks),
+        chunks=_unmoved(files, ask, path, stat, chunks, offset),
         size=stat.size,
         offset=offset,
         validators=_validators(path, stat) if trusted else {},
         identity=identity,
         proven=stat.size is not None,
     )
+
+
+def _age(stat: Stat) -> float:
+    """The least that it can be, if the server's clock is right."""
+    return 0 if stat.modified is None else time.time() - stat.modified - (0 if stat.exact else VAGUE_SECONDS)
 
 
 def _validators(path: str, stat: Stat) -> dict[str, str]:
@@ -83,12 +96,13 @@ def _find(files: Files, ask: Ask) -> tuple[str, Stat]:
     for name, stat in matches:
         ask.control.check()
         if stat := stat or files.stat(folder + name):
-            found.append((stat.size is not None, stat.modified or 0, _natural(name), name))
+            found.append((stat.modified or 0, stat.size is not None, _natural(name), name))
     if not found:
         raise FeedNotFound(f"no file at {location} matches the pattern; check `location`")
-    if len(found) > 1 and not max(found)[1]:
+    if len(found) > 1 and not max(found)[0]:
         raise SourceUnavailable(f"{location} gives no dates, so no match is the newest; name one file")
-    path = folder + max(found)[-1]  # what has no size may be a folder
+    sized = [match for match in found if match[0] and match[1]]  # what has no size may be a folder
+    path = folder + max(sized or found)[-1]
     if not (stat := files.stat(path)):
         raise _moving(location)
     return path, stat
@@ -113,6 +127,14 @@ def spelt(name: bytes) -> str:
         return name.decode("latin-1")
 
 
+def reasons(text: str, path: str) -> set[str]:
+    """Which of REASONS a server's refusal gives, not counting its echo of the path."""
+    for part in sorted(path.split("/"), key=len, reverse=True):
+        if any(re.search(words, part, re.I) for words in REASONS.values()):
+            text = text.replace(part, "", 1)
+    return {reason for reason, words in REASONS.items() if re.search(words, text, re.I)}
+
+
 def _matches(name: str, glob: str) -> bool:
     hidden = name.startswith(".") and not glob.startswith(".")
     unfinished = name.lower().endswith(UNFINISHED) and not glob.lower().endswith(UNFINISHED)
@@ -125,22 +147,35 @@ def _natural(name: str) -> str:
 
 def _settle(files: Files, ask: Ask, path: str, stat: Stat) -> Stat:
     """Wait until the file has been still for `settle`, by its date or under our eyes."""
-    settle, now = ask.settings.settle, time.time()
-    age = max(0.0, now - (stat.modified + 1 if stat.modified and stat.exact else now))  # dates are whole seconds
-    until = time.monotonic() + settle - age
+    settle, location = ask.settings.settle, ask.settings.location
+    if stat == Stat():
+        files.read(path, 0)  # it is probably missing, and this says so
+        raise SourceUnavailable(f"{location} gives neither size nor date, so `settle` cannot work; remove it")
+    # An old date still gets a second look: clocks are off, and some servers date an upload only at its end.
+    wait = max(settle - max(0, _age(stat) - 1), min(settle, GLANCE_SECONDS))
+    until = time.monotonic() + wait
     while (left := until - time.monotonic()) > 0:
-        for _ in range(20):
-            time.sleep(min(left, 1) / 20)
-            ask.control.check()
-        if (latest := files.stat(path)) is None:
-            raise _moving(ask.settings.location)
+        _pause(ask, min(left, max(settle / 20, GLANCE_SECONDS), 30))
+        if (latest := files.stat(path)) is None or latest == Stat():
+            raise _moving(location)
         if latest != stat:
             until, stat = time.monotonic() + settle, latest
     return stat
 
 
-def _unmoved(files: Files, ask: Ask, path: str, before: Stat, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    yield from chunks
+def _pause(ask: Ask, seconds: float) -> None:
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0:
+        time.sleep(min(left, 0.05))
+        ask.control.check()
+
+
+def _unmoved(files: Files, ask: Ask, path: str, before: Stat, chunks: Iterator[bytes], at: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        at += len(chunk)
+        if before.size is not None and at > before.size:
+            raise _moving(ask.settings.location)
+        yield chunk
     if files.stat(path) not in (None, Stat(), before):  # a server may remove a file once it is read
         raise _moving(ask.settings.location)
 

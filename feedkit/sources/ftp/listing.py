@@ -10,10 +10,10 @@ from contextlib import suppress
 from feedkit.sources.pickup import Stat
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_UNIX = re.compile(rf"([-dl])\S{{9,10}} .*? (\d+) +({'|'.join(MONTHS)}) +(\d+) +(?:(\d+):(\d+)|(\d{{4}})) (.+)", re.I)
-_DOS = re.compile(r"(\d\d)-(\d\d)-(\d\d|\d{4}) +(\d+):(\d\d) ?([AP]M)? +(<DIR>|\d+) +(.+)")
+_UNIX = re.compile(rf"([-dl])\S{{9,10}} .*? (\d+) +({'|'.join(MONTHS)}) +(\d+) +(?:(\d+):(\d+)|(\d{{4}})) +(.+)", re.I)
+_DOS = re.compile(r"(\d\d)[-/](\d\d)[-/](\d\d|\d{4}) +(\d+):(\d\d) ?([AP]M)? +(<DIR>|\d+) +(.+)")
 
-Entry = tuple[str, Stat | None]  # no Stat for a folder
+Entry = tuple[str, Stat | None]  # no Stat for a folder; a parser gives no Entry for a line in another format
 
 
 def timestamp(text: str) -> float | None:
@@ -35,12 +35,15 @@ def _seconds(*fields: int) -> float | None:
 
 
 def mlsd_entry(line: str, now: float) -> Entry | None:
-    text, _, name = line.partition(" ")
+    text, _, name = line.lstrip().partition(" ")
+    if "=" not in text:
+        return None
     facts = dict(fact.partition("=")[::2] for fact in text.lower().split(";"))
-    if facts.get("type", "").endswith("dir"):
+    if facts.get("type") in ("dir", "cdir", "pdir"):
         return name, None
-    plain = facts.get("type", "file") == "file"  # a link's facts are not its target's
-    return name, Stat(number(facts.get("size", "")), timestamp(facts.get("modify", ""))) if plain else Stat()
+    if facts.get("type", "file") != "file":  # a link's facts are not its target's
+        return name, Stat()
+    return name, Stat(number(facts.get("size", "")), timestamp(facts.get("modify", "")))
 
 
 def list_entry(line: str, now: float) -> Entry | None:
@@ -51,7 +54,7 @@ def list_entry(line: str, now: float) -> Entry | None:
             return (name, None) if kind == "d" else (name.partition(" -> ")[0], Stat())
         rest = MONTHS.index(month.lower()) + 1, int(day), int(hour or 0), int(minute or 0), 0
         latest = time.gmtime(now + 86400)
-        # Without a year, the date lies within the last twelve months.
+        # Without a year, the date lies within the last twelve months, give or take a time zone.
         guess = latest.tm_year - (rest[:2] > (latest.tm_mon, latest.tm_mday))
         return name, Stat(number(size), _seconds(int(year or guess), *rest), exact=False)
     if match := _DOS.fullmatch(line):

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import fnmatch
+import io
 import logging
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from pathlib import Path
+import socket
+from contextlib import ExitStack
 
 import paramiko
+from paramiko.packet import Packetizer
 from paramiko.ssh_exception import IncompatiblePeer
 
-from feedkit.config.location import Location
 from feedkit.config.settings import Settings
 from feedkit.errors import ConfigError, LoginFailed, SourceUnavailable, UntrustedSource
 from feedkit.sources import network
-from feedkit.sources.base import Control
+from feedkit.sources.base import CHUNK, Control
+from feedkit.sources.sftp.known_hosts import known_keys
 
-KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
 WINDOW = 1 << 24
 
 # paramiko logs a traceback for each failure that it also raises.
@@ -39,7 +37,7 @@ def log_in(settings: Settings, control: Control, stack: ExitStack) -> paramiko.T
     except paramiko.AuthenticationException as error:
         if "timeout" in str(error):
             raise TimeoutError from None
-    except (paramiko.SSHException, EOFError):  # some servers hang up in place of a refusal
+    except (paramiko.SSHException, EOFError, ConnectionError):  # some servers hang up in place of a refusal
         control.check()
     if not transport.is_authenticated():
         raise LoginFailed(f"{at} refused the login; check `username` and `{'private_key' if key else 'password'}`")
@@ -47,7 +45,7 @@ def log_in(settings: Settings, control: Control, stack: ExitStack) -> paramiko.T
 
 
 def _private_key(path: str, password: str | None) -> paramiko.PKey:
-    reason = "it is no OpenSSH or PEM key, or `password` is not its passphrase"
+    reason = "it must be a key as ssh-keygen writes it, and `password` its passphrase if it has one"
     for passphrase in None, (password or "").encode():
         try:
             return paramiko.PKey.from_path(path, passphrase)  # type: ignore[arg-type]
@@ -61,7 +59,8 @@ def _private_key(path: str, password: str | None) -> paramiko.PKey:
 def _to_known_host(settings: Settings, control: Control, stack: ExitStack) -> paramiko.Transport:
     """A server has a key of each type but shows one per connection, and ours may be another."""
     at, shown, skipped = settings.location, list[str](), list[str]()
-    while True:
+    known = set() if settings.host_key else known_keys(at)
+    while not shown or settings.host_key or known:
         try:
             transport = _handshake(settings, control, stack, skipped)
         except (paramiko.SSHException, EOFError, OSError) as error:
@@ -70,15 +69,20 @@ def _to_known_host(settings: Settings, control: Control, stack: ExitStack) -> pa
             if isinstance(error, IncompatiblePeer):
                 problem = "offers only old SSH algorithms, which are no longer safe; ask its owner to update it"
                 raise SourceUnavailable(f"{at} {problem}") from None
+            if any(isinstance(cause, EOFError | ConnectionResetError) for cause in network.causes_of(error)):
+                problem = "turned the connection away; try later, or ask its owner"
+                raise SourceUnavailable(f"{at} {problem}", transient=True) from None
             raise
         key = transport.get_remote_server_key()
-        if key.fingerprint == settings.host_key if settings.host_key else _in_known_hosts(at, key):
+        if key.fingerprint == settings.host_key or key.get_base64() in known:
             return transport
         transport.close()
+        if key.fingerprint in shown:
+            break
         shown.append(key.fingerprint)
         skipped += [name for name in transport.preferred_keys if _family(name) == _family(key.get_name())]
-    known = "is not `host_key`" if settings.host_key else "is not in known_hosts"
-    raise UntrustedSource(f'the host key of {at} {known}; if its owner confirms the key, set host_key = "{shown[0]}"')
+    why = "is not `host_key`" if settings.host_key else "has changed" if known else "is not in known_hosts"
+    raise UntrustedSource(f'the host key of {at} {why}; if its owner confirms the key, set host_key = "{shown[0]}"')
 
 
 def _family(key_type: str) -> str:
@@ -87,11 +91,12 @@ def _family(key_type: str) -> str:
 
 def _handshake(settings: Settings, control: Control, stack: ExitStack, skipped: list[str]) -> paramiko.Transport:
     at, timeout = settings.location, settings.timeout
-    sock = stack.enter_context(network.connect(at.host, at.port, timeout, control, settings.public_only))
-    transport = paramiko.Transport(sock, WINDOW, 1 << 18, disabled_algorithms={"keys": skipped})
+    sock = stack.enter_context(_Socket(network.connect(at.host, at.port, timeout, control, settings.public_only)))
+    off = {"keys": skipped}
+    transport = paramiko.Transport(sock, WINDOW, 1 << 18, disabled_algorithms=off, packetizer_class=_Packetizer)
     stack.callback(transport.close)
     transport.set_log_channel("feedkit.ssh")
-    transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = timeout
+    transport.banner_timeout = transport.auth_timeout = timeout
     options = transport.get_security_options()
     options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)  # no separate MAC to compute
     transport.start_client(timeout=timeout)
@@ -100,26 +105,25 @@ def _handshake(settings: Settings, control: Control, stack: ExitStack, skipped: 
     return transport
 
 
-def _in_known_hosts(at: Location, key: paramiko.PKey) -> bool:
-    """paramiko's own reader fails on a file that has a marker such as @revoked."""
-    host, found = at.host if at.port == 22 else f"[{at.host}]:{at.port}", False
-    for fields in _known_hosts():
-        if key.get_base64() in fields:
-            if fields[0] == "@revoked":
-                return False
-            names = fields[0].split(",")
-            excluded = any(_is_host(name[1:], host) for name in names if name.startswith("!"))
-            found |= not excluded and any(_is_host(name, host) for name in names)
-    return found
+class _Socket(socket.socket):
+    """Reads ahead. paramiko makes two reads a packet, and other threads take the GIL during each system call."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        super().__init__(fileno=sock.detach())
+        self._ahead = io.BytesIO()
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        if not (data := self._ahead.read(size)):
+            self._ahead = io.BytesIO(super().recv(CHUNK))
+        return data or self._ahead.read(size)
 
 
-def _known_hosts() -> Iterator[list[str]]:
-    for path in KNOWN_HOSTS:
-        with suppress(OSError):
-            yield from map(str.split, Path(os.path.expanduser(path)).read_text("latin-1").splitlines())
+class _Packetizer(Packetizer):
+    def readline(self, timeout: float) -> str:
+        try:
+            return super().readline(timeout)
+        except UnicodeError:  # a greeting in Latin-1, before the line with the version
+            return ""
 
-
-def _is_host(name: str, host: str) -> bool:
-    if name.startswith("|1|"):
-        return paramiko.HostKeys.hash_host(host, name) == name
-    return fnmatch.fnmatchcase(host, name.lower().replace("[", "[[]"))
+    def start_handshake(self, timeout: float) -> None:
+        """`start_client` has a time-out. This one's timer thread would outlive a failed handshake."""

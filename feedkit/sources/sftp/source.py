@@ -1,145 +1,112 @@
-"""The sftp:// source.
-
-It lists and reads through paramiko's request layer: the public calls fail on a name that is not UTF-8, and
-prefetch a whole file into memory.
-"""
+"""The sftp:// source."""
 
 from __future__ import annotations
 
-import stat
-import struct
-from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import paramiko
-from paramiko import sftp as packets
+from paramiko import sftp as codes
 
-from feedkit.errors import SourceUnavailable
+from feedkit.errors import FeedError, FeedNotFound, SourceUnavailable
 from feedkit.job import stopped_after
 from feedkit.sources import network
 from feedkit.sources.base import Ask, Reply
-from feedkit.sources.pickup import Stat, denied, not_found, pick_up, spellings, spelt
+from feedkit.sources.pickup import Stat, denied, not_found, pick_up, reasons, spellings, spelt
+from feedkit.sources.sftp.channel import Channel, Refusal
 from feedkit.sources.sftp.login import log_in
 
-IN_FLIGHT = 4 << 20
+T = TypeVar("T")
+
+NO_SUCH_PATH = 10  # from a later version of the protocol, but Windows servers send it
 
 
 @contextmanager
 def fetch(ask: Ask) -> Iterator[Reply | None]:
     with ExitStack() as stack:
-        files = _Sftp(ask)
-        with files.explained():
-            files.connect(stack)
-            reply = pick_up(files, ask)
+        with _explained(ask):
+            reply = pick_up(_Sftp(ask, _start(ask, stack)), ask)
         yield reply
 
 
-class _Sftp:
-    def __init__(self, ask: Ask) -> None:
-        self._ask, self._at = ask, ask.settings.location
-        self._wire_paths: dict[str, bytes] = {}
-        self._client: Any = None
-        self._block = 1 << 15  # what every server must support
-
-    def connect(self, stack: ExitStack) -> None:
-        settings = self._ask.settings
-        transport = log_in(settings, self._ask.control, stack)
-        if "OpenSSH" in transport.remote_version:
-            self._block = 1 << 17
-        with stopped_after(settings.timeout) as timer:  # starting the subsystem has no time-out of its own
-            timer.watch(transport.sock)  # type: ignore[arg-type]
-            try:
-                self._client = transport.open_sftp_client()
-            except (paramiko.SSHException, EOFError):
-                if timer.stopped:
-                    raise TimeoutError from None
-                raise SourceUnavailable(f"{self._at} does not start SFTP for this login; ask its owner") from None
-        self._client.get_channel().settimeout(settings.timeout)
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
+def _start(ask: Ask, stack: ExitStack) -> Channel:
+    at, timeout = ask.settings.location, ask.settings.timeout
+    transport = log_in(ask.settings, ask.control, stack)
+    with stopped_after(timeout) as timer:  # starting a subsystem has no time-out of its own
+        timer.watch(transport.sock)  # type: ignore[arg-type]
         try:
-            yield
-        except FileNotFoundError:
-            raise not_found(self._at) from None
-        except PermissionError:
-            raise denied(self._at) from None
-        except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError, struct.error) as error:
-            raise network.explain(error, self._at, self._ask.settings.timeout) from None
+            channel = transport.open_session(timeout=2 * timeout)
+            channel.invoke_subsystem("sftp")
+            channel.settimeout(timeout)
+            # Every server must take reads of 32 KiB; a few answer larger ones wrongly.
+            return Channel(channel, 1 << 17 if "OpenSSH" in transport.remote_version else 1 << 15)
+        except (paramiko.SSHException, paramiko.SFTPError, EOFError, OSError) as error:
+            if timer.stopped or isinstance(error, TimeoutError):
+                raise network.explain(TimeoutError(), at, timeout) from None
+            problem = "does not start SFTP for this login; ask its owner"
+            raise SourceUnavailable(f"{at} {problem}", transient=not transport.is_active()) from None
+
+
+@contextmanager
+def _explained(ask: Ask) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise _error(refusal, ask.settings.location) from None
+    except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
+        raise network.explain(error, ask.settings.location, ask.settings.timeout) from None
+
+
+def _error(refusal: Refusal, source: object, path: bytes = b"") -> FeedError:
+    """Some servers have one code for every failure, and give the reason in words."""
+    said = reasons(str(refusal), path.decode("latin-1")) if refusal.code == codes.SFTP_FAILURE else set()
+    if refusal.code in (codes.SFTP_NO_SUCH_FILE, NO_SUCH_PATH) or "missing" in said:
+        return not_found(source)
+    if refusal.code == codes.SFTP_PERMISSION_DENIED or "denied" in said:
+        return denied(source)
+    problem = f"answered with SFTP status {refusal.code}; try later, or tell its owner"
+    return SourceUnavailable(f"{source} {problem}", transient=True)
+
+
+class _Sftp:
+    def __init__(self, ask: Ask, channel: Channel) -> None:
+        self._ask, self._channel = ask, channel
+        self._wire_paths: dict[str, bytes] = {}
+        self._size: int | None = None
 
     def listing(self, folder: str) -> Iterator[tuple[str, Stat | None]]:
-        self._attributes(folder)
-        wire_folder = self._wire(folder)[0]
-        handle = self._client._request(packets.CMD_OPENDIR, wire_folder)[1].get_binary()
-        with suppress(EOFError):
-            while count := (message := self._client._request(packets.CMD_READDIR, handle)[1]).get_int():
-                for _ in range(count):
-                    name, _long_name = message.get_binary(), message.get_binary()
-                    found = paramiko.SFTPAttributes._from_msg(message)  # type: ignore[attr-defined]
-                    self._wire_paths[folder + spelt(name)] = wire_folder.rstrip(b"/") + b"/" + name
-                    yield spelt(name), _stat(found)  # a link has none, and is looked up
+        for name, stat in self._at_path(folder, self._channel.listing):
+            self._wire_paths[folder + spelt(name)] = self._wire_paths[folder] + name
+            yield spelt(name), stat if stat and stat.modified else None  # a link has none, and is looked up
 
     def stat(self, path: str) -> Stat | None:
-        with self.explained():
+        with _explained(self._ask):
             try:
-                return _stat(self._attributes(path))
-            except FileNotFoundError:
-                return None
-            except OSError as error:
-                if isinstance(error, TimeoutError) or not self._client.get_channel().active:
-                    raise
-                return Stat()  # some servers let a file be read but not looked at
+                stat = self._at_path(path, self._channel.stat)
+            except FeedNotFound:
+                stat = None
+            except FeedError:  # some servers let a file be read but not looked at
+                stat = Stat()
+        self._size = stat.size if stat else None
+        return stat
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
-        opened = self._client._request(packets.CMD_OPEN, self._wire(path)[0], packets.SFTP_FLAG_READ, 0)
-        return offset, self._chunks(opened[1].get_binary(), offset)
+        return offset, self._chunks(self._at_path(path, lambda wire: self._channel.read(wire, offset, self._size)))
 
-    def _wire(self, path: str) -> list[bytes]:
-        """As with curl, /f is absolute and /~/f is below the home folder."""
-        if path in self._wire_paths:
-            return [self._wire_paths[path]]
-        return spellings("./" + path[3:] if path.startswith("/~/") else path)
+    def _chunks(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        with _explained(self._ask):
+            yield from blocks
 
-    def _attributes(self, path: str) -> paramiko.SFTPAttributes:
-        for wire_path in self._wire(path):
-            with suppress(FileNotFoundError):
-                found: paramiko.SFTPAttributes = self._client.stat(wire_path)
+    def _at_path(self, path: str, call: Callable[[bytes], T]) -> T:
+        """Try each spelling. As with curl, /f is absolute and /~/f is below the home folder."""
+        known, errors = self._wire_paths.get(path), []
+        for wire_path in [known] if known else spellings("./" + path[3:] if path.startswith("/~/") else path):
+            try:
+                result = call(wire_path)
+            except Refusal as refusal:
+                errors.append(_error(refusal, self._ask.settings.location, wire_path))
+            else:
                 self._wire_paths[path] = wire_path
-                return found
-        raise FileNotFoundError
-
-    def _chunks(self, handle: bytes, position: int) -> Iterator[bytes]:
-        client, asked, early = self._client, deque[int](), dict[int, tuple[int, bytes]]()
-        with self.explained():
-            while True:
-                while len(asked) < min(IN_FLIGHT // self._block, 128):
-                    start = packets.int64(position + len(asked) * self._block)
-                    asked.append(client._async_request(type(None), packets.CMD_READ, handle, start, self._block))
-                while asked[0] not in early:  # replies may come in any order
-                    kind, packet = client._read_packet()
-                    number = struct.unpack_from(">I", packet)[0]
-                    client._expecting.pop(number, None)
-                    if number in asked:
-                        early[number] = kind, packet
-                kind, packet = early.pop(asked.popleft())
-                if kind != packets.CMD_DATA:
-                    with suppress(EOFError):
-                        client._convert_status(paramiko.Message(packet[4:]))
-                    break
-                if not (size := len(packet) - 8):
-                    break
-                position += size
-                yield packet[8:]
-                if size != self._block:  # the end, or the server's own limit: what was asked beyond is off
-                    self._block = max(size, 4096)
-                    asked.clear()
-                    early.clear()
-            with suppress(OSError):  # a server may archive a file once it is closed
-                client._request(packets.CMD_CLOSE, handle)
-
-
-def _stat(found: paramiko.SFTPAttributes) -> Stat | None:
-    is_file = stat.S_IFMT(found.st_mode or 0) in (0, stat.S_IFREG)
-    return Stat(found.st_size, found.st_mtime or None) if is_file else None
+                return result
+        raise min(errors, key=lambda error: isinstance(error, FeedNotFound))
