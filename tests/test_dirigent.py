@@ -255,6 +255,18 @@ def test_a_script_that_just_ends_delivers_first(folder, catalog, feeds, dirigent
     assert sorted(post.target for post in dirigent.requests) == ["/", "/mine"]
 
 
+def test_a_forked_child_delivers_its_own_messages(folder, catalog, feeds, dirigent):
+    code = """
+import multiprocessing
+manager.submit("acme").result()
+child = multiprocessing.get_context("fork").Process(target=manager.start_download, args=["acme"])
+child.start()
+child.join()
+os._exit(child.exitcode)"""
+    subprocess.run(script(code, folder, catalog=catalog, feeds=feeds, dirigent=dirigent.url), check=True)
+    assert dirigent.versions() == ["v1", "v2"]
+
+
 def test_a_full_backlog_keeps_each_feeds_newest_version(new_manager, feeds, server, dirigent, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "LIMIT", 4)
     dirigent.refusal = lambda message: status(503)

@@ -170,12 +170,12 @@ def test_a_script_that_just_ends_publishes_first(folder, feeds, messaging):
 
 
 @services
-def test_a_deleted_queue_is_declared_again(new_manager, feeds, messaging, cache):
+def test_a_deleted_queue_is_declared_again(new_manager, feeds, rabbit, cache):
+    messaging = {"url": rabbit.url, "queue": "deleted"}
     with new_manager(feeds, messaging=messaging) as manager:
         read(manager)
         until(lambda: not backlog(cache))
         with kombu.Connection(messaging["url"]) as connection:
-            kombu.Queue(messaging["queue"], channel=connection.default_channel).declare()
             connection.default_channel.queue_delete(messaging["queue"])
         read(manager)
     assert versions(messaging) == ["v2"]

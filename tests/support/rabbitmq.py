@@ -8,6 +8,17 @@ from tests.support import free_port
 from tests.support.daemons import Daemon, open_folder, program
 
 
+class _Broker(Daemon):
+    starts = 0
+
+    def start(self):
+        self.starts += 1
+        super().start()
+
+    def ready(self):
+        return super().ready() and self.output().count("Server startup complete") == self.starts
+
+
 @contextlib.contextmanager
 def rabbitmq(certificate):
     """A running broker that keeps its queues across a restart. It has `url` and `tls_url`."""
@@ -43,7 +54,7 @@ def rabbitmq(certificate):
         }
         # Debian's wrapper in /usr/sbin would switch to the system's user and folders.
         server = shutil.which("rabbitmq-server", path="/usr/lib/rabbitmq/bin") or program("rabbitmq-server")
-        with Daemon([program("epmd")], epmd_port, env=env), Daemon([server], port, env=env, cwd=folder) as broker:
+        with Daemon([program("epmd")], epmd_port, env=env), _Broker([server], env=env, cwd=folder) as broker:
             broker.url = f"amqp://feeds:s3cret@127.0.0.1:{port}//"
             broker.tls_url = f"amqps://feeds:s3cret@127.0.0.1:{tls_port}//"
             yield broker
