@@ -47,7 +47,7 @@ class DownloadManager:
         feeds: Feeds | None = None,
         *,
         defaults: Mapping[str, Any] | None = None,
-        callback: Callback | str | None = None,
+        callback: Callback | Service | None = None,
         workers: int = 32,
         per_host: int = 4,
         config_server: Service | None = None,
@@ -92,7 +92,7 @@ class DownloadManager:
         feed_id: str | int,
         force_download: bool = False,
         uri: str | None = None,
-        callback: Callback | str | None = None,
+        callback: Callback | Service | None = None,
     ) -> Ack:
         """Start a download if one is due, without waiting for it. The callback gets the final status."""
         with self._crew() as crew:

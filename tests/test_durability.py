@@ -77,8 +77,15 @@ def fail(name):
 def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catalog, request, monkeypatch, fault, fresh):
     monkeypatch.setattr("feedkit.cache.postgres.Postgres.grace", 0)
     feeds, hit = {"acme": {"location": server.url + "/feed", "history": 1, "cooldown": 0}}, set()
-    for nth in itertools.count():
-        folder, address = tmp_path / str(nth), catalog and request.getfixturevalue("postgres").new_catalog()
+    operations, nth = (
+        ["write", "fsync", "replace", "rename", "unlink", "mkdir", "chmod", "open", "commit", "committed"],
+        0,
+    )
+    while operations:
+        folder, address = (
+            tmp_path / f"{operations[0]}{nth}",
+            catalog and request.getfixturevalue("postgres").new_catalog(),
+        )
         manager, count = DownloadManager(folder, feeds, catalog=address), itertools.count()
         if not fresh:
             server.script("/feed", OLD)
@@ -86,11 +93,13 @@ def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catal
                 read(earlier)
         server.script("/feed", NEW)
 
-        def hook(name, arguments, nth=nth, count=count):
-            if (number := next(count)) == nth or (number > nth and fault == "from then on"):
+        struck = []
+
+        def hook(name, arguments, nth=nth, count=count, struck=struck, operation=operations[0]):
+            if (name == operation and next(count) == nth) or (struck and fault == "from then on"):
+                struck.append(name)
                 if fault == "kill":
                     os.kill(os.getpid(), signal.SIGKILL)
-                hit.add(name)
                 raise psycopg.errors.DiskFull("full") if catalog and name.startswith("commit") else fail(name)
 
         def download(manager=manager, hook=hook):
@@ -108,7 +117,7 @@ def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catal
         else:
             error = download()
             assert error is None or isinstance(error, feedkit.CacheError)
-            reached = next(count) > nth
+            reached = bool(struck)
 
         with FeedCache(folder, address) as cache:
             stored = [cache.open("acme", entry["version"]).read() for entry in cache.get_feed_history("acme")]
@@ -120,12 +129,12 @@ def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catal
         with DownloadManager(folder, feeds, catalog=address) as last:
             read(last)
         assert (os.listdir(folder / "objects"), os.listdir(folder / "work")) == ([md5(NEXT)], [])
-        if not reached:
-            break
-    assert nth > 10
-    assert fault == "kill" or hit >= {"write", "fsync", "replace", "commit", "committed"} | (
-        set() if fresh else {"unlink"}
-    )
+        if reached:
+            hit.add(operations[0])
+            nth += 1
+        else:
+            operations, nth = operations[1:], 0
+    assert hit >= {"write", "fsync", "replace", "commit", "committed"} | (set() if fresh else {"unlink"})
 
 
 def test_finished_comes_after_file_folder_and_commit_are_synced_in_that_order(acme, folder, monkeypatch, catalog):

@@ -29,7 +29,7 @@ SETUP_LOCK = 0x6665656B6974
 _CLIENT = {"connect_timeout": 10, "keepalives_idle": 5, "keepalives_interval": 5, "keepalives_count": 3}
 _CLIENT |= {"tcp_user_timeout": 20_000}
 _SERVER = """SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    SET idle_in_transaction_session_timeout = '45s'"""
+    SET idle_in_transaction_session_timeout = '45s'; SET plan_cache_mode = force_custom_plan"""
 _META = "SELECT format, salt, extract(epoch FROM clock_timestamp())::float8 FROM meta"
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()

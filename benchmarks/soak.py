@@ -1,0 +1,149 @@
+"""Four processes of four threads make random calls on one cache, and are killed at random.
+
+python -m benchmarks.soak [--calls 100000] [--kills 500] [--catalog postgresql://...]
+"""
+
+import argparse
+import gzip
+import hashlib
+import multiprocessing
+import os
+import random
+import tempfile
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import feedkit
+from tests.support import csv
+from tests.support.http import Server, ok, static, status
+
+PROCESSES, THREADS, FEEDS = 4, 4, 12
+EXPECTED = (
+    *(feedkit.DownloadStillRunning, feedkit.DownloadCancelled, feedkit.VersionNotFound),
+    *(feedkit.BrokenPipe, feedkit.SourceUnavailable, feedkit.InvalidContent),
+)
+CALLS, READS, FAULTS = range(3)
+
+
+def bodies(group):
+    """Feeds share contents in pairs, so that pruning and deduplication meet."""
+    return [csv(rows, f"group{group}") for rows in (5, 300, 3000, 50_000)]
+
+
+def source(group):
+    steps = [ok(b"<html>Closed</html>"), status(400)]
+    for number, body in enumerate(bodies(group)):
+        etag = f'"{number}"'
+        steps += [static(body, etag)] * 3 + [ok(gzip.compress(body, 1)), static(body, etag, cut=len(body) // 2)]
+    return lambda exchange: random.choice(steps)(exchange)
+
+
+def one_call(manager, allowed):
+    """True if it read a feed and found it right."""
+    feed, force = random.randrange(FEEDS), random.random() < 0.3
+    match random.choices(["get", "old", "start", "submit", "status", "cancel", "history"], [6, 3, 3, 2, 3, 1, 1])[0]:
+        case "get" | "old" as call:
+            options = {"force_download": force} if call == "get" else {"history": random.randrange(3)}
+            with manager.get_feed(feed, **options) as stream:
+                checksum = hashlib.md5(stream.read()).hexdigest()
+            assert checksum == stream.version["checksum"]
+            assert checksum in allowed[feed // 2]
+            return True
+        case "start":
+            manager.start_download(feed, force, callback=len)
+        case "submit":
+            assert manager.submit(feed, force).result(120)["checksum"] in allowed[feed // 2]
+        case "status":
+            assert manager.status_download(feed).get("error_code") != "cache_error"
+        case "cancel":
+            manager.cancel_download(feed)
+        case "history":
+            assert len(manager.get_feed_history(feed)) <= 3
+    return False
+
+
+def new_manager(folder, url, catalog):
+    feeds = {feed: f"{url}/{feed // 2}" for feed in range(FEEDS)}
+    return feedkit.DownloadManager(folder, feeds, defaults={"history": 3, "cooldown": 0, "retries": 1}, catalog=catalog)
+
+
+def user(arguments, allowed, counters, slot):
+    manager = new_manager(*arguments)
+
+    def work(base):
+        while True:
+            try:
+                counters[base + READS] += one_call(manager, allowed)
+            except EXPECTED:
+                pass
+            except Exception:
+                counters[base + FAULTS] += 1
+                traceback.print_exc()
+            counters[base + CALLS] += 1
+
+    for number in range(THREADS):
+        threading.Thread(target=work, args=(3 * (slot * THREADS + number),), daemon=True).start()
+    threading.Event().wait()
+
+
+def soak(calls, kills, catalog):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["feedkit"])
+    counters = context.RawArray("q", 3 * PROCESSES * THREADS)  # no lock, which a kill would leave held
+    allowed = [{hashlib.md5(body).hexdigest() for body in bodies(group)} for group in range(FEEDS // 2)]
+    with Server() as server, tempfile.TemporaryDirectory() as folder:
+        for group in range(FEEDS // 2):
+            server.script(f"/{group}", source(group))
+        arguments, killed, started = (folder, server.url, catalog), 0, time.monotonic()
+
+        def spawn(slot):
+            process = context.Process(target=user, args=(arguments, allowed, counters, slot), daemon=True)
+            process.start()
+            return process
+
+        users, seen, moved = [spawn(slot) for slot in range(PROCESSES)], 0, started
+        while (done := sum(counters[CALLS::3])) < calls or killed < kills:
+            time.sleep(random.uniform(0, 0.02))
+            seen, moved = done, time.monotonic() if done > seen else moved
+            assert time.monotonic() - moved < 60, "all calls hang"
+            if killed < kills and done >= calls * killed / kills:
+                slot, killed = random.randrange(PROCESSES), killed + 1
+                users[slot].kill()
+                users[slot].join()
+                users[slot] = spawn(slot)
+        for process in users:
+            process.kill()
+            process.join()
+
+        with new_manager(*arguments) as manager:
+            for group in range(FEEDS // 2):
+                server.script(f"/{group}", bodies(group)[0])
+            stuck = sum(bool(manager.submit(feed, True).exception(60)) for feed in range(FEEDS))
+        problems, leftovers = manager.feed_cache.check(), os.listdir(Path(folder, "work"))
+        totals = {
+            "calls": done,
+            "kills": killed,
+            "requests": len(server.requests),
+            "verified reads": sum(counters[READS::3]),
+        }
+        faults = {
+            "faults": sum(counters[FAULTS::3]),
+            "stuck feeds": stuck,
+            "problems": len(problems),
+            "leftovers": len(leftovers),
+        }
+    print(
+        ", ".join(f"{count} {name}" for name, count in (totals | faults).items()),
+        f"in {time.monotonic() - started:.0f} s",
+    )
+    return int(any(faults.values()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=100_000)
+    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--catalog", help="an empty PostgreSQL database, in place of SQLite")
+    raise SystemExit(soak(**vars(parser.parse_args())))

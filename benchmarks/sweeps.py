@@ -1,0 +1,109 @@
+"""2,000 small feeds, and calls inside the cooldown."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+
+import requests.adapters
+import requests_cache
+
+import feedkit
+from benchmarks.race import python, race, report, shell, timed
+from benchmarks.site import write_feed
+
+COUNT, SIZE, AT_ONCE = 2000, 20_000, 64
+
+
+def combined(checksums):
+    return hashlib.md5("".join(checksums).encode()).hexdigest()
+
+
+def urls(base):
+    return [f"{base}/small/{number}.csv" for number in range(COUNT)]
+
+
+def with_feedkit(folder, base, ca, warm):
+    feeds = dict(enumerate(urls(base)))
+
+    def sweep():
+        defaults = {"cooldown": 0, "verify": ca}
+        with feedkit.DownloadManager(folder, feeds, defaults=defaults, workers=AT_ONCE, per_host=AT_ONCE) as manager:
+            return [future.result() for future in [manager.submit(feed_id) for feed_id in feeds]]
+
+    if warm:
+        sweep()
+    seconds, statuses = timed(sweep)
+    assert {status["changed"] for status in statuses} == {not warm}
+    assert feedkit.FeedCache(folder).check() == []
+    return seconds, combined(status["checksum"] for status in statuses)
+
+
+def cached_session(folder, threads, **options):
+    session = requests_cache.CachedSession(folder / "cache.sqlite", wal=True, **options)
+    session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=threads))
+    return session
+
+
+def with_requests_cache(folder, base, threads, warm):
+    def sweep():
+        with cached_session(folder, threads, always_revalidate=True) as session, ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(session.get, urls(base)))
+
+    if warm:
+        sweep()
+    seconds, responses = timed(sweep)
+    assert {response.from_cache for response in responses} == {warm}
+    return seconds, combined(hashlib.md5(response.content).hexdigest() for response in responses)
+
+
+def feedkit_hits(folder, url):
+    with feedkit.DownloadManager(folder, {"one": url}) as manager:
+
+        def hit():
+            with manager.get_feed("one") as stream:
+                return stream.read()
+
+        hit()
+        seconds, bodies = timed(lambda: [hit() for _ in range(COUNT)])
+    return seconds, combined({hashlib.md5(body).hexdigest() for body in bodies})
+
+
+def requests_cache_hits(folder, url):
+    with cached_session(folder, 1, expire_after=300) as session:
+        session.get(url)
+        seconds, bodies = timed(lambda: [session.get(url).content for _ in range(COUNT)])
+    return seconds, combined({hashlib.md5(body).hexdigest() for body in bodies})
+
+
+def curl(base, ca, options):
+    parallel = f"--parallel --parallel-immediate --parallel-max {AT_ONCE}"
+    return f"curl -sSf --no-progress-meter --cacert {ca} {parallel} {options} '{base}/small/[0-{COUNT - 1}].csv'"
+
+
+def run(site):
+    (site.www / "small").mkdir()
+    sums = [write_feed(site.www / "small" / f"{number}.csv", SIZE, number) for number in range(COUNT)]
+    all_sums, conditional = combined(sums), "-z 'Sun, 09 Sep 2001 01:46:40 GMT' -w '%{http_code}\\n'"
+
+    def against(base, warm, peers):
+        contestants = {"feedkit": (python(with_feedkit, base, site.ca, warm), all_sums)}
+        if warm:
+            contestants["curl"] = shell(curl(base, site.ca, conditional) + " | grep -c 304"), str(COUNT)
+        else:
+            hashing = f"md5sum {{0..{COUNT - 1}}} | cut -c-32 | tr -d '\\n' | md5sum"
+            contestants["curl"] = shell(curl(base, site.ca, "-o '#1'") + f" && {hashing}"), all_sums
+        contestants |= {threads: (python(with_requests_cache, base, threads, warm), all_sums) for threads in peers}
+        took = race(site.scratch, contestants)
+        return took.pop("feedkit"), took.pop("curl"), min(took.values(), default=None)
+
+    for base, label in (site.http, ""), (site.https, ", TLS"):
+        ours, by_curl, _ = against(f"{base}/after-0.05", True, ())
+        report(f"2,000 unchanged, 50 ms latency{label}", ours, "curl --parallel", by_curl, at_most=not label and 1.1)
+    # requests-cache gets the better of two pool sizes.
+    for warm, work, target in (True, "2,000 unchanged, no latency", 3), (False, "2,000 new feeds of 20 KB", 1.5):
+        ours, by_curl, by_cache = against(site.http, warm, (4, AT_ONCE))
+        report(work, ours, "requests-cache", by_cache, faster=target)
+        report(work, ours, "curl --parallel", by_curl)
+
+    url, one = urls(site.http)[0], combined(sums[:1])
+    took = race(site.scratch, {hits: (python(hits, url), one) for hits in (feedkit_hits, requests_cache_hits)})
+    report("2,000 calls inside the cooldown", took[feedkit_hits], "requests-cache", took[requests_cache_hits], faster=3)
