@@ -135,7 +135,7 @@ def test_vsftpd_with_a_restrictive_config(start, acme, options):
 @services
 @pytest.mark.parametrize(
     ("kind", "passphrase"),
-    [("ed25519", "open sesame"), ("ecdsa", ""), ("rsa -b 2048", ""), ("rsa -b 2048 -m PEM", "sesame")],
+    [("ed25519", "open sesame"), ("ecdsa -m PKCS8", ""), ("rsa -b 2048", ""), ("rsa -b 2048 -m PEM", "sesame")],
 )
 def test_openssh_takes_each_kind_of_key_at_the_first_attempt(start, acme, kind, passphrase):
     server = start("openssh sftp", MaxAuthTries=1)

@@ -5,19 +5,28 @@ from __future__ import annotations
 import io
 import logging
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as keys
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.packet import Packetizer
 from paramiko.ssh_exception import IncompatiblePeer
 
 from feedkit.config.settings import Settings
 from feedkit.errors import ConfigError, LoginFailed, SourceUnavailable, UntrustedSource
 from feedkit.sources import network
-from feedkit.sources.base import CHUNK, Control
+from feedkit.sources.base import Control
 from feedkit.sources.sftp.known_hosts import known_keys
 
-WINDOW = 1 << 24
+WINDOW, READ_AHEAD = 1 << 24, 1 << 18
+KEY_READERS: list[tuple[type, type[paramiko.PKey], keys.PrivateFormat]] = [
+    (ed25519.Ed25519PrivateKey, paramiko.Ed25519Key, keys.PrivateFormat.OpenSSH),
+    (ec.EllipticCurvePrivateKey, paramiko.ECDSAKey, keys.PrivateFormat.TraditionalOpenSSL),
+    (rsa.RSAPrivateKey, paramiko.RSAKey, keys.PrivateFormat.TraditionalOpenSSL),
+]
 
 # paramiko logs a traceback for each failure that it also raises.
 logging.getLogger("feedkit.ssh").setLevel(logging.CRITICAL)
@@ -45,15 +54,20 @@ def log_in(settings: Settings, control: Control, stack: ExitStack) -> paramiko.T
 
 
 def _private_key(path: str, password: str | None) -> paramiko.PKey:
-    reason = "it must be a key as ssh-keygen writes it, and `password` its passphrase if it has one"
+    """The key is converted in memory: paramiko fails on PKCS#8, and older versions on encrypted PEM."""
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"`private_key` cannot be read ({error.strerror}); check its path") from None
+    load = keys.load_ssh_private_key if b"BEGIN OPENSSH" in data else keys.load_pem_private_key
     for passphrase in None, (password or "").encode():
-        try:
-            return paramiko.PKey.from_path(path, passphrase)  # type: ignore[arg-type]
-        except OSError as error:
-            reason = str(error.strerror)
-        except Exception:  # cryptography and paramiko each raise several kinds
-            continue
-    raise ConfigError(f"`private_key` cannot be used: {reason}")
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            key = load(data, passphrase)
+            for kind, reader, form in KEY_READERS:
+                if isinstance(key, kind):
+                    text = key.private_bytes(keys.Encoding.PEM, form, keys.NoEncryption()).decode()
+                    return reader.from_private_key(io.StringIO(text))
+    raise ConfigError("`private_key` must be a key in OpenSSH or PEM format, and `password` its passphrase, if any")
 
 
 def _to_known_host(settings: Settings, control: Control, stack: ExitStack) -> paramiko.Transport:
@@ -114,7 +128,7 @@ class _Socket(socket.socket):
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
         if not (data := self._ahead.read(size)):
-            self._ahead = io.BytesIO(super().recv(CHUNK))
+            self._ahead = io.BytesIO(super().recv(READ_AHEAD))
         return data or self._ahead.read(size)
 
 
