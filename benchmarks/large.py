@@ -6,11 +6,11 @@ import shutil
 import subprocess
 
 import feedkit
-from benchmarks.race import python, race, report, shell, timed
+from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
 from feedkit.content import checks
 
-SIZE = 512 * 10**6
+SIZE, WARM = 512 * 10**6, 1000
 CURL = "curl | tee | md5sum"
 
 
@@ -28,6 +28,7 @@ def with_feedkit(folder, url, ca, stored=None):
     if stored:
         get(stored)
         os.sync()
+    warm_memory(folder, WARM)
     before = written()
     seconds, checksum = timed(lambda: get(url))
     assert url != stored or written() - before < 10**6, "an unchanged feed was written"
@@ -56,6 +57,7 @@ def with_pooch(folder, url):
         found = pooch.retrieve(url, None, path=folder, processor=pooch.Unzip() if zipped else pooch.Decompress())
         return pooch.file_hash(found[0] if zipped else found, "md5")
 
+    warm_memory(folder, WARM)
     return timed(get)
 
 
@@ -73,7 +75,7 @@ def run(site):
             site.scratch,
             {
                 "new": (python(with_feedkit, url, site.ca), md5),
-                "curl": (shell(f"curl -sSf --cacert {site.ca} {url} | tee feed.csv | md5sum"), md5),
+                "curl": (shell(f"curl -sSf --cacert {site.ca} {url} | tee feed.csv | md5sum", WARM), md5),
                 "same": (python(with_feedkit, url, site.ca, url), md5),
                 "end": (python(with_feedkit, f"{base}/bare/end.csv", site.ca, url), end_md5),
                 "md5": (python(md5_alone, feed), md5),
@@ -94,7 +96,7 @@ def run(site):
         ("feed.zip", "zip", "curl, unzip, md5sum", "curl -sSfO {} && unzip -q feed.zip && md5sum feed.csv"),
     ):
         url = f"{site.http}/{name}"
-        contestants = {"feedkit": python(with_feedkit, url, True), peer: shell(command.format(url))}
+        contestants = {"feedkit": python(with_feedkit, url, True), peer: shell(command.format(url), WARM)}
         contestants["pooch"] = python(with_pooch, url)
         took = race(site.scratch, {who: (contestant, md5) for who, contestant in contestants.items()})
         ours, best = took.pop("feedkit"), min(took, key=took.get)

@@ -1,10 +1,12 @@
 """Runs contestants in turn, verifies what each produced, and prints medians and ratios."""
 
+import itertools
 import multiprocessing
 import os
 import shutil
 import statistics
 import subprocess
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -19,10 +21,20 @@ def timed(action):
     return time.perf_counter() - started, value
 
 
-def shell(command):
+def warm_memory(folder, megabytes):
+    """A virtual machine returns free memory to its host, and its first use is then ten times slower.
+
+    Filling and freeing the page cache just before the start keeps that lottery out of every contestant's time.
+    """
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.writelines(itertools.repeat(bytes(10**6), megabytes))
+
+
+def shell(command, warm=100):
     """A contestant that runs in its own folder. The first word that it prints is its result."""
 
     def run(folder):
+        warm_memory(folder, warm)
         line = ["bash", "-o", "pipefail", "-c", command]
         return timed(lambda: subprocess.check_output(line, cwd=folder, text=True).split()[0])
 

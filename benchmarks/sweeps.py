@@ -7,7 +7,7 @@ import requests.adapters
 import requests_cache
 
 import feedkit
-from benchmarks.race import python, race, report, shell, timed
+from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
 
 COUNT, SIZE, AT_ONCE = 2000, 20_000, 64
@@ -31,6 +31,7 @@ def with_feedkit(folder, base, ca, warm):
 
     if warm:
         sweep()
+    warm_memory(folder, 100)
     seconds, statuses = timed(sweep)
     assert {status["changed"] for status in statuses} == {not warm}
     assert feedkit.FeedCache(folder).check() == []
@@ -50,6 +51,7 @@ def with_requests_cache(folder, base, threads, warm):
 
     if warm:
         sweep()
+    warm_memory(folder, 100)
     seconds, responses = timed(sweep)
     assert {response.from_cache for response in responses} == {warm}
     return seconds, combined(hashlib.md5(response.content).hexdigest() for response in responses)
