@@ -3,12 +3,12 @@
 import itertools
 import multiprocessing
 import os
-import shutil
 import statistics
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 ROUNDS = int(os.getenv("ROUNDS", "5"))
 results = []
@@ -61,10 +61,12 @@ def race(scratch, contestants, rounds=ROUNDS):
     seconds = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, (run, expected) in contestants.items():
-            (folder := scratch / "run").mkdir()
+            folder = Path(tempfile.mkdtemp(dir=scratch))
             os.sync()  # nobody pays for an earlier contestant's writes
             took, result = run(folder)
-            shutil.rmtree(folder)
+            for file in list(folder.rglob("*")):  # small files stay: ext4 is slow to create files after many deletions
+                if file.stat().st_size > 10**6:
+                    file.unlink()
             assert result == expected, f"{name} gave {result}, not {expected}"
             seconds[name].append(took)
     return {name: statistics.median(times) for name, times in seconds.items()}

@@ -11,6 +11,7 @@ from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
 
 COUNT, SIZE, AT_ONCE = 2000, 20_000, 64
+CURL, CACHE, WAL = "curl --parallel", "requests-cache", "requests-cache, WAL"
 
 
 def combined(checksums):
@@ -21,12 +22,12 @@ def urls(base):
     return [f"{base}/small/{number}.csv" for number in range(COUNT)]
 
 
-def with_feedkit(folder, base, ca, warm):
+def with_feedkit(folder, base, ca, threads, warm):
     feeds = dict(enumerate(urls(base)))
 
     def sweep():
         defaults = {"cooldown": 0, "verify": ca}
-        with feedkit.DownloadManager(folder, feeds, defaults=defaults, workers=AT_ONCE, per_host=AT_ONCE) as manager:
+        with feedkit.DownloadManager(folder, feeds, defaults=defaults, workers=threads, per_host=threads) as manager:
             return [future.result() for future in [manager.submit(feed_id) for feed_id in feeds]]
 
     if warm:
@@ -39,14 +40,15 @@ def with_feedkit(folder, base, ca, warm):
 
 
 def cached_session(folder, threads, **options):
-    session = requests_cache.CachedSession(folder / "cache.sqlite", wal=True, **options)
+    session = requests_cache.CachedSession(folder / "cache.sqlite", **options)
     session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=threads))
     return session
 
 
-def with_requests_cache(folder, base, threads, warm):
+def with_requests_cache(folder, base, wal, threads, warm):
     def sweep():
-        with cached_session(folder, threads, always_revalidate=True) as session, ThreadPoolExecutor(threads) as pool:
+        session = cached_session(folder, threads, wal=wal, always_revalidate=True)
+        with session, ThreadPoolExecutor(threads) as pool:
             return list(pool.map(session.get, urls(base)))
 
     if warm:
@@ -86,25 +88,28 @@ def run(site):
     sums = [write_feed(site.www / "small" / f"{number}.csv", SIZE, number) for number in range(COUNT)]
     all_sums, conditional = combined(sums), "-z 'Sun, 09 Sep 2001 01:46:40 GMT' -w '%{http_code}\\n'"
 
-    def against(base, warm, peers):
-        contestants = {"feedkit": (python(with_feedkit, base, site.ca, warm), all_sums)}
+    def against(base, warm, pools, peers):
+        """Each Python contestant counts with its best pool size."""
         if warm:
-            contestants["curl"] = shell(curl(base, site.ca, conditional) + " | grep -c 304"), str(COUNT)
+            by_curl = shell(curl(base, site.ca, conditional) + " | grep -c 304"), str(COUNT)
         else:
             hashing = f"md5sum {{0..{COUNT - 1}}} | cut -c-32 | tr -d '\\n' | md5sum"
-            contestants["curl"] = shell(curl(base, site.ca, "-o '#1'") + f" && {hashing}"), all_sums
-        contestants |= {threads: (python(with_requests_cache, base, threads, warm), all_sums) for threads in peers}
+            by_curl = shell(curl(base, site.ca, "-o '#1'") + f" && {hashing}"), all_sums
+        contestants = {(CURL, AT_ONCE): by_curl}
+        for threads in pools:
+            contestants["feedkit", threads] = python(with_feedkit, base, site.ca, threads, warm), all_sums
+            for peer in peers:
+                contestants[peer, threads] = python(with_requests_cache, base, peer == WAL, threads, warm), all_sums
         took = race(site.scratch, contestants)
-        return took.pop("feedkit"), took.pop("curl"), min(took.values(), default=None)
+        return {name: min(took[key] for key in took if key[0] == name) for name, _ in took}
 
     for base, label in (site.http, ""), (site.https, ", TLS"):
-        ours, by_curl, _ = against(f"{base}/after-0.05", True, ())
-        report(f"2,000 unchanged, 50 ms latency{label}", ours, "curl --parallel", by_curl, at_most=not label and 1.1)
-    # requests-cache gets the better of two pool sizes.
+        took = against(f"{base}/after-0.05", True, [AT_ONCE], [])
+        report(f"2,000 unchanged, 50 ms latency{label}", took["feedkit"], CURL, took[CURL], at_most=not label and 1.1)
     for warm, work, target in (True, "2,000 unchanged, no latency", 3), (False, "2,000 new feeds of 20 KB", 1.5):
-        ours, by_curl, by_cache = against(site.http, warm, (4, AT_ONCE))
-        report(work, ours, "requests-cache", by_cache, faster=target)
-        report(work, ours, "curl --parallel", by_curl)
+        took = against(site.http, warm, [AT_ONCE] if warm else [4, AT_ONCE], [CACHE, WAL])
+        for peer in CACHE, WAL, CURL:
+            report(work, took["feedkit"], peer, took[peer], faster=peer == CACHE and target)
 
     url, one = urls(site.http)[0], combined(sums[:1])
     took = race(site.scratch, {hits: (python(hits, url), one) for hits in (feedkit_hits, requests_cache_hits)})

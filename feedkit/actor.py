@@ -42,7 +42,7 @@ class Actor:
 
     def run(self) -> None:
         while (taken := self._inbox.take(self._patience(), BATCH - len(self._batch))) is not None:
-            self._batch += [command for command in taken if not self._runner.absorbs(command)]
+            self._batch += taken
             try:
                 if self._inbox.aborted:
                     self._give_up(status.interruption(), clean=True)
@@ -63,13 +63,12 @@ class Actor:
     def _turn(self) -> None:
         if self._member.lost():
             self._drop_watches(CacheError("the cache was deleted, or its database restarted; try again"))
-        self._runner.start_jobs(self._member.owner)
         if self._batch or (self._member.owner and not self.watches and not self._inbox.closing):
             self._commit()
-            self._runner.start_jobs(self._member.owner)
         if self.watches and time.monotonic() >= self._next_tick:
             self._tick()
             self._next_tick = time.monotonic() + self._runner.tick
+        self._runner.start_jobs()
 
     # In the transaction: decide, and return what to do once that is committed.
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
+import itertools
 import logging
-import secrets
 import tempfile
 from contextlib import ExitStack, closing, nullcontext
 from typing import BinaryIO
@@ -26,6 +26,7 @@ from feedkit.sources.http.client import Connections
 from feedkit.sources.transfer import StartOver, Transfer
 
 MOST_CONFIRMATIONS = 3
+_numbers = itertools.count()
 log = logging.getLogger("feedkit")
 
 
@@ -109,7 +110,7 @@ class Download:
 
             while True:
                 unpacker = Unpacker(self.settings, scratch_file, self.job.check)
-                path = f"{work}/{self.owner}.{secrets.token_hex(8)}"
+                path = f"{work}/{self.owner}.{next(_numbers)}"
                 try:
                     chunks = unpacker.unpack(transfer, transfer.reply.coding)
                     self._staged = stage(chunks, self.objects, path, self._newest, self.job.check)
@@ -126,7 +127,7 @@ class Download:
     def _inspect(self) -> bool:
         """Run the checks, also on unchanged content. False if there is nothing to publish."""
         stored = self._staged and self._newest and self.objects.open(self._newest)
-        with self._open_received() as file, io.BufferedReader(stored) if stored else nullcontext() as before:
+        with self._open_received() as file, stored or nullcontext() as before:
             noise = self.settings.ignore
             only_noise = before and noise and same_but_for_noise(file, before, noise) and self._stamp_if_sound()
             checks.inspect(file, before, self.settings)
@@ -134,9 +135,9 @@ class Download:
 
     def _open_received(self) -> BinaryIO:
         if self._staged:
-            return open(self._staged.path, "rb")
+            return io.FileIO(self._staged.path)
         if self._newest and (stored := self.objects.open(self._newest)):
-            return io.BufferedReader(stored)
+            return stored
         raise CacheError("the stored version vanished during the download; try again", transient=True)
 
     @property

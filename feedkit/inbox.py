@@ -17,6 +17,7 @@ class Inbox:
         self._front: deque[Command] = deque()
         self._submits: deque[Request] = deque()
         self._unfinished = 0
+        self._due = False
         self.closing = False
         self.aborted = False
 
@@ -39,8 +40,11 @@ class Inbox:
                 if self.closing:
                     self._arrived.notify()
 
-    def put(self, command: Command) -> bool:
-        """Blocking calls overtake submits, but a cancel never overtakes its own feed's. False once closed."""
+    def put(self, command: Command, *, patient: bool = False) -> bool:
+        """Blocking calls overtake submits, but a cancel never overtakes its own feed's. False once closed.
+
+        A `patient` command does not wake the actor until there is a full batch.
+        """
         with self._lock:
             if self.closed:
                 return False
@@ -51,25 +55,32 @@ class Inbox:
                     self._front += (one for one in self._submits if one.feed_id == command.feed_id)
                     self._submits = deque(one for one in self._submits if one.feed_id != command.feed_id)
                 self._front.append(command)
-            self._arrived.notify()
+            if not patient or len(self._front) >= BATCH:
+                self.wake()
             return True
+
+    def wake(self) -> None:
+        with self._lock:
+            self._due = True
+            self._arrived.notify()
 
     def take(self, timeout: float, most: int = BATCH) -> list[Command] | None:
         """Up to `most` commands, perhaps none after `timeout`. None when all is done for good."""
         with self._lock:
-            if not (self._front or self._submits or self.closed):
+            if not (self._due or self.closed):
                 self._arrived.wait(timeout)
             if self.closed and not self._front:
                 return None
             batch = [self._front.popleft() for _ in range(min(most, len(self._front)))]
             batch += [self._submits.popleft() for _ in range(min(most - len(batch), len(self._submits)))]
+            self._due = bool(self._front or self._submits)
             return batch
 
     def close(self, *, abort: bool) -> None:
         with self._lock:
             self.closing = True
             self.aborted |= abort
-            self._arrived.notify()
+            self.wake()
 
     def wait_idle(self, timeout: float | None) -> bool:
         with self._lock:

@@ -20,30 +20,33 @@ class Job:
         self.retries_left = retries
         self.stopped = False
         self._lock = threading.Lock()
-        self._sockets: list[socket.socket] = []
+        self._sockets: list[tuple[socket.socket, socket.socket | socket.SocketIO]] = []  # each with our hold on it
 
     def stop(self) -> None:
         """Wake the worker from any blocked read or handshake, and make its next `check` raise."""
         with self._lock:
             self.stopped = True
-            for sock in self._sockets:
+            for sock, _ in self._sockets:
                 with suppress(OSError):
-                    sock.shutdown(socket.SHUT_RDWR)
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below TLS, whose state is the worker's
 
     def check(self) -> None:
         if self.stopped:
             raise DownloadCancelled("the download was stopped")
 
-    def watch(self, sock: socket.socket) -> None:
-        # A duplicate, because TLS takes the original's descriptor over and its number may be reused.
+    def watch(self, sock: socket.socket, *, final: bool = False) -> None:
         with self._lock:
             self.check()
-            self._sockets.append(socket.fromfd(sock.fileno(), socket.AF_INET, socket.SOCK_STREAM))
+            if final:  # an open file keeps the descriptor from being closed and reused, and costs no system call
+                self._sockets.append((sock, sock.makefile("rb", 0)))
+            else:  # TLS may yet take the descriptor over
+                duplicate = socket.fromfd(sock.fileno(), socket.AF_INET, socket.SOCK_STREAM)
+                self._sockets.append((duplicate, duplicate))
 
     def unwatch(self) -> None:
         with self._lock:
             while self._sockets:
-                self._sockets.pop().close()
+                self._sockets.pop()[1].close()
 
     def take_retry(self) -> bool:
         self.retries_left -= 1

@@ -15,9 +15,8 @@ import celery
 import kombu
 
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.ledger import Result
 from feedkit.cache.objects import Objects
-from feedkit.commands import Report, Watch
+from feedkit.commands import Watch
 from feedkit.errors import SourceUnavailable
 from feedkit.inbox import Inbox
 from feedkit.notify.bus import broker_name, broker_options
@@ -121,7 +120,9 @@ class RemoteRunner(Runner):
         super().look_after_jobs(catalog)
         runners = {feed.claim.download_id: feed.claim.runner for feed in catalog.running() if feed.claim}
         overdue = []
-        for watch in self._schedule.running:
+        with self._lock:
+            sent = list(self._schedule.running)
+        for watch in sent:
             runner = runners.get(watch.claim.download_id)
             if not watch.sent_away or (runner and catalog.alive(runner)):
                 continue
@@ -133,20 +134,19 @@ class RemoteRunner(Runner):
             self._asking = True
             self._sending.run(partial(self._chase, overdue))
 
-    def _start(self, watch: Watch, owner: str, now: float) -> None:
-        if watch.sent_away:
-            watch.since = now
-            self._sending.run(partial(self._send_first, watch))
-        else:
-            super()._start(watch, owner, now)
+    def _begin(self, watch: Watch, now: float) -> bool:
+        if not watch.sent_away:
+            return super()._begin(watch, now)
+        watch.since = now
+        self._sending.run(partial(self._send_first, watch))
+        return False
 
     def _survive(self, watch: Watch, runner: str) -> None:
         self._deaths[watch].add(runner)
         if len(self._deaths[watch]) < MOST_DEATHS:
             self._send_again([watch])
         else:
-            error = SourceUnavailable(f"{MOST_DEATHS} workers died while they fetched it; see their logs")
-            self._inbox.put(Report(watch, Result(error=error)))
+            self._fail(watch, SourceUnavailable(f"{MOST_DEATHS} workers died while they fetched it; see their logs"))
 
     def _send_again(self, watches: list[Watch]) -> None:
         self._sending.run(partial(self._resend, watches, True))
@@ -158,7 +158,7 @@ class RemoteRunner(Runner):
             if watch.job and not watch.job.stopped:
                 self._sender.send(watch, watch.urgent)
         except SourceUnavailable as error:
-            self._inbox.put(Report(watch, Result(error=error, blameless=True)))
+            self._fail(watch, error, blameless=True)
 
     def _resend(self, watches: list[Watch], urgent: bool) -> None:
         try:

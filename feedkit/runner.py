@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 import time
 from functools import partial
 
@@ -10,9 +11,9 @@ from feedkit import policy
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.ledger import Ledger, Result
 from feedkit.cache.objects import Objects
-from feedkit.commands import Command, Report, Watch
+from feedkit.commands import Report, Watch
 from feedkit.download import Download
-from feedkit.errors import SourceUnavailable
+from feedkit.errors import FeedError, SourceUnavailable
 from feedkit.inbox import Inbox
 from feedkit.schedule import Schedule
 from feedkit.sources.http.client import Connections
@@ -20,16 +21,16 @@ from feedkit.threads import Pool
 
 
 class Runner:
-    """Runs on the actor's thread, apart from `_work`."""
+    """The actor calls it. A worker that ends a try takes its next job itself, so no slot idles through a commit."""
 
     remote = False
     tick = 0.1
 
     def __init__(self, objects: Objects, workers: int, per_host: int, inbox: Inbox, crew: object) -> None:
         self._objects, self._inbox, self.per_host = objects, inbox, per_host
+        self._lock = threading.RLock()
         self._schedule = Schedule[Watch](workers, per_host)
         self._begun: set[Watch] = set()  # running here, or waiting for a retry
-        self.next_timer = self._schedule.next_timer
         self._connections = Connections()
         # The schedule sets the limit. A thread stuck in DNS after a cancel must not count against it.
         self._workers = Pool("worker", crew)
@@ -38,13 +39,21 @@ class Runner:
     def close(self) -> None:
         self._connections.close()
 
+    def add(self, watch: Watch, not_before: float = 0) -> None:
+        # For a job that a Celery worker has adopted, the catalog has counted the host's slots.
+        host = "" if watch.claim.runner else watch.claim.host
+        with self._lock:
+            self._schedule.add(watch, host, urgent=watch.urgent, not_before=not_before)
+
     def hurry(self, watch: Watch) -> None:
-        watch.urgent = True
-        self._schedule.hurry(watch)
+        with self._lock:
+            watch.urgent = True
+            self._schedule.hurry(watch)
 
     def remove(self, watch: Watch) -> None:
-        self._schedule.remove(watch)
-        self._begun.discard(watch)
+        with self._lock:
+            self._schedule.remove(watch)
+            self._begun.discard(watch)
         if watch.job:
             watch.job.stop()
 
@@ -52,64 +61,30 @@ class Runner:
         now = time.monotonic()
         self._schedule.pauses = {host: now + left for host, left in seconds_left.items()}
 
-    def start_jobs(self, owner: str) -> None:
-        now = time.monotonic()
-        while watch := self._schedule.start_next(now):
-            pause = self._schedule.pause_left(watch.claim.host, now)
-            if pause > policy.SHORT_WAIT and not watch.order.force:
-                problem = f"{watch.claim.host} asked for a pause, of which {pause:.0f} s are left; try later"
-                self._inbox.put(Report(watch, Result(error=SourceUnavailable(problem, retry_after=pause))))
-            else:
-                self._start(watch, owner, now)
+    def next_timer(self) -> float:
+        with self._lock:
+            return self._schedule.next_timer()
 
-    def _start(self, watch: Watch, owner: str, now: float) -> None:
-        assert watch.job
-        watch.since, watch.job.queued = now, False
-        self._begun.add(watch)
-        download = Download(watch.order.settings, watch.decision, watch.job, self._objects, owner, self._connections)
-        self._workers.run(partial(self._work, watch, download))
-
-    def _work(self, watch: Watch, download: Download) -> None:
-        result = download.run()
-        if (download.job.stopped or not self._inbox.put(Report(watch, result))) and result.staged:
-            result.staged.discard()
-
-    def absorbs(self, command: Command) -> bool:
-        """Free a reporting job's slot. True if the catalog need not hear of it: it is late, or will retry."""
-        if not isinstance(command, Report):
-            return False
-        watch, result, now = command.watch, command.result, time.monotonic()
-        assert watch.job
-        if watch not in self._schedule.running:
-            if result.staged:
-                result.staged.discard()
-            return True
-        self._schedule.remove(watch)
-        if not (error := result.error):
-            return False
-        if 0 < error.retry_after <= policy.SHORT_WAIT:
-            self._schedule.slow_down(watch.claim.host, now + error.retry_after, now)
-        settings = watch.order.settings
-        wait = policy.retry_wait(error, settings.retries - watch.job.retries_left, random.random())
-        watch.spent += now - watch.since + (wait or 0)
-        if wait is None or watch.spent >= settings.deadline or not watch.job.take_retry():
-            return False
-        watch.job.queued = True
-        self.add(watch, now + wait)
-        return True
+    def start_jobs(self) -> None:
+        while watch := self._next_job():
+            self._workers.run(partial(self._work, watch))
 
     def look_after_jobs(self, catalog: Catalog) -> None:
         self.set_pauses(catalog.pauses())
-        now = time.monotonic()
-        for watch in self._begun:
-            settings = watch.order.settings
-            if watch.job and watch in self._schedule.running and watch.spent + now - watch.since > settings.deadline:
-                problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
-                self._inbox.put(Report(watch, Result(error=SourceUnavailable(f"{settings.location} {problem}"))))
-                watch.job.stop()
+        with self._lock:
+            now = time.monotonic()
+            for watch in self._begun & self._schedule.running.keys():
+                settings = watch.order.settings
+                if watch.job and watch.spent + now - watch.since > settings.deadline:
+                    problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
+                    self._fail(watch, SourceUnavailable(f"{settings.location} {problem}"))
+                    watch.job.stop()
 
     def unpublished(self) -> list[Watch]:
-        return [watch for watch in self._begun if watch.published != watch.counters()]
+        """The jobs whose progress is worth a write. One that has only just begun may be over by the next tick."""
+        with self._lock:
+            young = time.monotonic() - Runner.tick
+            return [watch for watch in self._begun if watch.since < young and watch.published != watch.counters()]
 
     def publish(self, ledger: Ledger, watches: list[Watch]) -> None:
         for watch in watches:
@@ -117,7 +92,63 @@ class Runner:
             watch.published = watch.counters()
             ledger.progress(watch.order.feed_id, watch.claim, watch.job)
 
-    def add(self, watch: Watch, not_before: float = 0) -> None:
-        # For a job that a Celery worker has adopted, the catalog has counted the host's slots.
-        host = "" if watch.claim.runner else watch.claim.host
-        self._schedule.add(watch, host, urgent=watch.urgent, not_before=not_before)
+    def _next_job(self) -> Watch | None:
+        with self._lock:
+            now = time.monotonic()
+            while watch := self._schedule.start_next(now):
+                pause = self._schedule.pause_left(watch.claim.host, now)
+                if pause > policy.SHORT_WAIT and not watch.order.force:
+                    problem = f"{watch.claim.host} asked for a pause, of which {pause:.0f} s are left; try later"
+                    self._fail(watch, SourceUnavailable(problem, retry_after=pause))
+                elif self._begin(watch, now):
+                    break
+            return watch
+
+    def _begin(self, watch: Watch, now: float) -> bool:
+        """True if it runs on one of our own workers."""
+        assert watch.job
+        watch.since, watch.job.queued = now, False
+        self._begun.add(watch)
+        return True
+
+    def _fail(self, watch: Watch, error: FeedError, *, blameless: bool = False) -> None:
+        with self._lock:
+            if watch in self._schedule.running:
+                self._schedule.remove(watch)
+                self._inbox.put(Report(watch, Result(error=error, blameless=blameless)))
+
+    # On a worker's thread
+
+    def _work(self, watch: Watch | None) -> None:
+        while watch and (job := watch.job):
+            owner = watch.claim.runner or watch.claim.owner
+            result = Download(watch.order.settings, watch.decision, job, self._objects, owner, self._connections).run()
+            with self._lock:
+                stopped = job.stopped or watch not in self._schedule.running
+                self._schedule.remove(watch)
+                retries = not stopped and result.error is not None and self._retry(watch, result.error)
+                if not retries:
+                    self._begun.discard(watch)
+                following = None if stopped else self._next_job()
+            # In a sweep, reports wait for the next tick and share a commit.
+            patient = following is not None and not watch.urgent and not result.error
+            if retries:
+                self._inbox.wake()
+            elif (stopped or not self._inbox.put(Report(watch, result), patient=patient)) and result.staged:
+                result.staged.discard()
+            watch = following
+
+    def _retry(self, watch: Watch, error: FeedError) -> bool:
+        assert watch.job
+        settings, host, now = watch.order.settings, watch.claim.host, time.monotonic()
+        if error.retry_after > policy.SHORT_WAIT:  # until the catalog has it
+            self._schedule.pauses[host] = now + min(error.retry_after, policy.LONGEST_RETRY_AFTER)
+        elif error.retry_after:
+            self._schedule.slow_down(host, now + error.retry_after, now)
+        wait = policy.retry_wait(error, settings.retries - watch.job.retries_left, random.random())
+        watch.spent += now - watch.since + (wait or 0)
+        if wait is None or watch.spent >= settings.deadline or not watch.job.take_retry():
+            return False
+        watch.job.queued = True
+        self.add(watch, now + wait)
+        return True

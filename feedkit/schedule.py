@@ -23,7 +23,7 @@ class _Ticket(Generic[T]):
 
 
 class Schedule(Generic[T]):
-    """First come, first served, urgent items first. Only the actor uses it."""
+    """First come, first served, urgent items first. Not safe across threads."""
 
     def __init__(self, workers: int, per_host: int) -> None:
         self._workers, self._per_host = workers, per_host

@@ -1,7 +1,6 @@
 """Fail operation N, or die there, for every N. And the order of syncs, which no kill can show."""
 
 import errno
-import io
 import itertools
 import os
 import signal
@@ -42,14 +41,9 @@ def intercept(patch, hook):
 
         patch.setattr(owner, name, wrapper)
 
-    class File(io.BufferedWriter):
-        pass
-
-    for name in "fsync", "replace", "rename", "unlink", "mkdir", "chmod":
+    for name in "write", "fsync", "replace", "rename", "unlink", "mkdir", "chmod":
         wrap(os, name)
     wrap(os, "open", lambda path, flags, *_: flags & os.O_CREAT)
-    wrap(File, "write")
-    patch.setattr(staging, "open", lambda fd, mode: File(io.FileIO(fd, mode)), raising=False)
     # Only transactions that write.
     wrap(
         sqlite.Connection,

@@ -42,6 +42,7 @@ class Catalog:
         self._feeds: dict[str, Feed] = {}
         self._changed: dict[str, Feed] = {}
         self._attempts: list[tuple[str, int, str | None]] = []
+        self._versions: list[tuple[object, ...]] = []
         self._alive: dict[str, bool] = {}
         self.trashed = False
 
@@ -95,12 +96,13 @@ class Catalog:
 
     def flush(self) -> None:
         self.insert("feeds", [_row(feed) for feed in self._changed.values()], _SAVE)
+        self.insert("versions", self._versions)
         self.insert("attempts (feed_id, number, attempt)", self._attempts)
         old = [(feed, number - ATTEMPTS_KEPT) for feed, number, _ in self._attempts if number > ATTEMPTS_KEPT]
         for part in _parts(old, 200):
             match = " OR ".join(["(feed_id = ? AND number = ?)"] * len(part))
             self.execute(f"DELETE FROM attempts WHERE {match}", [value for row in part for value in row])
-        self._changed, self._attempts = {}, []
+        self._changed, self._versions, self._attempts = {}, [], []
 
     def insert(self, table: str, rows: Sequence[Sequence[object]], suffix: str = "") -> None:
         for part in _parts(rows, MOST_VALUES // len(rows[0]) if rows else 1):
@@ -123,7 +125,7 @@ class Catalog:
 
     def add_version(self, feed_id: str, version: Version) -> None:
         content = version.content
-        self.insert("versions", [(key(feed_id), version.number, version.date, *vars(content).values())])
+        self._versions.append((key(feed_id), version.number, version.date, content.name, content.size, content.crc))
 
     def drop_versions(self, feed_id: str, up_to: int) -> list[str]:
         where, values = "FROM versions WHERE feed_id = ? AND number <= ?", [key(feed_id), up_to]

@@ -23,8 +23,12 @@ class Folder:
         root = os.stat(self.path)
         for path in self.objects, self.work:
             _make_folders(path)
-            with suppress(PermissionError):
-                _adopt(path, root, stat.S_IMODE(root.st_mode) & ~stat.S_ISVTX)
+            with suppress(OSError):  # another user's, or a link, which root must not follow
+                fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                try:
+                    _adopt(fd, root, stat.S_IMODE(root.st_mode) & ~stat.S_ISVTX)
+                finally:
+                    os.close(fd)
 
     def create(self, path: str, *, bits: int = 0o666, flags: int = os.O_RDWR | os.O_EXCL) -> int:
         """Open a file that takes its permission bits from the cache folder, whatever the umask."""
@@ -43,10 +47,13 @@ class Folder:
         return CacheError(f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions")
 
 
-def _adopt(file: int | str, root: os.stat_result, mode: int) -> None:
-    if os.geteuid() == 0:  # a cron job run as root must not lock the folder's owner out
-        os.chown(file, root.st_uid, root.st_gid)
-    os.chmod(file, mode)
+def _adopt(fd: int, root: os.stat_result, mode: int) -> None:
+    found = os.fstat(fd)
+    # A cron job run as root must not lock the folder's owner out.
+    if found.st_uid == os.geteuid() == 0 and (found.st_uid, found.st_gid) != (root.st_uid, root.st_gid):
+        os.chown(fd, root.st_uid, root.st_gid)
+    if stat.S_IMODE(found.st_mode) != mode:
+        os.chmod(fd, mode)
 
 
 def _make_folders(path: str) -> None:
@@ -55,6 +62,11 @@ def _make_folders(path: str) -> None:
         os.makedirs(path, exist_ok=True)
         with suppress(PermissionError):  # a parent that we may write but not read
             sync_path(os.path.dirname(path))
+
+
+def write(fd: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(fd, data) :]
 
 
 def sync(fd: int) -> None:

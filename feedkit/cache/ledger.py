@@ -5,8 +5,10 @@ A claim settles all races: progress, failure and publishing apply only while a d
 
 from __future__ import annotations
 
+import itertools
 import secrets
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import attrs
 from attrs import evolve
@@ -63,10 +65,12 @@ class Result:
 def look(catalog: Catalog, objects: Objects, order: Order) -> Decision:
     """Decide without changing anything, so a reader can do it too."""
     feed, settings, now = catalog.feed(order.feed_id), order.settings, catalog.now
-    on_disk = feed.newest is not None and not order.repair and objects.present(feed.newest.content)
-    check = policy.valid_check(feed, catalog.fingerprint(settings.identity()), on_disk)
-    running = catalog.holds(feed.claim)
-    verdict = policy.decide(check, running=running, force=order.force, cooldown=settings.cooldown, now=now)
+    fingerprint, running = catalog.fingerprint(settings.identity()), catalog.holds(feed.claim)
+    decide = partial(policy.decide, running=running, force=order.force, cooldown=settings.cooldown, now=now)
+    check = policy.valid_check(feed, fingerprint, on_disk=not order.repair)
+    if decide(check) in ("cooldown", "backoff"):  # otherwise the worker looks at the file
+        check = policy.valid_check(feed, fingerprint, _on_disk(objects, feed) and not order.repair)
+    verdict = decide(check)
     claim = feed.claim if running else None
     joinable = claim is not None and claim.fingerprint == check.fingerprint and claim.forced >= order.force
     outcome: Final | None = None
@@ -80,6 +84,10 @@ def look(catalog: Catalog, objects: Objects, order: Order) -> Decision:
     return Decision(verdict, claim, joinable, outcome, last_id, feed.newest, check)
 
 
+def _on_disk(objects: Objects, feed: Feed) -> bool:
+    return feed.newest is not None and objects.present(feed.newest.content)
+
+
 class Ledger:
     def __init__(self, catalog: Catalog, objects: Objects) -> None:
         self.catalog, self.objects = catalog, objects
@@ -87,6 +95,8 @@ class Ledger:
         self.messages: list[tuple[str, Final]] = []
         self.needs_sweep = False
         self._placed = False
+        prefix = secrets.token_hex(14)
+        self._ids = (f"{prefix}{number:04x}" for number in itertools.count())
 
     def prepare_commit(self) -> None:
         self.catalog.flush()
@@ -107,7 +117,7 @@ class Ledger:
         else:
             fingerprint, host = decision.check.fingerprint, order.settings.location.host
             targets, now = self._keys(order.targets), self.catalog.now
-            claim = Claim(secrets.token_hex(16), owner, fingerprint, order.force, now, host, targets, remote)
+            claim = Claim(next(self._ids), owner, fingerprint, order.force, now, host, targets, remote)
             self._set_claim(feed, claim)
             return evolve(decision, claim=claim)
         return decision
@@ -146,16 +156,17 @@ class Ledger:
             self.abort(feed, result.error)
             return
         claim = evolve(claim, bytes=job.bytes)
-        settings, error, content = order.settings, result.error, None
+        settings, error, content, stamp = order.settings, result.error, None, result.stamp
         if settings.configured or feed.keep is None:
             feed.keep = settings.history
         if result.staged:
             try:
-                content, self._placed = result.staged.place(), True
+                content, stamp = result.staged.place()
+                self._placed = True
             except OSError as failure:
                 error = self.objects.folder.error(failure)
-        on_disk = feed.newest is not None and self.objects.present(feed.newest.content)
-        check = policy.valid_check(feed, claim.fingerprint, on_disk and not (error and order.repair))
+        on_disk = not error or (_on_disk(self.objects, feed) and not order.repair)
+        check = policy.valid_check(feed, claim.fingerprint, on_disk)
         if error:
             if content:
                 self._hold(feed, Held(content, claim.fingerprint))
@@ -168,7 +179,7 @@ class Ledger:
         if result.validators is not None:
             since, validators = now, result.validators
         number, download_id = feed.newest.number, claim.download_id
-        feed.check = Check(claim.fingerprint, number, download_id, now, since, validators, result.stamp)
+        feed.check = Check(claim.fingerprint, number, download_id, now, since, validators, stamp)
         self._hold(feed, None)
         if claim.forced and claim.host:
             self.catalog.resume(claim.host)
@@ -192,7 +203,7 @@ class Ledger:
             raise VersionNotFound(f"feed {feed_id!r}: `max_shrink` holds nothing to accept", feed_id)
         changed = self._publish(feed, held.content)
         assert feed.newest
-        claim = Claim(secrets.token_hex(16), "", held.fingerprint, True, now, "", self._keys(targets))
+        claim = Claim(next(self._ids), "", held.fingerprint, True, now, "", self._keys(targets))
         feed.check = Check(held.fingerprint, feed.newest.number, claim.download_id, now)
         self._hold(feed, None)
         outcome = status.finished(feed_id, claim.download_id, now, feed.newest, changed)

@@ -34,16 +34,16 @@ class Staged:
         name, self.rival, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
         self.content = attrs.evolve(self.content, name=name)
 
-    def place(self) -> Content:
-        """Move it into the store. The caller holds the write lock, and syncs the folder before it commits."""
+    def place(self) -> tuple[Content, str]:
+        """Move it into the store, and return its stamp too. The caller holds the write lock, and syncs the folder."""
         if stamp(self.objects.path(self.content.name)) != self.rival:
             self.find_name()
         target = self.objects.path(self.content.name)
         if not self.duplicate:
             os.replace(self.path, target)
             self.path = ""
-        self.objects.remember_sound(self.content, stamp(target))
-        return self.content
+        self.objects.remember_sound(self.content, seen := stamp(target))
+        return self.content, seen
 
     def discard(self) -> None:
         if self.path:
@@ -80,19 +80,19 @@ def _write(chunks: Iterator[bytes], objects: Objects, path: str) -> Staged:
     size = crc = 0
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(open(objects.folder.create(path, bits=0o444), "wb"))
+            fd = objects.folder.create(path, bits=0o444)
+            stack.callback(os.close, fd)
             hasher, syncer = Sidecar[bytes](md5.update, depth=4), Sidecar[int](os.fsync, depth=1)
             stack.callback(hasher.join)
             stack.callback(syncer.join)
             for chunk in chunks:
                 (md5.update if size < HASH_ASIDE_FROM else hasher.put)(chunk)
-                file.write(chunk)
+                folder.write(fd, chunk)
                 crc = zlib.crc32(chunk, crc)
                 size += len(chunk)
                 if size % SYNC_EVERY < len(chunk):
-                    syncer.put(file.fileno(), wait=False)
-            file.flush()
-            folder.sync(file.fileno())
+                    syncer.put(fd, wait=False)
+            folder.sync(fd)
     except BaseException:
         with suppress(OSError):
             os.unlink(path)

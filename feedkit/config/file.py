@@ -24,7 +24,7 @@ KEYS = (
 def load(path: Path) -> dict[str, Any]:
     """The manager's arguments. They are checked by the manager."""
     try:
-        config = tomllib.loads(path.read_text("utf-8-sig"))
+        config: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"cannot read {str(path)!r}: {error.strerror}") from None
     except UnicodeError:

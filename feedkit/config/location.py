@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
@@ -47,6 +48,7 @@ class Location:
         return same_scheme and (self.host, self.port) == (other.host, other.port)
 
 
+@functools.lru_cache(1 << 15)  # it is asked at each call, and costs a tenth of an unchanged check
 def pasted_location(text: str, base: Path) -> Location:
     """Parse an address that a person entered, without what mail, chat and HTML wrap around it."""
     text = text.strip(_WRAPPING)

@@ -46,7 +46,7 @@ class Sample:
     @classmethod
     def of(cls, file: BinaryIO) -> Sample:
         size = file.seek(0, io.SEEK_END)
-        head = b"".join(part(file, 0, WINDOW))
+        head = b"".join(part(file, 0, min(size, WINDOW)))
         tail = head if size <= WINDOW else b"".join(part(file, (size - WINDOW) // 4 * 4, WINDOW + 4))
         codec = next((codec for bom, codec in _BOMS.items() if head.startswith(bom)), "latin-1")
         # Without its NULs, UTF-16 that has no BOM reads like ASCII.
@@ -123,7 +123,7 @@ def accepted_by_validate(new: Sample, before: BinaryIO | None, settings: Setting
     if settings.validate:
         new.file.seek(0)
         try:
-            settings.validate(new.file)
+            settings.validate(io.BufferedReader(new.file))  # type: ignore[type-var]
         except BaseException as error:  # also SystemExit, which would end the worker
             raise InvalidContent(f"`validate` rejected it: {type(error).__name__}: {str(error)[:300]!r}") from None
 

@@ -19,8 +19,8 @@ RACY_SECONDS = 2
 class Control(Protocol):
     """How a source lets itself be stopped from another thread."""
 
-    def watch(self, sock: socket.socket) -> None:
-        """Have a stop shut this socket down, which wakes a blocked call. Wrapping it in TLS later is fine."""
+    def watch(self, sock: socket.socket, *, final: bool = False) -> None:
+        """Have a stop shut this socket down, which wakes a blocked call. Unless `final`, TLS may wrap it later."""
 
     def unwatch(self) -> None:
         """Forget all watched sockets."""

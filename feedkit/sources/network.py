@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 import threading
+from contextlib import suppress
 from typing import Any
 
 import cachetools
@@ -19,6 +20,27 @@ from feedkit.sources.base import Control
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+
+
+class _Socket(socket.socket):
+    def settimeout(self, value: float | None) -> None:
+        """urllib3 sets it twice a request, and with many threads each system call costs a thread switch."""
+        if value != self.gettimeout():
+            super().settimeout(value)
+
+
+class _TlsSocket(ssl.SSLSocket, _Socket):
+    def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:
+        """Take all the records that have arrived. One at a time, each 16 KiB would climb through every layer."""
+        count, timeout = ssl.SSLSocket.recv_into(self, buffer, nbytes, flags), self.gettimeout()
+        room = memoryview(buffer)[:nbytes]
+        if count >= 1 << 13 and len(room) - count >= 1 << 14:
+            self.settimeout(0)
+            with suppress(OSError):  # a real fault comes again at the next call
+                while count < len(room) and (more := self.read(len(room) - count, room[count:])):  # type: ignore[arg-type]
+                    count += more
+            self.settimeout(timeout)
+        return count
 
 
 def is_public(address: str) -> bool:
@@ -52,7 +74,7 @@ def connect(host: str, port: int, timeout: float, control: Control, public_only:
     for family, kind, protocol, _, address in resolve(host, port, public_only):
         control.check()
         try:
-            sock = socket.socket(family, kind, protocol)
+            sock = _Socket(family, kind, protocol)
         except OSError as error:
             failure = error
             continue
@@ -75,7 +97,12 @@ def connect(host: str, port: int, timeout: float, control: Control, public_only:
 def causes_of(error: BaseException) -> list[BaseException]:
     causes = [error]
     for cause in causes:
-        for link in cause.__cause__, cause.__context__, getattr(cause, "reason", None), *cause.args:
+        for link in (
+            cause.__cause__,
+            None if cause.__suppress_context__ else cause.__context__,
+            getattr(cause, "reason", None),
+            *cause.args,
+        ):
             if isinstance(link, BaseException) and link not in causes:
                 causes.append(link)
     return causes
@@ -132,6 +159,7 @@ def tls_context(verify: bool | str, protocol: str) -> ssl.SSLContext:
 
 def _new_context(bundle: str | None, *_key: object) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.sslsocket_class = _TlsSocket
     if bundle is None:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -108,7 +108,7 @@ class _Stoppable(HTTPConnection):
         line = current.line
         line.reused = self.used and self.sock is not None
         if line.reused:
-            line.control.watch(self.sock)
+            line.control.watch(self.sock, final=isinstance(self.sock, socket.socket))
         super().request(*args, **kwargs)
         line.peer, self.used = self.peer, True
 
