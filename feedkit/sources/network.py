@@ -8,7 +8,7 @@ import socket
 import ssl
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import cachetools
 import requests
@@ -33,12 +33,12 @@ class _TlsSocket(ssl.SSLSocket, _Socket):
     def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:
         """Take all the records that have arrived. One at a time, each 16 KiB would climb through every layer."""
         count, timeout = ssl.SSLSocket.recv_into(self, buffer, nbytes, flags), self.gettimeout()
-        room = memoryview(buffer)[:nbytes]
+        room: Any = memoryview(buffer)[:nbytes]
         if count >= 1 << 13 and len(room) - count >= 1 << 14:
             self.settimeout(0)
             with suppress(OSError):  # a real fault comes again at the next call
-                while count < len(room) and (more := self.read(len(room) - count, room[count:])):  # type: ignore[arg-type]
-                    count += more
+                while count < len(room) and (more := self.read(len(room) - count, room[count:])):
+                    count += cast(int, more)
             self.settimeout(timeout)
         return count
 

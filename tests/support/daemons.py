@@ -83,7 +83,8 @@ class Daemon:
 
     def __exit__(self, *_):
         self.stop()
-        print(self.output()[-4000:])  # pytest shows it if the test failed
+        if "PYTEST_CURRENT_TEST" in os.environ:  # shown if the test failed
+            print(self.output()[-4000:])
         self._log.close()
 
 
