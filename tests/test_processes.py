@@ -65,6 +65,21 @@ def test_a_download_cancelled_elsewhere_never_publishes_even_before_its_owner_no
     assert [entry["checksum"] for entry in manager.get_feed_history("acme")] == [md5(csv(2))]
 
 
+def test_a_cancelled_download_cannot_publish_under_the_next_ones_claim(acme, monkeypatch):
+    monkeypatch.setattr("feedkit.actor.Actor._tick", lambda actor: None)  # so its owner does not hear of the cancel
+    owner, other = acme(first := Stall(csv(1)), second := Stall(csv(2))), acme()
+    cancelled = owner.submit("acme")
+    first.wait()
+    assert other.cancel_download("acme")
+    following = other.submit("acme")
+    second.wait()
+    first.release()
+    assert isinstance(cancelled.exception(30), feedkit.DownloadCancelled)
+    assert other.get_feed_history("acme") == []
+    second.release()
+    assert following.result(30)["checksum"] == md5(csv(2))
+
+
 @pytest.mark.parametrize(("step", "result"), [(csv(), "cooldown"), (status(404), "backoff")], ids=["ok", "404"])
 def test_cooldown_and_back_off_hold_across_processes(acme, server, folder, catalog, step, result):
     manager = acme(step, cooldown="5m")
