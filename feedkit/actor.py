@@ -14,6 +14,7 @@ from functools import partial
 
 from feedkit import status
 from feedkit.answers import Answers
+from feedkit.cache.catalog import Catalog
 from feedkit.cache.database import PATIENCE, Busy
 from feedkit.cache.ledger import Decision, Ledger, still_running
 from feedkit.cache.store import Store
@@ -101,8 +102,8 @@ class Actor:
             return partial(self._answers.reply, command, ledger.cancel(command.feed_id))
         if isinstance(command, Report):
             watch = command.watch
-            assert watch.job
-            ledger.finish(watch.order, watch.claim, watch.job, command.result)
+            if watch.job and self.watches.get(command.feed_id) is watch:  # or its waiters have had another answer
+                ledger.finish(watch.order, watch.claim, watch.job, command.result)
             return bool
         if command.kind == "adopt":
             decision = ledger.adopt(command.order, command.download_id, owner, self._runner.per_host)
@@ -157,13 +158,16 @@ class Actor:
                 self._answers.settle(request, outcome or lost)
         for request in watch.behind:
             request.started = False
-            self._inbox.put(request)
+            if request.answer.cancelled():
+                self._answers.reply(request, None)
+            else:
+                self._inbox.put(request)
 
     def _tick(self) -> None:
         """A few times a second: hear what other processes did, and show them our progress."""
         with self._store.read() as catalog:
             endings = self._member.endings(catalog)
-            orphans = [id for id, watch in self.watches.items() if not (watch.job or catalog.holds(watch.claim))]
+            orphans = [id for id, watch in self.watches.items() if not watch.job and _in_vain(catalog, watch)]
             for feed in catalog.wanted_from(self._member.owner):
                 if watch := self.watches.get(feed.feed_id):
                     self._runner.hurry(watch)
@@ -205,3 +209,8 @@ class Actor:
         for command in self._batch:
             if isinstance(command, Report) and command.result.staged:
                 command.result.staged.discard()
+
+
+def _in_vain(catalog: Catalog, watch: Watch) -> bool:
+    """Whether another manager's download has lost its owner, or all who waited for it here."""
+    return not catalog.holds(watch.claim) or all(one.answer.cancelled() for one in watch.joined + watch.behind)

@@ -31,6 +31,7 @@ class Request:
     uri: str | None = None
     download_id: str = ""  # the one to adopt
     started: bool = False  # it began the download that it waits for
+    counted: bool = False  # by the inbox
 
     @property
     def feed_id(self) -> str:
@@ -45,6 +46,7 @@ class Request:
 class Cancel:
     feed_id: str
     answer: Future[bool]
+    counted: bool = False
 
 
 @attrs.define(eq=False)

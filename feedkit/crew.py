@@ -37,8 +37,9 @@ class Crew:
         courier.expecting = lambda: bool(self.actor.watches)
         self._thread: Thread | None = None
         self._pools = [*self._runner.pools, self.answers.threads]
-        self._starting = threading.Lock()
-        self._exiting = False
+        self._starting = threading.RLock()
+        self._callers: set[int] = set()
+        self.exiting = False
 
     @property
     def inside(self) -> bool:
@@ -46,28 +47,38 @@ class Crew:
         return getattr(threading.current_thread(), "crew", None) is self
 
     def require_open(self) -> None:
-        if self.inbox.closed or (self.inbox.closing and not self.inside):
-            raise RuntimeError("this DownloadManager is closed")
+        self.inbox.require_open(insider=self.inside)
 
     def start(self) -> None:
-        with self._starting:
+        if self._thread:
+            return
+        with self._mid_call(), self._starting:
             if self._thread or self.inbox.closing:
                 return
+            _running.get().add(self)
             for pool in self._pools:
                 pool.start()
             self.courier.start()
             thread = Thread(self._run, "actor", self)
             thread.start()
             self._thread = thread
-            _running.get().add(self)
 
     def send(self, command: Request | Cancel) -> None:
-        if self._exiting and threading.current_thread().daemon and not self.inside:
+        caller = threading.current_thread()
+        if self.exiting and caller.daemon and not getattr(caller, "crew", None):
             raise RuntimeError("the interpreter is exiting")  # or such a thread could keep it from that
-        if not self._thread:
-            self.start()
-        self.inbox.begin(insider=self.inside or isinstance(command, Cancel))
-        self.inbox.put(command)
+        self.start()
+        with self._mid_call():
+            self.inbox.accept(command, insider=self.inside or isinstance(command, Cancel))
+
+    @contextmanager
+    def _mid_call(self) -> Iterator[None]:
+        """A signal handler may call `close` on a thread that holds our locks. It must not wait then."""
+        try:
+            self._callers.add(threading.get_ident())
+            yield
+        finally:
+            self._callers.discard(threading.get_ident())
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -94,7 +105,7 @@ class Crew:
             self.inbox.close(abort=cancel)
         if cancel:
             self.courier.stop(0)
-        if not self._thread or self.inside:
+        if not self._thread or self.inside or threading.get_ident() in self._callers:
             return
         try:
             while self._thread.is_alive() and not self.inbox.aborted:
@@ -103,17 +114,6 @@ class Crew:
             self.close(cancel=True)
             raise
         self._thread.join(ABORT_SECONDS)
-
-    def drain(self) -> None:
-        """At exit. It stays open, as other threads and exit handlers may have more to ask."""
-        self._exiting = True
-        try:
-            if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-                self.close(cancel=True)
-            elif not self.inbox.aborted:
-                self.inbox.wait_idle(None)
-        except KeyboardInterrupt:
-            self.close(cancel=True)
 
     def _run(self) -> None:
         try:
@@ -129,18 +129,42 @@ class Crew:
             _running.get().discard(self)
 
 
-def _drain_all(*, last: bool = False) -> None:
-    # A multiprocessing child runs no plain exit handlers, so this may be the last chance all the same.
-    alone = all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate())
-    child = (module := sys.modules.get("multiprocessing")) and module.parent_process()
-    for crew in list(_running.get()):
-        crew.drain()
-    if last or (alone and child):
+def _other_threads() -> list[threading.Thread]:
+    """Those that keep the process alive."""
+    skipped = threading.current_thread(), threading.main_thread()
+    return [thread for thread in threading.enumerate() if not thread.daemon and thread not in skipped]
+
+
+def _drain(*, close: bool) -> None:
+    """Wait for all managers' work. They stay open until all is done, as one's callback may call another."""
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    try:
+        while not interrupted and (busy := [c for c in list(_running.get()) if not (c.inbox.idle or c.inbox.aborted)]):
+            for crew in list(_running.get()):
+                crew.exiting = True
+            busy[0].inbox.wait_idle()
+    except KeyboardInterrupt:
+        interrupted = True
+    if close or interrupted:
         for crew in list(_running.get()):
-            crew.close(cancel=crew.inbox.aborted)
+            crew.close(cancel=interrupted)
 
 
-# The first runs while callbacks can still use thread pools, and is the one that concurrent.futures uses.
+def _drain_after_other_threads() -> None:
+    while threads := _other_threads():
+        threads[0].join()
+    _drain(close=True)
+
+
+def _on_main_thread_end() -> None:
+    """Plain exit handlers run later, and in a multiprocessing child not at all."""
+    child = bool((module := sys.modules.get("multiprocessing")) and module.parent_process())
+    if not _other_threads() or isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        _drain(close=child)
+    elif child:
+        threading.Thread(target=_drain_after_other_threads, name="feedkit-exit", daemon=False).start()
+
+
 with suppress(RuntimeError):  # imported during exit
-    threading._register_atexit(_drain_all)  # type: ignore[attr-defined]
-atexit.register(_drain_all, last=True)
+    threading._register_atexit(_on_main_thread_end)  # type: ignore[attr-defined]
+atexit.register(_drain, close=True)

@@ -135,7 +135,7 @@ class DownloadManager:
             while not stream:
                 crew.send(request)
                 stream = self._open_result(request, request.answer.result())
-                request = attrs.evolve(request, answer=Future(), started=False)
+                request = attrs.evolve(request, answer=Future(), started=False, counted=False)
             return stream
 
     def get_feed_history(self, feed_id: str | int) -> list[HistoryEntry]:
@@ -145,6 +145,7 @@ class DownloadManager:
     def submit(self, feed_id: str | int, force_download: bool = False, uri: str | None = None) -> Future[Finished]:
         """As `get_feed`, but queue in order and return a future of the `finished` status at once."""
         with self._crew() as crew:
+            crew.start()  # even a future that fails at once may get callbacks
             future = FeedFuture(crew.answers)
             try:
                 crew.send(self._request("submit", future, feed_id, force_download, uri, self._audience))

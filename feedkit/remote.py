@@ -104,9 +104,14 @@ class RemoteRunner(Runner):
         self._sender.close()
 
     def hurry(self, watch: Watch) -> None:
-        if watch.sent_away and watch in self._schedule.running and not watch.urgent:
-            self._send_again([watch])
-        super().hurry(watch)
+        with self._lock:
+            if watch.urgent or not (watch.job and watch.sent_away):
+                return
+            watch.urgent = True
+            if watch in self._schedule.running:
+                self._send_again([watch])
+            else:
+                self.add(watch)
 
     def remove(self, watch: Watch) -> None:
         self._deaths.pop(watch, None)

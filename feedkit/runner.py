@@ -40,8 +40,8 @@ class Runner:
         self._connections.close()
 
     def add(self, watch: Watch, not_before: float = 0) -> None:
-        # For a job that a Celery worker has adopted, the catalog has counted the host's slots.
-        host = "" if watch.claim.runner else watch.claim.host
+        # A Celery worker counts the host's slots in the catalog when it adopts a job, so an urgent one is sent at once.
+        host = "" if watch.claim.runner or (watch.claim.remote and watch.urgent) else watch.claim.host
         with self._lock:
             self._schedule.add(watch, host, urgent=watch.urgent, not_before=not_before)
 

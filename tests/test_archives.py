@@ -42,6 +42,10 @@ UNPACKED = {
     "two gzip members": gzip.compress(BODY[:99]) + gzip.compress(b"") + gzip.compress(BODY[99:]),
     "newline after gzip": GZIP + b"\r\n\0\0",
     "newline before gzip": b"\n" + GZIP,
+    "warning before zip": b"\nWarning: Undefined variable $x in /feed.php on line 3\n" + ZIP,
+    "comment after gzip": GZIP + b"\n<!-- cached -->",
+    "lzma": lzma.compress(BODY, lzma.FORMAT_ALONE, preset=0),
+    "a file appended to a tar again": tarred({"a.csv": b"old"})[:1024] + tarred({"a.csv": BODY}),
     "BOM before zip": b"\xef\xbb\xbf" + ZIP,
     "two bz2 streams": bz2.compress(BODY[:99]) + bz2.compress(BODY[99:]),
     "two xz streams": lzma.compress(BODY[:99], preset=0) + bytes(4) + lzma.compress(BODY[99:], preset=0),
@@ -99,6 +103,8 @@ DAMAGED = {
     "second gzip member": GZIP + flipped(GZIP, 0),
     "half a bz2": bz2.compress(BODY)[:-5],
     "half an xz": PACKERS["xz"](BODY)[:-5],
+    "joined zips": zipped({"b.csv": b"1"}) + ZIP,
+    "joined tars": tarred({"b.csv": b"1"}) + tarred({"a.csv": BODY}),
     "half a tar": tarred({"a.csv": BODY})[:2000],
     "tar cut between files": tarred({"README": b"x", "a.csv": BODY})[:1024],
     "tar header": flipped(tarred({"README": b"x", "a.csv": BODY}), 1030),
@@ -154,12 +160,17 @@ SEVERAL = {"README": b"hello", "out/Products.CSV": BODY, "out/stock\x1b.xml": b"
 def test_several_files_are_listed_and_member_picks_one(acme, pack):
     with pytest.raises(feedkit.MultipleFilesInZip, match=r"'README', 'out/Products.CSV', .*\\x1b.*`member`"):
         read(acme(pack(SEVERAL)))
-    for member in "*.csv", "Products.CSV", "out/Products.CSV", "out/P*":
+    for member in "*.csv", "Products.CSV", "out/Products.CSV", "out/P*", "./out/P*", "out\\Products.CSV":
         assert read(acme(member=member)) == BODY
     with pytest.raises(feedkit.MultipleFilesInZip):
         read(acme(member="out/*"))
     with pytest.raises(feedkit.FeedNotFound, match=r"`member` matches no file.*README"):
         read(acme(member="*.json"))
+
+
+def test_member_takes_a_name_as_it_is_and_reads_utf_8_that_is_not_flagged(acme):
+    assert read(acme(zipped({"o.[1].csv": BODY, "o.1.csv": b"1"}), member="o.[1].csv")) == BODY
+    assert read(acme(zipped({"M__rz": BODY, "b": b"1"}).replace(b"M__rz", "März".encode()), member="März")) == BODY
 
 
 def test_member_applies_to_whichever_layer_it_matches(acme):

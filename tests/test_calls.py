@@ -156,6 +156,14 @@ def test_cancelling_a_future_detaches_only_that_caller(acme):
     assert theirs.result(30)["version"] == "v1"
 
 
+def test_close_does_not_wait_for_another_managers_download_once_its_futures_are_cancelled(acme, server):
+    acme(Stall(csv())).start_download("acme")
+    with acme() as manager:
+        futures = [manager.submit("acme"), manager.submit("acme", force_download=True)]
+        assert [future.cancel() for future in futures] == [True, True]
+    assert manager.status_download("acme")["state"] == "in_progress"
+
+
 @pytest.mark.parametrize("after", [None, 10], ids=["headers", "body"])
 def test_cancel_closes_the_connection_fails_the_waiters_and_frees_the_only_worker(server, new_manager, after):
     url = server.script("/feed", stall := Stall(csv(), after), csv(5))

@@ -32,6 +32,16 @@ PAGES = [
     "<div class='error'>\nNo export today\n</div>",
     "<br />\n<b>Fatal error</b>:  Allowed memory size exhausted in <b>/feed.php</b><br />\n",
     "<br />\n<b>Warning</b>:  Undefined index<br />\nid,name\n1,a\n",
+    'Sorry, we are "down"\n<!DOCTYPE html><html></html><!-- cached -->',
+    "<!doctypehtml><title>a</title>",
+    "<head>\t<title>Login</title>\n",
+    "<p>Dear <b>customer</b>, we are down.</p>",
+    "<h1>Service Unavailable</h1>The server is down.\nTry later.",
+    "<main>\nBack soon\n</main>",
+    "<?php\necho feed();",
+    "\nFatal error: Uncaught Error in /feed.php:3\nStack trace:\n#0 {main}\n  thrown in /feed.php on line 3\n",
+    "id,name\n1,a\n2,<br />\n<b>Fatal error</b>:  Maximum execution time in <b>/a.php</b> on line <b>9</b><br />\n",
+    "id,name\n1,a\n<!DOCTYPE html>\n<html>500</html>\n",
     "Notice: undefined index\n<!DOCTYPE html><html></html>",
 ]
 FEEDS = [
@@ -42,6 +52,12 @@ FEEDS = [
     "text\n<p>A shirt</p>\n",
     "<TICKER>,<DATE>\nA,20260131\n",
     "<ID>\t<NAME>\n1\t<b>a</b>\n",
+    "id\ttext\n1\t<!DOCTYPE html><html>A shirt</html>\n",
+    "<h1>Shirt</h1>;9.99\n<h1>Hat</h1>;4.99\n",
+    "id,title\n1,Fatal error: a novel on line 3",
+    "<urn:a> <urn:b> <http://a/d/> .\n",
+    f"{DECLARATION}<items>{ITEMS}</items><!-- <items> 3 -->",
+    f"<header><a>1</a></header>\n{ITEMS * 2000}",
     "<3 shop\n1\n",
     json.dumps({"text": "<html>"}),
     f"{DECLARATION}<items>{ITEMS}</items>",
@@ -68,6 +84,7 @@ CUT_XML = [
     DECLARATION,
     f"<rss version='2.0'><channel>{ITEMS}</channel>",
     f"<items>\n{ITEMS}",
+    f"{DECLARATION}<rss version=2.0>{ITEMS}",
 ]
 
 
@@ -100,7 +117,9 @@ def test_xml_that_stops_before_its_root_closes_is_refused(acme, feed):
             read(acme(feed.encode(encoding)))
 
 
-@pytest.mark.parametrize("body", [b"", b" \r\n\t", b"\xef\xbb\xbf\n", "\r\n".encode("utf-16"), b" " * 200_000], ids=len)
+@pytest.mark.parametrize(
+    "body", [b"", b" \r\n\t", b"\xef\xbb\xbf\n" * 2, "\r\n".encode("utf-16"), b" " * 200_000], ids=len
+)
 def test_white_space_is_empty_unless_allowed(acme, body):
     with pytest.raises(feedkit.FeedEmpty, match="`allow_empty`"):
         read(acme(body))
@@ -112,7 +131,7 @@ def test_white_space_is_empty_unless_allowed(acme, body):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_only_the_header_of_the_version_before_is_empty(acme, encoding, ending):
     read(acme(f"id,name{ending}1,a{ending}".encode(encoding)))
-    for header in "id,name", f"id,name{ending}{ending}":
+    for header in "id,name", "sep=,\nid,name\n,\n", f"id,name{ending}{ending}":
         with pytest.raises(feedkit.FeedEmpty, match="header line"):
             read(acme(header.encode(encoding)))
     assert read(acme(allow_empty=True)) == header.encode(encoding)
@@ -183,6 +202,12 @@ def test_an_export_time_is_no_change_and_stale_after_still_fires(acme, clock):
     clock(3601)
     with pytest.raises(feedkit.FeedNotChanged):
         read(manager)
+
+
+@pytest.mark.parametrize("noise", [r"^# \d+$", r"# \d+\r\n", r"# [^\n]*\n"])
+def test_ignore_works_on_a_file_from_windows(acme, noise):
+    manager = acme(*(f"# {time}\r\nid\r\n1\r\n".encode("utf-8-sig") for time in (9, 10)), ignore=noise)
+    assert read(manager) == read(manager)
 
 
 def test_a_damaged_version_is_not_kept_for_differing_only_in_noise(acme, folder):

@@ -11,6 +11,7 @@ import pytest
 
 import feedkit
 from feedkit import DownloadManager, actor
+from feedkit.inbox import Inbox
 from tests.support import csv, read, until
 from tests.support.http import Stall
 
@@ -130,8 +131,7 @@ def test_work_goes_on_when_no_more_threads_can_be_started(acme, monkeypatch):
         real(thread)
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    location = manager.submit("acme").result(30)
-    assert location["version"] == "v2"
+    assert manager.submit("acme").result(30)["version"] == "v2"
     assert manager.feed_cache.check() == []
 
 
@@ -170,6 +170,62 @@ for _ in range(4): threading.Thread(target=forever, daemon=True).start()
 threading.Thread(target=late).start()
 """
     assert script(code, folder, server.script("/feed", csv())).communicate(timeout=60) == ("finished\n", "")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(
+            """
+def serve():
+    threading.main_thread().join()
+    handler = threading.Thread(target=lambda: manager.start_download('b', callback=report), daemon=True)
+    handler.start(); handler.join()
+manager.start_download('a'); threading.Thread(target=serve).start()""",
+            id="a daemon thread of a server that outlives main",
+        ),
+        pytest.param(
+            """
+others = [feedkit.DownloadManager(sys.argv[1], lambda feed_id: sys.argv[2]) for _ in range(4)]
+def pass_on(_):
+    others.pop().start_download(len(others), True, callback=pass_on) if others else report(_)
+for other in others: other.get_feed('a')
+manager.start_download('b', callback=pass_on)""",
+            id="callbacks that call other managers",
+        ),
+        pytest.param(
+            """
+import multiprocessing
+def late():
+    threading.main_thread().join()
+    manager.start_download('a', callback=report)
+multiprocessing.get_context('fork').Process(target=lambda: threading.Thread(target=late).start()).start()""",
+            id="a late thread in a multiprocessing child",
+        ),
+        pytest.param(
+            "manager.submit('').add_done_callback(lambda _: time.sleep(0.1) or report({'state': 'finished'}))",
+            id="the callback of a future that failed at once",
+        ),
+    ],
+)
+def test_work_at_the_end_of_a_process_is_done(server, folder, code):
+    report = "def report(status): print(status['state'], flush=True)\n"
+    assert script(report + code, folder, server.script("/feed", csv())).communicate(timeout=60) == ("finished\n", "")
+
+
+def test_a_signal_handler_may_close_in_the_middle_of_a_call(acme, monkeypatch):
+    manager, real = acme(csv()), Inbox.wake
+
+    def interrupted(inbox):
+        monkeypatch.setattr(Inbox, "wake", real)
+        manager.close()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Inbox, "wake", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        manager.submit("acme")
+    manager.close()
+    assert manager.status_download("acme")["state"] == "finished"
 
 
 @pytest.mark.parametrize("wait", ["time.sleep(60)", "manager.close()", "manager.get_feed('a')"])

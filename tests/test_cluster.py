@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -137,14 +138,25 @@ def test_per_host_holds_across_all_workers_and_callers(cluster, server):
     assert most == [2]
 
 
-def test_get_feed_overtakes_what_waits_in_the_broker(cluster, server, redis):
+def test_a_download_whose_caller_died_before_any_worker_took_it_is_ended(cluster, server, monkeypatch):
+    monkeypatch.setattr("feedkit.cache.store.BROKER_SECONDS", 0)
+    manager = cluster.configure({"acme": server.url})
+    code = "import feedkit, os; feedkit.DownloadManager.from_config().start_download('acme'); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], cwd=cluster.folder, check=True)
+    until(lambda: manager.status_download("acme")["state"] == "failed")
+    manager.cancel_download("another")
+    assert [one["status"]["error_code"] for one in manager.get_attempts("acme")] == ["interrupted"]
+
+
+@pytest.mark.parametrize("per_host", [4, 20], ids=["not sent yet", "sent"])
+def test_get_feed_overtakes_what_waits_in_the_broker(cluster, server, redis, per_host):
     server.fallback = static(csv())
-    manager = cluster.configure({str(number): f"{server.url}/{number}" for number in range(20)}, per_host=20)
+    manager = cluster.configure({str(number): f"{server.url}/{number}" for number in range(20)}, per_host=per_host)
     futures = [manager.submit(number) for number in range(20)]
-    until(lambda: len(messages(redis)) == 20)
+    until(lambda: len(messages(redis)) == per_host)
     waiter = threading.Thread(target=read, args=(manager, 19))
     waiter.start()
-    until(lambda: len(messages(redis)) == 21)
+    until(lambda: len(messages(redis)) == per_host + 1)
     cluster.worker(1)
     waiter.join()
     assert all(future.result(60) for future in futures)
@@ -257,14 +269,17 @@ def test_a_move_is_refused_when_it_could_lose_something_and_can_be_repeated(
     manager.close(cancel=True)
     with FeedCache(tmp_path / "other", taken) as other:
         other.list_feeds()
-    with pytest.raises(feedkit.CacheError, match="another cache's catalog"):
+    with pytest.raises(feedkit.CacheError, match="already holds a catalog"):
         migrate(folder, taken)
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", lambda *_: os.stat("/no/such/file"))
         with pytest.raises(feedkit.CacheError):
             migrate(folder, target)
     assert read(manager, history=0) == csv()
+    copy = shutil.copytree(folder, tmp_path / "copy")
     migrate(folder, target)
+    with pytest.raises(feedkit.CacheError, match="already holds a catalog"):
+        migrate(copy, target)
     with FeedCache(folder, target) as moved:
         assert moved.open("acme").read() == csv()
 

@@ -1,5 +1,6 @@
 """Settings, addresses, secrets and the TOML file."""
 
+import asyncio
 import base64
 import re
 from datetime import timedelta
@@ -64,6 +65,9 @@ def test_any_address_parses_to_a_fixed_point_or_raises_value_error(prefix, rest)
         ("http://shop.example?a=1&amp;b=2", "http://shop.example/?a=1&b=2"),
         ("http://shop.example/my feed 100%.csv?q=ä b", "http://shop.example/my%20feed%20100%25.csv?q=%C3%A4%20b"),
         ("http://shop.example/a%2Fb?sig=x%3D+y", "http://shop.example/a%2Fb?sig=x%3D+y"),
+        ("\u2066http://shop.example/?a=1&#038;b=2&amp;amp;c\xad\u202f", "http://shop.example/?a=1&b=2&c"),
+        ("http://u:p@shop.example:81/?mail=a@b.example", "http://shop.example:81/?mail=a@b.example"),
+        ("sftp://u@shop.example:2222/a@b.example/f", "sftp://shop.example:2222/a@b.example/f"),
         ("http://bücher.example/", "http://xn--bcher-kva.example/"),
         ("http://[::1]:8080/a", "http://[::1]:8080/a"),
         ("ftp://me@shop.example:pw@ftp.example/a#1?.csv;type=i", "ftp://ftp.example/a%231?.csv"),
@@ -110,6 +114,12 @@ def test_a_login_is_for_one_origin_and_its_https(other, shared):
         ("http://u:SECRET#1@shop.example/", "location has an invalid host or port; a password"),
         ("http://u:p@SECRET/1@shop.example/", "location is ambiguous"),
         ("http://u:123/SECRET@shop.example/", "location is ambiguous"),
+        ("http://john.doe:123#SECRET@shop.example/", "location is ambiguous"),
+        ("http://u:p@SECRET?1@shop.example/", "location is ambiguous"),
+        ("http://SECRET/1@shop.example/", "location is ambiguous"),
+        ("http://shop.example&key=SECRET", "location has no valid host name"),
+        ({"ignore": "a{99999999999999}"}, "ignore = 'a{99999999999999}' must be a regular expression"),
+        ({"validate": asyncio.sleep}, "validate = <function sleep"),
         ("http:///SECRET", "location has no valid host name"),
         ("http://shop.example/SECRET\n.csv", "location must be one line"),
         ("ftp://shop.example/SECRET%0D%0ADELE", "location must not hold a line break"),

@@ -7,6 +7,7 @@ import itertools
 import re
 import select
 import socket
+import threading
 import time
 import zlib
 
@@ -25,7 +26,8 @@ PASSWORD = "p#@/%ä€"
 
 
 def ranges(server):
-    return [request.headers["Range"] for request in server.requests]
+    """Where each request resumed."""
+    return [request.headers["Range"] and int(request.headers["Range"][6:-1]) for request in server.requests]
 
 
 def partial(body, first, last=SIZE - 1, total=SIZE, **more):
@@ -43,21 +45,21 @@ def test_the_agent_is_feedkit_unless_replaced(acme, server):
 # Broken transfers
 
 
-def test_a_broken_transfer_resumes_where_it_stopped(acme, server):
+def test_a_broken_transfer_resumes_with_an_overlap(acme, server):
     assert read(acme(static(BODY, cut=400), static(BODY, cut=900), static(BODY))) == BODY
-    assert ranges(server) == [None, "bytes=400-", "bytes=900-"]
+    assert ranges(server) == [None, 201, 451]
     assert server.requests[1].headers["If-Range"] == '"one"'
 
 
 def test_a_transfer_cut_mid_chunk_resumes(acme, server):
     cut = raw(b'HTTP/1.1 200 OK\r\nETag: "one"\r\nTransfer-Encoding: chunked\r\n\r\n400\r\n' + BODY[:100])
     assert read(acme(cut, static(BODY))) == BODY
-    assert ranges(server) == [None, "bytes=100-"]
+    assert ranges(server) == [None, 51]
 
 
 def test_a_stalled_transfer_resumes_after_its_timeout(acme, server):
     assert read(acme(Stall(BODY, 400, {"ETag": '"one"'}), static(BODY), timeout=1)) == BODY
-    assert ranges(server) == [None, "bytes=400-"]
+    assert ranges(server) == [None, 201]
 
 
 def test_resuming_uses_up_the_retries(acme, server):
@@ -79,25 +81,27 @@ def test_resuming_uses_up_the_retries(acme, server):
 def test_only_a_strong_validator_allows_resuming(acme, server, validator, resumes):
     cut = raw(f"HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n{validator}\r\n".encode() + BODY[:400])
     assert read(acme(cut, OTHER)) == OTHER
-    assert ranges(server) == [None, "bytes=400-" if resumes else None]
+    assert ranges(server) == [None, 201 if resumes else None]
 
 
 @pytest.mark.parametrize(
     "answer",
     [
         pytest.param(ok(OTHER), id="ignores Range"),
-        pytest.param(partial(OTHER[400:], 400, ETag='"two"'), id="ignores If-Range"),
-        pytest.param(status(206, {"Content-Range": f"bytes 400-{SIZE - 1}/{SIZE}"}, OTHER[400:]), id="drops the ETag"),
-        pytest.param(partial(OTHER[400:] + b"x", 400, SIZE, SIZE + 1), id="has another size"),
+        pytest.param(static(OTHER), id="has new content under the old ETag"),
+        pytest.param(partial(BODY[: SIZE - 201], 201), id="says the rest but sends the start"),
+        pytest.param(partial(BODY[201:], 201, ETag='"two"'), id="ignores If-Range"),
+        pytest.param(status(206, {"Content-Range": f"bytes 201-{SIZE - 1}/{SIZE}"}, BODY[201:]), id="drops the ETag"),
+        pytest.param(partial(BODY[201:] + b"x", 201, SIZE, SIZE + 1), id="has another size"),
         pytest.param(partial(OTHER[300:], 300), id="starts elsewhere"),
         pytest.param(partial(OTHER, 0), id="sends all as 206"),
-        pytest.param(partial(OTHER, 400), id="sends all but says the rest"),
-        pytest.param(partial(OTHER[400:], 400, total="*"), id="knows no size"),
-        pytest.param(partial(OTHER[400:], 400, **{"Content-Encoding": "gzip"}), id="changes the coding"),
+        pytest.param(partial(OTHER, 201), id="sends all but says the rest"),
+        pytest.param(partial(BODY[201:], 201, total="*"), id="knows no size"),
+        pytest.param(partial(BODY[201:], 201, **{"Content-Encoding": "gzip"}), id="changes the coding"),
         pytest.param(status(206, {"ETag": '"one"'}, OTHER[400:]), id="gives no Content-Range"),
         pytest.param(ok(OTHER[400:], {"ETag": '"one"'}), id="sends the rest as 200"),
         pytest.param(chunked([OTHER[400:]], {"ETag": '"one"'}), id="sends the rest as a chunked 200"),
-        *[pytest.param(status(code), id=f"says {code}") for code in (304, 400, 412, 416, 501)],
+        *[pytest.param(status(code), id=f"says {code}") for code in (304, 400, 403, 412, 416, 501)],
     ],
 )
 def test_never_a_splice_whatever_the_server_makes_of_range(acme, answer):
@@ -162,7 +166,7 @@ def test_a_first_fetch_that_may_be_cut_leaves_no_validators(acme, server):
 @pytest.mark.parametrize(
     "head",
     [
-        "HTTP/1.0 200\nContent-Length: {size}\n\n",
+        "\r\nHTTP/1.0 200\nContent-Length: {size}\n\n",
         "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n",
         "HTTP/1.1 200 OK\r\nPHP Notice oops\r\nContent-Length : {size}\r\n\r\n",
         "HTTP/1.1 200 OK\r\nX-Long: a\r\n b\r\nContent-Length: {size}\r\nContent-Length: {size}, {size}\r\n\r\n",
@@ -184,6 +188,35 @@ def test_sloppy_headers_hide_neither_the_feed_nor_its_cut(acme, caplog, head):
 @pytest.mark.parametrize("length", ["", "-1", "1.5 KB", "5\r\nContent-Length: 6", "9" * 30])
 def test_a_senseless_length_counts_as_none(acme, length):
     assert read(acme(unsized(BODY, {"Content-Length": length}))) == BODY
+
+
+@pytest.mark.parametrize("value", ["0-99/*", "items 0-99/100", f"bytes 0-{SIZE}/{SIZE}"])
+def test_a_senseless_content_range_on_a_200_is_ignored(acme, value):
+    assert read(acme(ok(BODY, {"Content-Range": value}))) == BODY
+
+
+def test_chunk_sizes_never_end_up_in_the_feed(acme):
+    framed = b"%x\r\n%b\r\n0\r\n\r\n" % (SIZE, BODY)
+    assert read(acme(unsized(framed, {"Transfer-Encoding": "Chunked, identity"}))) == BODY
+    with pytest.raises(feedkit.InvalidContent, match="chunks"):
+        read(acme(chunked([framed])))
+
+
+def test_a_late_surplus_is_seen_if_the_server_has_announced_a_close(acme, monkeypatch):
+    monkeypatch.setattr("feedkit.sources.http.wire.CLOSING_SECONDS", 30)
+    manager = acme(stall := Stall(BODY, 400, {"Content-Length": 400, "Connection": "close"}))
+    waiting = manager.submit("acme")
+    stall.wait()
+    threading.Timer(0.05, stall.release).start()
+    assert "more than its Content-Length" in str(waiting.exception(30))
+
+
+def test_a_date_is_not_sent_to_a_redirect_target_with_another_query(acme, server):
+    target = server.script("/file", ok(BODY, {"Last-Modified": OLD_DATE}))
+    manager = acme(redirect(target + "?name=a"), redirect(target + "?name=a"), redirect(target + "?name=b"))
+    for _ in range(3):
+        read(manager)
+    assert [request.headers["If-Modified-Since"] for request in server.requests[1::2]] == [None, OLD_DATE, None]
 
 
 def test_chunks_beat_a_length(acme):
@@ -260,6 +293,8 @@ RAW_DEFLATE = zlib.compress(BODY)[2:-4]
         (gzip.compress(BODY), "deflate"),
         (zlib.compress(BODY), "deflate"),
         (RAW_DEFLATE, "Deflate"),
+        (zlib.compress(BODY), "gzip"),
+        (zlib.compress(BODY), "deflate, deflate"),
         *[(BODY, label) for label in ("gzip", "deflate", "br", "UTF-8")],
     ],
     ids=itertools.count(),
@@ -289,6 +324,7 @@ def test_without_unpacking_only_the_transports_gzip_is_undone(acme, server):
     [
         ({"ETag": 'W/"one-gzip"'}, {"ETag": '"one"'}, True),
         ({"ETag": '"one"'}, {"ETag": '"two"'}, False),
+        ({"ETag": '"one"', "Last-Modified": OLD_DATE}, {"ETag": '"one"', "Last-Modified": "1 May 2020 0:00"}, False),
         ({"Last-Modified": OLD_DATE}, {}, True),
         ({"Last-Modified": OLD_DATE}, {"Last-Modified": "Mon, 11 Apr 2016 00:00:00 GMT"}, False),
     ],
@@ -312,13 +348,16 @@ def test_validators_stay_with_the_file_that_a_redirect_led_to(acme, server):
         ("120", 120),
         ("1.5", 1.5),
         ("60, 60", 60),
+        ("60 seconds", 60),
+        ("1700000005", 5),
+        ("1000000000", 10**9),
         ("Tue, 12 Apr 2016 16:11:23 GMT", 120),
         ("Tue Apr 12 16:11:23 2016", 120),
     ]
     + [(value, 0) for value in ("-5", "soon", "", "nan", "Mon, 11 Apr 2016 00:00:00 GMT", "1 Jan 99999999999 0:0")],
 )
 def test_retry_after_is_read_by_the_servers_own_clock(value, seconds):
-    assert headers.retry_after({"Retry-After": value, "Date": OLD_DATE}, time.time()) == seconds
+    assert headers.retry_after({"Retry-After": value, "Date": OLD_DATE}, 1.7e9) == seconds
 
 
 # Redirects and logins
@@ -359,14 +398,14 @@ def test_a_basic_login_is_utf_8_and_netrc_does_not_override_it(acme, server, tmp
     assert [request.headers["Authorization"] for request in server.requests] == [expected] * 2
 
 
-def digest_guard(challenge, algorithm):
+def digest_guard(challenge, algorithm, user="me"):
     def digest(*parts):
         return hashlib.new(algorithm, ":".join(parts).encode()).hexdigest()
 
     def step(exchange):
-        got = requests.utils.parse_dict_header(exchange.headers.get("Authorization", "").removeprefix("Digest "))
+        got = requests.utils.parse_dict_header(str(exchange.headers.get("Authorization", "")).removeprefix("Digest "))
         nonces = "n", got.get("nc", ""), got.get("cnonce", ""), "auth"
-        if got.get("response") == digest(digest("me", "r", PASSWORD), *nonces, digest("GET", exchange.target)):
+        if got.get("response") == digest(digest(user, "r", PASSWORD), *nonces, digest("GET", exchange.target)):
             exchange.answer(BODY)
         else:
             exchange.answer(b"no", 401, {"WWW-Authenticate": challenge})
@@ -379,6 +418,7 @@ def digest_guard(challenge, algorithm):
     [
         ('Digest realm="r", nonce="n", qop="auth"', "md5"),
         ('Basic realm="x", Digest realm="r", nonce="n", qop="auth,auth-int", Bearer realm="y"', "md5"),
+        ('Digest Realm="r", domain="a, b c=1", Nonce="n", qop=auth', "md5"),
         ('Digest realm="r", nonce="n", qop="auth-int, auth", Negotiate', "md5"),
         ('digest realm="r", qop="auth", algorithm=SHA-256, nonce="n", Digest realm="r", nonce="m"', "sha256"),
     ],
@@ -387,6 +427,18 @@ def test_digest_is_answered(acme, challenge, algorithm):
     assert read(acme(digest_guard(challenge, algorithm), username="me", password=PASSWORD)) == BODY
     with pytest.raises(feedkit.LoginFailed):
         read(acme(username="me", password="wrong"))
+
+
+def test_digest_takes_any_user_name(acme, server):
+    guard = digest_guard('Digest realm="r", nonce="n", qop="auth"', "md5", "Łü")
+    assert read(acme(guard, username="Łü", password=PASSWORD)) == BODY
+    assert 'username="Łü"'.encode() in server.requests[-1].raw_headers
+
+
+def test_a_configured_cookie_is_merged_with_a_redirects(acme, server):
+    login = status(302, {"Location": server.script("/file", BODY), "Set-Cookie": "session=1"})
+    read(acme(login, headers={"Cookie": "lang=de"}))
+    assert server.requests[1].headers["Cookie"] == "lang=de; session=1"
 
 
 def test_any_requests_auth_works(acme):

@@ -85,7 +85,9 @@ def test_a_transfer_that_breaks_at_once_is_retried(site, acme):
 def test_a_broken_transfer_resumes_where_it_stopped(site, acme):
     site.at(BLOCK, cut)
     site.at(MIDWAY, cut)
-    assert (read(acme()), site.transfers) == (FEED, [0, BLOCK, MIDWAY])
+    assert read(acme()) == FEED
+    overlaps = [broke - resumed for broke, resumed in zip([0, BLOCK, MIDWAY], site.transfers, strict=True)]
+    assert all(0 <= overlap <= 4096 for overlap in overlaps)
 
 
 def test_a_file_that_was_replaced_during_the_break_is_not_spliced(site, acme):

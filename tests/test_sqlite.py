@@ -40,6 +40,18 @@ def test_a_download_whose_cache_is_deleted_fails_clearly(acme, folder):
     assert read(manager) == csv()
 
 
+def test_a_download_that_was_reported_as_failed_does_not_publish(acme, folder, monkeypatch):
+    monkeypatch.setattr("feedkit.runner.Runner.tick", 60)  # so that the worker's report comes first
+
+    def lose_the_marker(stream):
+        next(folder.glob("work/*.owner")).unlink()
+
+    manager = acme(csv(), validate=lose_the_marker)
+    assert isinstance(manager.submit("acme").exception(30), feedkit.CacheError)
+    manager.close()
+    assert manager.get_feed_history("acme") == []
+
+
 @pytest.mark.parametrize("content", [b"", b"not a database" * 500])
 def test_a_damaged_catalog_is_reported_and_not_replaced(acme, folder, content):
     folder.mkdir()

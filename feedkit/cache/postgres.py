@@ -32,6 +32,9 @@ _SERVER = """SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET t
     SET idle_in_transaction_session_timeout = '45s'; SET plan_cache_mode = force_custom_plan"""
 _META = "SELECT format, salt, extract(epoch FROM clock_timestamp())::float8 FROM meta"
 
+MOVING = 0  # the format until a move has ended. Only such a catalog may be overwritten.
+_MOVED = f"UPDATE meta SET format = {FORMAT}"
+
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
@@ -66,6 +69,8 @@ class Postgres:
                     pass
                 [(found, salt, now)] = cursor.fetchall()
                 require_format(found)
+                if write and found == MOVING:  # the move broke off just before its end
+                    _rows(connection, _MOVED)
                 yield Transaction(partial(_rows, connection), salt, now)
                 connection.commit()
             finally:
@@ -78,13 +83,14 @@ class Postgres:
         with self._explained(), _connect(self._options) as connection:
             with connection.transaction():
                 found = _locked_salt(connection)
-                if found not in (None, salt):
-                    raise CacheError(f"{self._name} already holds another cache's catalog; use an empty database")
+                if found and (found != salt or _rows(connection, "SELECT format FROM meta") != [(MOVING,)]):
+                    raise CacheError(f"{self._name} already holds a catalog; use an empty database")
                 if found:  # an earlier move broke off
                     connection.execute(f"DROP TABLE meta, {', '.join(TABLES)}".encode())
-                _create(connection, salt)
+                _create(connection, salt, MOVING)
                 yield Transaction(partial(_rows, connection), salt, 0)
             _bind(self._folder, salt)
+            _rows(connection, _MOVED)
 
     def enlist(self) -> Session:
         return Session(self._folder, _checked_connection(self._folder, self._options))
@@ -213,9 +219,9 @@ def _locked_salt(connection: Connection) -> str | None:
     return _salt(connection)
 
 
-def _create(connection: Connection, salt: str) -> None:
+def _create(connection: Connection, salt: str, format: int = FORMAT) -> None:
     connection.execute(SCHEMA.format(serial="BIGSERIAL PRIMARY KEY").encode())
-    _rows(connection, "INSERT INTO meta VALUES (?, ?)", [FORMAT, salt])
+    _rows(connection, "INSERT INTO meta VALUES (?, ?)", [format, salt])
 
 
 def _bound_to(folder: Folder) -> str | None:

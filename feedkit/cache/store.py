@@ -16,6 +16,8 @@ from feedkit.cache.objects import Objects
 from feedkit.cache.sqlite import Sqlite
 from feedkit.errors import CacheError, missing_extra
 
+BROKER_SECONDS = 60
+
 log = logging.getLogger("feedkit")
 
 
@@ -66,7 +68,9 @@ class Store:
             if not catalog.alive(owner):
                 for feed in catalog.claimed_by(owner):
                     # A download that went to the broker may yet reach a worker.
-                    if feed.claim and not feed.claim.remote:
+                    claim = feed.claim
+                    hopeful = claim and claim.remote and catalog.now - claim.started_at < BROKER_SECONDS
+                    if not (hopeful or catalog.holds(claim)):
                         ledger.abort(feed, status.interruption())
         if files:
             catalog.flush()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import unicodedata
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
@@ -14,9 +15,9 @@ from urllib3.util import parse_url
 PORTS = {"http": 80, "https": 443, "ftp": 21, "ftpes": 21, "ftps": 990, "sftp": 22, "file": 0}
 LONGEST = 16384
 
-_WRAPPING = " \t\r\n\xa0\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
 _BRACKETS = {"<>", '""', "''", "\u201c\u201d", "\u2018\u2019", "``"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_HOST = re.compile(r"\[.+\]|[\w-]+(\.[\w-]+)*\.?")
 _PASSWORD_HINT = "a password in an address needs its special characters percent-encoded, or use `password`"
 
 
@@ -51,12 +52,16 @@ class Location:
 @functools.lru_cache(1 << 15)  # it is asked at each call, and costs a tenth of an unchanged check
 def pasted_location(text: str, base: Path) -> Location:
     """Parse an address that a person entered, without what mail, chat and HTML wrap around it."""
-    text = text.strip(_WRAPPING)
+    text = _trimmed(text)
     if text[:1] + text[-1:] in _BRACKETS:
-        text = text[1:-1].strip(_WRAPPING)
+        text = _trimmed(text[1:-1])
     if text[:5].lower() == "file:":
         return _file(text[5:], base)
-    return parse_location(text.replace("&amp;", "&"))
+    return parse_location(re.sub(r"&(?:amp;|#0*38;|#x26;)+", "&", text))
+
+
+def _trimmed(text: str) -> str:
+    return text.strip("".join(char for char in set(text) if char.isspace() or unicodedata.category(char) == "Cf"))
 
 
 def parse_location(text: str) -> Location:
@@ -72,16 +77,18 @@ def parse_location(text: str) -> Location:
         address = parse_url(f"http://{parts.netloc.rpartition('@')[2]}")
     except (ValueError, LocationParseError):
         raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
-    if not address.host or address.path or address.port == 0 or re.search(r"[ *]|^\.|\.\.", address.host):
+    if not address.host or address.path or address.port == 0 or not _HOST.fullmatch(address.host):
         raise ValueError("has no valid host name")
-    # With a / or # in the password, the user name looks like the host, and the real host like a path.
-    looks_like_login = parts.password or (address.port and re.fullmatch(r"(?!localhost)[\w-]+", address.host))
-    if looks_like_login and "@" in parts.path + parts.fragment:
+    # With a /, ? or # in the login, a piece of that looks like the host, and the real host like a path.
+    rest = text[len(f"{scheme}://{parts.netloc}") :]
+    bare_name = re.fullmatch(r"(?!localhost)[\w-]+", address.host)
+    suspect = parts.password or (parts.username is None and (address.port or bare_name))
+    if (parts.password and "@" in parts.path + parts.fragment) or (suspect and re.search(r"@[\w-]+\.[\w.:-]+/", rest)):
         raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
     if scheme in ("http", "https"):
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     else:  # file names may hold ? and #
-        path = text[len(f"{scheme}://{parts.netloc}") :].removesuffix(";type=i")
+        path = rest.removesuffix(";type=i")
     login = [None if part is None else unquote(part) for part in (parts.username, parts.password)]
     if _CONTROL.search("".join(filter(None, login)) + ("" if "http" in scheme else unquote(path))):
         raise ValueError("must not hold a line break or another control character")

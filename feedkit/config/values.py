@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Callable
@@ -91,13 +92,13 @@ def pattern(value: object) -> re.Pattern[bytes]:
         raise ValueError("must be a regular expression")
     try:
         return re.compile(value.encode() if isinstance(value, str) else value, flags | re.MULTILINE)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"must be a regular expression: {error}") from None
 
 
 def function(value: object) -> Any:
-    if not callable(value):
-        raise ValueError("must be a Python callable")
+    if not callable(value) or inspect.iscoroutinefunction(value):
+        raise ValueError("must be a Python callable, and not an async one")
     return value
 
 

@@ -8,6 +8,7 @@ import struct
 import tarfile
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -54,7 +55,18 @@ def zip_members(file: BinaryIO) -> list[Member]:
         raise
     except Exception:  # a damaged index raises nearly anything
         raise cut_off("zip") from None
-    return [Member(info.filename, info.file_size, partial(_open_zipped, file, info)) for info in infos]
+    first = min((info.header_offset for info in infos), default=0)
+    if first > 0 and b"PK\5\6" in b"".join(part(file, max(0, first - 70_000), min(first, 70_000))):
+        raise damaged("zip", "is several archives joined")  # zipfile would see only the last
+    return [Member(_zipped_name(info), info.file_size, partial(_open_zipped, file, info)) for info in infos]
+
+
+def _zipped_name(info: zipfile.ZipInfo) -> str:
+    """Unix tools write UTF-8 without saying so."""
+    if not info.flag_bits & 0x800:
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
 
 
 def is_document(members: list[Member]) -> bool:
@@ -117,7 +129,10 @@ def tar_members(file: BinaryIO) -> list[Member]:
         raise cut_off("tar") from None
     if index.last != bytes(512):  # tarfile takes a cut or a bad header for the end
         raise cut_off("tar")
-    return [Member(info.name, info.size, partial(_open_tarred, file, info)) for info in infos if info.isreg()]
+    if any(b"ustar" in chunk for chunk in part(file, file.tell(), 1 << 20)):
+        raise damaged("tar", "is several archives joined")
+    latest = {info.name: info for info in infos if info.isreg()}  # an appended file replaces its namesake
+    return [Member(name, info.size, partial(_open_tarred, file, info)) for name, info in latest.items()]
 
 
 def _open_tarred(file: BinaryIO, info: tarfile.TarInfo) -> Chunks:

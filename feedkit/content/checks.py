@@ -23,15 +23,17 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_PROLOG = re.compile(
-    r"\s+|\xef\xbb\xbf|<\?.*?\?>|<!--.*?-->|<!DOCTYPE\s+(?!html)(?:[^\[>]*\[.*?\]\s*|[^\[>]*)>", re.S | re.I | re.A
-)
-_PAGE = re.compile(r"<!DOCTYPE\s+html|<html[\s>]", re.I)
-_PHP_ERROR = re.compile(r"(<br\s*/?>\s*)?<b>(Warning|Notice|Deprecated|(Fatal|Parse) error)</b>:")
+_PROLOG = re.compile(r"\s+|<\?.*?\?>|<!--.*?-->|<!DOCTYPE\s+(?!html)(?:[^\[>]*\[.*?\]\s*|[^\[>]*)>", re.S | re.I | re.A)
+_PAGE = re.compile(r"<!DOCTYPE\s*html|<html[\s>]|<head>\s*<(title|meta)|<(h1|title)>[^<]*</\2>(?![,;\t|])", re.I)
+_PAGE_AFTER_TEXT = re.compile(r"""(?<![,;\t|"])<!DOCTYPE\s*html|^<html[\s>]""", re.I | re.M)
 _FRAGMENT = re.compile(
-    r"<(head|body|title|meta|script|style|link|h[1-4]|center|div|span|p|pre|font|form|iframe|br|b|a)[\s/>]", re.I
+    r"<(head|body|title|meta|script|noscript|style|link|h[1-4]|center|div|main|section|span|p|pre|font|form|iframe"
+    r"|frameset|img|br|b|strong|a)[\s/>]",
+    re.I,
 )
-_ROOT = re.compile(r"""<([^\s<>/!?]+)((?:\s+[^\s=<>]+\s*=\s*(?:"[^"]*"|'[^']*'))*)\s*(/?)>""", re.A)
+_PHP_ERROR = re.compile(r"(<br\s*/?>\s*)?<b>(Warning|Notice|Deprecated|(Fatal|Parse) error)</b>:")
+_PHP_DEATH = re.compile(r"^(PHP |<b>)?(Fatal|Parse) error(</b>)?: .* on line (<b>)?\d+(</b><br ?/?>)?\Z", re.M | re.S)
+_ROOT = re.compile(r"""<([^\s<>/!?]+)((?:\s+[^\s=<>]+\s*=\s*(?:"[^"]*"|'[^']*'|[\w.]+))*)\s*(/?)>""", re.A)
 
 
 @attrs.frozen
@@ -50,8 +52,15 @@ class Sample:
         tail = head if size <= WINDOW else b"".join(part(file, (size - WINDOW) // 4 * 4, WINDOW + 4))
         codec = next((codec for bom, codec in _BOMS.items() if head.startswith(bom)), "latin-1")
         # Without its NULs, UTF-16 that has no BOM reads like ASCII.
-        texts = (end.decode(codec, "ignore").replace("\0", "").lstrip("\ufeff") for end in (head, tail))
-        return cls(file, size, *(text.removeprefix("\xef\xbb\xbf") for text in texts))
+        texts = (end.decode(codec, "ignore").replace("\0", "").replace("\ufeff", "") for end in (head, tail))
+        return cls(file, size, *(text.replace("\xef\xbb\xbf", "") for text in texts))
+
+    def ending(self) -> str:
+        """The tail without the comments and white space after the last data."""
+        text = self.tail.rstrip(BLANK)
+        while text.endswith("-->") and (start := text.rfind("<!--")) >= 0:
+            text = text[:start].rstrip(BLANK)
+        return text
 
     def markup(self) -> str:
         """The head from where a root element would begin."""
@@ -69,35 +78,54 @@ def not_empty(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
 
 
 def not_only_a_header(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
-    line = new.head.strip(BLANK)
+    line = _table(new)
     if settings.allow_empty or not before or new.size > WINDOW or "\n" in line:
         return
-    first, *rest = re.split(r"[\r\n]", Sample.of(before).head.strip(BLANK), maxsplit=1)
-    if rest and line == first.strip(BLANK) and not line.startswith("<?xml"):
+    first, *rest = re.split(r"[\r\n]", _table(Sample.of(before)), maxsplit=1)
+    if rest and line == first.rstrip(BLANK + ",;") and not line.startswith("<?xml"):
         raise FeedEmpty("it holds only its header line; ask the supplier, or set `allow_empty` if that is normal")
+
+
+def _table(sample: Sample) -> str:
+    """Without Excel's line that names the separator, and without empty rows at the end."""
+    return re.sub(r"\Asep=.\r?\n", "", sample.head.lstrip(BLANK)).rstrip(BLANK + ",;")
 
 
 def not_a_web_page(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
     if not settings.allow_html and _is_page(new):
         raise InvalidContent(
-            "it is a web page, such as a login or maintenance notice; check `location` and the login, "
+            "it is a web page, such as a login or maintenance notice, or ends in one; check `location` and the login, "
             "or set `allow_html` if the page is the feed"
         )
 
 
 def _is_page(new: Sample) -> bool:
-    markup = new.markup()
-    if _PAGE.match(markup) or _PHP_ERROR.match(markup):
+    markup, ending = new.markup(), new.ending()
+    if "<?xml" in new.head[:100]:  # XML may use HTML's other names
+        return bool(re.match(r"<!DOCTYPE\s*html|<html[\s>]", markup, re.I))
+    if _PAGE.match(markup) or _PHP_ERROR.match(markup) or new.head.lstrip(BLANK).startswith("<?php"):
         return True
-    if "<?xml" in new.head[:100]:  # XML may use HTML's names
+    # An export may die half-way, or a page may have a stray line before it.
+    if _PHP_DEATH.search(ending[-4096:]):
+        return True
+    if ending[-7:].lower() == "</html>" and any(map(_PAGE_AFTER_TEXT.search, (new.head[:1000], ending))):
+        return True
+    if not _FRAGMENT.match(markup):
         return False
-    # A page may lack <html>, or have a stray line before it. In a table, markup sits beside a separator.
-    first_line, ending = markup.partition("\n")[0], new.tail.rstrip(BLANK).lower()
-    if _FRAGMENT.match(markup):
-        framed = ending.endswith(">") or first_line.rstrip().endswith(">") or "\n" not in markup.strip()
-        return framed and not re.search(r">[,;\t|]", first_line)
-    stray_start = re.match(r"[^<,;\t|\"]{1,200}", markup)
-    return bool(stray_start and _PAGE.match(markup, stray_start.end()) and ending.endswith("</html>"))
+    # A page may lack <html>. In a table, markup sits beside a separator.
+    first_line, _, rest = markup.strip().partition("\n")
+    if not rest and first_line.endswith(">"):
+        return True
+    framed = not rest or ending.endswith(">") or first_line.rstrip().endswith(">")
+    return framed and not re.search(r">[,;\t|]", first_line)
+
+
+def not_in_chunks(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
+    first = re.match(r"([0-9a-fA-F]{1,8})\r\n", new.head)
+    if first and new.tail.endswith("\r\n0\r\n\r\n"):
+        chunk_end = first.end() + int(first[1], 16)
+        if b"".join(part(new.file, chunk_end, 2)) == b"\r\n" and chunk_end < new.size - 5:
+            raise InvalidContent("the server sends HTTP chunks without saying so; tell the supplier")
 
 
 def xml_is_closed(new: Sample, before: BinaryIO | None, settings: Settings) -> None:
@@ -109,12 +137,12 @@ def xml_is_closed(new: Sample, before: BinaryIO | None, settings: Settings) -> N
         return
     # Without a declaration it takes more to be XML: <TICKER>,<DATE> is a CSV header.
     inside = markup[root.end() :]
-    nested = re.match(r"([\r\n]\s*| *)<", inside) and (root[2] or re.search(r"</|/>", inside))
+    nested = re.match(r"\s*<" if root[2] else r"([\r\n]\s*)?<", inside) and (root[2] or re.search(r"</|/>", inside))
     if root[3] or not (declared or nested) or _is_page(new):
         return
-    marks = re.findall(rf"<(/?){re.escape(root[1])}(?:\s[^<>]*)?>", new.tail)
-    ending = new.tail.rstrip(BLANK)
-    beyond_our_sight = new.tail.isspace() or (ending.endswith("-->") and "<!--" not in ending)
+    tag, ending = re.compile(rf"<(/?){re.escape(root[1])}(?:\s[^<>]*)?>"), new.ending()
+    marks = tag.findall(ending) or tag.findall(new.head)
+    beyond_our_sight = new.tail.isspace() or ending.endswith("-->")
     if marks[-1:] != ["/"] and not beyond_our_sight:
         raise cut_off("XML")
 
@@ -133,6 +161,7 @@ CHECKS: list[Callable[[Sample, BinaryIO | None, Settings], None]] = [
     not_empty,
     not_only_a_header,
     not_a_web_page,
+    not_in_chunks,
     xml_is_closed,
     accepted_by_validate,
 ]

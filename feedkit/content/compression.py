@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -12,7 +13,7 @@ from feedkit.errors import InvalidContent, missing_extra
 
 SLICE = 1 << 18  # what a decompressor has not used is copied at every step, so it gets little at a time
 XZ_MEMORY = 128 << 20  # `xz -9` needs 65 MiB
-PADDING = b"\0 \t\r\n"
+PADDING = b"\0 \t\r\n\x1a"
 
 
 def _slices(chunks: Chunks, size: int) -> Chunks:
@@ -38,6 +39,9 @@ def _joined(kind: str, new: Callable[[], Any], chunks: Chunks) -> Chunks:
     """Streams may follow each other, with padding between and after."""
     more, left = _slices(chunks, SLICE), b""
     while data := next(filter(None, (piece.lstrip(PADDING) for piece in itertools.chain([left], more))), b""):
+        if data.startswith(b"<"):  # a script goes on to print its page; no stream begins so
+            deque(more, 0)
+            break
         left = yield from _one(kind, new(), data, more)
         yield b""  # lets the caller notice a cancel among a million empty streams
 

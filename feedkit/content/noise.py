@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import re
 from typing import BinaryIO
@@ -30,6 +31,10 @@ def _quiet(file: BinaryIO, noise: re.Pattern[bytes]) -> Chunks:
         # With a byte of context on each side, ^ and $ don't match at a window's edge.
         offset = max(0, start - 1)
         text = b"".join(part(file, offset, start - offset + WINDOW + 1))
+        # For ^ and $, a BOM and Windows' CR count as line ends.
+        text = text.replace(codecs.BOM_UTF8, b"\n" * 3)
+        if not re.search(rb"\r|\\r", noise.pattern):
+            text = text.replace(b"\r", b"\n")
         for match in noise.finditer(text, max(start, position) - offset):
             if match[0] and offset + match.end() <= start + WINDOW:
                 yield from part(file, position, offset + match.start() - position)

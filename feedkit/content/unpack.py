@@ -80,20 +80,19 @@ class Unpacker:
 
     def _decoded(self, stream: Chunks, coding: str) -> Chunks:
         """Undo the transport's compression, where the bytes bear its label out."""
-        if coding not in ("gzip", "deflate", "br"):
+        if not coding:
             return stream
         head, stream = peek(stream, HEAD)
-        if coding == "gzip":
-            decode = compression.gunzip if head.startswith(b"\x1f\x8b") else None
-        elif identify(head) or not set(head) & set(range(1, 9)):  # text has no such bytes
-            decode = None
-        elif coding == "br":
-            raise InvalidContent(
-                "the server sends Brotli unasked; tell the supplier, or set Accept-Encoding in `headers`"
-            )
-        else:  # "deflate" should have a zlib header, but often lacks it
-            zlib_header = head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0
-            decode = compression.unzlib if zlib_header else compression.inflate
+        decode: Callable[[Chunks], Chunks] | None = None
+        if head.startswith(b"\x1f\x8b"):
+            decode = compression.gunzip
+        elif not identify(head) and set(head) & set(range(1, 9)):  # text has no such bytes
+            if head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
+                decode = compression.unzlib
+            elif coding == "deflate":  # it should have a zlib header, but often lacks it
+                decode = compression.inflate
+            elif coding == "br":
+                raise InvalidContent("the server sends Brotli unasked; tell the supplier, or set Accept-Encoding")
         self.sealed = decode is not None
         return self._limited(decode(stream)) if decode else stream
 
@@ -144,12 +143,21 @@ def _is_real(name: str) -> bool:
 
 
 def _matching(files: list[Member], glob: str) -> list[Member]:
-    """By full name or by the name in any folder; letter case counts only if something matches with it."""
-    for fold in str, str.lower:
-        paths = [(file, "/" + fold(file.name).replace("\\", "/")) for file in files]
-        if found := [file for file, path in paths if fnmatch.fnmatchcase(path, f"*/{fold(glob)}")]:
-            return [file for file in found if file.name == glob] or found
+    """By full name, or else by the name in any folder; letter case counts only if something matches with it."""
+    paths, wanted = [_path(file.name) for file in files], _path(glob)
+    for matches in (
+        lambda path: path == wanted,
+        lambda path: path.endswith(wanted),
+        lambda path: fnmatch.fnmatchcase(path, f"*{wanted}"),
+        lambda path: fnmatch.fnmatchcase(path.lower(), f"*{wanted.lower()}"),
+    ):
+        if found := list(itertools.compress(files, map(matches, paths))):
+            return found
     return []
+
+
+def _path(name: str) -> str:
+    return "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
 
 
 def _names(files: list[Member]) -> str:

@@ -92,7 +92,7 @@ class Site:
 
     def send(self, file, offset, connection):
         self.transfers.append(offset)
-        while block := self.block(file, offset, connection):
+        while block := self.block(file, offset, connection, BLOCK - offset % BLOCK):
             connection.sendall(block)
             offset += len(block)
 

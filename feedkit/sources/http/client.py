@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 import socket
 import ssl
 import threading
@@ -26,6 +25,7 @@ from feedkit.errors import FeedError
 from feedkit.sources import network
 from feedkit.sources.base import Control
 from feedkit.sources.http import wire
+from feedkit.sources.http.headers import digest_challenge
 from feedkit.version import VERSION
 
 HOSTS_KEPT = 32
@@ -161,11 +161,14 @@ class Session(requests.Session):
         request.headers = CaseInsensitiveDict({"User-Agent": f"feedkit/{VERSION}", "Accept": "*/*"})
         for name, value in settings.headers.items():
             if own or name.lower() in PUBLIC_HEADERS:
-                request.headers[name] = value.strip().encode().decode("latin-1")
+                request.headers[name] = _as_utf_8(value.strip())
         request.headers.update(headers)
         request._cookies = self.cookies
         if self.cookies:
+            configured = request.headers.pop("Cookie", None)
             request.prepare_cookies(self.cookies)
+            if configured:
+                request.headers["Cookie"] = f"{configured!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
         request.register_hook("response", _release_challenge)
         login = _login(settings) if own else _login(at)
         if own and callable(settings.auth):
@@ -187,13 +190,22 @@ def _login(source: Settings | Location) -> tuple[str, str] | None:
     return source.username or "", source.password or ""
 
 
+class _Digest(HTTPDigestAuth):
+    def build_digest_header(self, method: str, url: str) -> str | None:
+        header = super().build_digest_header(method, url)
+        return header and _as_utf_8(header)
+
+
+def _as_utf_8(value: str) -> str:
+    """Headers are sent as Latin-1."""
+    return value.encode().decode("latin-1")
+
+
 def _answer_digest(response: requests.Response, login: tuple[str, str], timeout: float) -> requests.Response:
-    # requests reads only one challenge where a server may offer several, and no spaces among its qop values.
-    offer = re.search(r"\bDigest .*?(?=,\s*[\w-]+ [\w-]+=|$)", response.headers.get("WWW-Authenticate", ""), re.I)
-    if not offer:
+    if not (challenge := digest_challenge(response.headers)):
         return response
-    response.headers["WWW-Authenticate"] = re.sub(r'qop="[^"]*"', lambda qop: qop[0].replace(" ", ""), offer[0])
-    digest = HTTPDigestAuth(*login)
+    response.headers["WWW-Authenticate"] = challenge.encode("latin-1").decode(errors="replace")
+    digest = _Digest(*login)
     digest(response.request)
     return digest.handle_401(response, timeout=timeout)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import timezone
 from email.utils import parsedate_to_datetime
 from http.client import responses
+from urllib.request import parse_http_list
 
 from feedkit.config.location import Location
 from feedkit.errors import FeedError, FeedNotFound, LoginFailed, PermissionDenied, SourceUnavailable
@@ -46,8 +47,9 @@ def _date(headers: Headers, name: str) -> float | None:
 
 
 def retry_after(headers: Headers, now: float) -> float:
-    if seconds := re.fullmatch(r"([0-9]{1,300}(?:\.[0-9]*)?) ?s?(,.*)?", headers.get("Retry-After", "")):
-        return float(seconds[1])
+    if seconds := re.fullmatch(r"([0-9]{1,300}(?:\.[0-9]*)?) ?(s|sec|seconds)?(,.*)?", headers.get("Retry-After", "")):
+        wait = float(seconds[1])
+        return max(0, wait - now) if abs(wait - now) < 86400 else wait  # some send a Unix time
     until = _date(headers, "Retry-After")
     return max(0, until - (_date(headers, "Date") or now)) if until else 0
 
@@ -66,8 +68,8 @@ def validators(headers: Headers, now: float) -> dict[str, str]:
 
 def confirms(known: Mapping[str, str], headers: Headers) -> bool:
     """Whether a 304 is about the file that we have. Some servers send it for any file that is not newer."""
-    if "etag" in known and "ETag" in headers:
-        return _bare(known["etag"]) == _bare(headers["ETag"])
+    if "etag" in known and _bare(known["etag"]) != _bare(headers.get("ETag", known["etag"])):
+        return False
     return "modified" not in known or headers.get("Last-Modified", known["modified"]) == known["modified"]
 
 
@@ -85,13 +87,33 @@ def if_range(headers: Headers, now: float) -> str | None:
     return validators(headers, now).get("modified")
 
 
+def coding(headers: Headers) -> str:
+    """The outermost compression that the transport claims."""
+    labels = f"{headers.get('Content-Encoding', '')},{headers.get('Transfer-Encoding', '')}".lower()
+    return str(["", *re.findall(r"\b(?:gzip|deflate|zlib|br)\b", labels)][-1])
+
+
+def digest_challenge(headers: Headers) -> str | None:
+    """The first Digest challenge, as requests wants it: alone, with lower-case keys and no spaces in qop."""
+    fields: list[str] = []
+    for item in parse_http_list(headers.get("WWW-Authenticate", "")):
+        scheme, key, value = re.fullmatch(r"(?:([\w-]+)\s+(?=\w))?([^=]*)=?(.*)", item, re.S).groups()  # type: ignore[union-attr]
+        if fields and (scheme or not value):
+            break
+        if fields or (scheme or "").lower() == "digest":
+            key = key.strip().lower()
+            fields.append(f"{key}={value.replace(' ', '') if key == 'qop' else value.strip()}")
+    complete = {"realm", "nonce"} <= {field.partition("=")[0] for field in fields}
+    return "Digest " + ", ".join(fields) if complete else None
+
+
 def length(headers: Headers) -> int | None:
     text = headers.get("Content-Length", "").partition(",")[0].strip()
     return int(text) if text.isdecimal() and len(text) < 20 and not chunked(headers) else None
 
 
 def chunked(headers: Headers) -> bool:
-    return headers.get("Transfer-Encoding", "").lower().endswith("chunked")
+    return "chunked" in headers.get("Transfer-Encoding", "").lower()
 
 
 def span(headers: Headers) -> tuple[int, int] | None:

@@ -21,6 +21,7 @@ from feedkit.sources.http import headers
 from feedkit.sources.http.client import Connections, Session, release
 
 MOST_REDIRECTS = 20
+OVERLAP = 4096
 
 
 @attrs.frozen
@@ -30,8 +31,19 @@ class _File:
     place: str
     if_range: str | None
     modified: str | None
-    coding: str | None
+    coding: str
     size: int | None
+
+
+@attrs.define
+class _Received:
+    """Headers can lie, so a resume asks for the last bytes again and compares them."""
+
+    file: _File
+    tail: bytes = b""
+
+    def overlap(self) -> bytes:
+        return self.tail[len(self.tail) // 2 + 1 :]
 
 
 @contextmanager
@@ -47,9 +59,9 @@ def fetch(connections: Connections, ask: Ask) -> Iterator[Reply | None]:
             if status in (200, 203, 206) and (reply := _reply(ask, at, response)):
                 yield reply
                 return
-            asked_cleverly = ask.offset or known
-            if not asked_cleverly or status not in (200, 203, 206, 304, 400, 412, 416, 501):
-                raise headers.refusal(status, response.headers, at, time.time())
+            error = headers.refusal(status, response.headers, at, time.time())
+            if not ((ask.offset and not error.transient) or (known and status in (206, 304, 400, 412, 501))):
+                raise error
         finally:
             release(response)
         ask = Ask(ask.settings, ask.control)  # the server got our Range or validators wrong: ask plainly
@@ -78,13 +90,20 @@ def _target(at: Location, header: str) -> Location:
         raise SourceUnavailable(f"{at} redirects to an invalid address; tell the supplier") from None
 
 
-def _place(at: Location) -> str:
+def _origin_of_validators(at: Location) -> dict[str, str]:
     """Ties validators to the file that gave them, as a redirect may lead elsewhere next time."""
-    return f"{zlib.crc32((at.host + at.path.partition('?')[0]).encode()) & 0xFFFFFF:x}"
+    path, _, query = at.path.partition("?")
+    parts = {"place": at.host + path, "query": query}
+    return {key: f"{zlib.crc32(text.encode()) & 0xFFFFFF:x}" for key, text in parts.items() if text}
 
 
 def _validators_for(ask: Ask, at: Location) -> Mapping[str, str]:
-    return ask.validators if ask.validators.get("place") == _place(at) else {}
+    known, here = ask.validators, _origin_of_validators(at)
+    if known.get("place") != here["place"]:
+        return {}
+    if known.get("query") == here.get("query"):
+        return known
+    return {"etag": known["etag"]} if "etag" in known else {}  # a new signature, or another file: a date can't tell
 
 
 def _request_headers(ask: Ask, at: Location) -> dict[str, str]:
@@ -96,54 +115,58 @@ def _request_headers(ask: Ask, at: Location) -> dict[str, str]:
         sent["If-None-Match"] = known["etag"]
     if "modified" in known:
         sent["If-Modified-Since"] = known["modified"]
-    if isinstance(ask.identity, _File) and ask.identity.if_range:
-        sent |= {"Range": f"bytes={ask.offset}-", "If-Range": ask.identity.if_range}
+    if isinstance(earlier := ask.identity, _Received) and earlier.file.if_range:
+        sent |= {"Range": f"bytes={ask.offset - len(earlier.overlap())}-", "If-Range": earlier.file.if_range}
     return sent
 
 
 def _reply(ask: Ask, at: Location, response: requests.Response) -> Reply | None:
     """None if the body is neither the whole file nor its rest from the offset that we asked for."""
-    head, now = response.headers, time.time()
-    offset, size = 0, headers.length(head)
-    if response.status_code == 206 or "Content-Range" in head:
-        if not (span := headers.span(head)):
-            return None
-        offset, size = span
-    file = _File(_place(at), headers.if_range(head, now), head.get("Last-Modified"), head.get("Content-Encoding"), size)
-    if isinstance(earlier := ask.identity, _File):
-        if offset:
-            if offset != ask.offset or file != attrs.evolve(earlier, size=earlier.size or size):
-                return None
-        elif size is None or size != earlier.size:  # some servers send only the rest, as a 200
-            return None
-    elif offset:
+    head, raw, now = response.headers, response.raw, time.time()
+    span, origin = headers.span(head), _origin_of_validators(at)
+    if response.status_code == 206 and not span:
         return None
-    known, raw = headers.validators(head, now), response.raw
+    start, size = span or (0, headers.length(head))
+    file = _File(origin["place"], headers.if_range(head, now), head.get("Last-Modified"), headers.coding(head), size)
+    received, earlier = _Received(file), ask.identity
+    if start:
+        if not isinstance(earlier, _Received) or file != attrs.evolve(earlier.file, size=earlier.file.size or size):
+            return None
+        with _explained(at, ask.settings.timeout):
+            again = earlier.overlap()
+            if start + len(again) != ask.offset or raw.read(len(again), decode_content=False) != again:
+                return None
+        received.tail = earlier.tail
+    elif isinstance(earlier, _Received) and (size is None or size != earlier.file.size):
+        return None  # some servers send only the rest, as a 200
+    known = headers.validators(head, now)
+    # A .gz file is often labelled as encoded too; then the gzip is the file's own.
+    named_gzip = at.path.partition("?")[0].endswith("gz") or "gzip" in head.get("Content-Type", "")
     return Reply(
-        chunks=_body(raw, at, ask.settings.timeout),
+        chunks=_body(raw, received, at, ask.settings.timeout),
         size=size,
-        offset=offset,
-        validators=known and known | {"place": file.place},
-        identity=file if file.if_range else None,
+        offset=start and ask.offset,
+        validators=known and known | origin,
+        identity=received if file.if_range else None,
         # A mock has no protocol version, and no wire to be cut.
         proven=size is not None or headers.chunked(head) or not raw.version,
-        coding=_coding(at, head),
+        coding="" if file.coding == "gzip" and named_gzip else file.coding,
         overran=lambda: getattr(raw._original_response, "overran", False),
     )
 
 
-def _coding(at: Location, head: headers.Headers) -> str:
-    """A .gz file is often labelled as encoded too; then the gzip is the file's own."""
-    coding = head.get("Content-Encoding", "").lower().removeprefix("x-")
-    named_gzip = at.path.partition("?")[0].endswith("gz") or "gzip" in head.get("Content-Type", "")
-    return "" if coding == "gzip" and named_gzip else coding
-
-
-def _body(raw: urllib3.HTTPResponse, at: Location, timeout: float) -> Iterator[bytes]:
-    try:
+def _body(raw: urllib3.HTTPResponse, received: _Received, at: Location, timeout: float) -> Iterator[bytes]:
+    with _explained(at, timeout):
         # `read` would wait for a full chunk and freeze the progress; urllib3's decoder misses a cut gzip.
         while chunk := raw.read1(CHUNK, decode_content=False):
+            received.tail = (received.tail + chunk[-2 * OVERLAP :])[-2 * OVERLAP :]
             yield chunk
+
+
+@contextmanager
+def _explained(at: Location, timeout: float) -> Iterator[None]:
+    try:
+        yield
     except urllib3.exceptions.ReadTimeoutError as error:
         raise network.explain(error, at, timeout) from None
     except (urllib3.exceptions.HTTPError, OSError):

@@ -16,6 +16,7 @@ from feedkit.sources import network
 from feedkit.sources.base import Control
 
 MOST_HEADER_BYTES = 1 << 18
+CLOSING_SECONDS = 0.2  # after a body, the wait for the announced close, in case more comes instead
 
 
 @attrs.define
@@ -48,6 +49,8 @@ class Response(http.client.HTTPResponse):
         self._allowance = MOST_HEADER_BYTES
         self.status = 100
         while self.status < 200:
+            while self._allowance > 0 and self.fp.peek(1)[:1] in (b"\r", b"\n"):  # left over from the last response
+                self._allowance -= len(self.fp.read(1))
             version, self.status, self.reason = self._read_status()  # type: ignore[attr-defined]
             self._allowance -= len(self.reason) + 100
             fields = self._read_fields()
@@ -56,7 +59,7 @@ class Response(http.client.HTTPResponse):
         for name, value in fields:
             self.headers.set_raw(name, value)
         named = [(name.lower(), value.lower()) for name, value in fields]
-        self.chunked = any(name == "transfer-encoding" and value.endswith("chunked") for name, value in named)
+        self.chunked = any(name == "transfer-encoding" and "chunked" in value for name, value in named)
         self.chunk_left = None
         lengths = {n.strip() for name, value in named if name == "content-length" for n in value.split(",")}
         length = lengths.pop() if len(lengths) == 1 and not self.chunked else ""
@@ -85,9 +88,9 @@ class Response(http.client.HTTPResponse):
                 fields.append((name.strip(), value.strip(" \t\r\n")))
 
     def _close_conn(self) -> None:
-        if self.length == 0 and self.status == 200:
+        if self.length == 0 and self.status in (200, 203, 206):
             with suppress(OSError):
-                self._socket.settimeout(0)
+                self._socket.settimeout(CLOSING_SECONDS if self.will_close else 0)
                 self.overran = bool(self.fp.peek(1).strip())
         super()._close_conn()  # type: ignore[misc]
 
