@@ -6,7 +6,7 @@ TOOLS = ("curl", "pooch", "requests-cache", "sftp")
 
 
 def draw(results, path):
-    rows = [row for row in results if row["peer"].startswith(TOOLS)][::-1]
+    rows = [row for row in results if row["peer"].startswith(TOOLS) and "WAL" not in row["peer"]][::-1]
     speeds = [row["theirs"] / row["ours"] for row in rows]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "feedkit", "font.size": 9})
     figure, axes = plt.subplots(figsize=(9, 0.3 * len(rows) + 0.8), layout="constrained")

@@ -9,6 +9,7 @@ import requests_cache
 import feedkit
 from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
+from feedkit.config.location import pasted_location
 
 COUNT, SIZE, AT_ONCE = 2000, 20_000, 64
 CURL, CACHE, WAL = "curl --parallel", "requests-cache", "requests-cache, WAL"
@@ -32,6 +33,7 @@ def with_feedkit(folder, base, ca, threads, warm):
 
     if warm:
         sweep()
+    pasted_location.cache_clear()  # as in a new process
     warm_memory(folder, 100)
     seconds, statuses = timed(sweep)
     assert {status["changed"] for status in statuses} == {not warm}
