@@ -4,16 +4,17 @@ import multiprocessing
 import time
 
 import feedkit
-from benchmarks.race import peak_mb, python, race, report, timed
+from benchmarks.race import peak_mb, python, race, report, timed, warm_memory
 from benchmarks.site import write_feed
 from tests.support.http import Server, Stall
 
 
-def sweep(folder, url, count, per_host, peak_file):
+def sweep(folder, url, count, per_host, megabytes, peak_file):
     def run():
         with feedkit.DownloadManager(folder, dict.fromkeys(range(count), url), per_host=per_host) as manager:
             return {future.result()["checksum"] for future in [manager.submit(number) for number in range(count)]}
 
+    warm_memory(folder, megabytes)
     result = timed(run)
     peak_file.write_text(str(peak_mb()))
     return result
@@ -57,7 +58,9 @@ def run(site):
 
     def contestant(name, count, per_host=4):
         peak_file = site.scratch / f"{name}-{count}"
-        return python(sweep, f"{site.http}/{name}", count, per_host, peak_file), {sums[name]}
+        return python(sweep, f"{site.http}/{name}", count, per_host, count * sizes[name] // 10**6, peak_file), {
+            sums[name]
+        }
 
     for work, large, small, most in (
         ("20,000 feeds", ("tiny", 20_000), ("tiny", 2000), 200),

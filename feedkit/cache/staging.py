@@ -82,7 +82,7 @@ def _write(chunks: Iterator[bytes], objects: Objects, path: str) -> Staged:
         with ExitStack() as stack:
             fd = objects.folder.create(path, bits=0o444)
             stack.callback(os.close, fd)
-            hasher, syncer = Sidecar[bytes](md5.update, depth=4), Sidecar[int](os.fsync, depth=1)
+            hasher, syncer = Sidecar[bytes](md5.update, depth=8), Sidecar[int](os.fsync, depth=1)
             stack.callback(hasher.join)
             stack.callback(syncer.join)
             for chunk in chunks:

@@ -11,7 +11,7 @@ import attrs
 
 from feedkit.config.settings import Settings
 
-CHUNK = 1 << 20
+CHUNK = 1 << 19
 # A file written this soon before a fetch can change again without its date changing.
 RACY_SECONDS = 2
 
