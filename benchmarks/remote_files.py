@@ -38,7 +38,8 @@ def run(site):
     md5 = write_feed(feed, SIZE)
 
     def compare(work, settings, peer, contestant, at_most):
-        took = race(site.scratch, {"feedkit": (python(with_feedkit, settings, peak_file), md5), peer: (contestant, md5)})
+        ours = python(with_feedkit, settings, peak_file)
+        took = race(site.scratch, {"feedkit": (ours, md5), peer: (contestant, md5)})
         report(work, took["feedkit"], peer, took[peer], at_most=at_most)
         print(f"{work}: peak memory {peak_file.read_text()} MB")
 
