@@ -177,11 +177,11 @@ threading.Thread(target=late).start()
     [
         pytest.param(
             """
-def serve():
+def handle():
     threading.main_thread().join()
-    handler = threading.Thread(target=lambda: manager.start_download('b', callback=report), daemon=True)
-    handler.start(); handler.join()
-manager.start_download('a'); threading.Thread(target=serve).start()""",
+    manager.start_download('b', callback=report)
+(handler := threading.Thread(target=handle, daemon=True)).start()
+manager.start_download('a'); threading.Thread(target=handler.join).start()""",
             id="a daemon thread of a server that outlives main",
         ),
         pytest.param(
@@ -189,7 +189,7 @@ manager.start_download('a'); threading.Thread(target=serve).start()""",
 others = [feedkit.DownloadManager(sys.argv[1], lambda feed_id: sys.argv[2]) for _ in range(4)]
 def pass_on(_):
     others.pop().start_download(len(others), True, callback=pass_on) if others else report(_)
-for other in others: other.get_feed('a')
+for other in others: other.get_feed('a', True)
 manager.start_download('b', callback=pass_on)""",
             id="callbacks that call other managers",
         ),
