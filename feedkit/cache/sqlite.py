@@ -131,7 +131,7 @@ def _connect(folder: Folder, path: str) -> Connection:
     try:
         inode = os.stat(path).st_ino
         connection = sqlite3.connect(
-            _uri(path, "rw"), 0.01, factory=Connection, isolation_level=None, check_same_thread=False, uri=True
+            _uri(path, "rw"), timeout=0.01, factory=Connection, isolation_level=None, check_same_thread=False, uri=True
         )
     except BaseException:
         if machine is not None:
@@ -158,7 +158,7 @@ def _close(path: str, connection: Connection, last: bool) -> None:
     # The last connection to close deletes -wal and -shm, and without those a read-only user can't open the
     # catalog. A read-only connection leaves them.
     if last and _current(path, connection):
-        with suppress(sqlite3.Error), closing(sqlite3.connect(_uri(path, "ro"), 0.2, uri=True)) as keeper:
+        with suppress(sqlite3.Error), closing(sqlite3.connect(_uri(path, "ro"), timeout=0.2, uri=True)) as keeper:
             keeper.execute("SELECT 1 FROM meta").fetchall()
             connection.close()
     connection.close()
