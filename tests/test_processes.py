@@ -158,6 +158,14 @@ def test_forking_beside_busy_threads_is_safe(acme, cache):
     assert (codes, cache.check()) == ([0] * 12, [])
 
 
+def test_forking_while_another_thread_creates_the_cache_is_safe(server, tmp_path):
+    feeds = {"acme": server.script("/feed", csv())}
+    for number in range(20):
+        with DownloadManager(tmp_path / str(number), feeds) as manager:
+            waiting = manager.submit("acme")
+            assert (exit_code(forked(read, manager)), waiting.exception(30)) == (0, None)
+
+
 def test_a_fork_that_runs_no_hooks_is_refused_while_the_catalog_is_open(server, folder):
     server.script("/feed", csv())
     code = "from tests.test_processes import forks_without_hooks; say(*forks_without_hooks(manager))"

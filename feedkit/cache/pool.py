@@ -28,6 +28,23 @@ class _Gate:
 _gate = PerProcess(_Gate)
 
 
+@contextmanager
+def no_fork() -> Iterator[None]:
+    """For any use of a database library, whose own mutexes a child would inherit locked. It must not be nested."""
+    gate = _gate.get()
+    with gate.changed:
+        while gate.forks:
+            gate.changed.wait()
+        gate.users += 1
+    try:
+        yield
+    finally:
+        with gate.changed:
+            gate.users -= 1
+            if gate.forks:
+                gate.changed.notify_all()
+
+
 class Pool(Generic[C]):
     """`close` gets each connection to drop, and whether it is the pool's last."""
 
@@ -43,12 +60,7 @@ class Pool(Generic[C]):
 
     @contextmanager
     def connection(self) -> Iterator[C]:
-        gate = self._gate
-        with gate.changed:
-            while gate.forks:
-                gate.changed.wait()
-            gate.users += 1
-        try:
+        with no_fork():
             connection = self._take()
             try:
                 yield connection
@@ -58,11 +70,6 @@ class Pool(Generic[C]):
                         self._idle.append(connection)
                     else:
                         self._drop(connection)
-        finally:
-            with gate.changed:
-                gate.users -= 1
-                if gate.forks:
-                    gate.changed.notify_all()
 
     def close(self) -> None:
         """Close the idle connections, and those in use as they come back. The pool can be used again."""

@@ -16,7 +16,7 @@ from urllib.parse import quote
 from feedkit.cache import locks
 from feedkit.cache.database import FORMAT, SCHEMA, Busy, Presence, Transaction, require_format
 from feedkit.cache.folder import Folder, remove, sync_path
-from feedkit.cache.pool import Pools
+from feedkit.cache.pool import Pools, no_fork
 from feedkit.errors import CacheError
 
 FILE = "catalog.sqlite3"
@@ -67,8 +67,9 @@ class Sqlite:
         except FileNotFoundError:
             self._require_not_moved()
             if not write:  # reading creates nothing
-                return closing(_with_schema(":memory:"))
-            self._create()
+                return _empty()
+            with no_fork():
+                self._create()
         return self._pools.connection()
 
     def _require_not_moved(self) -> None:
@@ -107,6 +108,12 @@ class Sqlite:
 
     def close(self) -> None:
         self._pools.close()
+
+
+@contextmanager
+def _empty() -> Iterator[Connection]:
+    with no_fork(), closing(_with_schema(":memory:")) as connection:
+        yield connection
 
 
 def _with_schema(path: str) -> Connection:
