@@ -1,4 +1,4 @@
-"""The one thread that owns the queue, the host slots, the timers and the futures.
+"""The one thread that owns the command queue, the watches and the futures; its runner has the slots and timers.
 
 Each turn it runs a batch of commands in one transaction, and only after the commit acts on what was decided.
 It does no network I/O and runs no user code.

@@ -52,11 +52,11 @@ class Pool(Generic[C]):
         self._connect, self._usable, self._close = connect, usable, close
         self._idle: list[C] = []
         self._lock = threading.RLock()
-        self._gate = _gate.get()
         self._keep = True
         self.open = 0
-        with self._gate.changed:
-            self._gate.pools.add(self)  # type: ignore[arg-type]
+        gate = _gate.get()
+        with gate.changed:
+            gate.pools.add(self)  # type: ignore[arg-type]
 
     @contextmanager
     def connection(self) -> Iterator[C]:
