@@ -8,7 +8,7 @@ import subprocess
 import feedkit
 from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
-from feedkit.content import checks
+from feedkit.download.content import checks
 
 SIZE, WARM = 512 * 10**6, 1000
 CURL = "curl | tee | md5sum"
@@ -42,7 +42,7 @@ def md5_alone(folder, path):
 
 
 def checks_alone(folder, path):
-    settings = feedkit.config.settings.Settings(location=None)
+    settings = feedkit.settings.feed.Settings(location=None)
     with path.open("rb") as new, path.open("rb") as before:
         return timed(lambda: checks.inspect(new, before, settings))
 

@@ -1,8 +1,8 @@
 """One feed of 256 MB from vsftpd and from OpenSSH."""
 
 import feedkit
-import feedkit.sources.ftp.source
-import feedkit.sources.sftp.source
+import feedkit.download.sources.ftp.source
+import feedkit.download.sources.sftp.source
 from benchmarks.race import peak_mb, python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
 from tests.support.daemons import open_folder

@@ -9,7 +9,7 @@ import requests_cache
 import feedkit
 from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
-from feedkit.config.location import pasted_location
+from feedkit.settings.location import pasted_location
 
 COUNT, SIZE, AT_ONCE = 2000, 20_000, 64
 CURL, CACHE, WAL = "curl --parallel", "requests-cache", "requests-cache, WAL"

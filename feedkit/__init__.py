@@ -1,6 +1,6 @@
 """feedkit keeps data feeds fresh."""
 
-from feedkit.cache.feed_cache import FeedCache, FeedStream
+from feedkit.cache.reader import FeedCache, FeedStream
 from feedkit.errors import (
     BrokenPipe,
     CacheError,

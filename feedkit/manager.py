@@ -15,21 +15,22 @@ from typing import Any, Literal, TypeVar
 import attrs
 
 from feedkit import status
-from feedkit.answers import FeedFuture
-from feedkit.cache.feed_cache import FeedCache, FeedStream
-from feedkit.cache.ledger import Order, look
-from feedkit.commands import Callback, Cancel, Request
-from feedkit.config import file, neighbours, values
-from feedkit.config.feeds import FeedDirectory, Feeds
-from feedkit.config.settings import checked, feed_id_of
-from feedkit.config_server import ConfigServer
-from feedkit.crew import Crew
+from feedkit._util.fork import PerProcess, in_uwsgi_master
+from feedkit.cache.reader import FeedCache, FeedStream
+from feedkit.cache.transitions import Order, look
+from feedkit.config import file
+from feedkit.config.directory import FeedDirectory, Feeds
+from feedkit.config.server import ConfigServer
+from feedkit.engine.executor import Runner
+from feedkit.engine.futures import FeedFuture
+from feedkit.engine.lifecycle import Crew
+from feedkit.engine.messages import Callback, Cancel, Request
 from feedkit.errors import CacheError, ConfigError, FeedError, VersionNotFound, missing_extra
-from feedkit.notify.audience import Audience
 from feedkit.notify.bus import broker_name
-from feedkit.notify.courier import Courier
-from feedkit.process import PerProcess, in_uwsgi_master
-from feedkit.runner import Runner
+from feedkit.notify.dispatcher import Courier
+from feedkit.notify.subscribers import Audience
+from feedkit.settings import neighbours, values
+from feedkit.settings.feed import checked, feed_id_of
 from feedkit.status import Ack, Attempt, Finished, HistoryEntry, InProgress, Status, Summary
 
 Self = TypeVar("Self", bound="DownloadManager")
@@ -286,7 +287,7 @@ def _runner_class(broker: str | None) -> Callable[..., Runner]:
     if broker is None:
         return Runner
     try:
-        from feedkit.remote import RemoteRunner
+        from feedkit.cluster.dispatch import RemoteRunner
     except ImportError:
         raise missing_extra("`broker`", "cluster") from None
     broker_name("broker", broker)

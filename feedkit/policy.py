@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 from feedkit import status
-from feedkit.config.settings import Settings
 from feedkit.errors import FeedError, FeedNotChanged
-from feedkit.records import Check, Feed, Version
+from feedkit.feed_state import Check, Feed, Version
+from feedkit.settings.feed import Settings
 
 Verdict = Literal["running", "due", "backoff", "cooldown"]
 

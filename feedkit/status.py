@@ -6,7 +6,7 @@ import time
 from typing import Literal, TypedDict
 
 from feedkit.errors import BY_CODE, DownloadInterrupted, FeedError
-from feedkit.records import Claim, Version
+from feedkit.feed_state import Claim, Version
 
 
 class Ack(TypedDict):

@@ -125,7 +125,7 @@ def clock(monkeypatch, catalog):
     def move(seconds):
         moved[0] += seconds
         if catalog:
-            from feedkit.cache import postgres
+            from feedkit.cache.db import postgres
 
             monkeypatch.setattr(postgres, "_META", postgres._META.replace("::float8", f"::float8 + {seconds}"))
 

@@ -7,12 +7,12 @@ import sys
 import pytest
 
 import feedkit
-from feedkit.config.settings import KEYS
+from feedkit.settings.feed import KEYS
 from tests.support import ROOT, csv
 from tests.support.packing import zipped
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SERVED_ELSEWHERE = {"flask_app.py": "test_wsgi.py", "celery_app.py": "test_cluster.py"}
+SERVED_ELSEWHERE = {"flask_app.py": "web/test_wsgi.py", "celery_app.py": "cluster/test_cluster.py"}
 
 
 def blocks(language):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedkit import SourceUnavailable, policy
-from feedkit.records import Check, Content, Feed, Version
+from feedkit.feed_state import Check, Content, Feed, Version
 
 TIMES = st.integers(0, 200)
 SPANS = st.floats(0, 10**7)

@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from feedkit.cache.database import Database, Transaction
-from feedkit.records import Check, Claim, Content, Feed, Held, Version
+from feedkit.cache.db.base import Database, Transaction
+from feedkit.feed_state import Check, Claim, Content, Feed, Held, Version
 from feedkit.status import Attempt, Final
 
 ATTEMPTS_KEPT = 20

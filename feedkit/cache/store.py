@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 
 from feedkit import status
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.database import PATIENCE, Busy, Database, Presence
-from feedkit.cache.folder import Folder, names, remove
-from feedkit.cache.ledger import Ledger
-from feedkit.cache.locks import marker
-from feedkit.cache.objects import Objects
-from feedkit.cache.sqlite import Sqlite
+from feedkit.cache.db.base import PATIENCE, Busy, Database, Presence
+from feedkit.cache.db.locks import marker
+from feedkit.cache.db.sqlite import Sqlite
+from feedkit.cache.files.folder import Folder, names, remove
+from feedkit.cache.files.objects import Objects
+from feedkit.cache.transitions import Ledger
 from feedkit.errors import CacheError, missing_extra
 
 BROKER_SECONDS = 60
@@ -97,7 +97,7 @@ class Store:
 
 def _postgres(folder: Folder, address: str) -> Database:
     try:
-        from feedkit.cache.postgres import Postgres
+        from feedkit.cache.db.postgres import Postgres
     except ImportError:
         raise missing_extra("`catalog`", "cluster") from None
     return Postgres(folder, address)

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from feedkit import DownloadManager, display
+from feedkit import DownloadManager
+from feedkit._util import display
 
 
 @contextmanager

@@ -18,7 +18,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
-from feedkit import ConfigError, DownloadManager, display
+from feedkit import ConfigError, DownloadManager
+from feedkit._util import display
 from feedkit.cli.terminal import say, show_json, show_table
 from feedkit.config import file as config_file
 from feedkit.errors import missing_extra

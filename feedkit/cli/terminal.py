@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 
 from feedkit import ConfigError, UnknownFeed, UriMissing
-from feedkit.display import plain
+from feedkit._util.display import plain
 
 COLOURS = {"failed": 31, "held": 33, "finished": 32, "running": 36, "queued": 36}
 WIDEST_COLUMN = 40  # one very long id must not stretch every row

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from feedkit.config import values
-from feedkit.config.settings import checked, unknown_key
 from feedkit.errors import ConfigError
+from feedkit.settings import values
+from feedkit.settings.feed import checked, unknown_key
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -9,9 +9,9 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
-from feedkit.config.neighbours import TIMEOUT, Neighbour
+from feedkit._util.fork import PerProcess
 from feedkit.errors import ConfigError, SourceUnavailable, missing_extra
-from feedkit.process import PerProcess
+from feedkit.settings.neighbours import TIMEOUT, Neighbour
 
 SCHEMES = ("redis", "rediss", "amqp", "amqps")
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hmac
 
-from feedkit.config.neighbours import TIMEOUT, Neighbour
+from feedkit._util.fork import PerProcess
+from feedkit.download.job import Job, stopped_after
+from feedkit.download.sources.http.client import Connections, Session, release
 from feedkit.errors import FeedError, SourceUnavailable
-from feedkit.job import Job, stopped_after
-from feedkit.process import PerProcess
-from feedkit.sources.http.client import Connections, Session, release
+from feedkit.settings.neighbours import TIMEOUT, Neighbour
 
 
 class Webhook:

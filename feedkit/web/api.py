@@ -9,7 +9,8 @@ from werkzeug.exceptions import BadRequest, Conflict, NotFound
 from werkzeug.wrappers import Request, Response
 from werkzeug.wsgi import FileWrapper
 
-from feedkit import ConfigError, DownloadManager, VersionNotFound, display
+from feedkit import ConfigError, DownloadManager, VersionNotFound
+from feedkit._util import display
 
 FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False}
 

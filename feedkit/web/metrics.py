@@ -8,7 +8,8 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 from werkzeug.wrappers import Request, Response
 
-from feedkit import DownloadManager, display
+from feedkit import DownloadManager
+from feedkit._util import display
 
 GAUGES = {
     "feed_age_seconds": "Time since the last successful check",

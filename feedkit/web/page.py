@@ -12,7 +12,8 @@ import jinja2
 from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Request, Response
 
-from feedkit import DownloadManager, HistoryEntry, Summary, UnknownFeed, display
+from feedkit import DownloadManager, HistoryEntry, Summary, UnknownFeed
+from feedkit._util import display
 from feedkit.web.api import known_id
 
 ROWS = 100

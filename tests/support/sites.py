@@ -11,7 +11,7 @@ import time
 import types
 from urllib.parse import quote
 
-from feedkit.sources import file as file_source
+from feedkit.download.sources import file as file_source
 from tests.support import until
 from tests.support.http import Server
 

@@ -1,0 +1,107 @@
+"""File locks that say who uses a SQLite cache: which managers are alive, and on which machine."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import secrets
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from feedkit.cache.files.folder import Folder, names
+from feedkit.errors import CacheError
+
+
+def marker(folder: Folder, owner: str) -> str:
+    return f"{folder.work}/{owner}.owner"
+
+
+class LockFile:
+    """A manager is alive while it holds this POSIX lock, which children don't inherit."""
+
+    def __init__(self, folder: Folder) -> None:
+        token = secrets.token_hex(6)
+        self._fd = folder.create(marker(folder, token))
+        self.owner = f"{os.getpid()}-{self._fd}-{token}"
+        self._path = marker(folder, self.owner)
+        try:
+            fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.rename(marker(folder, token), self._path)
+        except BaseException:
+            os.close(self._fd)
+            raise
+
+    def held(self) -> bool:
+        return _is_open_as(self._path, self._fd)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _is_open_as(path: str, fd: int) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(fd))
+    except OSError:
+        return False
+
+
+def is_alive(folder: Folder, owner: str) -> bool:
+    # Closing any descriptor of a file drops the process's lock on it, so ours must be known without opening.
+    # The name tells, even across mod_wsgi's interpreters, which share a process but no Python state.
+    path = marker(folder, owner)
+    match owner.split("-"):
+        case pid, fd, _ if pid == str(os.getpid()) and fd.isdigit() and _is_open_as(path, int(fd)):
+            return True
+    try:
+        with open(path, "rb", buffering=0) as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except (BlockingIOError, PermissionError):
+        return True
+    return False
+
+
+def _this_machine() -> str:
+    """Containers on one kernel share memory maps and so count as one machine; hence the boot id."""
+    boot_id = Path("/proc/sys/kernel/random/boot_id")
+    return boot_id.read_text().strip() if boot_id.exists() else socket.gethostname().encode().hex()
+
+
+def claim_machine(folder: Folder) -> int | None:
+    """Mark the cache as in use by this machine until the descriptor is closed, or refuse if another has it.
+
+    SQLite's WAL lives in shared memory, so a second machine would corrupt the catalog.
+    """
+    mine, fd = f"machine-{_this_machine()}", None
+    try:
+        with suppress(OSError):  # a reader may not be able to create it
+            fd = folder.create(f"{folder.path}/{mine}", flags=os.O_RDONLY)
+        if fd is not None:
+            fcntl.flock(fd, fcntl.LOCK_SH)
+        for name in names(folder.path):
+            if name.startswith("machine-") and name != mine:
+                _require_unused(f"{folder.path}/{name}")
+    except BaseException:
+        if fd is not None:
+            os.close(fd)
+        raise
+    return fd
+
+
+def _require_unused(path: str) -> None:
+    # NFS grants an exclusive lock only on a file that is open for writing.
+    with suppress(FileNotFoundError), open(path, "r+b" if os.access(path, os.W_OK) else "rb", 0) as file:
+        for _ in range(20):  # a neighbour may be making this very test
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with suppress(OSError):
+                    os.unlink(path)
+                return
+            time.sleep(0.01)
+        raise CacheError(
+            "another machine is using this cache, and its SQLite catalog serves only one; "
+            "to share it, set `catalog` to a PostgreSQL address and run `feedkit migrate`"
+        )

@@ -1,0 +1,100 @@
+"""Arriving bytes become a durable file in `work/`, unless they turn out to be the stored version."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+
+import attrs
+
+from feedkit._util.deflate import zlib
+from feedkit._util.threads import Sidecar
+from feedkit.cache.files import folder
+from feedkit.cache.files.objects import Objects, blocks, stamp
+from feedkit.feed_state import Content
+
+HASH_ASIDE_FROM = 1 << 20
+SYNC_EVERY = 8 << 20
+
+
+@attrs.define
+class Staged:
+    """A complete file that is not in the store yet. Whoever holds it must `discard` it in the end."""
+
+    objects: Objects
+    path: str
+    content: Content
+    rival: str = ""  # the stamp of the file that had its name at the last look
+    duplicate: bool = False
+
+    def find_name(self) -> None:
+        name, self.rival, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
+        self.content = attrs.evolve(self.content, name=name)
+
+    def place(self) -> tuple[Content, str]:
+        """Move it into the store, and return its stamp too. The caller holds the write lock, and syncs the folder."""
+        if stamp(self.objects.path(self.content.name)) != self.rival:
+            self.find_name()
+        target = self.objects.path(self.content.name)
+        if not self.duplicate:
+            os.replace(self.path, target)
+            self.path = ""
+        self.objects.remember_sound(self.content, seen := stamp(target))
+        return self.content, seen
+
+    def discard(self) -> None:
+        if self.path:
+            with suppress(OSError):  # the sweep gets it
+                os.unlink(self.path)
+
+
+def stage(
+    chunks: Iterable[bytes], objects: Objects, path: str, newest: Content | None, checkpoint: Callable[[], None]
+) -> Staged | None:
+    """Write `chunks` to `path`; but while they equal `newest`, write and hash nothing. None if they all do."""
+    rest = iter(chunks)
+    if not newest or not (stored := objects.open(newest)):
+        return _write(rest, objects, path)
+    with stored:
+        fd, same, crc = stored.fileno(), 0, 0
+        seen = stamp(fd)
+        for chunk in rest:
+            if os.pread(fd, len(chunk), same) != chunk:
+                rest = itertools.chain([chunk], rest)
+                break
+            same += len(chunk)
+            crc = zlib.crc32(chunk, crc)
+        else:
+            if (same, crc) == (newest.size, newest.crc):
+                objects.remember_sound(newest, seen)
+                return None
+        return _write(itertools.chain(blocks(fd, same, checkpoint), rest), objects, path)
+
+
+def _write(chunks: Iterator[bytes], objects: Objects, path: str) -> Staged:
+    """MD5 is the slowest step, so it gets a core of its own, and the disk catches up meanwhile."""
+    md5 = hashlib.md5(usedforsecurity=False)
+    size = crc = 0
+    try:
+        with ExitStack() as stack:
+            fd = objects.folder.create(path, bits=0o444)
+            stack.callback(os.close, fd)
+            hasher, syncer = Sidecar[bytes](md5.update, depth=8), Sidecar[int](os.fsync, depth=1)
+            stack.callback(hasher.join)
+            stack.callback(syncer.join)
+            for chunk in chunks:
+                (md5.update if size < HASH_ASIDE_FROM else hasher.put)(chunk)
+                folder.write(fd, chunk)
+                crc = zlib.crc32(chunk, crc)
+                size += len(chunk)
+                if size % SYNC_EVERY < len(chunk):
+                    syncer.put(fd, wait=False)
+            folder.sync(fd)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(path)
+        raise
+    return Staged(objects, path, Content(md5.hexdigest(), size, crc))

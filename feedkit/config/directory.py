@@ -1,0 +1,111 @@
+"""From a feed id to its settings: local config first, then the config server. Runs on the caller's thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from feedkit.errors import ConfigError, SourceUnavailable, UnknownFeed, UriMissing
+from feedkit.settings import values
+from feedkit.settings.feed import PUBLIC_HEADERS, Settings, config_error, feed_id_of, parse
+from feedkit.settings.location import Location, pasted_location
+
+Feeds = Mapping[Any, Any] | Callable[[str], Any]
+
+CREDENTIALS = ("username", "password", "auth", "private_key", "host_key")
+
+
+class Server(Protocol):
+    def feed(self, feed_id: str) -> dict[str, Any] | None:
+        """The feed's parsed settings; None if the server does not know it."""
+
+    def ids(self) -> list[str]: ...
+
+
+class FeedDirectory:
+    def __init__(self, feeds: Feeds | None, defaults: object, server: Server | None, base: Path) -> None:
+        if not (feeds is None or isinstance(feeds, Mapping) or callable(feeds)):
+            raise ConfigError("feeds must map feed ids to settings, or be a callable")
+        self._feeds, self._server, self._base = {} if feeds is None else feeds, server, base
+        self._defaults = parse({} if defaults is None else defaults, None, base)
+        if isinstance(feeds, Mapping):
+            for feed_id, raw in feeds.items():
+                parse(raw, feed_id_of(feed_id), base)
+
+    def ids(self, *, tolerant: bool = False) -> list[str]:
+        """The ids that can be listed: a callable's can't. If `tolerant`, a server that is down has none."""
+        ids = [feed_id_of(key) for key in self._feeds] if isinstance(self._feeds, Mapping) else []
+        with suppress(*[SourceUnavailable] * tolerant):
+            ids += self._server.ids() if self._server else []
+        return list(dict.fromkeys(ids))
+
+    def require(self, feed_id: str) -> None:
+        if self._local(feed_id) is None and (not self._server or self._server.feed(feed_id) is None):
+            raise _unknown(feed_id)
+
+    def settings(self, feed_id: str, uri: str | None) -> Settings:
+        defaults, found = self._defaults, None
+        if (raw := self._local(feed_id)) is not None:
+            found = parse(raw, feed_id, self._base)
+        elif self._server and (found := self._server.feed(feed_id)) is not None:
+            defaults = _without_credentials(defaults) | {"trusted": False}
+            defaults.pop("location", None)
+        elif uri is None:
+            raise _unknown(feed_id)
+        merged = self._merged(feed_id, defaults, found or {})
+        home: Location | None = merged.get("location")
+        if uri is not None:
+            other = self._read(feed_id, "uri", uri)
+            if not (home and home.shares_login_with(other)):
+                merged = _without_credentials(merged)
+            merged |= {"location": other, "trusted": True} | _login(other)
+        elif home is None:
+            raise UriMissing(f"feed {feed_id!r}: it has no `location`; configure one, or pass `uri`", feed_id)
+        return Settings(**merged, configured=found is not None)
+
+    def _local(self, feed_id: str) -> object:
+        if not isinstance(self._feeds, Mapping):
+            return self._feeds(feed_id)
+        raw = self._feeds.get(feed_id)
+        if raw is None and feed_id.removeprefix("-").isdecimal() and str(int(feed_id)) == feed_id:
+            return self._feeds.get(int(feed_id))
+        return raw
+
+    def _merged(self, feed_id: str, defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+        """A feed's own keys beat the login in its address, which beats the defaults."""
+        merged = defaults | own
+        if "location" in merged:
+            merged["location"] = location = self._read(feed_id, "location", merged["location"])
+            merged |= {key: value for key, value in _login(location).items() if key not in own}
+        if "password" in merged:
+            merged["password"] = self._read(feed_id, "password", merged["password"])
+        if "headers" in merged:
+            both = [*defaults.get("headers", {}).items(), *own.get("headers", {}).items()]
+            headers = {name.lower(): (name, value) for name, value in both}.values()
+            merged["headers"] = {name: self._read(feed_id, "headers", value) for name, value in headers}
+        return merged
+
+    def _read(self, feed_id: str, key: str, value: Any) -> Any:
+        try:
+            value = values.reveal(value)
+            if key in ("location", "uri") and not isinstance(value, Location):
+                return pasted_location(value if isinstance(value, str) else values.line(value), self._base)
+        except ValueError as error:
+            raise config_error(feed_id, f"{key} {error}") from None
+        return value
+
+
+def _login(location: Location) -> dict[str, str]:
+    login = {"username": location.username, "password": location.password}
+    return {key: value for key, value in login.items() if value is not None}
+
+
+def _without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
+    headers = {name: text for name, text in settings.get("headers", {}).items() if name.lower() in PUBLIC_HEADERS}
+    return {key: value for key, value in settings.items() if key not in CREDENTIALS} | {"headers": headers}
+
+
+def _unknown(feed_id: str) -> UnknownFeed:
+    return UnknownFeed(f"feed {feed_id!r}: nobody configured this id; add it to `feeds`, or pass `uri`", feed_id)

@@ -1,0 +1,182 @@
+"""Feed settings from a config server. Merchants type what it serves, so none of it is trusted."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import attrs
+import cachetools
+
+from feedkit._util.fork import PerProcess
+from feedkit.download.content.unpack import Unpacker
+from feedkit.download.job import stopped_after
+from feedkit.download.sources.http.client import Connections
+from feedkit.download.sources.transfer import Transfer
+from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable, UntrustedSource
+from feedkit.settings.feed import KEYS, config_error, feed_id_of, parse
+from feedkit.settings.neighbours import TIMEOUT, Neighbour
+from feedkit.settings.values import Secret
+
+MOST_ANSWERS = 200_000
+FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
+REST = 5  # seconds after a failure in which we don't ask again
+ALL = ""  # rests in place of a URL when the whole server is silent
+LOCAL_ONLY = {"allow_private", "auth", "validate"}
+
+log = logging.getLogger("feedkit")
+
+
+class _Memory:
+    def __init__(self, ttl: float) -> None:
+        self.lock = threading.Lock()
+        self.fresh: cachetools.TTLCache[str, Any] = cachetools.TTLCache(MOST_ANSWERS, ttl)
+        self.last_good: cachetools.LRUCache[str, Any] = cachetools.LRUCache(MOST_ANSWERS)
+        self.resting: cachetools.TTLCache[str, bool] = cachetools.TTLCache(MOST_ANSWERS, min(ttl, REST))
+        self.silences = 0  # look-ups in a row that timed out
+        self.warned_at = float("-inf")
+        self.asking: dict[str, Future[Any]] = {}
+        self.connections = Connections()
+
+
+class ConfigServer:
+    """Safe from any thread; a look-up runs on the caller's."""
+
+    def __init__(self, config: Neighbour) -> None:
+        self._config = config
+        self._login, other = (config.http(config.url.replace("{feed_id}", digit)) for digit in "12")
+        self._home = self._login.location
+        if self._home == other.location or self._home != attrs.evolve(other.location, path=self._home.path):
+            raise ConfigError("config_server must have {feed_id} in its path or query, and only there")
+        if config.index:
+            config.http(config.index)
+        self._memory = PerProcess(lambda: _Memory(config.ttl))
+
+    def close(self) -> None:
+        if memory := self._memory.peek():
+            memory.connections.close()
+
+    def feed(self, feed_id: str) -> dict[str, Any] | None:
+        if feed_id in (".", ".."):  # no quoting keeps these from being read as a path
+            return None
+        url = self._config.url.replace("{feed_id}", quote(feed_id, safe="", errors="surrogatepass"))
+        try:
+            raw = self._answer(url, FEED_BYTES, _table)
+        except SourceUnavailable as error:
+            raise SourceUnavailable(f"feed {feed_id!r}: {error}", feed_id) from None
+        return None if raw is None else _untrusted(feed_id, raw)
+
+    def ids(self) -> list[str]:
+        if not self._config.index:
+            return []
+        ids: list[str] | None = self._answer(self._config.index, INDEX_BYTES, _ids)
+        if ids is None:
+            raise SourceUnavailable(f"the config server {self._home} has no index; check `index`")
+        return ids
+
+    def _answer(self, url: str, limit: int, shape: Callable[[Any], Any]) -> Any:
+        memory = self._memory.get()
+        with memory.lock:
+            if (fresh := memory.fresh.get(url, memory)) is not memory:
+                return fresh
+            if url in memory.last_good and (ALL in memory.resting or url in memory.resting):
+                return memory.last_good[url]
+            if ALL in memory.resting:
+                raise self._unavailable(f"no answer within {TIMEOUT:g} s")
+            first = url not in memory.asking
+            answer = memory.asking.setdefault(url, Future())
+        if first:  # the others wait for this look-up
+            try:
+                answer.set_result(self._refresh(memory, url, limit, shape))
+            except BaseException as error:
+                answer.set_exception(
+                    error if isinstance(error, FeedError) else SourceUnavailable("look-up interrupted")
+                )
+                raise
+            finally:
+                with memory.lock:
+                    del memory.asking[url]
+        return answer.result()
+
+    def _refresh(self, memory: _Memory, url: str, limit: int, shape: Callable[[Any], Any]) -> Any:
+        started = time.monotonic()
+        try:
+            found = shape(json.loads(self._get(memory, url, limit)))
+        except FeedNotFound:
+            found = None
+        except FeedTooLarge:
+            return self._last_good(memory, url, f"its answer is longer than {limit} bytes")
+        except FeedError as error:
+            silent = time.monotonic() - started >= TIMEOUT
+            return self._last_good(memory, url, f"no answer within {TIMEOUT:g} s" if silent else str(error), silent)
+        except (ValueError, RecursionError):
+            return self._last_good(memory, url, "its answer is not the JSON that we expect")
+        with memory.lock:
+            memory.fresh[url], memory.silences = found, 0
+            if found is None:
+                memory.last_good.pop(url, None)
+            else:
+                memory.last_good[url] = found
+        return found
+
+    def _last_good(self, memory: _Memory, url: str, reason: str, silent: bool = False) -> Any:
+        with memory.lock:
+            # A sweep must not sit out one time-out per feed, but one slow feed must not stop the others' look-ups.
+            memory.silences = memory.silences + 1 if silent else 0
+            memory.resting[ALL if memory.silences > 1 else url] = True
+            if (found := memory.last_good.get(url)) is None:
+                raise self._unavailable(reason) from None
+            if warn := time.monotonic() - memory.warned_at > REST:
+                memory.warned_at = time.monotonic()
+        if warn:
+            log.warning("%s; its last good answers serve", self._unavailable(reason))
+        return found
+
+    def _unavailable(self, reason: str) -> SourceUnavailable:
+        return SourceUnavailable(f"the config server {self._home} is unavailable: {reason}")
+
+    def _get(self, memory: _Memory, url: str, limit: int) -> bytes:
+        settings = attrs.evolve(self._config.http(url), max_size=limit, unpack=False)
+        if not self._home.shares_login_with(settings.location):  # an index on another origin
+            settings = attrs.evolve(settings, headers={})
+        elif settings.username is None:
+            settings = attrs.evolve(settings, username=self._login.username, password=self._login.password)
+        with stopped_after(TIMEOUT) as job, closing(Transfer(memory.connections, settings, job)) as transfer:
+            transfer.open()
+            return b"".join(Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding))
+
+
+def _table(answer: Any) -> dict[str, Any]:
+    if not isinstance(answer, dict):
+        raise ValueError
+    return {key: value for key, value in answer.items() if key in KEYS - LOCAL_ONLY and value not in (None, "")}
+
+
+def _ids(answer: Any) -> list[str]:
+    if not isinstance(answer, list):
+        raise ValueError
+    return [feed_id_of(feed_id) for feed_id in answer]
+
+
+def _untrusted(feed_id: str, raw: dict[str, Any]) -> dict[str, Any]:
+    """Refuse all that would make us read this machine's files or environment."""
+    parsed = parse(raw, feed_id, Path("/"))
+    secrets = parsed.get("location"), parsed.get("password"), *parsed.get("headers", {}).values()
+    if (
+        any(isinstance(value, Secret) for value in secrets)
+        or "private_key" in parsed
+        or isinstance(parsed.get("verify"), str)
+    ):
+        raise config_error(feed_id, "the config server may not name files or environment variables; use local config")
+    if "location" in parsed and parsed["location"].scheme == "file":
+        raise UntrustedSource(f"feed {feed_id!r}: the config server may not name a file://; use local config", feed_id)
+    return parsed

@@ -1,0 +1,87 @@
+"""Decompressors that insist on their stream's end marker and never produce much at once."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator
+from typing import Any
+
+from feedkit._util.deflate import zlib
+from feedkit.download.content.streams import CHUNK, Chunks, cut_off, damaged
+from feedkit.errors import InvalidContent, missing_extra
+
+SLICE = 1 << 18  # what a decompressor has not used is copied at every step, so it gets little at a time
+XZ_MEMORY = 128 << 20  # `xz -9` needs 65 MiB
+PADDING = b"\0 \t\r\n\x1a"
+
+
+def _slices(chunks: Chunks, size: int) -> Chunks:
+    return (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
+
+
+def _one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> Generator[bytes, None, bytes]:
+    """Yield one stream's content, and return the input that is left over."""
+    while not decompressor.eof:
+        try:
+            output = decompressor.decompress(data, CHUNK)
+        except Exception as error:  # each library has a class of its own
+            raise damaged(kind, f"is damaged ({error})") from None
+        data = getattr(decompressor, "unconsumed_tail", b"")
+        if output:
+            yield output
+        elif not data and not decompressor.eof and not (data := next(more, b"")):
+            raise cut_off(kind)
+    return bytes(decompressor.unused_data)
+
+
+def _joined(kind: str, new: Callable[[], Any], chunks: Chunks) -> Chunks:
+    """Streams may follow each other, with padding between and after."""
+    more, left = _slices(chunks, SLICE), b""
+    while data := next(filter(None, (piece.lstrip(PADDING) for piece in itertools.chain([left], more))), b""):
+        if data.startswith(b"<"):  # a script goes on to print its page; no stream begins so
+            deque(more, 0)
+            break
+        left = yield from _one(kind, new(), data, more)
+        yield b""  # lets the caller notice a cancel among a million empty streams
+
+
+def gunzip(chunks: Chunks) -> Chunks:
+    return _joined("gzip", lambda: zlib.decompressobj(31), chunks)
+
+
+def unzlib(chunks: Chunks) -> Chunks:
+    return _joined("deflate stream", zlib.decompressobj, chunks)
+
+
+def bunzip2(chunks: Chunks) -> Chunks:
+    import bz2  # some Python builds lack it
+
+    return _joined("bz2", bz2.BZ2Decompressor, chunks)
+
+
+def unxz(chunks: Chunks) -> Chunks:
+    import lzma
+
+    return _joined("xz", lambda: lzma.LZMADecompressor(lzma.FORMAT_AUTO, XZ_MEMORY), chunks)
+
+
+def inflate(chunks: Chunks) -> Chunks:
+    return _one("deflate stream", zlib.decompressobj(-15), b"", _slices(chunks, SLICE))
+
+
+def inflate64(chunks: Chunks) -> Chunks:
+    try:
+        from inflate64 import Inflater
+    except ImportError:
+        raise missing_extra("a Deflate64 zip", "deflate64", InvalidContent) from None
+    return _inflate64(Inflater(), chunks)
+
+
+def _inflate64(inflater: Any, chunks: Chunks) -> Chunks:
+    for piece in _slices(chunks, 512):  # its output has no limit, and one byte can become 29,000
+        try:
+            output = inflater.inflate(piece)
+        except ValueError:
+            raise damaged("zip") from None
+        yield output

@@ -1,0 +1,57 @@
+"""The packings that feedkit knows, told by their first bytes. To add one, add a row."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import BinaryIO
+
+import attrs
+
+from feedkit.download.content import archives, compression
+from feedkit.download.content.streams import Chunks
+
+HEAD = 4096
+
+
+@attrs.frozen
+class Format:
+    """A compressed stream, an archive, or with neither function something that we can only name."""
+
+    name: str
+    magic: bytes
+    decompress: Callable[[Chunks], Chunks] | None = None
+    members: Callable[[BinaryIO], list[archives.Member]] | None = None
+
+
+# Each magic holds a control byte, so no text can match it. Tar comes first, as it begins with a file's name.
+_TAR = rb"[^\0].{99}[0-7 ]{6}[0-7 \0][ \0].{40}[0-7 ]{6}[0-7 \0]{2}.{101}(?:ustar[ \0]|\0{6})"
+_TAR += rb"|[^\0].{147}[0-7]{6}\0 V\0{100}"  # GNU's volume label
+FORMATS = [
+    Format("tar", _TAR, members=archives.tar_members),
+    Format("zip", rb"PK\x03\x04|PK\x05\x06\0|PK(?:\x07\x08|00)PK\x03\x04", members=archives.zip_members),
+    Format("gzip", rb"\x1f\x8b(?:\x08|\Z)", compression.gunzip),
+    Format("bz2", rb"BZh[1-9](?:1AY&SY.{4}[\0-\x07]|\x17rE8P\x90)", compression.bunzip2),
+    Format("xz", rb"\xfd7zXZ\0", compression.unxz),
+    Format("lzma", rb"\x5d\0\0..(?:\xff{8}|.{5}\0{3})\0", compression.unxz),
+    Format("a 7z archive", rb"7z\xbc\xaf\x27\x1c"),
+    Format("a rar archive", rb"Rar!\x1a\x07"),
+    Format("a zstd file", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    Format("an lz4 file", rb"\x04\x22\x4d\x18"),
+    Format("a compress (.Z) file", rb"\x1f\x9d[\x89-\x90]"),
+]
+
+_BEHIND_TEXT = re.compile(b"|".join(b"(%b)" % format.magic for format in FORMATS[1:]), re.S)
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+
+
+def identify(head: bytes) -> tuple[Format, int] | None:
+    """The format that these first bytes begin, and at which offset: a script may print text before its archive."""
+    if not (control := _CONTROL.search(head)):
+        return None
+    if re.match(_TAR, head, re.S):
+        return FORMATS[0], 0
+    match = _BEHIND_TEXT.search(head, max(0, control.start() - 16))
+    if match and match.lastindex and match.start() <= control.start():
+        return FORMATS[match.lastindex], match.start()
+    return None

@@ -1,0 +1,169 @@
+"""Peeling layer after layer off a stream until the feed is left."""
+
+from __future__ import annotations
+
+import fnmatch
+import io
+import itertools
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import BinaryIO
+
+from feedkit.download.content import archives, compression
+from feedkit.download.content.archives import Member
+from feedkit.download.content.formats import HEAD, Format, identify
+from feedkit.download.content.streams import Chunks, part, peek, unsupported
+from feedkit.errors import FeedNotFound, FeedTooLarge, InvalidContent, MultipleFilesInZip, too_large
+from feedkit.settings.feed import DEFAULT_MAX_SIZE, Settings
+
+MOST_LAYERS = 5
+# One layer of deflate can't pass 1,032 to 1, and no real feed comes near this.
+BOMB_RATIO, BOMB_FROM = 10_000, 256 << 20
+JUNK = (".ds_store", "thumbs.db", "desktop.ini")
+
+
+class Unpacker:
+    """For one stream. `scratch` gives a temporary file, and `checkpoint` raises to stop the work."""
+
+    def __init__(self, settings: Settings, scratch: Callable[[], BinaryIO], checkpoint: Callable[[], None]) -> None:
+        self._settings, self._scratch, self._checkpoint = settings, scratch, checkpoint
+        self._received = 0
+        self._unmatched: list[Member] | None = None
+        self._matched = False
+        self.sealed = False  # a layer with an end marker proves that nothing is missing
+
+    def unpack(self, chunks: Iterable[bytes], coding: str = "") -> Chunks:
+        stream = self._decoded(self._counted(chunks), coding)
+        if not self._settings.unpack:
+            return stream
+        for depth in itertools.count():
+            format, stream = _identified(stream)
+            if not format:
+                break
+            if depth == MOST_LAYERS:
+                raise InvalidContent(f"it is packed more than {MOST_LAYERS} layers deep; ask for a plainer file")
+            self.sealed = True
+            if format.decompress:
+                stream = self._limited(format.decompress(stream))
+                continue
+            if not format.members:
+                raise unsupported(format.name)
+            file = self._scratch()
+            file.writelines(stream)
+            members = format.members(file)
+            if format.name == "zip" and archives.is_document(members):
+                self.verify(file)
+                return part(file, 0, file.seek(0, io.SEEK_END))
+            stream = self._limited(self._open_one(members))
+        if self._unmatched and not self._matched:
+            raise _no_match(self._unmatched)
+        return stream
+
+    def verify(self, file: BinaryIO) -> None:
+        """Test an archive that is stored whole, as far as we can read it."""
+        self._received = size = file.seek(0, io.SEEK_END)
+        found = identify(b"".join(part(file, 0, HEAD)))
+        streams: Iterable[Chunks] = []
+        if found and found[0].decompress:
+            streams = [found[0].decompress(part(file, found[1], size))]
+        elif found and found[0].members:
+            streams = map(_if_readable, found[0].members(file))
+        # What is unpacked here is not kept, so a low `max_size` does not apply.
+        limit = max(self._settings.max_size, DEFAULT_MAX_SIZE)
+        for _ in self._limited(itertools.chain.from_iterable(streams), limit):
+            self.sealed = True
+
+    def _counted(self, chunks: Iterable[bytes]) -> Chunks:
+        for chunk in chunks:
+            self._received += len(chunk)
+            yield chunk
+
+    def _decoded(self, stream: Chunks, coding: str) -> Chunks:
+        """Undo the transport's compression, where the bytes bear its label out."""
+        if not coding:
+            return stream
+        head, stream = peek(stream, HEAD)
+        decode: Callable[[Chunks], Chunks] | None = None
+        if head.startswith(b"\x1f\x8b"):
+            decode = compression.gunzip
+        elif not identify(head) and set(head) & set(range(1, 9)):  # text has no such bytes
+            if head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
+                decode = compression.unzlib
+            elif coding == "deflate":  # it should have a zlib header, but often lacks it
+                decode = compression.inflate
+            elif coding == "br":
+                raise InvalidContent("the server sends Brotli unasked; tell the supplier, or set Accept-Encoding")
+        self.sealed = decode is not None
+        return self._limited(decode(stream)) if decode else stream
+
+    def _limited(self, stream: Chunks, limit: int = 0) -> Chunks:
+        size, limit = 0, limit or self._settings.max_size
+        for chunk in stream:
+            self._checkpoint()
+            size += len(chunk)
+            if size > limit:
+                raise too_large(limit)
+            if size > BOMB_FROM and size > self._received * BOMB_RATIO:
+                raise FeedTooLarge(f"it unpacks to over {BOMB_RATIO} times its size, like a decompression bomb")
+            if chunk:
+                yield chunk
+
+    def _open_one(self, members: list[Member]) -> Chunks:
+        files = [member for member in members if _is_real(member.name)]
+        if (glob := self._settings.member) and files:
+            if matches := _matching(files, glob):
+                files, self._matched = matches, True
+            elif len(files) == 1 or self._matched:  # perhaps it is meant for another layer
+                self._unmatched = files
+            else:
+                raise _no_match(files)
+        if len(files) > 1:
+            raise MultipleFilesInZip(f"the archive holds {_names(files)}; set `member` to pick one")
+        if files and files[0].size > self._settings.max_size:
+            raise too_large(self._settings.max_size)
+        return files[0].open() if files else iter(())
+
+
+def _identified(stream: Chunks) -> tuple[Format | None, Chunks]:
+    head, stream = peek(stream, HEAD)
+    if not (found := identify(head)):
+        return None, stream
+    return found[0], itertools.chain([next(stream)[found[1] :]], stream)
+
+
+def _if_readable(member: Member) -> Chunks:
+    with suppress(InvalidContent):
+        return member.open()
+    return iter(())
+
+
+def _is_real(name: str) -> bool:
+    *folders, base = name.replace("\\", "/").lower().split("/")
+    return bool(base) and "__macosx" not in folders and base not in JUNK and not base.startswith("._")
+
+
+def _matching(files: list[Member], glob: str) -> list[Member]:
+    """By full name, or else by the name in any folder; letter case counts only if something matches with it."""
+    paths, wanted = [_path(file.name) for file in files], _path(glob)
+    for matches in (
+        lambda path: path == wanted,
+        lambda path: path.endswith(wanted),
+        lambda path: fnmatch.fnmatchcase(path, f"*{wanted}"),
+        lambda path: fnmatch.fnmatchcase(path.lower(), f"*{wanted.lower()}"),
+    ):
+        if found := list(itertools.compress(files, map(matches, paths))):
+            return found
+    return []
+
+
+def _path(name: str) -> str:
+    return "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
+
+
+def _names(files: list[Member]) -> str:
+    more = f" and {len(files) - 10} more" if len(files) > 10 else ""
+    return ", ".join(repr(file.name[-100:]) for file in files[:10]) + more
+
+
+def _no_match(files: list[Member]) -> FeedNotFound:
+    return FeedNotFound(f"`member` matches no file in the archive, which holds {_names(files)}")

@@ -1,0 +1,70 @@
+"""Reading the lines of MLSD and LIST. Pure."""
+
+from __future__ import annotations
+
+import calendar
+import re
+import time
+from contextlib import suppress
+
+from feedkit.download.sources.pickup import Stat
+
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_UNIX = re.compile(rf"([-dl])\S{{9,10}} .*? (\d+) +({'|'.join(MONTHS)}) +(\d+) +(?:(\d+):(\d+)|(\d{{4}})) +(.+)", re.I)
+_DOS = re.compile(r"(\d\d)[-/](\d\d)[-/](\d\d|\d{4}) +(\d+):(\d\d) ?([AP]M)? +(<DIR>|\d+) +(.+)")
+
+Entry = tuple[str, Stat | None]  # no Stat for a folder; a parser gives no Entry for a line in another format
+
+
+def timestamp(text: str) -> float | None:
+    """YYYYMMDDHHMMSS[.sss], in UTC."""
+    if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\.\d+)?", text.strip()):
+        seconds = _seconds(*map(int, match.groups()[:6]))
+        return None if seconds is None else seconds + float(match[7] or 0)
+    return None
+
+
+def number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r" *[0-9]{1,19} *", text) else None
+
+
+def _seconds(*fields: int) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return calendar.timegm(fields)
+    return None
+
+
+def mlsd_entry(line: str, now: float) -> Entry | None:
+    text, _, name = line.lstrip().partition(" ")
+    if "=" not in text:
+        return None
+    facts = dict(fact.partition("=")[::2] for fact in text.lower().split(";"))
+    if facts.get("type") in ("dir", "cdir", "pdir"):
+        return name, None
+    if facts.get("type", "file") != "file":  # a link's facts are not its target's
+        return name, Stat()
+    return name, Stat(number(facts.get("size", "")), timestamp(facts.get("modify", "")))
+
+
+def list_entry(line: str, now: float) -> Entry | None:
+    """These dates are in minutes or days, and in the server's time zone: good for ordering, no more."""
+    if match := _UNIX.fullmatch(line):
+        kind, size, month, day, hour, minute, year, name = match.groups()
+        if kind != "-":
+            return (name, None) if kind == "d" else (name.partition(" -> ")[0], Stat())
+        rest = MONTHS.index(month.lower()) + 1, int(day), int(hour or 0), int(minute or 0), 0
+        latest = time.gmtime(now + 86400)
+        # Without a year, the date lies within the last twelve months, give or take a time zone.
+        guess = latest.tm_year - (rest[:2] > (latest.tm_mon, latest.tm_mday))
+        return name, Stat(number(size), _seconds(int(year or guess), *rest), exact=False)
+    if match := _DOS.fullmatch(line):
+        month, day, year, hour, minute, half, size, name = match.groups()
+        hours = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
+        century = 0 if len(year) == 4 else 1900 if int(year) >= 70 else 2000
+        modified = _seconds(century + int(year), int(month), int(day), hours, int(minute), 0)
+        return name, None if size == "<DIR>" else Stat(number(size), modified, exact=False)
+    return None
+
+
+def nlst_entry(line: str, now: float) -> Entry | None:
+    return line.rpartition("/")[2], Stat()

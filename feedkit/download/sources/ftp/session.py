@@ -1,0 +1,175 @@
+"""An FTP control connection and its data connections, over our own stoppable sockets."""
+
+from __future__ import annotations
+
+import ftplib
+import re
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from feedkit.download.sources import network
+from feedkit.download.sources.base import Ask
+from feedkit.errors import LoginFailed, SourceUnavailable, UntrustedSource
+
+MOST_REPLY_LINES = 1000
+LAST_WORD_SECONDS = 2  # how long to wait for a server that may have nothing more to say
+FULL = r"(too many|max\w*)\b.{0,30}(conn|user|client|session)|(connection|user|session) limit|try (again )?later"
+_PORT = re.compile(r"22[79].*?(?:(?:\d{1,3}, ?){4}(\d{1,3}), ?(\d{1,3})|\|\|\|(\d{1,5})\|)", re.S)
+
+
+def code(error: object) -> str:
+    """A reply's text may echo the path or the login, so only this part of it is shown."""
+    return str(error)[:3] if str(error)[:3].isdigit() else "no reply code"
+
+
+class Session(ftplib.FTP):
+    """Its encoding is Latin-1, so that strings on this class stand for the very bytes on the wire."""
+
+    def __init__(self, ask: Ask) -> None:
+        super().__init__(encoding="latin-1")
+        self._settings, self._control, self._at = ask.settings, ask.control, ask.settings.location
+        self._context = None if self._at.scheme == "ftp" else network.tls_context(ask.settings.verify, "ftp")
+        self._lines = 0
+        self._concluded = False  # the closing reply of this transfer has come
+
+    def open(self) -> None:
+        at, settings = self._at, self._settings
+        self.sock = network.connect(at.host, at.port, settings.timeout, self._control, settings.public_only)
+        # Routers drop a control connection that idles through a long transfer.
+        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._peer = self.sock.getpeername()[0]
+        self._read_from(self.sock, secure=at.scheme == "ftps")
+        self._greeting()
+        if at.scheme == "ftpes":
+            self._insist_on("AUTH TLS")
+            self._read_from(self.sock, secure=True)
+        self._log_in()
+        if self._context:
+            self.ask("PBSZ 0")
+            self._insist_on("PROT P")
+        self.ask("OPTS UTF8 ON")
+        if not (reply := self.ask("TYPE I")).startswith("2"):
+            raise SourceUnavailable(f"{at} refuses binary transfers ({code(reply)}); tell its owner")
+
+    def end(self) -> None:
+        if self.sock:
+            with suppress(OSError):
+                self.sock.settimeout(0)
+                self.putcmd("QUIT")
+                socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
+        self.close()
+
+    def ask(self, command: str) -> str:
+        """The reply, also if it is a refusal. Only "service closing" raises."""
+        try:
+            return self.sendcmd(command)
+        except (ftplib.error_perm, ftplib.error_temp) as error:
+            if code(error) == "421":
+                raise
+            return str(error)
+
+    @contextmanager
+    def data(self, command: str, offset: int = 0) -> Iterator[tuple[socket.socket, int]]:
+        """A data connection, and the offset that it starts at. The closing reply is the caller's to read."""
+        assert self.sock
+        self._control.unwatch()  # or each listing would cost a descriptor until the download ends
+        self._control.watch(self.sock)
+        sock = self._passive()
+        try:
+            if offset and not self.ask(f"REST {offset}").startswith("3"):
+                offset = 0
+            if (reply := self.sendcmd(command)).startswith("200"):  # some servers say OK before they begin
+                reply = self.getresp()
+            self._concluded = reply.startswith("2")  # and some say only that they are done
+            if self._context and isinstance(self.sock, ssl.SSLSocket):
+                # vsftpd refuses a data connection that does not reuse the control connection's session.
+                sock = self._context.wrap_socket(sock, server_hostname=self._at.host, session=self.sock.session)
+            yield sock, offset
+        finally:
+            with suppress(OSError, ValueError):
+                sock.settimeout(0)
+                if isinstance(sock, ssl.SSLSocket):
+                    sock.unwrap()
+            with suppress(OSError):  # closing is not enough while the job holds a duplicate
+                sock.shutdown(socket.SHUT_RDWR)
+            sock.close()
+
+    def conclude(self) -> None:
+        """Read a transfer's closing reply."""
+        if not self._concluded:
+            self.voidresp()
+
+    def confirmed(self, *, patiently: bool) -> bool:
+        """Whether the server calls the transfer complete. If not, the session is closed."""
+        assert self.sock
+        try:
+            self.sock.settimeout(self._settings.timeout if patiently else LAST_WORD_SECONDS)
+            self.conclude()
+            self.sock.settimeout(self._settings.timeout)
+        except ftplib.all_errors:
+            self.end()
+            return False
+        return True
+
+    def getmultiline(self) -> str:
+        self._lines = 0
+        return super().getmultiline()
+
+    def getline(self) -> str:
+        self._lines += 1
+        if self._lines > MOST_REPLY_LINES:
+            raise ftplib.error_proto("endless reply")
+        line = super().getline()
+        if self._lines == 1 and line.startswith("SSH-"):  # ftplib would wait for the end of a long reply
+            raise SourceUnavailable(f"{self._at} is an SSH server; use sftp://")
+        return line
+
+    def _read_from(self, sock: socket.socket, *, secure: bool) -> None:
+        if self.file:  # what an intruder slipped in before the handshake goes with it
+            self.file.close()
+        if secure and self._context:
+            self.sock = sock = self._context.wrap_socket(sock, server_hostname=self._at.host)
+        self.file = sock.makefile("r", encoding=self.encoding)
+
+    def _greeting(self) -> None:
+        try:
+            while self.getresp().startswith("1"):  # "ready in a moment"
+                pass
+        except (ftplib.error_perm, ftplib.error_temp, EOFError, ConnectionError) as error:
+            problem = f"turned the connection away ({code(error)}); try later, or ask its owner"
+            raise SourceUnavailable(f"{self._at} {problem}", transient=True) from None
+
+    def _insist_on(self, command: str) -> None:
+        if not (reply := self.ask(command)).startswith("2"):
+            problem = f"refuses {command} ({reply[:3]}); use ftp:// if it may be read unencrypted"
+            raise UntrustedSource(f"{self._at} {problem}")
+
+    def _log_in(self) -> None:
+        user, password = (text or "" for text in (self._settings.username, self._settings.password))
+        try:
+            self.login(*(text.encode().decode("latin-1") for text in (user, password)))
+        except (ftplib.error_perm, ftplib.error_temp, ftplib.error_reply) as error:
+            if re.search(FULL, str(error), re.I) or (code(error).startswith("4") and code(error) != "430"):
+                raise SourceUnavailable(f"{self._at} is busy ({code(error)}); try later", transient=True) from None
+            if str(error).startswith("500 OOPS"):  # vsftpd, about its own config
+                raise SourceUnavailable(f"{self._at} is set up wrongly (500); tell its owner") from None
+            wants_tls = not self._context and re.search(r"tls|ssl|encrypt", str(error), re.I)
+            advice = "it wants encryption, so use ftpes://" if wants_tls else "check `username` and `password`"
+            raise LoginFailed(f"{self._at} refused the login ({code(error)}); {advice}") from None
+
+    def _passive(self) -> socket.socket:
+        """Always to the control connection's address: the one that PASV names is often wrong, or a trap."""
+        failure = SourceUnavailable(f"{self._at} offers no passive mode; ask its owner to enable it")
+        for command in ["EPSV"] if ":" in self._peer else ["PASV", "EPSV"]:
+            match = _PORT.match(reply := self.ask(command))
+            if match and 0 < (port := int(match[3] or int(match[1]) * 256 + int(match[2]))) < 1 << 16:
+                try:
+                    return network.connect(self._peer, port, self._settings.timeout, self._control, False)
+                except ConnectionError:
+                    problem = "refuses the data connection; ask its owner to open its passive ports"
+                    failure = SourceUnavailable(f"{self._at} {problem}", transient=True)
+            elif reply.startswith("4"):  # out of ports for now
+                failure.transient = True
+        raise failure

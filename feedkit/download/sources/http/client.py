@@ -1,0 +1,224 @@
+"""One HTTP request through requests: kept connections, proxies, logins. Safe from any thread."""
+
+from __future__ import annotations
+
+import base64
+import socket
+import ssl
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import cachetools
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+from requests.auth import HTTPDigestAuth
+from requests.cookies import RequestsCookieJar
+from requests.structures import CaseInsensitiveDict
+from requests.utils import get_auth_from_url, get_environ_proxies, select_proxy
+
+from feedkit.download.sources import network
+from feedkit.download.sources.base import Control
+from feedkit.download.sources.http import wire
+from feedkit.download.sources.http.headers import digest_challenge
+from feedkit.errors import FeedError
+from feedkit.settings.feed import PUBLIC_HEADERS, Settings
+from feedkit.settings.location import Location
+from feedkit.version import VERSION
+
+HOSTS_KEPT = 32
+CONNECTIONS_KEPT = 256  # per host; `per_host` decides how many there are
+
+
+class Connections:
+    """One manager's connection pools, by origin. Proxy settings are read when an origin is first used."""
+
+    def __init__(self) -> None:
+        self._pools: cachetools.LRUCache[object, urllib3.HTTPConnectionPool] = cachetools.LRUCache(HOSTS_KEPT)
+        self._lock = threading.Lock()
+
+    def pool(self, at: Location, context: ssl.SSLContext | None, public_only: bool) -> urllib3.HTTPConnectionPool:
+        key = at.scheme, at.host, at.port, context, public_only
+        with self._lock:
+            if (pool := self._pools.get(key)) is None:
+                pool = self._pools[key] = _new_pool(at, context)
+            return pool
+
+    def close(self) -> None:
+        with self._lock:
+            while self._pools:
+                self._pools.popitem()[1].close()
+
+
+def _new_pool(at: Location, context: ssl.SSLContext | None) -> urllib3.HTTPConnectionPool:
+    options: dict[str, Any] = {"maxsize": CONNECTIONS_KEPT}
+    if context:
+        options |= {"ssl_context": context, "cert_reqs": context.verify_mode}
+    manager = urllib3.PoolManager(**options)
+    if proxy := select_proxy(f"{at}/", get_environ_proxies(f"{at}/")):
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        username, password = get_auth_from_url(proxy)
+        headers = {"Proxy-Authorization": _basic(username, password)} if username else {}
+        if proxy.lower().startswith("https"):
+            options["proxy_ssl_context"] = network.tls_context(True, "http")
+        manager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+    manager.pool_classes_by_scheme = {"http": wire.Pool, "https": wire.TlsPool}
+    return manager.connection_from_host(at.host, at.port, at.scheme)
+
+
+def _basic(username: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+class _Adapter(HTTPAdapter):
+    """Sends to the pool that the session chose."""
+
+    def __init__(self, pool: urllib3.HTTPConnectionPool) -> None:
+        self.pool = pool
+
+    def send(self, request: Any, *_: Any, timeout: Any = None, **__: Any) -> requests.Response:
+        pool, headers = self.pool, request.headers
+        target = request.path_url
+        if pool.proxy and request.url.startswith("http:"):
+            target, headers = request.url, {**headers, **pool.proxy_headers}
+        raw = pool.urlopen(
+            request.method,
+            target,
+            request.body,
+            headers,
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
+            timeout=timeout,
+            preload_content=False,
+            decode_content=False,
+        )
+        return self.build_response(request, raw)
+
+
+class Session(requests.Session):
+    """One job's cookies over shared connections. It follows no redirect and ignores ~/.netrc."""
+
+    stream, verify, cert, trust_env = True, True, None, False
+
+    def __init__(self, connections: Connections, settings: Settings, control: Control) -> None:
+        # The base class would build two adapters, which costs more than a request.
+        self.cookies = RequestsCookieJar()
+        self._connections, self._settings = connections, settings
+        self._line = wire.Line(control, settings.public_only)
+        self._proxied = False
+
+    def resolve_redirects(self, *args: Any, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
+        return iter(())
+
+    def note_redirect_from(self, at: Location) -> None:
+        """After a public host has answered, no later hop may be private."""
+        peers = [self._line.peer]
+        if self._proxied:
+            peers = []
+            with suppress(OSError):
+                peers = [entry[4][0] for entry in network.resolve(at.host, at.port, False)]
+        if not self._settings.allow_private and any(peer and network.is_public(peer) for peer in peers):
+            self._line.public_only = True
+
+    def call(self, at: Location, headers: Mapping[str, str], body: bytes | None = None) -> requests.Response:
+        """GET, or POST a body. The response is unread, and the caller must `release` it."""
+        settings, line = self._settings, self._line
+        wire.current.line = line
+        try:
+            context = network.tls_context(settings.verify, "http") if at.scheme == "https" else None
+            pool = self._connections.pool(at, context, line.public_only)
+            self.adapters, self._proxied = {"": _Adapter(pool)}, pool.proxy is not None
+            if self._proxied and line.public_only:
+                self._judge_before_proxy(at)
+            while True:
+                line.reused = False
+                try:
+                    return self._send(at, headers, body)
+                except urllib3.exceptions.ProtocolError as error:
+                    line.control.check()
+                    if not line.reused or not isinstance(error.args[-1], ConnectionError):
+                        raise
+        except FeedError:
+            raise
+        except Exception as error:
+            raise network.explain(error, at, settings.timeout) from None
+
+    def _judge_before_proxy(self, at: Location) -> None:
+        try:
+            network.resolve(at.host, at.port, True)
+        except socket.gaierror:
+            if self._settings.public_only:  # the proxy might know it as an inside name
+                raise
+
+    def _send(self, at: Location, headers: Mapping[str, str], body: bytes | None) -> requests.Response:
+        settings = self._settings
+        own = settings.location.shares_login_with(at)
+        request = requests.PreparedRequest()
+        request.method, request.url, request.body = "GET" if body is None else "POST", at.url, body
+        request.headers = CaseInsensitiveDict({"User-Agent": f"feedkit/{VERSION}", "Accept": "*/*"})
+        for name, value in settings.headers.items():
+            if own or name.lower() in PUBLIC_HEADERS:
+                request.headers[name] = _as_utf_8(value.strip())
+        request.headers.update(headers)
+        request._cookies = self.cookies
+        if self.cookies:
+            configured = request.headers.pop("Cookie", None)
+            request.prepare_cookies(self.cookies)
+            if configured:
+                request.headers["Cookie"] = f"{configured!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
+        request.register_hook("response", _release_challenge)
+        login = _login(settings) if own else _login(at)
+        if own and callable(settings.auth):
+            request.prepare_auth(settings.auth)
+            login = None
+        elif login:
+            request.headers.setdefault("Authorization", _basic(*login))
+        response = self.send(request, timeout=settings.timeout, allow_redirects=False, proxies={})
+        if login and response.status_code == 401:
+            return _answer_digest(response, login, settings.timeout)
+        return response
+
+
+def _login(source: Settings | Location) -> tuple[str, str] | None:
+    if isinstance(auth := getattr(source, "auth", None), tuple):
+        return auth
+    if source.username is None and source.password is None:
+        return None
+    return source.username or "", source.password or ""
+
+
+class _Digest(HTTPDigestAuth):
+    def build_digest_header(self, method: str, url: str) -> str | None:
+        header = super().build_digest_header(method, url)
+        return header and _as_utf_8(header)
+
+
+def _as_utf_8(value: str) -> str:
+    """Headers are sent as Latin-1."""
+    return value.encode().decode("latin-1")
+
+
+def _answer_digest(response: requests.Response, login: tuple[str, str], timeout: float) -> requests.Response:
+    if not (challenge := digest_challenge(response.headers)):
+        return response
+    response.headers["WWW-Authenticate"] = challenge.encode("latin-1").decode(errors="replace")
+    digest = _Digest(*login)
+    digest(response.request)
+    return digest.handle_401(response, timeout=timeout)
+
+
+def _release_challenge(response: requests.Response, **_: object) -> None:
+    """Auth objects read a 401's body into memory, however long it is."""
+    if response.status_code == 401:
+        release(response)
+
+
+def release(response: requests.Response) -> None:
+    """Keep the connection if no body is left to read; never wait for one."""
+    with suppress(urllib3.exceptions.HTTPError):
+        if response.raw.length_remaining == 0:
+            response.raw.read(decode_content=False)
+    response.close()

@@ -1,0 +1,125 @@
+"""What a response's status and headers mean. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timezone
+from email.utils import parsedate_to_datetime
+from http.client import responses
+from urllib.request import parse_http_list
+
+from feedkit.download.sources.base import RACY_SECONDS
+from feedkit.errors import FeedError, FeedNotFound, LoginFailed, PermissionDenied, SourceUnavailable
+from feedkit.settings.location import Location
+
+Headers = Mapping[str, str]
+
+_FINAL: dict[int, tuple[type[FeedError], str]] = {
+    401: (LoginFailed, "check `username` and `password`, which go only to the origin of `location`"),
+    403: (PermissionDenied, "ask the supplier for access, or check keys and `headers`"),
+    404: (FeedNotFound, "check `location`"),
+    407: (SourceUnavailable, "check the login in the proxy's environment variable"),
+    410: (FeedNotFound, "ask the supplier for the new address"),
+}
+
+
+def refusal(status: int, headers: Headers, at: Location, now: float) -> FeedError:
+    # The server's own reason phrase may echo the path.
+    answer = f"{at} answered {status} {responses.get(status, '')}".rstrip()
+    if status in _FINAL:
+        kind, advice = _FINAL[status]
+        return kind(f"{answer}; {advice}")
+    if status in (202, 408, 425, 429) or (status >= 500 and status not in (501, 505)):
+        wait = retry_after(headers, now)
+        advice = f"it asks for a pause of {wait:.0f} s" if wait else "try later"
+        return SourceUnavailable(f"{answer}; {advice}", transient=True, retry_after=wait)
+    return SourceUnavailable(f"{answer}, which is not the feed; check `location`")
+
+
+def _date(headers: Headers, name: str) -> float | None:
+    if name in headers:
+        with suppress(ValueError, OverflowError):
+            moment = parsedate_to_datetime(headers[name])
+            return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    return None
+
+
+def retry_after(headers: Headers, now: float) -> float:
+    if seconds := re.fullmatch(r"([0-9]{1,300}(?:\.[0-9]*)?) ?(s|sec|seconds)?(,.*)?", headers.get("Retry-After", "")):
+        wait = float(seconds[1])
+        return max(0, wait - now) if abs(wait - now) < 86400 else wait  # some send a Unix time
+    until = _date(headers, "Retry-After")
+    return max(0, until - (_date(headers, "Date") or now)) if until else 0
+
+
+def validators(headers: Headers, now: float) -> dict[str, str]:
+    """None at all for a file that is so new that it can change again under the same date and ETag."""
+    found = {}
+    if (modified := _date(headers, "Last-Modified")) is not None:
+        if (_date(headers, "Date") or now) - modified <= RACY_SECONDS:
+            return {}
+        found["modified"] = headers["Last-Modified"]
+    if re.fullmatch(r"[ -~\xa0-\xff]{1,1000}", etag := headers.get("ETag", "")) and etag.strip('"*'):
+        found["etag"] = etag
+    return found
+
+
+def confirms(known: Mapping[str, str], headers: Headers) -> bool:
+    """Whether a 304 is about the file that we have. Some servers send it for any file that is not newer."""
+    if "etag" in known and _bare(known["etag"]) != _bare(headers.get("ETag", known["etag"])):
+        return False
+    return "modified" not in known or headers.get("Last-Modified", known["modified"]) == known["modified"]
+
+
+def _bare(etag: str) -> str:
+    """Compressing front ends weaken an ETag or add a suffix, but not on a 304."""
+    return re.sub(r"[-;]+(gzip|df)$", "", etag.removeprefix("W/").strip('"'))
+
+
+def if_range(headers: Headers, now: float) -> str | None:
+    """The strong validator that lets a transfer be resumed."""
+    if headers.get("Accept-Ranges", "").lower() == "none":
+        return None
+    if etag := headers.get("ETag"):
+        return etag if re.fullmatch(r'"[!#-~]+"', etag) else None
+    return validators(headers, now).get("modified")
+
+
+def coding(headers: Headers) -> str:
+    """The outermost compression that the transport claims."""
+    labels = f"{headers.get('Content-Encoding', '')},{headers.get('Transfer-Encoding', '')}".lower()
+    return str(["", *re.findall(r"\b(?:gzip|deflate|zlib|br)\b", labels)][-1])
+
+
+def digest_challenge(headers: Headers) -> str | None:
+    """The first Digest challenge, as requests wants it: alone, with lower-case keys and no spaces in qop."""
+    fields: list[str] = []
+    for item in parse_http_list(headers.get("WWW-Authenticate", "")):
+        scheme, key, value = re.fullmatch(r"(?:([\w-]+)\s+(?=\w))?([^=]*)=?(.*)", item, re.S).groups()  # type: ignore[union-attr]
+        if fields and (scheme or not value):
+            break
+        if fields or (scheme or "").lower() == "digest":
+            key = key.strip().lower()
+            fields.append(f"{key}={value.replace(' ', '') if key == 'qop' else value.strip()}")
+    complete = {"realm", "nonce"} <= {field.partition("=")[0] for field in fields}
+    return "Digest " + ", ".join(fields) if complete else None
+
+
+def length(headers: Headers) -> int | None:
+    text = headers.get("Content-Length", "").partition(",")[0].strip()
+    return int(text) if text.isdecimal() and len(text) < 20 and not chunked(headers) else None
+
+
+def chunked(headers: Headers) -> bool:
+    return "chunked" in headers.get("Transfer-Encoding", "").lower()
+
+
+def span(headers: Headers) -> tuple[int, int] | None:
+    """The first byte and the whole size by Content-Range, if that agrees with Content-Length."""
+    match = re.fullmatch(r"bytes[ =]([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})", headers.get("Content-Range", ""))
+    if not match:
+        return None
+    first, last, total = map(int, match.groups())
+    return (first, total) if last < total and length(headers) in (None, last - first + 1) else None

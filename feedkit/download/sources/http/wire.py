@@ -1,0 +1,132 @@
+"""urllib3's connections, made stoppable and able to read what sloppy servers send."""
+
+from __future__ import annotations
+
+import http.client
+import socket
+import threading
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+from feedkit.download.sources import network
+from feedkit.download.sources.base import Control
+
+MOST_HEADER_BYTES = 1 << 18
+CLOSING_SECONDS = 0.2  # after a body, the wait for the announced close, in case more comes instead
+
+
+@attrs.define
+class Line:
+    """What one request tells the connection that carries it, and hears back."""
+
+    control: Control
+    public_only: bool
+    peer: str = ""  # the address that answered
+    reused: bool = False  # the connection had served before, so the server may just have dropped it
+
+
+class _Current(threading.local):
+    line: Line
+
+
+current = _Current()  # urllib3 offers no way to pass a value down to a connection
+
+
+class Response(http.client.HTTPResponse):
+    """The standard parser drops all headers after a malformed one, and takes a cut among them for their end."""
+
+    overran = False
+
+    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
+        super().__init__(sock, *args, **kwargs)
+        self._socket = sock
+
+    def begin(self) -> None:
+        self._allowance = MOST_HEADER_BYTES
+        self.status = 100
+        while self.status < 200:
+            while self._allowance > 0 and self.fp.peek(1)[:1] in (b"\r", b"\n"):  # left over from the last response
+                self._allowance -= len(self.fp.read(1))
+            version, self.status, self.reason = self._read_status()  # type: ignore[attr-defined]
+            self._allowance -= len(self.reason) + 100
+            fields = self._read_fields()
+        self.version = 10 if version == "HTTP/1.0" else 11
+        self.headers = self.msg = http.client.HTTPMessage()
+        for name, value in fields:
+            self.headers.set_raw(name, value)
+        named = [(name.lower(), value.lower()) for name, value in fields]
+        self.chunked = any(name == "transfer-encoding" and "chunked" in value for name, value in named)
+        self.chunk_left = None
+        lengths = {n.strip() for name, value in named if name == "content-length" for n in value.split(",")}
+        length = lengths.pop() if len(lengths) == 1 and not self.chunked else ""
+        self.length = int(length) if length.isdecimal() and len(length) < 20 else None
+        if self.length is None and (lengths or length):  # urllib3 would judge it anew
+            del self.headers["content-length"]
+        if self.status in (204, 304):
+            self.length, self.chunked = 0, False
+        self.will_close = self._check_close() or (self.length is None and not self.chunked)  # type: ignore[attr-defined]
+
+    def _read_fields(self) -> list[tuple[str, str]]:
+        fields: list[tuple[str, str]] = []
+        while True:
+            line = self.fp.readline(max(self._allowance, 0)).decode("latin-1")
+            self._allowance -= len(line)
+            if self._allowance <= 0:
+                raise http.client.LineTooLong("headers")
+            if not line.endswith("\n"):
+                raise http.client.RemoteDisconnected("cut among the headers")
+            if line in ("\r\n", "\n"):
+                return fields
+            name, colon, value = line.partition(":")
+            if line[0] in " \t" and fields:
+                fields[-1] = fields[-1][0], f"{fields[-1][1]} {line.strip()}"
+            elif colon:
+                fields.append((name.strip(), value.strip(" \t\r\n")))
+
+    def _close_conn(self) -> None:
+        if self.length == 0 and self.status in (200, 203, 206):
+            with suppress(OSError):
+                self._socket.settimeout(CLOSING_SECONDS if self.will_close else 0)
+                self.overran = bool(self.fp.peek(1).strip())
+        super()._close_conn()  # type: ignore[misc]
+
+
+class _Stoppable(HTTPConnection):
+    response_class = Response
+    peer = ""
+    used = False
+
+    def _new_conn(self) -> socket.socket:
+        line, timeout = current.line, self.timeout
+        assert isinstance(timeout, int | float)
+        sock = network.connect(self._dns_host, self.port, timeout, line.control, line.public_only and not self.proxy)
+        self.peer, self.used = sock.getpeername()[0], False
+        return sock
+
+    def request(self, *args: Any, **kwargs: Any) -> None:
+        line = current.line
+        line.reused = self.used and self.sock is not None
+        if line.reused:
+            line.control.watch(self.sock, final=isinstance(self.sock, socket.socket))
+        super().request(*args, **kwargs)
+        line.peer, self.used = self.peer, True
+
+
+class _StoppableTls(_Stoppable, HTTPSConnection):
+    pass
+
+
+class Pool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _Stoppable
+
+    def _put_conn(self, conn: Any) -> None:
+        current.line.control.unwatch()  # or a late cancel would cut the next job's transfer
+        super()._put_conn(conn)
+
+
+class TlsPool(Pool, urllib3.HTTPSConnectionPool):
+    ConnectionCls = _StoppableTls

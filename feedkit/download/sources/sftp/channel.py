@@ -1,0 +1,162 @@
+"""The reading half of SFTP version 3, over an SSH channel.
+
+paramiko's own client fails on names and messages that are not UTF-8, and its read-ahead has no bound on memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+import stat
+import struct
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+import paramiko
+from paramiko import sftp as codes
+
+from feedkit.download.sources.pickup import Stat
+
+IN_FLIGHT, MOST_REQUESTS = 1 << 22, 128
+LONGEST_PACKET, LONGEST_NAME = 1 << 22, 2048
+
+
+class Refusal(Exception):
+    """A status in place of what was asked for. Its text may echo the path."""
+
+    def __init__(self, status: bytes) -> None:
+        reply = paramiko.Message(status)  # old servers send no text
+        self.code = reply.get_int()
+        super().__init__(reply.get_binary().decode("latin-1"))
+
+
+class _Message(paramiko.Message):
+    """paramiko's own makes up zeros past its end, so a wrong count would keep us busy for hours."""
+
+    def get_bytes(self, n: int) -> bytes:
+        if len(data := self.packet.read(n)) < n:
+            raise paramiko.SFTPError
+        return data
+
+
+class Channel:
+    """Raises Refusal, SFTPError for nonsense, EOFError and TimeoutError."""
+
+    def __init__(self, channel: paramiko.Channel, block: int) -> None:
+        self._channel, self._block = channel, block
+        self._numbers = itertools.count(1)
+        self._unsent = [_string(struct.pack(">BI", codes.CMD_INIT, 3))]
+        self._received = memoryview(b"")
+        self._replies: dict[int, tuple[int, bytes] | None] = {}  # None until it comes, which may be in any order
+        if self._packet()[0] != codes.CMD_VERSION:
+            raise paramiko.SFTPError
+
+    def stat(self, path: bytes) -> Stat | None:
+        """None for what is no plain file."""
+        return _attributes(self._call(codes.CMD_STAT, _string(path), codes.CMD_ATTRS))
+
+    def listing(self, folder: bytes) -> Iterator[tuple[bytes, Stat | None]]:
+        return self._entries(self._call(codes.CMD_OPENDIR, _string(folder), codes.CMD_HANDLE).get_binary())
+
+    def read(self, path: bytes, offset: int, size: int | None) -> Iterator[bytes]:
+        request = _string(path) + struct.pack(">II", codes.SFTP_FLAG_READ, 0)
+        return self._blocks(self._call(codes.CMD_OPEN, request, codes.CMD_HANDLE).get_binary(), offset, size)
+
+    def _entries(self, handle: bytes) -> Iterator[tuple[bytes, Stat | None]]:
+        try:
+            while count := (reply := self._call(codes.CMD_READDIR, _string(handle), codes.CMD_NAME)).get_int():
+                for _ in range(count):
+                    name, _long_name = reply.get_binary(), reply.get_binary()
+                    if len(name) > LONGEST_NAME:
+                        raise paramiko.SFTPError
+                    yield name, _attributes(reply)
+        except Refusal as refusal:
+            if refusal.code != codes.SFTP_EOF:
+                raise
+        self._close(handle)
+
+    def _blocks(self, handle: bytes, ahead: int, size: int | None) -> Iterator[bytes]:
+        def ask(start: int, length: int) -> tuple[int, int, int]:
+            return self._ask(codes.CMD_READ, _string(handle) + struct.pack(">QI", start, length)), start, length
+
+        asked, block, longest = deque[tuple[int, int, int]](), self._block, 4096
+        while True:
+            room = min(IN_FLIGHT // block, MOST_REQUESTS)
+            if len(asked) <= room // 2:  # in batches, as each SSH packet is costly
+                while not asked or (len(asked) < room and (size is None or ahead < size)):
+                    asked.append(ask(ahead, block))
+                    ahead += block
+            number, start, length = asked.popleft()
+            try:
+                data = self._reply(number, codes.CMD_DATA)[4:]
+            except Refusal as refusal:
+                if refusal.code == codes.SFTP_EOF or start == size:  # some call reading at the end a failure
+                    break
+                raise
+            if not data:
+                break
+            if len(data) > length:
+                raise paramiko.SFTPError
+            yield data
+            longest = max(longest, len(data))
+            if len(data) < length:  # the end of the file, or the server's own limit
+                asked.appendleft(ask(start + len(data), length - len(data)))
+                block = longest
+        self._close(handle)
+
+    def _close(self, handle: bytes) -> None:
+        with suppress(Refusal):  # some servers only now count the file as collected
+            self._call(codes.CMD_CLOSE, _string(handle), codes.CMD_STATUS)
+
+    def _call(self, kind: int, request: bytes, expected: int) -> paramiko.Message:
+        return _Message(self._reply(self._ask(kind, request), expected))
+
+    def _ask(self, kind: int, request: bytes) -> int:
+        number = next(self._numbers) % (1 << 32)
+        self._unsent.append(_string(struct.pack(">BI", kind, number) + request))
+        self._replies[number] = None
+        return number
+
+    def _reply(self, number: int, expected: int) -> bytes:
+        while not (reply := self._replies[number]):
+            kind, answered, body = self._packet()
+            if answered not in self._replies:
+                raise paramiko.SFTPError
+            self._replies[answered] = kind, body
+        del self._replies[number]
+        if reply[0] != expected:
+            raise Refusal(reply[1]) if reply[0] == codes.CMD_STATUS else paramiko.SFTPError
+        return reply[1]
+
+    def _packet(self) -> tuple[int, int, bytes]:
+        if self._unsent:
+            with suppress(OSError, EOFError):  # what has arrived still counts, and reading finds the fault
+                self._channel.sendall(b"".join(self._unsent))
+            self._unsent.clear()
+        length, kind, number = struct.unpack(">IBI", self._take(9))
+        if not 5 <= length <= LONGEST_PACKET:
+            raise paramiko.SFTPError
+        return kind, number, self._take(length - 5)
+
+    def _take(self, count: int) -> bytes:
+        parts = []
+        while count > len(self._received):
+            parts.append(self._received)
+            count -= len(self._received)
+            # All that there is: paramiko moves what is left in its buffer after each read.
+            self._received = memoryview(self._channel.recv(1 << 30))
+            if not self._received:
+                raise EOFError
+        parts.append(self._received[:count])
+        self._received = self._received[count:]
+        return b"".join(parts)
+
+
+def _string(data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + data
+
+
+def _attributes(reply: paramiko.Message) -> Stat | None:
+    found = paramiko.SFTPAttributes._from_msg(reply)  # type: ignore[attr-defined]
+    is_file = stat.S_IFMT(found.st_mode or 0) in (0, stat.S_IFREG)
+    return Stat(found.st_size, found.st_mtime or None) if is_file else None

@@ -1,0 +1,99 @@
+"""Any source's bytes as one counted, limited stream that survives a break where it can."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
+
+from feedkit.download.job import Job
+from feedkit.download.sources import file, network
+from feedkit.download.sources.base import CHUNK, Ask, Reply, Source
+from feedkit.download.sources.http import source as http
+from feedkit.download.sources.http.client import Connections
+from feedkit.errors import FeedError, missing_extra, too_large
+from feedkit.settings.feed import Settings
+
+GATHER = CHUNK // 2  # small pieces are joined, as each costs a hand-over between threads later
+
+
+class StartOver(Exception):
+    """The source could not resume. Drop what came so far, and read the transfer again."""
+
+
+def source_for(scheme: str, connections: Connections) -> Source:
+    if scheme.startswith("http"):
+        return partial(http.fetch, connections)
+    if scheme == "file":
+        return file.fetch
+    try:
+        fetch: Source = import_module(f"feedkit.download.sources.{'sftp' if scheme == 'sftp' else 'ftp'}.source").fetch
+    except ImportError:
+        raise missing_extra("sftp://", "sftp") from None
+    return fetch
+
+
+class Transfer:
+    def __init__(self, connections: Connections, settings: Settings, job: Job) -> None:
+        self._source = source_for(settings.location.scheme, connections)
+        self._settings, self._job = settings, job
+        self._open = ExitStack()
+        self.reply = Reply(chunks=iter(()))
+
+    def open(self, validators: Mapping[str, str] = {}, offset: int = 0, identity: object = None) -> bool:
+        """Ask the source. False if it says that the validators still hold."""
+        self.close()
+        reply = self._open.enter_context(self._source(Ask(self._settings, self._job, validators, offset, identity)))
+        self._job.check()
+        if reply is None:
+            return False
+        self.reply, self._job.bytes, self._job.size = reply, reply.offset, reply.size
+        if (reply.size or 0) > self._settings.max_size:
+            raise too_large(self._settings.max_size)
+        return True
+
+    def close(self) -> None:
+        try:
+            self._open.close()
+        finally:
+            self._job.unwatch()
+
+    def __iter__(self) -> Iterator[bytes]:
+        pieces: list[bytes] = []
+        passed_on = 0
+        for piece in self._resuming():
+            pieces.append(piece)
+            if self._job.bytes - passed_on >= GATHER:
+                yield b"".join(pieces)
+                pieces, passed_on = [], self._job.bytes
+        if pieces:
+            yield b"".join(pieces)
+
+    def _resuming(self) -> Iterator[bytes]:
+        job = self._job
+        while True:
+            try:
+                yield from self._counted()
+                return
+            except FeedError as error:
+                job.check()
+                # Resuming takes a retry but no wait, so it is only for a transfer that was getting somewhere.
+                moving = job.bytes > self.reply.offset and job.bytes != self.reply.size
+                if not (error.transient and moving and self.reply.identity and job.take_retry()):
+                    raise
+            self.open(offset=job.bytes, identity=self.reply.identity)
+            if not self.reply.offset:
+                raise StartOver
+
+    def _counted(self) -> Iterator[bytes]:
+        job, reply, limit = self._job, self.reply, self._settings.max_size
+        for piece in reply.chunks:
+            job.check()
+            job.bytes += len(piece)
+            if job.bytes > limit:
+                raise too_large(limit)
+            yield piece
+        job.check()
+        if reply.size not in (None, job.bytes):
+            raise network.broke_off(self._settings.location, f" at {job.bytes} of {reply.size} bytes")

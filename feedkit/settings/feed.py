@@ -1,0 +1,177 @@
+"""One feed's settings: the keys, their defaults, and how raw values become checked ones."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import attrs
+
+from feedkit.errors import ConfigError
+from feedkit.settings import values
+from feedkit.settings.location import Location, pasted_location
+
+T = TypeVar("T")
+DEFAULT_MAX_SIZE = 10 * 1000**3
+
+# These two follow every redirect; all other headers count as credentials.
+PUBLIC_HEADERS = ("user-agent", "accept")
+
+
+@attrs.frozen(repr=False, kw_only=True)
+class Settings:
+    """Checked values, with durations in seconds, sizes in bytes and secrets read."""
+
+    location: Location
+    history: int = 5
+    cooldown: float = 300
+    revalidate_after: float = 86400
+    max_size: int = DEFAULT_MAX_SIZE
+    stale_after: float | None = None
+    username: str | None = None
+    password: str | None = None
+    headers: Mapping[str, str] = {}
+    auth: Any = None
+    verify: bool | str = True
+    timeout: float = 120
+    deadline: float = 6 * 3600
+    retries: int = 3
+    unpack: bool = True
+    member: str | None = None
+    allow_empty: bool = False
+    allow_html: bool = False
+    max_shrink: float | None = None
+    ignore: re.Pattern[bytes] | None = None
+    validate: Callable[[BinaryIO], object] | None = None
+    private_key: str | None = None
+    host_key: str | None = None
+    settle: float = 0
+    allow_private: bool = False
+    # Not keys: these say where the settings came from.
+    configured: bool = True  # false when only `uri=` names the feed
+    trusted: bool = True  # false when the config server gave the location
+
+    @property
+    def public_only(self) -> bool:
+        """Whether even the first connection must go to a public address."""
+        return not (self.trusted or self.allow_private)
+
+    def identity(self) -> bytes:
+        """All that decides which bytes a download yields. It holds secrets; only its salted hash is stored."""
+        address = self.location.url, self.public_only, self.allow_private, self.verify, self.host_key
+        login = self.username, self.password, self.private_key, _name(self.auth), sorted(self.headers.items())
+        checks = self.max_size, self.allow_empty, self.allow_html, self.max_shrink, _name(self.validate)
+        noise = self.ignore and (self.ignore.pattern, self.ignore.flags)
+        return ascii((address, login, checks, noise, self.unpack, self.member, self.settle)).encode()
+
+
+def _name(thing: Any) -> object:
+    """A Python object counts by its name, which is the same in every process; requests' own logins by value."""
+    if thing is None or isinstance(thing, tuple):
+        return thing
+    if isinstance(thing, functools.partial):
+        return _name(thing.func)
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    login = [text for key in ("username", "password") if isinstance(text := getattr(thing, key, 0), str | bytes)]
+    return named.__qualname__, login
+
+
+def _location(value: object, base: Path) -> Location | values.Secret:
+    if isinstance(value, str):
+        return pasted_location(value, base)
+    if isinstance(secret := values.secret(value, base), str):
+        raise ValueError("must be text")
+    return secret
+
+
+def _auth(value: object) -> object:
+    match value:
+        case tuple((str(), str())):
+            return value
+    return values.function(value)
+
+
+def _host_key(value: object) -> str:
+    if not (match := re.search(r"SHA256:[A-Za-z0-9+/]{43}(?![A-Za-z0-9+/])", values.line(value))):
+        raise ValueError("must be a fingerprint as `ssh-keygen -l` prints it, beginning with SHA256:")
+    return match[0]
+
+
+PLAIN: dict[str, Callable[[Any], object]] = {
+    "history": values.count(1),
+    "retries": values.count(0),
+    "max_size": values.size,
+    "max_shrink": values.share,
+    "ignore": values.pattern,
+    "validate": values.function,
+    "auth": _auth,
+    "host_key": _host_key,
+    **dict.fromkeys(("cooldown", "revalidate_after", "stale_after", "settle"), values.duration),
+    **dict.fromkeys(("timeout", "deadline"), values.positive_duration),
+    **dict.fromkeys(("username", "member"), values.line),
+    **dict.fromkeys(("unpack", "allow_empty", "allow_html", "allow_private"), values.flag),
+}
+# These may name a file, which is relative to the config.
+WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
+    "location": _location,
+    "password": values.secret,
+    "headers": values.headers,
+    "private_key": values.path,
+    "verify": lambda value, base: value if isinstance(value, bool) else values.path(value, base),
+}
+KEYS = PLAIN.keys() | WITH_PATHS.keys()
+NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key"}
+CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate"}
+
+
+def unknown_key(key: object, known: Collection[str]) -> str:
+    if not re.fullmatch(r"[\w -]{1,40}", str(key)):  # perhaps an address or a secret in the wrong place
+        return "a key is not the name of a setting"
+    close = difflib.get_close_matches(str(key).lower(), known, 1)
+    return f"unknown key {key!r}; " + (f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(known))}")
+
+
+def config_error(feed_id: str | None, problem: str) -> ConfigError:
+    return ConfigError(f"{'defaults' if feed_id is None else f'feed {feed_id!r}'}: {problem}", feed_id)
+
+
+def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
+    """Check one table of settings (the defaults, if there is no feed id). Secrets stay unread."""
+    if isinstance(raw, str) and feed_id is not None:
+        raw = {"location": raw}
+    if not isinstance(raw, Mapping):
+        raise config_error(feed_id, "must be a table of settings" + (" or a location" if feed_id else ""))
+    parsed: dict[str, Any] = {}
+    for key, value in raw.items():
+        if key not in KEYS:
+            dotted = isinstance(value, Mapping) and feed_id is not None
+            hint = '. In TOML, an id with a dot needs quotes: [feeds."shop.example"]' if dotted else ""
+            raise config_error(feed_id, unknown_key(key, KEYS) + hint)
+        try:
+            if key in CAN_BE_OFF and (value is None or value is False):
+                parsed[key] = None
+            elif value is not None:
+                parsed[key] = PLAIN[key](value) if key in PLAIN else WITH_PATHS[key](value, base)
+        except ValueError as error:
+            shown = "" if key in NEVER_SHOWN else f" = {value!r:.80}"
+            raise config_error(feed_id, f"{key}{shown} {error}") from None
+    return parsed
+
+
+def checked(key: str, parse: Callable[[], T]) -> T:
+    """Parse one of the manager's own settings."""
+    try:
+        return parse()
+    except ValueError as error:
+        raise ConfigError(f"{key} {error}") from None
+
+
+def feed_id_of(value: object) -> str:
+    text = str(int(value)) if isinstance(value, int) and not isinstance(value, bool) else value
+    if not isinstance(text, str) or not 0 < len(text) <= 255:
+        raise ConfigError(f"a feed id is an int or a string of 1 to 255 characters, not {value!r:.40}")
+    return text

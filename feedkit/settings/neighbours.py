@@ -1,0 +1,68 @@
+"""The settings of the services around feedkit: config server, Dirigent, messaging and the cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from feedkit.errors import ConfigError
+from feedkit.settings import values
+from feedkit.settings.feed import Settings, checked, unknown_key
+from feedkit.settings.location import pasted_location
+
+TIMEOUT = 10.0
+_KEYS = {
+    "config_server": ("headers", "ttl", "index"),
+    "dirigent": ("headers", "secret"),
+    "callback": ("headers", "secret"),
+    "messaging": ("queue",),
+}
+
+
+@attrs.frozen(repr=False)
+class Neighbour:
+    name: str
+    url: str
+    headers: Mapping[str, str] = {}
+    secret: str | None = None
+    ttl: float = 60
+    index: str | None = None
+    queue: str = "feedkit"
+
+    def http(self, url: str) -> Settings:
+        """How to reach one of its addresses."""
+        location = checked(self.name, lambda: pasted_location(url, Path()))
+        if location.scheme not in ("http", "https"):
+            raise ConfigError(f"{self.name} must begin with http:// or https://")
+        login = {"username": location.username, "password": location.password}
+        return Settings(location=location, headers=self.headers, timeout=TIMEOUT, **login)  # type: ignore[arg-type]
+
+
+def text(name: str, value: object, base: Path) -> str:
+    """A string that may be kept in the environment or a file."""
+    return checked(name, lambda: values.reveal(values.secret(value, base)))
+
+
+def neighbour(name: str, raw: object, base: Path) -> Neighbour:
+    """From an address, or a table with `url`."""
+    table: Any = raw if isinstance(raw, Mapping) and not raw.keys() & {"env", "file"} else {"url": raw}
+    keys = "url", *_KEYS[name]
+    parsers: dict[str, Callable[[Any], object]] = {
+        "ttl": values.duration,
+        "headers": lambda raw: {key: values.reveal(value) for key, value in values.headers(raw, base).items()},
+    }
+    if "url" not in table:
+        raise ConfigError(f"{name} needs a `url`")
+    parsed: dict[str, Any] = {}
+    for key, value in table.items():
+        if key not in keys:
+            raise ConfigError(f"{name}: {unknown_key(key, keys)}")
+        label = f"{name}: {key}"
+        parsed[key] = checked(label, partial(parsers[key], value)) if key in parsers else text(label, value, base)
+        if parsed[key] == "":  # an unset variable in a deploy script must not turn signing off
+            raise ConfigError(f"{label} is empty")
+    return Neighbour(name, **parsed)

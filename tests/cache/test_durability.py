@@ -1,0 +1,174 @@
+"""Fail operation N, or die there, for every N. And the order of syncs, which no kill can show."""
+
+import errno
+import itertools
+import os
+import signal
+import sqlite3
+
+import psycopg
+import pytest
+
+import feedkit
+from feedkit import DownloadManager, FeedCache
+from feedkit.cache.db import sqlite
+from feedkit.cache.files import staging
+from tests.support import csv, md5, read
+from tests.support.children import exit_code, forked
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+OLD, NEW, NEXT = csv(5), csv(60_000, "b"), csv(7)
+
+
+@pytest.fixture
+def catalog(any_catalog):
+    return any_catalog
+
+
+def intercept(patch, hook):
+    """Have `hook(name, arguments)` called before each change to the disk, and after each commit."""
+
+    def wrap(owner, name, applies=lambda *arguments: True):
+        real = getattr(owner, name)
+
+        def wrapper(*arguments, **options):
+            if not applies(*arguments):
+                return real(*arguments, **options)
+            hook(name, arguments)
+            result = real(*arguments, **options)
+            if name == "commit":
+                hook("committed", arguments)
+            return result
+
+        patch.setattr(owner, name, wrapper)
+
+    for name in "write", "fsync", "replace", "rename", "unlink", "mkdir", "chmod":
+        wrap(os, name)
+    wrap(os, "open", lambda path, flags, *_: flags & os.O_CREAT)
+    # Only transactions that write.
+    wrap(
+        sqlite.Connection,
+        "rows",
+        lambda connection, sql, *_: setattr(
+            connection, "wrote", sql[0] in "IUD" or getattr(connection, "wrote", False)
+        ),
+    )
+    wrap(sqlite.Connection, "commit", lambda connection: vars(connection).pop("wrote", False))
+    wrap(
+        psycopg.Connection,
+        "commit",
+        lambda connection: connection.execute("SELECT txid_current_if_assigned()").fetchone()[0],
+    )
+
+
+def fail(name):
+    if name.startswith("commit"):
+        return sqlite3.OperationalError("database or disk is full")
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@pytest.mark.parametrize("fresh", [False, True], ids=["pruning", "new cache"])
+@pytest.mark.parametrize("fault", ["once", "from then on", "kill"])
+def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catalog, request, monkeypatch, fault, fresh):
+    monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
+    feeds, hit = {"acme": {"location": server.url + "/feed", "history": 1, "cooldown": 0}}, set()
+    operations, nth = (
+        ["write", "fsync", "replace", "rename", "unlink", "mkdir", "chmod", "open", "commit", "committed"],
+        0,
+    )
+    while operations:
+        folder, address = (
+            tmp_path / f"{operations[0]}{nth}",
+            catalog and request.getfixturevalue("postgres").new_catalog(),
+        )
+        manager, count = DownloadManager(folder, feeds, catalog=address), itertools.count()
+        if not fresh:
+            server.script("/feed", OLD)
+            with DownloadManager(folder, feeds, catalog=address) as earlier:
+                read(earlier)
+        server.script("/feed", NEW)
+
+        struck = []
+
+        def hook(name, arguments, nth=nth, count=count, struck=struck, operation=operations[0]):
+            if (name == operation and next(count) == nth) or (struck and fault == "from then on"):
+                struck.append(name)
+                if fault == "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                raise psycopg.errors.DiskFull("full") if catalog and name.startswith("commit") else fail(name)
+
+        def download(manager=manager, hook=hook):
+            with pytest.MonkeyPatch.context() as patch:
+                intercept(patch, hook)
+                error = manager.submit("acme").exception(30)
+                if fault != "once":
+                    manager.close()
+            return error
+
+        if fault == "kill":
+            error = code = exit_code(forked(download))
+            assert code in (0, -signal.SIGKILL)
+            reached = bool(code)
+        else:
+            error = download()
+            assert error is None or isinstance(error, feedkit.CacheError)
+            reached = bool(struck)
+
+        with FeedCache(folder, address) as cache:
+            stored = [cache.open("acme", entry["version"]).read() for entry in cache.get_feed_history("acme")]
+            assert stored == [NEW] or (error and stored == ([] if fresh else [OLD]))
+            assert cache.check() == []
+        server.script("/feed", NEXT)
+        with manager if fault == "once" else DownloadManager(folder, feeds, catalog=address) as later:
+            assert read(later) == NEXT
+        with DownloadManager(folder, feeds, catalog=address) as last:
+            read(last)
+        assert (os.listdir(folder / "objects"), os.listdir(folder / "work")) == ([md5(NEXT)], [])
+        if reached:
+            hit.add(operations[0])
+            nth += 1
+        else:
+            operations, nth = operations[1:], 0
+    assert hit >= {"write", "fsync", "replace", "commit", "committed"} | (set() if fresh else {"unlink"})
+
+
+def test_finished_comes_after_file_folder_and_commit_are_synced_in_that_order(acme, folder, monkeypatch, catalog):
+    monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
+    manager, events = acme(OLD, NEW, history=1), []
+    read(manager)
+    old_object = str(folder / "objects" / md5(OLD))
+
+    def note(name, arguments):
+        if name == "fsync":
+            synced = os.fstat(arguments[0])
+            if os.path.samestat(synced, (folder / "objects").stat()):
+                events.append("sync folder")
+            elif synced.st_size == len(NEW):
+                events.append("sync file")
+        elif name == "commit":
+            setting = arguments[0].execute("SHOW synchronous_commit" if catalog else "PRAGMA synchronous").fetchone()
+            events.append("synced commit" if setting[0] in ("on", 2) else "commit")
+        elif name == "replace" or (name, *arguments) == ("unlink", old_object):
+            events.append(name)
+
+    intercept(monkeypatch, note)
+    manager.start_download("acme", callback=lambda status: events.append(status["state"]))
+    manager.close()
+    steps = [event for event in events if event != "commit"]
+    assert steps == ["sync file", "replace", "sync folder", "synced commit", "unlink", "finished"]
+
+
+def test_a_failed_background_sync_fails_the_download(acme, monkeypatch):
+    """The kernel reports a write error once, so the last sync would succeed."""
+    manager = acme(OLD, NEW)
+    read(manager)
+    monkeypatch.setattr(staging, "SYNC_EVERY", 1000)
+    faults = iter([OSError(errno.EIO, "Input/output error")])
+
+    def hook(name, arguments):
+        if name == "fsync" and (fault := next(faults, None)):
+            raise fault
+
+    intercept(monkeypatch, hook)
+    with pytest.raises(feedkit.CacheError, match="Input/output error"):
+        read(manager)

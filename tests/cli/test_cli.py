@@ -1,0 +1,495 @@
+"""The `feedkit` command: in this process where that will do, in a real one for pipes, signals and terminals."""
+
+import collections
+import contextlib
+import io
+import json
+import logging
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import requests
+
+from feedkit import DownloadManager, SourceUnavailable, __version__
+from feedkit._util import display
+from feedkit.cli import main, sync
+from tests.support import csv, md5, until
+from tests.support.http import Stall, status
+
+HOSTILE = "[red]{x}:smile:\x1b]0;title\x07\r\n\x9b2J\u202e"
+ESCAPED = r"[red]{x}:smile:\x1b]0;title\x07\r\n\x9b2J\u202e"
+COMMAND = [sys.executable, "-m", "feedkit"]
+Result = collections.namedtuple("Result", "code out err")
+
+
+@pytest.fixture(autouse=True)
+def _workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "NO_COLOR", "FORCE_COLOR", "PYTHONUNBUFFERED":
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"XDG_CACHE_HOME": tmp_path / "home", "TERM": "xterm", "COLUMNS": 80, "LINES": 24}.items():
+        monkeypatch.setenv(name, str(value))
+
+
+@pytest.fixture
+def configure(server, tmp_path):
+    """Writes feedkit.toml. Each feed gets a list of the server's steps."""
+
+    def write(feeds, name="feedkit.toml", **defaults):
+        lines = ['feed_cache = "cache"', "[defaults]"]
+        lines += [f"{key} = {json.dumps(value)}" for key, value in {"retries": 0, **defaults}.items()]
+        lines.append("[feeds]")
+        for number, (feed_id, steps) in enumerate(feeds.items()):
+            lines.append(f'{json.dumps(feed_id)} = "{server.script(f"/{number}", *steps)}"')
+        (tmp_path / name).write_text("\n".join(lines))
+
+    return write
+
+
+@pytest.fixture
+def run(capfd, monkeypatch):
+    monkeypatch.setattr(logging, "lastResort", logging.lastResort)
+    handler = signal.getsignal(signal.SIGTERM)
+
+    def run(*words):
+        try:
+            code = main(words)
+        except SystemExit as stop:
+            code = stop.code
+        return Result(code, *capfd.readouterr())
+
+    yield run
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def spawn():
+    with contextlib.ExitStack() as stack:
+
+        def spawn(*words, **options):
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+            # A job that a shell put in the background ignores SIGINT, and its children would too.
+            before = signal.signal(signal.SIGINT, signal.default_int_handler)
+            process = stack.enter_context(subprocess.Popen([*COMMAND, *words], **options))
+            signal.signal(signal.SIGINT, before)
+            stack.callback(process.kill)
+            return process
+
+        yield spawn
+
+
+def ending(process):
+    out, err = process.communicate(timeout=60)
+    return Result(process.returncode, out, err)
+
+
+class Screen:
+    """A command on a pseudo-terminal."""
+
+    def __init__(self, spawn, *words):
+        self._ours, theirs = pty.openpty()
+        self.process, self._seen = spawn(*words, stdin=theirs, stdout=theirs, stderr=theirs), b""
+        os.close(theirs)
+
+    def _read(self):
+        assert select.select([self._ours], [], [], 60)[0], self._seen
+        with contextlib.suppress(OSError):  # how Linux reports the end
+            self._seen += (data := os.read(self._ours, 65536))
+            return data
+
+    def wait_for(self, text):
+        while text.encode() not in self._seen:
+            assert self._read(), self._seen
+
+    def all(self):
+        while self._read():
+            pass
+        os.close(self._ours)
+        self.process.wait(60)
+        return self._seen.decode().replace("\r\n", "\n")
+
+
+def cells(table):
+    return [re.split(r"  +", line) for line in table.splitlines()]
+
+
+def test_importing_the_library_loads_no_front():
+    code = "import sys, feedkit; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "feedkit.manager" in loaded
+    assert not loaded & {"feedkit.cli", "feedkit.web", "rich", "werkzeug", "jinja2", "prometheus_client"}
+
+
+def test_version(run):
+    assert run("--version") == (0, f"feedkit {__version__}\n", "")
+
+
+@pytest.mark.parametrize("words", ["", "fetch", "get", "get a --force --history 0", "serve --port x"])
+def test_bad_usage_exits_2(run, words):
+    code, out, err = run(*words.split())
+    assert (code, out) == (2, "")
+    assert err.startswith("usage: feedkit")
+
+
+def test_config_comes_from_the_option_then_the_environment_then_the_folder(run, configure, monkeypatch):
+    def listed(*words):
+        return json.loads(run(*words, "--json").out)[0]["feed_id"]
+
+    for name in "feedkit", "environment", "option":
+        configure({name: [csv()]}, f"{name}.toml")
+    assert listed("status") == "feedkit"
+    monkeypatch.setenv("FEEDKIT_CONFIG", "environment.toml")
+    assert listed("status") == "environment"
+    assert listed("-c", "option.toml", "status") == listed("status", "-c", "option.toml") == "option"
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"), [(None, "no feedkit.toml"), ("= 1", "TOML"), ('feed_cache = "c"\nfeeds.a.colour = 1', "colour")]
+)
+def test_bad_config_is_one_line_and_exits_2(run, tmp_path, text, hint):
+    if text:
+        (tmp_path / "feedkit.toml").write_text(text)
+    code, out, err = run("sync")
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert hint in err
+
+
+@pytest.mark.parametrize(
+    "words", ["get", "get --history 0", "sync", "sync --watch", "status", "history", "cancel", "accept", "forget"]
+)
+def test_an_unknown_id_is_one_line_and_exits_2(run, configure, words):
+    configure({"acme": [csv()]})
+    code, _, err = run(*words.split(), "acne")
+    assert code == 2
+    assert re.fullmatch(r"feedkit: feed 'acne': .*\n", err)
+
+
+def test_a_warning_is_one_escaped_line(run, configure, capfd):
+    configure({})
+    run("status")
+    failure = ValueError, ValueError("secret"), None
+    logging.lastResort.handle(logging.makeLogRecord({"msg": "got %s", "args": (HOSTILE,), "exc_info": failure}))
+    assert capfd.readouterr().err == f"feedkit: got {ESCAPED}\n"
+
+
+# get
+
+
+def test_get_obeys_cooldown_force_and_history(run, configure):
+    old, new = csv(tag="old"), csv(tag="new")
+    configure({"acme": [old, new]})
+    assert run("get", "acme") == run("get", "acme", "-o", "-") == (0, old.decode(), "")
+    assert run("get", "acme", "--force").out == new.decode()
+    assert {run("get", "acme", "--history", which).out for which in ("1", "v1", md5(old))} == {old.decode()}
+    assert run("get", "acme", "--history", "2")[:2] == (1, "")
+
+
+def test_get_writes_any_bytes_unchanged(configure, spawn):
+    configure({"acme": [body := bytes(range(1, 256)) * 5000]})
+    assert ending(spawn("get", "acme", text=False)) == (0, body, b"")
+
+
+def test_get_replaces_a_file_in_one_step_and_keeps_its_mode_and_links(run, configure, tmp_path):
+    configure({"acme": [csv()]})
+    (target := tmp_path / "out.csv").write_text("before")
+    target.chmod(0o640)
+    (tmp_path / "link").symlink_to(target)
+    with target.open() as reader:
+        assert run("get", "acme", "-o", "link") == (0, "", "")
+        assert reader.read() == "before"
+    assert (target.read_bytes(), stat.S_IMODE(target.stat().st_mode)) == (csv(), 0o640)
+
+
+def test_a_failed_get_leaves_the_file_alone(run, configure, tmp_path, monkeypatch):
+    def full_disk(source, file, size):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    configure({"gone": [status(404)], "acme": [csv()]})
+    (tmp_path / "out").mkdir()
+    (target := tmp_path / "out/feed").write_text("before")
+    assert run("get", "gone", "-o", "out/feed").code == 1
+    monkeypatch.setattr("shutil.copyfileobj", full_disk)
+    assert run("get", "acme", "-o", "out/feed").err == "feedkit: cannot write 'out/feed': No space left on device\n"
+    assert (os.listdir("out"), target.read_text()) == (["feed"], "before")
+
+
+def test_get_writes_into_a_named_pipe(run, configure):
+    configure({"acme": [csv()]})
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert run("get", "acme", "-o", "pipe").code == 0
+        assert reader.read() == csv()
+
+
+def test_a_url_needs_no_config_and_is_always_rechecked(run, server, tmp_path):
+    url = server.script("/hidden", csv(1), csv(2), status(403)) + "?key=hidden"
+    assert [run("get", url).out, run("get", url).out] == [csv(1).decode(), csv(2).decode()]
+    code, out, err = run("get", url)
+    assert (code, out) == (1, "")
+    assert "403" in err
+    assert "hidden" not in err
+    assert stat.S_IMODE((tmp_path / "home/feedkit").stat().st_mode) == 0o700
+    assert os.listdir() == ["home"]
+
+
+def test_a_configured_id_that_looks_like_a_url_is_an_id(run, configure, server, tmp_path):
+    url = server.script("/page", csv(1))
+    configure({url: [csv(2)]})
+    (tmp_path / "local.csv").write_bytes(csv(3))
+    assert run("get", url).out == csv(2).decode()
+    assert run("get", "file:local.csv").out == csv(3).decode()
+
+
+# sync
+
+
+def test_sync_counts_each_outcome(run, configure):
+    configure({"same": [csv()], "moving": [csv(1), csv(2)], "gone": [status(404)]})
+    code, out, err = run("sync")
+    assert code == 1
+    assert sorted(out.splitlines()[:2]) == ["moving: new version v1", "same: new version v1"]
+    assert out.splitlines()[2:] == ["2 new, 0 unchanged, 0 skipped, 1 failed"]
+    assert re.fullmatch(r"feedkit: feed 'gone': .*404.*\n", err)
+    assert run("sync") == (1, "0 new, 0 unchanged, 2 skipped, 1 failed\n", err)
+    summary = "moving: new version v2\n1 new, 1 unchanged, 0 skipped, 0 failed\n"
+    assert run("sync", "same", "moving", "same", "--force") == (0, summary, "")
+
+
+def test_watch_follows_changes_outlives_failures_and_ends_on_sigterm(configure, spawn):
+    configure({"acme": [status(503), csv(), stall := Stall(csv(9), after=5)]}, cooldown=0)
+    process = spawn("sync", "--watch")
+    assert "503" in process.stderr.readline()
+    assert process.stdout.readline() == "acme: new version v1\n"
+    stall.wait()
+    process.terminate()
+    assert ending(process) == (0, "", "")
+
+
+def test_watch_forces_once_reports_a_backoff_once_and_finds_new_feeds(run, configure, server, monkeypatch):
+    configure({"gone": [status(404)], "late": [csv()]})
+    listings = [SourceUnavailable("the config server is down"), ["gone"]]
+
+    def feed_ids(manager):
+        if listings and isinstance(listings[0], Exception):
+            raise listings.pop(0)
+        return listings.pop(0) if listings else ["gone", "late"]
+
+    def submit(manager, feed_id, force, real=DownloadManager.submit):
+        asked.append(feed_id)
+        if min(asked.count("gone"), asked.count("late")) == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return real(manager, feed_id, force)
+
+    asked = []
+    monkeypatch.setattr(DownloadManager, "feed_ids", feed_ids)
+    monkeypatch.setattr(DownloadManager, "submit", submit)
+    monkeypatch.setattr(sync, "LIST_EVERY", 0)
+    monkeypatch.setattr(sync.random, "uniform", lambda *_: 0)
+    code, out, err = run("sync", "--watch", "--force")
+    assert (code, out, len(server.requests)) == (0, "late: new version v1\n", 2)
+    assert re.fullmatch(r"feedkit: the config server is down\nfeedkit: feed 'gone': .*\n", err)
+
+
+def test_sync_reports_an_unusable_cache_as_failed_feeds(run, configure, tmp_path):
+    configure({"acme": [csv()]})
+    (tmp_path / "cache").write_text("not a folder")
+    code, out, err = run("sync")
+    assert (code, out, err.count("\n")) == (1, "0 new, 0 unchanged, 0 skipped, 1 failed\n", 1)
+
+
+# The other commands
+
+
+def test_status_and_history_as_tables_and_json(run, configure):
+    configure({"acme": [csv(1), csv(200)], "gone": [status(404)], "new": [csv()]})
+    run("sync", "acme", "gone")
+    run("sync", "acme", "--force")
+    _, acme, gone, new = cells(run("status").out)
+    assert acme == ["acme", "finished", "v2", "2.8 kB", "just now"]
+    assert gone[:2] == ["gone", "failed"]
+    assert re.match(r"feed_not_found: http://127.0.0.1:\d+ answered 404", gone[-1])
+    assert new == ["new", "never fetched", "-", "-", "-"]
+    assert [row[0] for row in cells(run("status", "new", "acme").out)] == ["FEED", "new", "acme"]
+    assert [(row[0], row[3]) for row in cells(run("history", "acme").out)[1:]] == [
+        ("v2", md5(csv(200))),
+        ("v1", md5(csv(1))),
+    ]
+    with DownloadManager.from_config() as manager:
+        assert json.loads(run("status", "--failed", "--json").out) == [manager.status_download("gone")]
+        assert json.loads(run("history", "acme", "--json").out) == manager.get_feed_history("acme")
+
+
+def test_status_and_cancel_reach_another_process(run, configure, spawn):
+    configure({"acme": [stall := Stall(b"x" * 5000, after=2000)]})
+    process = spawn("get", "acme")
+    until(lambda: cells(run("status").out)[1] == ["acme", "running", "-", "-", "-", "2.0 kB of 5.0 kB"])
+    assert run("cancel", "acme") == (0, "acme: cancelled\n", "")
+    assert ending(process)[:2] == (1, "")
+    assert stall.dropped.wait(30)
+    assert run("cancel", "acme") == (0, "acme: no download is running\n", "")
+
+
+def test_accept_publishes_what_is_held(run, configure):
+    configure({"acme": [csv(100), csv(5)]}, max_shrink=0.5)
+    assert [run("sync", "--force").code for _ in range(2)] == [0, 1]
+    assert cells(run("status", "--failed").out)[1][:3] == ["acme", "held", "v1"]
+    assert run("accept", "acme") == (0, "acme: published v2\n", "")
+    assert run("get", "acme").out == csv(5).decode()
+    assert run("accept", "acme").code == 1
+
+
+def test_forget_frees_a_retired_feeds_disk(run, configure):
+    configure({"retired": [csv()]})
+    run("sync")
+    configure({})
+    assert run("sync") == (0, "0 new, 0 unchanged, 0 skipped, 0 failed\n", "")
+    assert "retired" in run("status").out
+    assert run("forget", "retired") == (0, "retired: forgotten\n", "")
+    assert (run("status", "--json").out, os.listdir("cache/objects")) == ("[]\n", [])
+
+
+def test_check_names_damage(run, configure, tmp_path):
+    configure({"acme": [csv()]})
+    run("sync")
+    assert run("check") == (0, "the cache is sound\n", "")
+    next((tmp_path / "cache/objects").iterdir()).unlink()
+    code, out, _ = run("check")
+    assert code == 1
+    assert re.fullmatch(r"feed 'acme' v1: .* is missing\n", out)
+
+
+def test_serve_binds_to_loopback_with_a_fresh_token(configure, spawn):
+    configure({"acme": [csv()]})
+    tokens = set()
+    for process, stop, code in [
+        (spawn("serve", "--port", "0"), *end) for end in ((signal.SIGTERM, 0), (signal.SIGINT, 130))
+    ]:
+        url, token = (process.stdout.readline().split()[-1] for _ in range(2))
+        assert url.startswith("http://127.0.0.1:")
+        assert requests.get(url).status_code == 401
+        assert "acme" in requests.get(url, auth=("", token)).text
+        process.send_signal(stop)
+        assert ending(process)[::2] == (code, "")
+        tokens.add(token)
+    assert len(tokens) == 2
+
+
+def test_serve_says_in_one_line_why_it_cannot(run, configure, monkeypatch):
+    configure({})
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        code, _, err = run("serve", "--port", str(taken.getsockname()[1]))
+    assert code == 2
+    assert re.fullmatch(r"feedkit: cannot listen on port \d+: Address already in use.*\n", err)
+    assert run("serve", "--port", "65536").code == 2
+    monkeypatch.delitem(sys.modules, "feedkit.web")
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    assert "pip install '.[web]'" in run("serve").err
+
+
+# Pipes, signals and terminals
+
+
+@pytest.mark.parametrize("words", ["get acme", "status", "sync"])
+def test_a_closed_pipe_ends_quietly(configure, spawn, words):
+    configure({"acme": [csv(50_000)]})
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        assert ending(spawn(*words.split(), stdout=pipe)) == (0, None, "")
+
+
+def test_unwritable_output_is_one_line(configure, spawn):
+    configure({"acme": [csv()]})
+    with open("feedkit.toml") as read_only:
+        code, _, err = ending(spawn("get", "acme", stdout=read_only))
+    assert (code, err.count("\n")) == (1, 1)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("words", ["get acme -o out.csv", "sync"])
+def test_a_signal_interrupts_the_download_quietly(run, configure, spawn, words, stop):
+    configure({"acme": [stall := Stall(csv(), after=5)]})
+    process = spawn(*words.split())
+    stall.wait()
+    process.send_signal(stop)
+    assert ending(process) == (128 + stop, "", "")
+    assert json.loads(run("status", "--json").out)[0]["error_code"] == "interrupted"
+    assert sorted(os.listdir()) == ["cache", "feedkit.toml"]
+
+
+def test_a_terminal_gets_a_bar_for_each_running_feed(configure, spawn):
+    sized, silent = Stall(b"x" * 5000, after=2000), Stall(csv())
+    configure({"sized": [sized], HOSTILE: [silent]})
+    screen = Screen(spawn, "sync")
+    for text in "2 to go", "2.0 kB of 5.0 kB", "━", ESCAPED[:20]:
+        screen.wait_for(text)
+    silent.release()
+    screen.wait_for(f"{ESCAPED}: new version v1")
+    sized.release()
+    shown = screen.all()
+    assert shown.endswith("2 new, 0 unchanged, 0 skipped, 0 failed\n")
+    assert not re.search("\x1b]|[\x07\x9b\u202e]", shown)
+
+
+def test_ctrl_c_gives_the_cursor_back(configure, spawn):
+    configure({"acme": [Stall(csv())]})
+    screen = Screen(spawn, "sync")
+    screen.wait_for("acme")
+    screen.process.send_signal(signal.SIGINT)
+    shown = screen.all()
+    assert screen.process.returncode == 130
+    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
+    assert "Traceback" not in shown
+
+
+def test_a_terminal_gets_colour_and_errors_below_their_rows(run, configure, spawn, monkeypatch):
+    configure({"acme": [csv()], "商店": [status(401)]})
+    run("sync")
+    assert "\x1b[31mfailed" in Screen(spawn, "status").all()
+    monkeypatch.setenv("NO_COLOR", "1")
+    lines = Screen(spawn, "status").all().splitlines()
+    assert lines[1].startswith("acme  finished  v1")
+    assert lines[2].startswith("商店  failed    -")
+    assert lines[3].startswith("    login_failed: ")
+    assert max(map(len, lines)) <= 80
+
+
+def test_hostile_ids_and_server_texts_stay_text(run, configure):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as files:
+        files.writestr("a.csv", csv())
+        files.writestr(HOSTILE, csv())
+    configure({HOSTILE: [csv()], "zip": [archive.getvalue()]})
+    for words in ["sync"], ["status"], ["cancel", HOSTILE], ["accept", HOSTILE], ["forget", HOSTILE]:
+        shown = "".join(run(*words)[1:])
+        assert ESCAPED in shown
+        assert shown.replace("\n", "").isprintable()
+    assert json.loads(run("status", "--json").out)[0]["feed_id"] == HOSTILE
+
+
+def test_an_ascii_locale_gets_escapes(configure, spawn, monkeypatch):
+    configure({"käse": [csv()]})
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert cells(ending(spawn("status")).out)[1][0] == r"k\xe4se"
+
+
+@pytest.mark.parametrize(
+    ("count", "text"), [(0, "0 B"), (999, "999 B"), (1000, "1.0 kB"), (999_960, "1.0 MB"), (2.5e12, "2.5 TB")]
+)
+def test_sizes(count, text):
+    assert display.size(count) == text
+
+
+@pytest.mark.parametrize(("age", "text"), [(-9, "just now"), (119, "1 min ago"), (7200, "2 h ago"), (9e5, "10 d ago")])
+def test_ages(monkeypatch, age, text):
+    monkeypatch.setattr("time.time", lambda: 86400 + age)
+    assert display.ago("1970-01-02T00:00:00Z") == text

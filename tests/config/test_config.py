@@ -1,0 +1,219 @@
+"""Settings, addresses, secrets and the TOML file."""
+
+import asyncio
+import base64
+import re
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feedkit import ConfigError, DownloadManager
+from feedkit.settings import values
+from feedkit.settings.feed import KEYS, parse
+from feedkit.settings.location import parse_location, pasted_location
+from tests.support import csv, read
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["env", "file", "A"]), inner),
+    max_leaves=4,
+)
+CASES = st.sampled_from([str.lower, str.upper, str.title])
+
+
+@given(st.integers(0, 30_000), st.sampled_from([("s", 1), ("m", 60), ("h", 3600), ("d", 86400)]), CASES, st.booleans())
+def test_a_duration_is_the_same_in_every_spelling(count, unit, case, space):
+    seconds = count * unit[1]
+    spellings = case(f"{count}{' ' * space}{unit[0]}"), seconds, str(seconds), timedelta(seconds=seconds)
+    assert {values.duration(spelling) for spelling in spellings} == {seconds}
+
+
+@given(st.integers(1, 10**5), st.sampled_from([("B", 1), ("kB", 1000), ("MB", 10**6), ("GiB", 2**30)]), CASES)
+def test_a_size_is_the_same_in_every_spelling(count, unit, case):
+    assert values.size(case(f" {count} {unit[0]}")) == values.size(count * unit[1]) == count * unit[1]
+    assert values.size(f"{count}.5kB") == count * 1000 + 500
+
+
+@given(st.sampled_from(sorted(KEYS)), JSON)
+def test_any_value_is_taken_or_refused_by_name(key, value):
+    try:
+        parsed = parse({key: value}, "acme", Path())
+    except ConfigError as error:
+        parsed, message = None, str(error)
+    assert parsed.keys() <= {key} if parsed is not None else message.startswith(f"feed 'acme': {key} ")
+
+
+@given(st.sampled_from(["http://", "ftp://u:p@", "sftp://h/", "file:", ""]), st.text("a1:/@%#?[]. ä\n\\*", max_size=12))
+def test_any_address_parses_to_a_fixed_point_or_raises_value_error(prefix, rest):
+    try:
+        location = pasted_location(prefix + rest, Path("/base"))
+    except ValueError:
+        return
+    assert pasted_location(location.url, Path("/other")).url == location.url
+
+
+@pytest.mark.parametrize(
+    ("pasted", "url"),
+    [
+        (" https://shop.example/a.csv\r\n", "https://shop.example/a.csv"),
+        ("\ufeff\u200b<https://shop.example/a.csv>\xa0", "https://shop.example/a.csv"),
+        ("“https://shop.example/a.csv”", "https://shop.example/a.csv"),
+        ("HTTPS://Shop.Example:443/A.csv#top", "https://shop.example/A.csv"),
+        ("http://shop.example?a=1&amp;b=2", "http://shop.example/?a=1&b=2"),
+        ("http://shop.example/my feed 100%.csv?q=ä b", "http://shop.example/my%20feed%20100%25.csv?q=%C3%A4%20b"),
+        ("http://shop.example/a%2Fb?sig=x%3D+y", "http://shop.example/a%2Fb?sig=x%3D+y"),
+        ("\u2066http://shop.example/?a=1&#038;b=2&amp;amp;c\xad\u202f", "http://shop.example/?a=1&b=2&c"),
+        ("http://u:p@shop.example:81/?mail=a@b.example", "http://shop.example:81/?mail=a@b.example"),
+        ("sftp://u@shop.example:2222/a@b.example/f", "sftp://shop.example:2222/a@b.example/f"),
+        ("http://bücher.example/", "http://xn--bcher-kva.example/"),
+        ("http://[::1]:8080/a", "http://[::1]:8080/a"),
+        ("ftp://me@shop.example:pw@ftp.example/a#1?.csv;type=i", "ftp://ftp.example/a%231?.csv"),
+        ("file://localhost/data/a b.csv", "file:///data/a%20b.csv"),
+        ("file:a.csv", "file:///base/a.csv"),
+    ],
+)
+def test_what_pasting_does_to_an_address_is_undone(pasted, url):
+    assert pasted_location(pasted, Path("/base")).url == url
+
+
+@pytest.mark.parametrize(
+    ("other", "shared"),
+    [("http://a/x", True), ("https://a", True), ("http://a:81", False), ("https://a:8443", False), ("http://b", False)],
+)
+def test_a_login_is_for_one_origin_and_its_https(other, shared):
+    assert parse_location("http://a").shares_login_with(parse_location(other)) is shared
+    assert not parse_location("https://a").shares_login_with(parse_location("http://a"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"cooldwn": 1}, "unknown key 'cooldwn'; did you mean 'cooldown'?"),
+        ({"http://SECRET": 1}, "a key is not the name of a setting"),
+        ({"cooldown": "5 weeks"}, "cooldown = '5 weeks' must be seconds"),
+        ({"cooldown": float("nan")}, "cooldown = nan"),
+        ({"timeout": 0}, "timeout = 0 must be longer than zero"),
+        ({"history": 0}, "history = 0 must be a whole number of at least 1"),
+        ({"max_size": "1,5GB"}, "max_size = '1,5GB'"),
+        ({"max_size": 0}, "max_size = 0 must be at least one byte"),
+        ({"max_shrink": 50}, "max_shrink = 50 must be a share"),
+        ({"unpack": "false"}, "unpack = 'false' must be true or false"),
+        ({"ignore": "("}, "ignore = '(' must be a regular expression"),
+        ({"validate": "check"}, "validate = 'check' must be a Python callable"),
+        ({"host_key": "MD5:aa"}, "host_key = 'MD5:aa' must be a fingerprint"),
+        ({"verify": ""}, "verify = '' must be a path"),
+        ({"password": 1234}, "password must be text; put it in quotes"),
+        ({"password": {"SECRET": "x"}}, "password must be text, {env"),
+        ({"headers": {"A": "SECRET\r\nB: 1"}}, "headers must be one line"),
+        ({"headers": {"A: SECRET": ""}}, "headers holds a name that is not a valid header name"),
+        ("shop.example/SECRET", "location must begin with one of http://"),
+        ("gopher://shop.example/SECRET", "location must begin with one of http://"),
+        ("http://u:SECRET#1@shop.example/", "location has an invalid host or port; a password"),
+        ("http://u:p@SECRET/1@shop.example/", "location is ambiguous"),
+        ("http://u:123/SECRET@shop.example/", "location is ambiguous"),
+        ("http://john.doe:123#SECRET@shop.example/", "location is ambiguous"),
+        ("http://u:p@SECRET?1@shop.example/", "location is ambiguous"),
+        ("http://SECRET/1@shop.example/", "location is ambiguous"),
+        ("http://shop.example&key=SECRET", "location has no valid host name"),
+        ({"ignore": "a{99999999999999}"}, "ignore = 'a{99999999999999}' must be a regular expression"),
+        ({"validate": asyncio.sleep}, "validate = <function sleep"),
+        ("http:///SECRET", "location has no valid host name"),
+        ("http://shop.example/SECRET\n.csv", "location must be one line"),
+        ("ftp://shop.example/SECRET%0D%0ADELE", "location must not hold a line break"),
+        ("file://SECRET/a.csv", "location must be file:///absolute/path"),
+        (7, "must be a table of settings or a location"),
+    ],
+)
+def test_a_bad_setting_names_feed_key_and_value_but_no_secret(folder, settings, message):
+    with pytest.raises(ConfigError, match=re.escape(f"feed 'acme': {message}")) as caught:
+        DownloadManager(folder, {"acme": settings})
+    assert caught.value.feed_id == "acme"
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workers": 0}, "workers = 0 must be"),
+        ({"per_host": "4"}, "per_host = '4' must be"),
+        ({"feeds": ["acme"]}, "feeds must map"),
+        ({"defaults": {"retries": -1}}, "defaults: retries = -1"),
+        ({"callback": 7}, "callback"),
+        ({"catalog": "mysql://SECRET"}, "catalog must be a postgresql:// address"),
+        ({"catalog": "postgresql://u:p@SECRET@db/feeds"}, "catalog must be a postgresql:// address"),
+        ({"broker": "sqs://SECRET"}, "broker must be"),
+    ],
+)
+def test_a_bad_argument_is_a_config_error(folder, options, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        DownloadManager(folder, **options)
+    assert "SECRET" not in str(caught.value)
+
+
+def login(request):
+    return base64.b64decode(request.headers["Authorization"].split()[1]).decode()
+
+
+def test_a_config_file_takes_paths_from_its_own_folder_and_reads_secrets_at_each_use(server, tmp_path, monkeypatch):
+    (home := tmp_path / "conf").mkdir()
+    (home / "password").write_bytes(b"\xef\xbb\xbfone\r\n")
+    (home / "local.csv").write_bytes(csv(1))
+    text = """
+        feed_cache = "cache"
+        [defaults]
+        username = "me"
+        headers = {X-Both = "default", X-Default = "1"}
+        [feeds]
+        local = "file:local.csv"
+        [feeds.acme]
+        location = {env = "ACME_URL"}
+        password = {file = "password"}
+        headers = {x-both = {env = "ACME_KEY"}}
+    """
+    (home / "feedkit.toml").write_text(text, "utf-8-sig", newline="\r\n")
+    monkeypatch.chdir(tmp_path)
+    with DownloadManager.from_config("conf/feedkit.toml") as manager:
+        monkeypatch.chdir("/")
+        assert read(manager, "local") == csv(1)
+        with pytest.raises(ConfigError, match="location names the environment variable 'ACME_URL', which is not set"):
+            read(manager)
+        monkeypatch.setenv("ACME_URL", server.script("/feed", csv()))
+        monkeypatch.setenv("ACME_KEY", "own")
+        read(manager)
+        (home / "password").write_text("two")
+        read(manager)
+        (home / "password").unlink()
+        with pytest.raises(ConfigError, match=r"password names the file .* cannot be read"):
+            read(manager)
+    assert [login(request) for request in server.requests] == ["me:one", "me:two"]
+    assert (server.requests[0].headers.get_all("X-Both"), server.requests[0].headers["X-Default"]) == (["own"], "1")
+    assert (home / "cache" / "objects").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "cannot read"),
+        ("feed_cache = 'c'".encode("utf-16"), "is not UTF-8"),
+        (b"feed_cache = c", "is not valid TOML.*line 1"),
+        (b"feed_cache = 'c'\nworker = 1", "did you mean 'workers'"),
+        (b"[defaults]\nfeed_cache = 'c'", "add feed_cache"),
+        (b"feed_cache = 7", "feed_cache must be text"),
+        (b"feed_cache = 'c'\n[feeds.shop.de]\nhistory = 1", "an id with a dot needs quotes"),
+    ],
+)
+def test_a_bad_config_file_names_the_cause(tmp_path, content, message):
+    if content:
+        (tmp_path / "feedkit.toml").write_bytes(content)
+    with pytest.raises(ConfigError, match=message):
+        DownloadManager.from_config(tmp_path / "feedkit.toml")
+
+
+def test_a_feed_can_switch_a_default_off_and_its_address_beats_the_default_login(server, new_manager):
+    url = server.script("/feed", csv()).replace("//", "//own:p%2540@")
+    defaults = {"username": "all", "password": "x", "validate": lambda stream: 1 / 0}
+    assert read(new_manager({"acme": {"location": url, "validate": False}}, defaults=defaults)) == csv()
+    assert login(server.requests[0]) == "own:p%40"
