@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # SystemExit makes the manager's `with` interrupt its downloads. It is how --watch and serve are meant to end.
     endless = getattr(args, "watch", False) or args.run is commands.serve
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
-    logging.lastResort = terminal.LogLines(logging.WARNING)
+    logging.lastResort = terminal.OneLineLogHandler(logging.WARNING)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may not have an id's letters
     try:
@@ -64,11 +64,13 @@ def _parser() -> argparse.ArgumentParser:
     get = command(commands.get, "download a feed if it is due, and write out its bytes")
     get.add_argument("id", metavar="ID|URL", help="a URL needs no config, and is always rechecked")
     get.add_argument("-o", "--output", metavar="FILE", help="replace this file atomically (default: standard output)")
-    either = get.add_mutually_exclusive_group()
-    either.add_argument("--history", metavar="N", help="a stored version: 0 is the newest; also v3, or a checksum")
-    sweep = command(sync.sync, "download all feeds that are due", "any")
-    sweep.add_argument("--watch", action="store_true", help="keep going until SIGTERM")
-    for forcible in either, sweep:
+    history_or_force = get.add_mutually_exclusive_group()
+    history_or_force.add_argument(
+        "--history", metavar="N", help="a stored version: 0 is the newest; also v3, or a checksum"
+    )
+    sync_command = command(sync.sync, "download all feeds that are due", "any")
+    sync_command.add_argument("--watch", action="store_true", help="keep going until SIGTERM")
+    for forcible in history_or_force, sync_command:
         forcible.add_argument("--force", action="store_true", help="skip cooldown, back-off and validators")
     status = command(commands.status, "show how feeds are doing", "any")
     status.add_argument("--failed", action="store_true", help="only feeds whose last download failed")

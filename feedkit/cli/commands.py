@@ -32,14 +32,14 @@ def _config_path(args: Namespace) -> str:
     return os.path.expanduser(path or "feedkit.toml")
 
 
-def configured(args: Namespace) -> DownloadManager:
+def open_manager(args: Namespace) -> DownloadManager:
     return DownloadManager.from_config(_config_path(args))
 
 
 @contextmanager
-def _reading(args: Namespace) -> Iterator[DownloadManager]:
+def _manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
     """A command that only looks does not stay to deliver other runs' messages."""
-    manager = configured(args)
+    manager = open_manager(args)
     try:
         yield manager
     finally:
@@ -56,7 +56,7 @@ def _is_url(args: Namespace) -> bool:
     return True
 
 
-def _for_url(url: str) -> tuple[DownloadManager, str]:
+def _manager_for_url(url: str) -> tuple[DownloadManager, str]:
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     folder = Path(os.getenv("XDG_CACHE_HOME") or usual, "feedkit").expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def _for_url(url: str) -> tuple[DownloadManager, str]:
 
 
 def get(args: Namespace) -> int:
-    manager, feed_id = _for_url(args.id) if _is_url(args) else (configured(args), args.id)
+    manager, feed_id = _manager_for_url(args.id) if _is_url(args) else (open_manager(args), args.id)
     with manager:
         history = None
         if args.history is not None:
@@ -102,7 +102,7 @@ def _output(name: str | None) -> Iterator[BinaryIO]:
 
 
 def status(args: Namespace) -> int:
-    with _reading(args) as manager:
+    with _manager_for_reading(args) as manager:
         for feed_id in args.ids:
             manager.status_download(feed_id)  # raises for an unknown id
         feeds = manager.list_feeds(args.ids or None)
@@ -123,7 +123,7 @@ def status(args: Namespace) -> int:
 
 
 def history(args: Namespace) -> int:
-    with _reading(args) as manager:
+    with _manager_for_reading(args) as manager:
         manager.status_download(args.id)
         versions = manager.get_feed_history(args.id)
     if args.json:
@@ -135,34 +135,34 @@ def history(args: Namespace) -> int:
 
 
 def cancel(args: Namespace) -> int:
-    with configured(args) as manager:
+    with open_manager(args) as manager:
         manager.status_download(args.id)
         say(f"{args.id}: {'cancelled' if manager.cancel_download(args.id) else 'no download is running'}")
     return 0
 
 
 def accept(args: Namespace) -> int:
-    with configured(args) as manager:
+    with open_manager(args) as manager:
         manager.status_download(args.id)
         say(f"{args.id}: published {manager.accept(args.id)['version']}")
     return 0
 
 
 def forget(args: Namespace) -> int:
-    with configured(args) as manager:
+    with open_manager(args) as manager:
         manager.forget(args.id)
     say(f"{args.id}: forgotten")
     return 0
 
 
 def check(args: Namespace) -> int:
-    with _reading(args) as manager:
+    with _manager_for_reading(args) as manager:
         problems = manager.feed_cache.check()
     say(*problems or ["the cache is sound"])
     return 1 if problems else 0
 
 
-def _needing(module: str, command: str, extra: str) -> ModuleType:
+def _import_extra(module: str, command: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
@@ -179,10 +179,10 @@ def _listen(port: int) -> socket.socket:
 
 
 def serve(args: Namespace) -> int:
-    web, serving = (_needing(module, "serve", "web") for module in ("feedkit.web", "werkzeug.serving"))
+    web, serving = (_import_extra(module, "serve", "web") for module in ("feedkit.web", "werkzeug.serving"))
     logging.getLogger("werkzeug").setLevel(logging.WARNING)  # the page polls
     token = secrets.token_urlsafe(24)
-    with configured(args) as manager, _listen(args.port) as listener:
+    with open_manager(args) as manager, _listen(args.port) as listener:
         app = web.make_app(manager, token=token)
         server = serving.make_server(*listener.getsockname(), app, threaded=True, fd=listener.fileno())
         advice = "a browser asks for a login: give any user name, and the token as the password"
@@ -192,8 +192,8 @@ def serve(args: Namespace) -> int:
 
 
 def worker(args: Namespace) -> int:
-    cluster = _needing("feedkit.cluster", "worker", "cluster")
-    with configured(args) as manager:
+    cluster = _import_extra("feedkit.cluster", "worker", "cluster")
+    with open_manager(args) as manager:
         options = [f"--concurrency={args.concurrency}"] if args.concurrency else []
         quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         cluster.worker_app(manager).worker_main(["--quiet", "worker", *quiet, *options])
@@ -201,8 +201,8 @@ def worker(args: Namespace) -> int:
 
 
 def migrate(args: Namespace) -> int:
-    cluster = _needing("feedkit.cluster", "migrate", "cluster")
-    with _reading(args) as manager:
+    cluster = _import_extra("feedkit.cluster", "migrate", "cluster")
+    with _manager_for_reading(args) as manager:
         cache = manager.feed_cache
         if not cache.catalog:
             raise ConfigError('first add catalog = "postgresql://..." to the config')

@@ -17,15 +17,15 @@ from typing import NoReturn
 from feedkit import CacheError, DownloadManager, FeedError, Finished, SourceUnavailable
 from feedkit.cli import terminal
 from feedkit.cli.bars import bars
-from feedkit.cli.commands import configured
+from feedkit.cli.commands import open_manager
 
-LOOKS_PER_SECOND = 200  # --watch asks less often about each feed as there are more
+CHECKS_PER_SECOND = 200  # --watch asks less often about each feed as there are more
 LIST_EVERY = 60  # seconds; a config server may gain and lose feeds
 
 
 def sync(args: Namespace) -> int:
     named = list(dict.fromkeys(args.ids))
-    with configured(args) as manager, bars(manager) as redraw:
+    with open_manager(args) as manager, bars(manager) as redraw:
         sweep = _Sweep(manager, redraw)
         if args.watch:
             sweep.watch(named, args.force)
@@ -40,7 +40,7 @@ class _Sweep:
     def __init__(self, manager: DownloadManager, redraw: Callable[[int, int], None]) -> None:
         self._manager, self._redraw = manager, redraw
         self._done: queue.SimpleQueue[tuple[str, Future[Finished]]] = queue.SimpleQueue()
-        self._complaints: dict[str, str] = {}
+        self._last_errors: dict[str, str] = {}
         self.pending: dict[str, object] = {}  # feed id -> its last ended download before we asked
         self.counts: Counter[str] = Counter()
         self.exit_code = 0
@@ -62,15 +62,15 @@ class _Sweep:
             self.submit(ready, force)
             force = force and not ready
             # The jitter spreads feeds that began together, and machines that did.
-            due |= {one: now + random.uniform(0.5, 1.5) * max(1, len(ids) / LOOKS_PER_SECOND) for one in ready}
+            due |= {one: now + random.uniform(0.5, 1.5) * max(1, len(ids) / CHECKS_PER_SECOND) for one in ready}
             self.collect()
 
     def submit(self, ids: list[str], force: bool) -> None:
-        self.pending |= self._last_ended(ids)
+        self.pending |= self._last_download_ids(ids)
         for feed_id in ids:
-            self._manager.submit(feed_id, force).add_done_callback(partial(self._arrive, feed_id))
+            self._manager.submit(feed_id, force).add_done_callback(partial(self._on_done, feed_id))
 
-    def _arrive(self, feed_id: str, future: Future[Finished]) -> None:
+    def _on_done(self, feed_id: str, future: Future[Finished]) -> None:
         self._done.put((feed_id, future))
 
     def collect(self) -> None:
@@ -81,13 +81,13 @@ class _Sweep:
             while len(done) < max(len(self.pending), 1):
                 done.update([self._done.get(timeout=max(0, until - time.monotonic()))])
         news, errors = [], []
-        for feed_id, last in self._last_ended(list(done)).items():
+        for feed_id, last in self._last_download_ids(list(done)).items():
             downloaded = self.pending.pop(feed_id) != last
             if error := done[feed_id].exception():
                 self.counts["failed"] += 1
-                if downloaded or self._complaints.get(feed_id) != str(error):  # --watch meets a back-off many times
+                if downloaded or self._last_errors.get(feed_id) != str(error):  # --watch meets a back-off many times
                     errors.append(error)
-                self._complaints[feed_id] = str(error)
+                self._last_errors[feed_id] = str(error)
             elif (status := done[feed_id].result())["changed"]:
                 self.counts["new"] += 1
                 news.append(f"{feed_id}: new version {status['version']}")
@@ -97,7 +97,7 @@ class _Sweep:
         self.exit_code = max(self.exit_code, terminal.complain(*errors))
         self._redraw(self.counts.total(), len(self.pending))
 
-    def _last_ended(self, ids: list[str]) -> dict[str, object]:
+    def _last_download_ids(self, ids: list[str]) -> dict[str, object]:
         """A future does not say whether it cost a request, but a request leaves a new download id."""
         try:
             statuses = [summary["status"] for summary in self._manager.list_feeds(ids)] if ids else []

@@ -32,7 +32,7 @@ def complain(*errors: object) -> int:
     return max((2 if isinstance(one, ConfigError | UnknownFeed | UriMissing) else 1 for one in errors), default=0)
 
 
-class LogLines(logging.Handler):
+class OneLineLogHandler(logging.Handler):
     """A library's warning becomes one escaped line, with no traceback."""
 
     def emit(self, record: logging.LogRecord) -> None:

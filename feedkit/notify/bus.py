@@ -67,7 +67,7 @@ class Bus:
             raise ConfigError("messaging has an option that kombu does not know, or a bad password encoding") from None
 
     def deliver(self, body: str) -> None:
-        connection, channel = self._take() or (self._new_connection(**broker_options(self._url)), None)
+        connection, channel = self._take_idle() or (self._new_connection(**broker_options(self._url)), None)
         try:
             if self._amqp:  # a Redis list needs no declaring
                 self._declare(connection.default_channel)
@@ -91,8 +91,8 @@ class Bus:
         self._idle.get().append((connection, channel))
 
     def hang_up(self) -> None:
-        while line := self._take():
-            self._close(line[0])
+        while publisher := self._take_idle():
+            self._close(publisher[0])
 
     def _declare(self, channel: Any) -> None:
         """Each time, as the queue may have been deleted. One that exists keeps its type and arguments."""
@@ -101,7 +101,7 @@ class Bus:
         except channel.connection.channel_errors:
             channel.queue_declare(self._queue, durable=True, auto_delete=False)
 
-    def _take(self) -> _Line | None:
+    def _take_idle(self) -> _Line | None:
         with suppress(IndexError):
             return self._idle.get().pop()
         return None

@@ -6,7 +6,7 @@ import hmac
 
 from feedkit._util.fork import PerProcess
 from feedkit.download.job import Job, stopped_after
-from feedkit.download.sources.http.client import Connections, Session, release
+from feedkit.download.sources.http.client import Connections, HttpSession, release
 from feedkit.errors import FeedError, SourceUnavailable
 from feedkit.settings.neighbours import TIMEOUT, Neighbour
 
@@ -25,7 +25,7 @@ class Webhook:
         if self._secret:
             headers["X-Feedkit-Signature"] = "sha256=" + hmac.new(self._secret.encode(), data, "sha256").hexdigest()
         with stopped_after(TIMEOUT) as job:
-            session = Session(self._connections.get(), self._settings, job)
+            session = HttpSession(self._connections.get(), self._settings, job)
             self._jobs.get().add(job)
             try:
                 release(response := session.call(self._settings.location, headers, data))

@@ -86,13 +86,13 @@ def content(manager: DownloadManager, request: Request, feed_id: str) -> Respons
     response.set_etag(f"{version['version']}-{version['checksum']}")  # two contents can share an MD5
     response.accept_ranges = "bytes"
     try:
-        return response.make_conditional(request, _wants_part(request, response), version["size"])
+        return response.make_conditional(request, _should_serve_range(request, response), version["size"])
     except BaseException:
         stream.close()
         raise
 
 
-def _wants_part(request: Request, response: Response) -> bool:
+def _should_serve_range(request: Request, response: Response) -> bool:
     """Werkzeug puts a range before a 304, and answers 416 where HTTP wants the whole file."""
     asked = request.range
     if not asked or asked.units != "bytes" or len(asked.ranges) > 1:

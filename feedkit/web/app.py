@@ -41,7 +41,7 @@ STATUS_CODES = {
 }
 
 
-class _FeedId(PathConverter):
+class _FeedIdConverter(PathConverter):
     regex = r"[\s\S]+?"  # an id may begin with a slash, or hold a line break
     part_isolating = False
 
@@ -60,12 +60,12 @@ ROUTES = Map(
         Rule("/feeds/<id:feed_id>/accept", methods=["POST"], endpoint=api.accept),
         Rule("/feeds/<id:feed_id>/content", methods=["GET"], endpoint=api.content),
     ],
-    converters={"id": _FeedId},
+    converters={"id": _FeedIdConverter},
     merge_slashes=False,
 )
 
 
-class _SmallRequest(Request):
+class _SizeLimitedRequest(Request):
     max_content_length = 1 << 14
 
 
@@ -75,7 +75,7 @@ def make_app(
     """A request gets in with the token (Bearer, or a Basic password), or if `authorize(request)` is true."""
 
     def respond(request: Request) -> Response:
-        if not (_has_token(request, token) or (authorize and _is_yes(authorize(request)))):
+        if not (_has_token(request, token) or (authorize and _grants_access(authorize(request)))):
             raise Unauthorized("send the token as a Bearer token, or as the password of a Basic login")
         if request.method not in ("GET", "HEAD") and _from_another_site(request):
             raise Forbidden("another site may not trigger an action")
@@ -90,21 +90,21 @@ def make_app(
 
     def app(environ: Any, start_response: Any) -> Iterable[bytes]:
         try:
-            response = respond(_SmallRequest(environ))
+            response = respond(_SizeLimitedRequest(environ))
         except HTTPException as error:
-            response = _problem(error.code or 500, error.name.lower().replace(" ", "_"), error.description)
+            response = _error_response(error.code or 500, error.name.lower().replace(" ", "_"), error.description)
             response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
             if error.code == 401 and token:
                 response.headers["WWW-Authenticate"] = 'Basic realm="feedkit", charset="UTF-8"'
         except FeedError as error:
-            response = _problem(STATUS_CODES.get(type(error), 422), error.code, str(error))
+            response = _error_response(STATUS_CODES.get(type(error), 422), error.code, str(error))
         response.headers.update(HEADERS)
         return response(environ, start_response)
 
     return app
 
 
-def _problem(status: int, code: str, message: str | None) -> Response:
+def _error_response(status: int, code: str, message: str | None) -> Response:
     return api.as_json({"error_code": code, "error_message": message}, status)
 
 
@@ -119,7 +119,7 @@ def _has_token(request: Request, token: str | None) -> bool:
     return bool(token and scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, token.encode()))
 
 
-def _is_yes(verdict: object) -> bool:
+def _grants_access(verdict: object) -> bool:
     """A redirect to a login page and an `async` function's result are true to Python, but no permission."""
     return bool(verdict) and not hasattr(verdict, "status_code") and not inspect.isawaitable(verdict)
 

@@ -19,7 +19,7 @@ GAUGES = {
 }
 
 
-class _Collector:
+class _FeedCollector:
     def __init__(self, manager: DownloadManager) -> None:
         self._manager = manager
 
@@ -38,7 +38,7 @@ class _Collector:
 
 def show(manager: DownloadManager, request: Request) -> Response:
     registry = prometheus_client.CollectorRegistry()
-    registry.register(_Collector(manager))
+    registry.register(_FeedCollector(manager))
     return Response(
         prometheus_client.generate_latest(registry), content_type="text/plain; version=0.0.4; charset=utf-8"
     )

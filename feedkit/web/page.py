@@ -31,12 +31,12 @@ _templates.globals["query"] = lambda **values: "?" + urlencode(values, errors="r
 def show(manager: DownloadManager, request: Request) -> Response:
     args, name, status = request.args, "list.html", 200
     if "feed" not in args:
-        values = _all(manager, args.get("q", ""), args.get("state", ""), args.get("page", 1, type=int))
+        values = _list_page_values(manager, args.get("q", ""), args.get("state", ""), args.get("page", 1, type=int))
     else:
         try:
-            name, values = "feed.html", _one(manager, known_id(manager, args["feed"]))
+            name, values = "feed.html", _feed_page_values(manager, known_id(manager, args["feed"]))
         except (UnknownFeed, NotFound):  # an old link, or a part of an id
-            status, values = 404, _all(manager, args["feed"], "", 1)
+            status, values = 404, _list_page_values(manager, args["feed"], "", 1)
     root = request.script_root and "/" + quote(request.script_root.lstrip("/"))
     return Response(_templates.get_template(name).render(root=root, **values), status, mimetype="text/html")
 
@@ -46,7 +46,7 @@ def asset(manager: DownloadManager, request: Request, name: str) -> Response:
     return Response((files("feedkit.web") / "static" / name).read_bytes(), mimetype=kind)
 
 
-def _rank(feed: Summary) -> tuple[bool, int]:
+def _sort_key(feed: Summary) -> tuple[bool, int]:
     """A failing feed stays on top while it is tried again."""
     state = display.state(feed)
     return not (feed["failures"] or state in ("failed", "held")), STATES.index(state)
@@ -56,7 +56,7 @@ def _listing(manager: DownloadManager) -> list[Summary]:
     """All feeds in order. A long list is slow to read, so searching, paging and polling share it for a moment."""
     read_at, feeds = _listings.get(manager, (0.0, []))
     if len(feeds) < MANY_FEEDS or time.monotonic() - read_at >= REUSE_SECONDS:
-        feeds = sorted(manager.list_feeds(), key=_rank)
+        feeds = sorted(manager.list_feeds(), key=_sort_key)
         _listings[manager] = time.monotonic(), feeds
     return feeds
 
@@ -67,7 +67,7 @@ def _searchable(feed: Summary) -> str:
     return f"{feed['feed_id']} {error}".casefold()
 
 
-def _all(manager: DownloadManager, search: str, state: str, page: int) -> dict[str, object]:
+def _list_page_values(manager: DownloadManager, search: str, state: str, page: int) -> dict[str, object]:
     feeds = _listing(manager)
     if needle := search.strip().casefold():
         feeds = [feed for feed in feeds if needle in _searchable(feed)]
@@ -86,13 +86,13 @@ def _all(manager: DownloadManager, search: str, state: str, page: int) -> dict[s
     }
 
 
-def _one(manager: DownloadManager, feed_id: str) -> dict[str, object]:
+def _feed_page_values(manager: DownloadManager, feed_id: str) -> dict[str, object]:
     versions = manager.get_feed_history(feed_id)[:ROWS]
     feed, attempts = manager.list_feeds([feed_id])[0], manager.get_attempts(feed_id)
-    return {"feed": feed, "versions": versions, "attempts": attempts, "points": _points(versions)}
+    return {"feed": feed, "versions": versions, "attempts": attempts, "points": _plot_points(versions)}
 
 
-def _points(versions: list[HistoryEntry]) -> list[tuple[float, float, HistoryEntry]]:
+def _plot_points(versions: list[HistoryEntry]) -> list[tuple[float, float, HistoryEntry]]:
     """Size over time, oldest first, as shares of the plot's width and height. The size axis starts at zero."""
     versions = versions[::-1]
     times = [display.timestamp(version["date"]) for version in versions]

@@ -29,28 +29,28 @@ class Member:
     open: Callable[[], Chunks]  # raises InvalidContent at once if the member is encrypted or unsupported
 
 
-class _Index:
+class _LimitedReader:
     """The file as zipfile and tarfile see it while they list it: they would read any amount into memory."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.seek, self.tell = file.seek, file.tell
         self._file, self._left = file, MOST_INDEX_BYTES
-        self.last = b""
+        self.last_read = b""
         file.seek(0)
 
     def read(self, size: int = -1) -> bytes:
-        self.last = self._file.read(self._left + 1 if size < 0 else min(size, self._left + 1))
-        self._left -= len(self.last)
+        self.last_read = self._file.read(self._left + 1 if size < 0 else min(size, self._left + 1))
+        self._left -= len(self.last_read)
         if self._left < 0:
             limit = f"{MOST_INDEX_BYTES >> 20} MiB"
             raise InvalidContent(f"the archive's list of files is over {limit}; ask for the feed alone")
-        return self.last
+        return self.last_read
 
 
 def zip_members(file: BinaryIO) -> list[Member]:
-    index: Any = _Index(file)
+    reader: Any = _LimitedReader(file)
     try:
-        infos = zipfile.ZipFile(index).infolist()
+        infos = zipfile.ZipFile(reader).infolist()
     except FeedError:
         raise
     except Exception:  # a damaged index raises nearly anything
@@ -89,10 +89,10 @@ def _open_zipped(file: BinaryIO, info: zipfile.ZipInfo) -> Chunks:
     }
     if info.compress_type not in methods:
         raise unsupported("a zstd zip" if info.compress_type == 93 else f"a zip of method {info.compress_type}")
-    return _verified(methods[info.compress_type](_raw(file, info)), info)
+    return _verified(methods[info.compress_type](_compressed_bytes(file, info)), info)
 
 
-def _raw(file: BinaryIO, info: zipfile.ZipInfo) -> Chunks:
+def _compressed_bytes(file: BinaryIO, info: zipfile.ZipInfo) -> Chunks:
     inside = 0 <= info.header_offset < file.seek(0, io.SEEK_END)
     header = b"".join(part(file, info.header_offset, 30)) if inside else b""
     if len(header) < 30 or not header.startswith(b"PK\3\4"):
@@ -120,14 +120,14 @@ def _verified(chunks: Chunks, info: zipfile.ZipInfo) -> Chunks:
 
 
 def tar_members(file: BinaryIO) -> list[Member]:
-    index: Any = _Index(file)
+    reader: Any = _LimitedReader(file)
     try:
-        infos = tarfile.TarFile(fileobj=index).getmembers()
+        infos = tarfile.TarFile(fileobj=reader).getmembers()
     except FeedError:
         raise
     except Exception:
         raise cut_off("tar") from None
-    if index.last != bytes(512):  # tarfile takes a cut or a bad header for the end
+    if reader.last_read != bytes(512):  # tarfile takes a cut or a bad header for the end
         raise cut_off("tar")
     if any(b"ustar" in chunk for chunk in part(file, file.tell(), 1 << 20)):
         raise damaged("tar", "is several archives joined")

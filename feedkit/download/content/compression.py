@@ -20,7 +20,7 @@ def _slices(chunks: Chunks, size: int) -> Chunks:
     return (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
 
 
-def _one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> Generator[bytes, None, bytes]:
+def _decompress_one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> Generator[bytes, None, bytes]:
     """Yield one stream's content, and return the input that is left over."""
     while not decompressor.eof:
         try:
@@ -35,39 +35,39 @@ def _one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> Generator[b
     return bytes(decompressor.unused_data)
 
 
-def _joined(kind: str, new: Callable[[], Any], chunks: Chunks) -> Chunks:
+def _decompress_all(kind: str, new: Callable[[], Any], chunks: Chunks) -> Chunks:
     """Streams may follow each other, with padding between and after."""
     more, left = _slices(chunks, SLICE), b""
     while data := next(filter(None, (piece.lstrip(PADDING) for piece in itertools.chain([left], more))), b""):
         if data.startswith(b"<"):  # a script goes on to print its page; no stream begins so
             deque(more, 0)
             break
-        left = yield from _one(kind, new(), data, more)
+        left = yield from _decompress_one(kind, new(), data, more)
         yield b""  # lets the caller notice a cancel among a million empty streams
 
 
 def gunzip(chunks: Chunks) -> Chunks:
-    return _joined("gzip", lambda: zlib.decompressobj(31), chunks)
+    return _decompress_all("gzip", lambda: zlib.decompressobj(31), chunks)
 
 
 def unzlib(chunks: Chunks) -> Chunks:
-    return _joined("deflate stream", zlib.decompressobj, chunks)
+    return _decompress_all("deflate stream", zlib.decompressobj, chunks)
 
 
 def bunzip2(chunks: Chunks) -> Chunks:
     import bz2  # some Python builds lack it
 
-    return _joined("bz2", bz2.BZ2Decompressor, chunks)
+    return _decompress_all("bz2", bz2.BZ2Decompressor, chunks)
 
 
 def unxz(chunks: Chunks) -> Chunks:
     import lzma
 
-    return _joined("xz", lambda: lzma.LZMADecompressor(lzma.FORMAT_AUTO, XZ_MEMORY), chunks)
+    return _decompress_all("xz", lambda: lzma.LZMADecompressor(lzma.FORMAT_AUTO, XZ_MEMORY), chunks)
 
 
 def inflate(chunks: Chunks) -> Chunks:
-    return _one("deflate stream", zlib.decompressobj(-15), b"", _slices(chunks, SLICE))
+    return _decompress_one("deflate stream", zlib.decompressobj(-15), b"", _slices(chunks, SLICE))
 
 
 def inflate64(chunks: Chunks) -> Chunks:

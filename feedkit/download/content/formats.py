@@ -41,7 +41,7 @@ FORMATS = [
     Format("a compress (.Z) file", rb"\x1f\x9d[\x89-\x90]"),
 ]
 
-_BEHIND_TEXT = re.compile(b"|".join(b"(%b)" % format.magic for format in FORMATS[1:]), re.S)
+_ANY_MAGIC_BUT_TAR = re.compile(b"|".join(b"(%b)" % format.magic for format in FORMATS[1:]), re.S)
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
@@ -51,7 +51,7 @@ def identify(head: bytes) -> tuple[Format, int] | None:
         return None
     if re.match(_TAR, head, re.S):
         return FORMATS[0], 0
-    match = _BEHIND_TEXT.search(head, max(0, control.start() - 16))
+    match = _ANY_MAGIC_BUT_TAR.search(head, max(0, control.start() - 16))
     if match and match.lastindex and match.start() <= control.start():
         return FORMATS[match.lastindex], match.start()
     return None

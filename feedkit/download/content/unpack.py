@@ -19,7 +19,7 @@ from feedkit.settings.feed import DEFAULT_MAX_SIZE, Settings
 MOST_LAYERS = 5
 # One layer of deflate can't pass 1,032 to 1, and no real feed comes near this.
 BOMB_RATIO, BOMB_FROM = 10_000, 256 << 20
-JUNK = (".ds_store", "thumbs.db", "desktop.ini")
+JUNK_FILES = (".ds_store", "thumbs.db", "desktop.ini")
 
 
 class Unpacker:
@@ -109,7 +109,7 @@ class Unpacker:
                 yield chunk
 
     def _open_one(self, members: list[Member]) -> Chunks:
-        files = [member for member in members if _is_real(member.name)]
+        files = [member for member in members if _is_data_file(member.name)]
         if (glob := self._settings.member) and files:
             if matches := _matching(files, glob):
                 files, self._matched = matches, True
@@ -118,7 +118,7 @@ class Unpacker:
             else:
                 raise _no_match(files)
         if len(files) > 1:
-            raise MultipleFilesInZip(f"the archive holds {_names(files)}; set `member` to pick one")
+            raise MultipleFilesInZip(f"the archive holds {_quoted_names(files)}; set `member` to pick one")
         if files and files[0].size > self._settings.max_size:
             raise too_large(self._settings.max_size)
         return files[0].open() if files else iter(())
@@ -137,14 +137,14 @@ def _if_readable(member: Member) -> Chunks:
     return iter(())
 
 
-def _is_real(name: str) -> bool:
+def _is_data_file(name: str) -> bool:
     *folders, base = name.replace("\\", "/").lower().split("/")
-    return bool(base) and "__macosx" not in folders and base not in JUNK and not base.startswith("._")
+    return bool(base) and "__macosx" not in folders and base not in JUNK_FILES and not base.startswith("._")
 
 
 def _matching(files: list[Member], glob: str) -> list[Member]:
     """By full name, or else by the name in any folder; letter case counts only if something matches with it."""
-    paths, wanted = [_path(file.name) for file in files], _path(glob)
+    paths, wanted = [_normal_path(file.name) for file in files], _normal_path(glob)
     for matches in (
         lambda path: path == wanted,
         lambda path: path.endswith(wanted),
@@ -156,14 +156,14 @@ def _matching(files: list[Member], glob: str) -> list[Member]:
     return []
 
 
-def _path(name: str) -> str:
+def _normal_path(name: str) -> str:
     return "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
 
 
-def _names(files: list[Member]) -> str:
+def _quoted_names(files: list[Member]) -> str:
     more = f" and {len(files) - 10} more" if len(files) > 10 else ""
     return ", ".join(repr(file.name[-100:]) for file in files[:10]) + more
 
 
 def _no_match(files: list[Member]) -> FeedNotFound:
-    return FeedNotFound(f"`member` matches no file in the archive, which holds {_names(files)}")
+    return FeedNotFound(f"`member` matches no file in the archive, which holds {_quoted_names(files)}")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Protocol
 
 import attrs
 
+from feedkit.download.job import Job
 from feedkit.settings.feed import Settings
 
 CHUNK = 1 << 19
@@ -16,32 +15,19 @@ CHUNK = 1 << 19
 RACY_SECONDS = 2
 
 
-class Control(Protocol):
-    """How a source lets itself be stopped from another thread."""
-
-    def watch(self, sock: socket.socket, *, final: bool = False) -> None:
-        """Have a stop shut this socket down, which wakes a blocked call. Unless `final`, TLS may wrap it later."""
-
-    def unwatch(self) -> None:
-        """Forget all watched sockets."""
-
-    def check(self) -> None:
-        """Raise if the download was stopped. A shut-down socket looks like a clean end, so ask."""
-
-
 @attrs.frozen
-class Ask:
+class SourceRequest:
     """What to fetch."""
 
     settings: Settings
-    control: Control
+    job: Job
     validators: Mapping[str, str] = {}  # from an earlier Reply: answer None if they still hold
     offset: int = 0  # continue here if the file still has this `identity`; otherwise send all of it
     identity: object = None
 
 
 @attrs.frozen(kw_only=True)
-class Reply:
+class SourceReply:
     """An open transfer. `chunks` raises a transient FeedError if it breaks off or the file changes under it."""
 
     chunks: Iterator[bytes]  # as they arrive, at most about CHUNK each
@@ -54,4 +40,4 @@ class Reply:
     overran: Callable[[], bool] = bool  # after the end: whether more came than was announced
 
 
-Source = Callable[[Ask], AbstractContextManager[Reply | None]]
+Source = Callable[[SourceRequest], AbstractContextManager[SourceReply | None]]

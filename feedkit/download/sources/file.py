@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from feedkit.download.sources.base import CHUNK, Ask, Reply
+from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
 from feedkit.download.sources.pickup import Stat, denied, not_found, pick_up
 from feedkit.errors import SourceUnavailable
 
@@ -17,15 +17,15 @@ SOURCE = "file://"
 
 
 @contextmanager
-def fetch(ask: Ask) -> Iterator[Reply | None]:
+def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
     with ExitStack() as stack:
-        with _explained():
-            reply = pick_up(_Local(stack), ask)
+        with _as_feed_errors():
+            reply = pick_up(_LocalFiles(stack), request)
         yield reply
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_feed_errors() -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -36,10 +36,10 @@ def _explained() -> Iterator[None]:
         raise SourceUnavailable(f"{SOURCE} cannot be read ({error.strerror}); check the disk", transient=True) from None
 
 
-class _Local:
+class _LocalFiles:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
-        self._open: io.FileIO | None = None
+        self._file: io.FileIO | None = None
 
     def listing(self, folder: str) -> Iterator[tuple[str, None]]:
         with os.scandir(folder) as entries:
@@ -47,9 +47,9 @@ class _Local:
 
     def stat(self, path: str) -> Stat | None:
         """Once the file is open, that one counts: a rename over it does not disturb us."""
-        with _explained():
+        with _as_feed_errors():
             try:
-                found = os.stat(self._open.fileno() if self._open else path)
+                found = os.stat(self._file.fileno() if self._file else path)
             except OSError as error:
                 if error.errno in (errno.ENOENT, errno.ELOOP):  # a link may lead nowhere
                     return None
@@ -57,12 +57,12 @@ class _Local:
         return Stat(found.st_size, found.st_mtime) if stat.S_ISREG(found.st_mode) else None
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
-        self._open = self._stack.enter_context(io.FileIO(path))
-        self._open.seek(offset)
-        return offset, _chunks(self._open)
+        self._file = self._stack.enter_context(io.FileIO(path))
+        self._file.seek(offset)
+        return offset, _chunks(self._file)
 
 
 def _chunks(file: io.FileIO) -> Iterator[bytes]:
-    with _explained():
+    with _as_feed_errors():
         while chunk := file.read(CHUNK):
             yield chunk

@@ -15,21 +15,21 @@ import requests
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from feedkit._util.fork import PerProcess
-from feedkit.download.sources.base import Control
+from feedkit.download.job import Job
 from feedkit.errors import BrokenPipe, ConfigError, FeedError, SourceUnavailable, UntrustedSource
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 
 
-class _Socket(socket.socket):
+class _TcpSocket(socket.socket):
     def settimeout(self, value: float | None) -> None:
         """urllib3 sets it twice a request, and with many threads each system call costs a thread switch."""
         if value != self.gettimeout():
             super().settimeout(value)
 
 
-class _TlsSocket(ssl.SSLSocket, _Socket):
+class _TlsSocket(ssl.SSLSocket, _TcpSocket):
     def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:
         """Take all the records that have arrived. One at a time, each 16 KiB would climb through every layer."""
         count, timeout = ssl.SSLSocket.recv_into(self, buffer, nbytes, flags), self.gettimeout()
@@ -68,22 +68,22 @@ def resolve(host: str, port: int, public_only: bool) -> list[Any]:
     return found
 
 
-def connect(host: str, port: int, timeout: float, control: Control, public_only: bool) -> socket.socket:
+def connect(host: str, port: int, timeout: float, job: Job, public_only: bool) -> socket.socket:
     """Connect to the very addresses that were judged, so that a second DNS answer can't swap them."""
     failure = OSError("no address")
     for family, kind, protocol, _, address in resolve(host, port, public_only):
-        control.check()
+        job.check()
         try:
-            sock = _Socket(family, kind, protocol)
+            sock = _TcpSocket(family, kind, protocol)
         except OSError as error:
             failure = error
             continue
         try:
-            control.watch(sock)
+            job.watch(sock)
             sock.settimeout(timeout)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.connect(address)
-            control.check()
+            job.check()
         except BaseException as error:
             sock.close()
             if not isinstance(error, OSError):
@@ -108,7 +108,7 @@ def causes_of(error: BaseException) -> list[BaseException]:
     return causes
 
 
-def explain(error: BaseException, source: object, timeout: float) -> FeedError:
+def to_feed_error(error: BaseException, source: object, timeout: float) -> FeedError:
     """Turn a failure to reach `source` into our error. Libraries' own texts quote URLs, so none is used."""
     causes = causes_of(error)
     for cause in reversed(causes):

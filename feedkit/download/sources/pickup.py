@@ -13,15 +13,15 @@ from urllib.parse import unquote
 
 import attrs
 
-from feedkit.download.sources.base import RACY_SECONDS, Ask, Reply
+from feedkit.download.sources.base import RACY_SECONDS, SourceReply, SourceRequest
 from feedkit.errors import BrokenPipe, FeedNotFound, PermissionDenied, SourceUnavailable
 
 T = TypeVar("T")
 
 MOST_ENTRIES = 100_000
-UNFINISHED = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
-VAGUE_SECONDS = 2 * 86400  # how far off a date may be that is given in days, in an unknown time zone
-GLANCE_SECONDS = 1
+UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
+INEXACT_DATE_SECONDS = 2 * 86400  # how far off a date may be that is given in days, in an unknown time zone
+RECHECK_SECONDS = 1
 REASONS = {
     "missing": r"no such|not found|not exist|n't exist|not find|n't find",
     "denied": r"permission|not permitted|denied|privilege|forbidden",
@@ -38,7 +38,7 @@ class Stat:
     exact: bool = True  # the date is in UTC and good to the second
 
 
-class Files(Protocol):
+class FileAccess(Protocol):
     """Methods raise FeedErrors. Paths are text, with undecodable bytes as surrogates."""
 
     def listing(self, folder: str) -> Iterable[tuple[str, Stat | None]]:
@@ -51,18 +51,18 @@ class Files(Protocol):
         """The bytes from `offset`, or from 0 if the server can't do that, and which of the two it is."""
 
 
-def pick_up(files: Files, ask: Ask) -> Reply | None:
-    path, stat = _find(files, ask)
-    if _validators(path, stat) == ask.validators:
+def pick_up(files: FileAccess, request: SourceRequest) -> SourceReply | None:
+    path, stat = _find(files, request)
+    if _validators(path, stat) == request.validators:
         return None
-    if ask.settings.settle:
-        stat = _settle(files, ask, path, stat)
+    if request.settings.settle:
+        stat = _settle(files, request, path, stat)
     # Only then is a later change sure to show in the date.
-    trusted = stat.size is not None and _age(stat) > RACY_SECONDS
+    trusted = stat.size is not None and _least_age(stat) > RACY_SECONDS
     identity = (path, stat) if trusted else None
-    offset, chunks = files.read(path, ask.offset if identity and identity == ask.identity else 0)
-    return Reply(
-        chunks=_unmoved(files, ask, path, stat, chunks, offset),
+    offset, chunks = files.read(path, request.offset if identity and identity == request.identity else 0)
+    return SourceReply(
+        chunks=_checked_for_changes(files, request, path, stat, chunks, offset),
         size=stat.size,
         offset=offset,
         validators=_validators(path, stat) if trusted else {},
@@ -71,32 +71,32 @@ def pick_up(files: Files, ask: Ask) -> Reply | None:
     )
 
 
-def _age(stat: Stat) -> float:
+def _least_age(stat: Stat) -> float:
     """The least that it can be, if the server's clock is right."""
-    return 0 if stat.modified is None else time.time() - stat.modified - (0 if stat.exact else VAGUE_SECONDS)
+    return 0 if stat.modified is None else time.time() - stat.modified - (0 if stat.exact else INEXACT_DATE_SECONDS)
 
 
 def _validators(path: str, stat: Stat) -> dict[str, str]:
     return {"file": f"{zlib.crc32(ascii(path).encode()) & 0xFFFFFF:x} {stat.size} {stat.modified}"}
 
 
-def _find(files: Files, ask: Ask) -> tuple[str, Stat]:
-    location = ask.settings.location
+def _find(files: FileAccess, request: SourceRequest) -> tuple[str, Stat]:
+    location = request.settings.location
     raw_folder, slash, raw_name = location.path.rpartition("/")
-    folder = _text(raw_folder + slash)
+    folder = _unquoted(raw_folder + slash)
     if "*" not in raw_name:
-        path = folder + _text(raw_name)
+        path = folder + _unquoted(raw_name)
         if not raw_name or not (stat := files.stat(path)):
             raise not_found(location)
         return path, stat
     # Only * is special, since ? and [ occur in real names.
-    glob = "*".join(re.sub(r"[*?[]", r"[\g<0>]", _text(part)) for part in raw_name.split("*"))
-    matches = [(name, stat) for name, stat in bounded(files.listing(folder), location) if _matches(name, glob)]
+    glob = "*".join(re.sub(r"[*?[]", r"[\g<0>]", _unquoted(part)) for part in raw_name.split("*"))
+    matches = [(name, stat) for name, stat in limit_entries(files.listing(folder), location) if _matches(name, glob)]
     found = []
     for name, stat in matches:
-        ask.control.check()
+        request.job.check()
         if stat := stat or files.stat(folder + name):
-            found.append((stat.modified or 0, stat.size is not None, _natural(name), name))
+            found.append((stat.modified or 0, stat.size is not None, _natural_sort_key(name), name))
     if not found:
         raise FeedNotFound(f"no file at {location} matches the pattern; check `location`")
     if len(found) > 1 and not max(found)[0]:
@@ -104,15 +104,15 @@ def _find(files: Files, ask: Ask) -> tuple[str, Stat]:
     sized = [match for match in found if match[0] and match[1]]  # what has no size may be a folder
     path = folder + max(sized or found)[-1]
     if not (stat := files.stat(path)):
-        raise _moving(location)
+        raise _changed_while_read(location)
     return path, stat
 
 
-def _text(encoded: str) -> str:
+def _unquoted(encoded: str) -> str:
     return unquote(encoded, errors="surrogateescape")
 
 
-def spellings(name: str) -> list[bytes]:
+def encodings_of(name: str) -> list[bytes]:
     """The bytes that a server may know a name by."""
     found = [name.encode(errors="surrogateescape")]
     with suppress(UnicodeError):
@@ -120,14 +120,14 @@ def spellings(name: str) -> list[bytes]:
     return list(dict.fromkeys(found))
 
 
-def spelt(name: bytes) -> str:
+def decode_name(name: bytes) -> str:
     try:
         return name.decode()
     except UnicodeError:
         return name.decode("latin-1")
 
 
-def reasons(text: str, path: str) -> set[str]:
+def refusal_reasons(text: str, path: str) -> set[str]:
     """Which of REASONS a server's refusal gives, not counting its echo of the path."""
     for part in sorted(path.split("/"), key=len, reverse=True):
         if any(re.search(words, part, re.I) for words in REASONS.values()):
@@ -137,50 +137,52 @@ def reasons(text: str, path: str) -> set[str]:
 
 def _matches(name: str, glob: str) -> bool:
     hidden = name.startswith(".") and not glob.startswith(".")
-    unfinished = name.lower().endswith(UNFINISHED) and not glob.lower().endswith(UNFINISHED)
+    unfinished = name.lower().endswith(UNFINISHED_SUFFIXES) and not glob.lower().endswith(UNFINISHED_SUFFIXES)
     return fnmatch.fnmatchcase(name, glob) and not (hidden or unfinished or re.search(r"[/\r\n\0]", name))
 
 
-def _natural(name: str) -> str:
+def _natural_sort_key(name: str) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(30), name)
 
 
-def _settle(files: Files, ask: Ask, path: str, stat: Stat) -> Stat:
+def _settle(files: FileAccess, request: SourceRequest, path: str, stat: Stat) -> Stat:
     """Wait until the file has been still for `settle`, by its date or under our eyes."""
-    settle, location = ask.settings.settle, ask.settings.location
+    settle, location = request.settings.settle, request.settings.location
     if stat == Stat():
         files.read(path, 0)  # it is probably missing, and this says so
         raise SourceUnavailable(f"{location} gives neither size nor date, so `settle` cannot work; remove it")
     # An old date still gets a second look: clocks are off, and some servers date an upload only at its end.
-    wait = max(settle - max(0, _age(stat) - 1), min(settle, GLANCE_SECONDS))
+    wait = max(settle - max(0, _least_age(stat) - 1), min(settle, RECHECK_SECONDS))
     until = time.monotonic() + wait
     while (left := until - time.monotonic()) > 0:
-        _pause(ask, min(left, max(settle / 20, GLANCE_SECONDS), 30))
+        _pause(request, min(left, max(settle / 20, RECHECK_SECONDS), 30))
         if (latest := files.stat(path)) is None or latest == Stat():
-            raise _moving(location)
+            raise _changed_while_read(location)
         if latest != stat:
             until, stat = time.monotonic() + settle, latest
     return stat
 
 
-def _pause(ask: Ask, seconds: float) -> None:
+def _pause(request: SourceRequest, seconds: float) -> None:
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
         time.sleep(min(left, 0.05))
-        ask.control.check()
+        request.job.check()
 
 
-def _unmoved(files: Files, ask: Ask, path: str, before: Stat, chunks: Iterator[bytes], at: int) -> Iterator[bytes]:
+def _checked_for_changes(
+    files: FileAccess, request: SourceRequest, path: str, before: Stat, chunks: Iterator[bytes], position: int
+) -> Iterator[bytes]:
     for chunk in chunks:
-        at += len(chunk)
-        if before.size is not None and at > before.size:
-            raise _moving(ask.settings.location)
+        position += len(chunk)
+        if before.size is not None and position > before.size:
+            raise _changed_while_read(request.settings.location)
         yield chunk
     if files.stat(path) not in (None, Stat(), before):  # a server may remove a file once it is read
-        raise _moving(ask.settings.location)
+        raise _changed_while_read(request.settings.location)
 
 
-def bounded(entries: Iterable[T], source: object) -> Iterator[T]:
+def limit_entries(entries: Iterable[T], source: object) -> Iterator[T]:
     for count, entry in enumerate(entries):
         if count == MOST_ENTRIES:
             raise SourceUnavailable(f"the folder at {source} has over {MOST_ENTRIES} entries; name one file")
@@ -195,5 +197,5 @@ def denied(source: object) -> PermissionDenied:
     return PermissionDenied(f"{source} does not let us read the file; ask its owner for access")
 
 
-def _moving(source: object) -> BrokenPipe:
+def _changed_while_read(source: object) -> BrokenPipe:
     return BrokenPipe(f"the file at {source} changed while it was read; set `settle` to wait", transient=True)

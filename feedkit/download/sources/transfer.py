@@ -9,7 +9,7 @@ from importlib import import_module
 
 from feedkit.download.job import Job
 from feedkit.download.sources import file, network
-from feedkit.download.sources.base import CHUNK, Ask, Reply, Source
+from feedkit.download.sources.base import CHUNK, Source, SourceReply, SourceRequest
 from feedkit.download.sources.http import source as http
 from feedkit.download.sources.http.client import Connections
 from feedkit.errors import FeedError, missing_extra, too_large
@@ -38,13 +38,15 @@ class Transfer:
     def __init__(self, connections: Connections, settings: Settings, job: Job) -> None:
         self._source = source_for(settings.location.scheme, connections)
         self._settings, self._job = settings, job
-        self._open = ExitStack()
-        self.reply = Reply(chunks=iter(()))
+        self._stack = ExitStack()
+        self.reply = SourceReply(chunks=iter(()))
 
     def open(self, validators: Mapping[str, str] = {}, offset: int = 0, identity: object = None) -> bool:
         """Ask the source. False if it says that the validators still hold."""
         self.close()
-        reply = self._open.enter_context(self._source(Ask(self._settings, self._job, validators, offset, identity)))
+        reply = self._stack.enter_context(
+            self._source(SourceRequest(self._settings, self._job, validators, offset, identity))
+        )
         self._job.check()
         if reply is None:
             return False
@@ -55,7 +57,7 @@ class Transfer:
 
     def close(self) -> None:
         try:
-            self._open.close()
+            self._stack.close()
         finally:
             self._job.unwatch()
 
@@ -79,8 +81,8 @@ class Transfer:
             except FeedError as error:
                 job.check()
                 # Resuming takes a retry but no wait, so it is only for a transfer that was getting somewhere.
-                moving = job.bytes > self.reply.offset and job.bytes != self.reply.size
-                if not (error.transient and moving and self.reply.identity and job.take_retry()):
+                made_progress = job.bytes > self.reply.offset and job.bytes != self.reply.size
+                if not (error.transient and made_progress and self.reply.identity and job.take_retry()):
                     raise
             self.open(offset=job.bytes, identity=self.reply.identity)
             if not self.reply.offset:

@@ -28,7 +28,7 @@ explicit_tls = pytest.mark.parametrize("site", ["ftpes"], indirect=True)
 @pytest.fixture
 def site(request, monkeypatch):
     for module in session, source:
-        monkeypatch.setattr(module, "LAST_WORD_SECONDS", 0.2)
+        monkeypatch.setattr(module, "END_WAIT_SECONDS", 0.2)
     with new_site(request, getattr(request, "param", "ftp")) as site:
         site.put("feed.csv", FEED)
         yield site
@@ -247,8 +247,8 @@ def test_many_listings_hold_no_descriptors(site, acme, monkeypatch):
     site.lacks("MDTM")
     counts = []
 
-    def pause(ask, _seconds):
-        counts.append(len(ask.control._sockets))
+    def pause(request, _seconds):
+        counts.append(len(request.job._sockets))
         if len(counts) < 5:
             site.put("feed.csv", FEED, age=100 * len(counts))
 

@@ -36,7 +36,7 @@ def pauses(monkeypatch):
         def monotonic(self):
             return sum(self)
 
-        def pause(self, _ask, seconds):
+        def pause(self, _request, seconds):
             self.append(seconds)
             if len(self) <= len(self.actions):
                 self.actions[len(self) - 1]()

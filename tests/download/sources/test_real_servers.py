@@ -85,16 +85,16 @@ def test_a_wrong_login_fails(start, acme, name):
 
 @pytest.mark.parametrize("name", SERVERS)
 def test_a_transfer_resumes_after_a_break(start, acme, monkeypatch, name):
-    offsets, unmoved = [], pickup._unmoved
+    offsets, checked = [], pickup._checked_for_changes
 
-    def cut_once(files, ask, path, stat, chunks, offset):
+    def cut_once(files, request, path, stat, chunks, offset):
         offsets.append(offset)
-        for chunk in unmoved(files, ask, path, stat, chunks, offset):
+        for chunk in checked(files, request, path, stat, chunks, offset):
             yield chunk
             if not offset:
                 raise feedkit.BrokenPipe("cut", transient=True)
 
-    monkeypatch.setattr(pickup, "_unmoved", cut_once)
+    monkeypatch.setattr(pickup, "_checked_for_changes", cut_once)
     assert read(acme(start(name), retries=1)) == FEED
     assert [bool(offset) for offset in offsets] == [False, True]
 

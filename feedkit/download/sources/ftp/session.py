@@ -10,48 +10,48 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from feedkit.download.sources import network
-from feedkit.download.sources.base import Ask
+from feedkit.download.sources.base import SourceRequest
 from feedkit.errors import LoginFailed, SourceUnavailable, UntrustedSource
 
 MOST_REPLY_LINES = 1000
-LAST_WORD_SECONDS = 2  # how long to wait for a server that may have nothing more to say
-FULL = r"(too many|max\w*)\b.{0,30}(conn|user|client|session)|(connection|user|session) limit|try (again )?later"
-_PORT = re.compile(r"22[79].*?(?:(?:\d{1,3}, ?){4}(\d{1,3}), ?(\d{1,3})|\|\|\|(\d{1,5})\|)", re.S)
+END_WAIT_SECONDS = 2  # how long to wait for a server that may have nothing more to say
+SERVER_FULL = r"(too many|max\w*)\b.{0,30}(conn|user|client|session)|(connection|user|session) limit|try (again )?later"
+_PASSIVE_PORT = re.compile(r"22[79].*?(?:(?:\d{1,3}, ?){4}(\d{1,3}), ?(\d{1,3})|\|\|\|(\d{1,5})\|)", re.S)
 
 
-def code(error: object) -> str:
+def reply_code(error: object) -> str:
     """A reply's text may echo the path or the login, so only this part of it is shown."""
     return str(error)[:3] if str(error)[:3].isdigit() else "no reply code"
 
 
-class Session(ftplib.FTP):
+class FtpSession(ftplib.FTP):
     """Its encoding is Latin-1, so that strings on this class stand for the very bytes on the wire."""
 
-    def __init__(self, ask: Ask) -> None:
+    def __init__(self, request: SourceRequest) -> None:
         super().__init__(encoding="latin-1")
-        self._settings, self._control, self._at = ask.settings, ask.control, ask.settings.location
-        self._context = None if self._at.scheme == "ftp" else network.tls_context(ask.settings.verify, "ftp")
-        self._lines = 0
-        self._concluded = False  # the closing reply of this transfer has come
+        self._settings, self._job, self._at = request.settings, request.job, request.settings.location
+        self._context = None if self._at.scheme == "ftp" else network.tls_context(request.settings.verify, "ftp")
+        self._reply_lines = 0
+        self._got_closing_reply = False  # the closing reply of this transfer has come
 
     def open(self) -> None:
         at, settings = self._at, self._settings
-        self.sock = network.connect(at.host, at.port, settings.timeout, self._control, settings.public_only)
+        self.sock = network.connect(at.host, at.port, settings.timeout, self._job, settings.public_only)
         # Routers drop a control connection that idles through a long transfer.
         self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._peer = self.sock.getpeername()[0]
         self._read_from(self.sock, secure=at.scheme == "ftps")
-        self._greeting()
+        self._read_greeting()
         if at.scheme == "ftpes":
-            self._insist_on("AUTH TLS")
+            self._require_tls_command("AUTH TLS")
             self._read_from(self.sock, secure=True)
         self._log_in()
         if self._context:
-            self.ask("PBSZ 0")
-            self._insist_on("PROT P")
-        self.ask("OPTS UTF8 ON")
-        if not (reply := self.ask("TYPE I")).startswith("2"):
-            raise SourceUnavailable(f"{at} refuses binary transfers ({code(reply)}); tell its owner")
+            self.reply_to("PBSZ 0")
+            self._require_tls_command("PROT P")
+        self.reply_to("OPTS UTF8 ON")
+        if not (reply := self.reply_to("TYPE I")).startswith("2"):
+            raise SourceUnavailable(f"{at} refuses binary transfers ({reply_code(reply)}); tell its owner")
 
     def end(self) -> None:
         if self.sock:
@@ -61,12 +61,12 @@ class Session(ftplib.FTP):
                 socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
         self.close()
 
-    def ask(self, command: str) -> str:
+    def reply_to(self, command: str) -> str:
         """The reply, also if it is a refusal. Only "service closing" raises."""
         try:
             return self.sendcmd(command)
         except (ftplib.error_perm, ftplib.error_temp) as error:
-            if code(error) == "421":
+            if reply_code(error) == "421":
                 raise
             return str(error)
 
@@ -74,15 +74,15 @@ class Session(ftplib.FTP):
     def data(self, command: str, offset: int = 0) -> Iterator[tuple[socket.socket, int]]:
         """A data connection, and the offset that it starts at. The closing reply is the caller's to read."""
         assert self.sock
-        self._control.unwatch()  # or each listing would cost a descriptor until the download ends
-        self._control.watch(self.sock)
-        sock = self._passive()
+        self._job.unwatch()  # or each listing would cost a descriptor until the download ends
+        self._job.watch(self.sock)
+        sock = self._connect_passive()
         try:
-            if offset and not self.ask(f"REST {offset}").startswith("3"):
+            if offset and not self.reply_to(f"REST {offset}").startswith("3"):
                 offset = 0
             if (reply := self.sendcmd(command)).startswith("200"):  # some servers say OK before they begin
                 reply = self.getresp()
-            self._concluded = reply.startswith("2")  # and some say only that they are done
+            self._got_closing_reply = reply.startswith("2")  # and some say only that they are done
             if self._context and isinstance(self.sock, ssl.SSLSocket):
                 # vsftpd refuses a data connection that does not reuse the control connection's session.
                 sock = self._context.wrap_socket(sock, server_hostname=self._at.host, session=self.sock.session)
@@ -96,17 +96,17 @@ class Session(ftplib.FTP):
                 sock.shutdown(socket.SHUT_RDWR)
             sock.close()
 
-    def conclude(self) -> None:
+    def read_closing_reply(self) -> None:
         """Read a transfer's closing reply."""
-        if not self._concluded:
+        if not self._got_closing_reply:
             self.voidresp()
 
     def confirmed(self, *, patiently: bool) -> bool:
         """Whether the server calls the transfer complete. If not, the session is closed."""
         assert self.sock
         try:
-            self.sock.settimeout(self._settings.timeout if patiently else LAST_WORD_SECONDS)
-            self.conclude()
+            self.sock.settimeout(self._settings.timeout if patiently else END_WAIT_SECONDS)
+            self.read_closing_reply()
             self.sock.settimeout(self._settings.timeout)
         except ftplib.all_errors:
             self.end()
@@ -114,15 +114,15 @@ class Session(ftplib.FTP):
         return True
 
     def getmultiline(self) -> str:
-        self._lines = 0
+        self._reply_lines = 0
         return super().getmultiline()
 
     def getline(self) -> str:
-        self._lines += 1
-        if self._lines > MOST_REPLY_LINES:
+        self._reply_lines += 1
+        if self._reply_lines > MOST_REPLY_LINES:
             raise ftplib.error_proto("endless reply")
         line = super().getline()
-        if self._lines == 1 and line.startswith("SSH-"):  # ftplib would wait for the end of a long reply
+        if self._reply_lines == 1 and line.startswith("SSH-"):  # ftplib would wait for the end of a long reply
             raise SourceUnavailable(f"{self._at} is an SSH server; use sftp://")
         return line
 
@@ -133,16 +133,16 @@ class Session(ftplib.FTP):
             self.sock = sock = self._context.wrap_socket(sock, server_hostname=self._at.host)
         self.file = sock.makefile("r", encoding=self.encoding)
 
-    def _greeting(self) -> None:
+    def _read_greeting(self) -> None:
         try:
             while self.getresp().startswith("1"):  # "ready in a moment"
                 pass
         except (ftplib.error_perm, ftplib.error_temp, EOFError, ConnectionError) as error:
-            problem = f"turned the connection away ({code(error)}); try later, or ask its owner"
+            problem = f"turned the connection away ({reply_code(error)}); try later, or ask its owner"
             raise SourceUnavailable(f"{self._at} {problem}", transient=True) from None
 
-    def _insist_on(self, command: str) -> None:
-        if not (reply := self.ask(command)).startswith("2"):
+    def _require_tls_command(self, command: str) -> None:
+        if not (reply := self.reply_to(command)).startswith("2"):
             problem = f"refuses {command} ({reply[:3]}); use ftp:// if it may be read unencrypted"
             raise UntrustedSource(f"{self._at} {problem}")
 
@@ -151,22 +151,26 @@ class Session(ftplib.FTP):
         try:
             self.login(*(text.encode().decode("latin-1") for text in (user, password)))
         except (ftplib.error_perm, ftplib.error_temp, ftplib.error_reply) as error:
-            if re.search(FULL, str(error), re.I) or (code(error).startswith("4") and code(error) != "430"):
-                raise SourceUnavailable(f"{self._at} is busy ({code(error)}); try later", transient=True) from None
+            if re.search(SERVER_FULL, str(error), re.I) or (
+                reply_code(error).startswith("4") and reply_code(error) != "430"
+            ):
+                raise SourceUnavailable(
+                    f"{self._at} is busy ({reply_code(error)}); try later", transient=True
+                ) from None
             if str(error).startswith("500 OOPS"):  # vsftpd, about its own config
                 raise SourceUnavailable(f"{self._at} is set up wrongly (500); tell its owner") from None
             wants_tls = not self._context and re.search(r"tls|ssl|encrypt", str(error), re.I)
             advice = "it wants encryption, so use ftpes://" if wants_tls else "check `username` and `password`"
-            raise LoginFailed(f"{self._at} refused the login ({code(error)}); {advice}") from None
+            raise LoginFailed(f"{self._at} refused the login ({reply_code(error)}); {advice}") from None
 
-    def _passive(self) -> socket.socket:
+    def _connect_passive(self) -> socket.socket:
         """Always to the control connection's address: the one that PASV names is often wrong, or a trap."""
         failure = SourceUnavailable(f"{self._at} offers no passive mode; ask its owner to enable it")
         for command in ["EPSV"] if ":" in self._peer else ["PASV", "EPSV"]:
-            match = _PORT.match(reply := self.ask(command))
+            match = _PASSIVE_PORT.match(reply := self.reply_to(command))
             if match and 0 < (port := int(match[3] or int(match[1]) * 256 + int(match[2]))) < 1 << 16:
                 try:
-                    return network.connect(self._peer, port, self._settings.timeout, self._control, False)
+                    return network.connect(self._peer, port, self._settings.timeout, self._job, False)
                 except ConnectionError:
                     problem = "refuses the data connection; ask its owner to open its passive ports"
                     failure = SourceUnavailable(f"{self._at} {problem}", transient=True)

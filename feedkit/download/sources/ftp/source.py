@@ -10,33 +10,42 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from feedkit.download.sources import network
-from feedkit.download.sources.base import CHUNK, Ask, Reply
+from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
 from feedkit.download.sources.ftp import listing
-from feedkit.download.sources.ftp.session import LAST_WORD_SECONDS, Session, code
-from feedkit.download.sources.pickup import Stat, bounded, denied, not_found, pick_up, reasons, spellings, spelt
+from feedkit.download.sources.ftp.session import END_WAIT_SECONDS, FtpSession, reply_code
+from feedkit.download.sources.pickup import (
+    Stat,
+    decode_name,
+    denied,
+    encodings_of,
+    limit_entries,
+    not_found,
+    pick_up,
+    refusal_reasons,
+)
 from feedkit.errors import FeedError, LoginFailed, SourceUnavailable
 
 LISTINGS = {"MLSD": listing.mlsd_entry, "LIST": listing.list_entry, "NLST": listing.nlst_entry}
 LONGEST_LINE = 2048
-ABOUT_THE_FILE = ("450", "451", "532", "533", "550", "551", "553")
+FILE_ERROR_CODES = ("450", "451", "532", "533", "550", "551", "553")
 REFUSALS = ftplib.error_perm, ftplib.error_temp
 
 
 @contextmanager
-def fetch(ask: Ask) -> Iterator[Reply | None]:
+def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
     with ExitStack() as stack:
-        files = _Ftp(ask, stack)
-        with files.explained():
-            reply = pick_up(files, ask)
+        files = _FtpFiles(request, stack)
+        with files.as_feed_errors():
+            reply = pick_up(files, request)
         yield reply
 
 
-class _Ftp:
+class _FtpFiles:
     """All paths that it is asked about lie in one folder."""
 
-    def __init__(self, ask: Ask, stack: ExitStack) -> None:
-        self._ask, self._stack, self._at = ask, stack, ask.settings.location
-        self._ftp = Session(ask)
+    def __init__(self, request: SourceRequest, stack: ExitStack) -> None:
+        self._request, self._stack, self._at = request, stack, request.settings.location
+        self._ftp = FtpSession(request)
         stack.callback(lambda: self._ftp.end())
         self._path = ""  # what was last asked about
         self._prefix = ""  # the folder, on a server that refuses CWD
@@ -46,24 +55,24 @@ class _Ftp:
         self._transferred = False
 
     def listing(self, folder: str) -> list[tuple[str, Stat | None]]:
-        self._enter(folder)
+        self._connect_to_folder(folder)
         self._listed = self._list()
         return [(name, stat if stat.exact and stat.modified else None) for name, stat in self._listed.items() if stat]
 
     def stat(self, path: str) -> Stat | None:
         if not self._transferred:
-            self._stat = self._look_at(path)
+            self._stat = self._query_stat(path)
             return self._stat
         for _ in range(1 + bool(self._ftp.sock)):  # a long transfer may have cost us the session
             with suppress(FeedError, *ftplib.all_errors):
-                return self._look_at(path)
+                return self._query_stat(path)
             self._ftp.end()
         return None  # the server won't speak to us now, so the size or its closing reply must do as proof
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
-        self._enter(path)
+        self._connect_to_folder(path)
         transfer, errors = self._stack.enter_context(ExitStack()), []
-        for wire_name in self._spellings(path.rpartition("/")[2]):
+        for wire_name in self._wire_names_for(path.rpartition("/")[2]):
             try:
                 sock, offset = transfer.enter_context(self._ftp.data(f"RETR {self._prefix}{wire_name}", offset))
             except REFUSALS as error:
@@ -74,45 +83,45 @@ class _Ftp:
         raise network.broke_off(self._at) if offset else errors[0]
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def as_feed_errors(self) -> Iterator[None]:
         try:
             yield
         except REFUSALS as error:
             raise self._refusal(error) from None
         except ftplib.all_errors as error:
-            raise network.explain(error, self._at, self._ask.settings.timeout) from None
+            raise network.to_feed_error(error, self._at, self._request.settings.timeout) from None
 
     def _refusal(self, error: Exception) -> FeedError:
         """vsftpd says 550 alike for missing and denied; a file that has a size or a date is not missing."""
-        number, said = code(error), reasons(str(error), self._path)
+        number, reasons = reply_code(error), refusal_reasons(str(error), self._path)
         if number == "530":
             return LoginFailed(f"{self._at} refused the login (530); check `username` and `password`")
-        if number in ABOUT_THE_FILE and "busy" not in said and (said or number[0] == "5"):
-            return denied(self._at) if said == {"denied"} or self._stat != Stat() else not_found(self._at)
-        transient = number in ABOUT_THE_FILE or number[0] == "4"
+        if number in FILE_ERROR_CODES and "busy" not in reasons and (reasons or number[0] == "5"):
+            return denied(self._at) if reasons == {"denied"} or self._stat != Stat() else not_found(self._at)
+        transient = number in FILE_ERROR_CODES or number[0] == "4"
         return SourceUnavailable(f"{self._at} answered {number}; try later, or tell its owner", transient=transient)
 
-    def _enter(self, path: str) -> None:
+    def _connect_to_folder(self, path: str) -> None:
         """Connect, if need be. As with curl, /f is below the login folder and //f is absolute."""
         self._path = path
         if self._ftp.sock:
             return
-        self._ftp = Session(self._ask)
+        self._ftp = FtpSession(self._request)
         self._ftp.open()
         folder = path[1 : path.rindex("/") + 1]
         choices = _on_wire(folder.rstrip("/") or folder)
-        entered = not folder or any(self._ftp.ask(f"CWD {choice}").startswith("2") for choice in choices)
+        entered = not folder or any(self._ftp.reply_to(f"CWD {choice}").startswith("2") for choice in choices)
         self._prefix = "" if entered else choices[0].rstrip("/") + "/"
 
-    def _spellings(self, name: str) -> list[str]:
+    def _wire_names_for(self, name: str) -> list[str]:
         return [self._wire_names[name]] if name in self._wire_names else _on_wire(name)
 
-    def _look_at(self, path: str) -> Stat:
+    def _query_stat(self, path: str) -> Stat:
         """An empty Stat is not yet a missing file: only RETR can tell."""
-        self._enter(path)
+        self._connect_to_folder(path)
         name = path.rpartition("/")[2]
-        for wire_name in self._spellings(name):
-            replies = [self._ftp.ask(f"{command} {self._prefix}{wire_name}") for command in ("SIZE", "MDTM")]
+        for wire_name in self._wire_names_for(name):
+            replies = [self._ftp.reply_to(f"{command} {self._prefix}{wire_name}") for command in ("SIZE", "MDTM")]
             size, date = (reply[4:] if reply.startswith("213") else "" for reply in replies)
             if size or date:
                 self._wire_names[name] = wire_name
@@ -135,44 +144,44 @@ class _Ftp:
             try:
                 entries = [parse(line, time.time()) for line in self._lines(f"{command} {self._prefix}".strip())]
             except REFUSALS as error:
-                if code(error) in ABOUT_THE_FILE:
+                if reply_code(error) in FILE_ERROR_CODES:
                     refusal = error
                 elif isinstance(error, ftplib.error_temp):
                     raise
                 continue
             if all(entries):  # a line that we can't read may be the newest file
-                names = [(spelt(name.encode("latin-1")), name, stat) for name, stat in filter(None, entries)]
+                names = [(decode_name(name.encode("latin-1")), name, stat) for name, stat in filter(None, entries)]
                 self._wire_names |= {name: wire_name for name, wire_name, _ in names}
                 return {name: stat for name, _, stat in names}
         raise refusal or SourceUnavailable(f"{self._at} gives no listing that we can read; name one file")
 
     def _lines(self, command: str) -> list[str]:
         with self._ftp.data(command) as (sock, _), sock.makefile("rb") as file:
-            lines = bounded(iter(lambda: file.readline(LONGEST_LINE), b""), self._at)
+            lines = limit_entries(iter(lambda: file.readline(LONGEST_LINE), b""), self._at)
             found = [line.rstrip(b"\r\n").decode("latin-1") for line in lines]
-        self._ftp.conclude()
+        self._ftp.read_closing_reply()
         return [line for line in found if line and not re.fullmatch(r"total \d+", line, re.I)]
 
     def _chunks(self, sock: socket.socket, position: int, transfer: ExitStack) -> Iterator[bytes]:
-        size, rude = self._stat.size, False
-        with self.explained(), transfer:
+        size, ended_with_error = self._stat.size, False
+        with self.as_feed_errors(), transfer:
             try:
                 while chunk := sock.recv(CHUNK):
                     position += len(chunk)
                     yield chunk
                     if position == size:  # some servers wait for us to hang up first
-                        sock.settimeout(LAST_WORD_SECONDS)
+                        sock.settimeout(END_WAIT_SECONDS)
             except OSError as error:
                 if position != size and isinstance(error, TimeoutError):
                     raise
-                rude = True
-        self._ask.control.check()
+                ended_with_error = True
+        self._request.job.check()
         confirmed = self._ftp.confirmed(patiently=size is None)
-        if position != size and (rude or not confirmed):
+        if position != size and (ended_with_error or not confirmed):
             raise network.broke_off(self._at)
         self._transferred = True
         self._listed.clear()
 
 
 def _on_wire(name: str) -> list[str]:
-    return [spelling.decode("latin-1") for spelling in spellings(name)]
+    return [spelling.decode("latin-1") for spelling in encodings_of(name)]

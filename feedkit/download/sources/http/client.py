@@ -19,8 +19,8 @@ from requests.cookies import RequestsCookieJar
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_auth_from_url, get_environ_proxies, select_proxy
 
+from feedkit.download.job import Job
 from feedkit.download.sources import network
-from feedkit.download.sources.base import Control
 from feedkit.download.sources.http import wire
 from feedkit.download.sources.http.headers import digest_challenge
 from feedkit.errors import FeedError
@@ -64,7 +64,7 @@ def _new_pool(at: Location, context: ssl.SSLContext | None) -> urllib3.HTTPConne
         if proxy.lower().startswith("https"):
             options["proxy_ssl_context"] = network.tls_context(True, "http")
         manager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
-    manager.pool_classes_by_scheme = {"http": wire.Pool, "https": wire.TlsPool}
+    manager.pool_classes_by_scheme = {"http": wire.HttpPool, "https": wire.HttpsPool}
     return manager.connection_from_host(at.host, at.port, at.scheme)
 
 
@@ -72,7 +72,7 @@ def _basic(username: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
 
 
-class _Adapter(HTTPAdapter):
+class _PoolAdapter(HTTPAdapter):
     """Sends to the pool that the session chose."""
 
     def __init__(self, pool: urllib3.HTTPConnectionPool) -> None:
@@ -98,16 +98,16 @@ class _Adapter(HTTPAdapter):
         return self.build_response(request, raw)
 
 
-class Session(requests.Session):
+class HttpSession(requests.Session):
     """One job's cookies over shared connections. It follows no redirect and ignores ~/.netrc."""
 
     stream, verify, cert, trust_env = True, True, None, False
 
-    def __init__(self, connections: Connections, settings: Settings, control: Control) -> None:
+    def __init__(self, connections: Connections, settings: Settings, job: Job) -> None:
         # The base class would build two adapters, which costs more than a request.
         self.cookies = RequestsCookieJar()
         self._connections, self._settings = connections, settings
-        self._line = wire.Line(control, settings.public_only)
+        self._state = wire.RequestState(job, settings.public_only)
         self._proxied = False
 
     def resolve_redirects(self, *args: Any, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
@@ -115,38 +115,38 @@ class Session(requests.Session):
 
     def note_redirect_from(self, at: Location) -> None:
         """After a public host has answered, no later hop may be private."""
-        peers = [self._line.peer]
+        peers = [self._state.peer]
         if self._proxied:
             peers = []
             with suppress(OSError):
                 peers = [entry[4][0] for entry in network.resolve(at.host, at.port, False)]
         if not self._settings.allow_private and any(peer and network.is_public(peer) for peer in peers):
-            self._line.public_only = True
+            self._state.public_only = True
 
     def call(self, at: Location, headers: Mapping[str, str], body: bytes | None = None) -> requests.Response:
         """GET, or POST a body. The response is unread, and the caller must `release` it."""
-        settings, line = self._settings, self._line
-        wire.current.line = line
+        settings, state = self._settings, self._state
+        wire.current.state = state
         try:
             context = network.tls_context(settings.verify, "http") if at.scheme == "https" else None
-            pool = self._connections.pool(at, context, line.public_only)
-            self.adapters, self._proxied = {"": _Adapter(pool)}, pool.proxy is not None
-            if self._proxied and line.public_only:
-                self._judge_before_proxy(at)
+            pool = self._connections.pool(at, context, state.public_only)
+            self.adapters, self._proxied = {"": _PoolAdapter(pool)}, pool.proxy is not None
+            if self._proxied and state.public_only:
+                self._require_public_host(at)
             while True:
-                line.reused = False
+                state.reused = False
                 try:
                     return self._send(at, headers, body)
                 except urllib3.exceptions.ProtocolError as error:
-                    line.control.check()
-                    if not line.reused or not isinstance(error.args[-1], ConnectionError):
+                    state.job.check()
+                    if not state.reused or not isinstance(error.args[-1], ConnectionError):
                         raise
         except FeedError:
             raise
         except Exception as error:
-            raise network.explain(error, at, settings.timeout) from None
+            raise network.to_feed_error(error, at, settings.timeout) from None
 
-    def _judge_before_proxy(self, at: Location) -> None:
+    def _require_public_host(self, at: Location) -> None:
         try:
             network.resolve(at.host, at.port, True)
         except socket.gaierror:
@@ -155,12 +155,12 @@ class Session(requests.Session):
 
     def _send(self, at: Location, headers: Mapping[str, str], body: bytes | None) -> requests.Response:
         settings = self._settings
-        own = settings.location.shares_login_with(at)
+        may_send_login = settings.location.shares_login_with(at)
         request = requests.PreparedRequest()
         request.method, request.url, request.body = "GET" if body is None else "POST", at.url, body
         request.headers = CaseInsensitiveDict({"User-Agent": f"feedkit/{VERSION}", "Accept": "*/*"})
         for name, value in settings.headers.items():
-            if own or name.lower() in PUBLIC_HEADERS:
+            if may_send_login or name.lower() in PUBLIC_HEADERS:
                 request.headers[name] = _as_utf_8(value.strip())
         request.headers.update(headers)
         request._cookies = self.cookies
@@ -170,8 +170,8 @@ class Session(requests.Session):
             if configured:
                 request.headers["Cookie"] = f"{configured!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
         request.register_hook("response", _release_challenge)
-        login = _login(settings) if own else _login(at)
-        if own and callable(settings.auth):
+        login = _login(settings) if may_send_login else _login(at)
+        if may_send_login and callable(settings.auth):
             request.prepare_auth(settings.auth)
             login = None
         elif login:
@@ -190,7 +190,7 @@ def _login(source: Settings | Location) -> tuple[str, str] | None:
     return source.username or "", source.password or ""
 
 
-class _Digest(HTTPDigestAuth):
+class _Utf8DigestAuth(HTTPDigestAuth):
     def build_digest_header(self, method: str, url: str) -> str | None:
         header = super().build_digest_header(method, url)
         return header and _as_utf_8(header)
@@ -205,7 +205,7 @@ def _answer_digest(response: requests.Response, login: tuple[str, str], timeout:
     if not (challenge := digest_challenge(response.headers)):
         return response
     response.headers["WWW-Authenticate"] = challenge.encode("latin-1").decode(errors="replace")
-    digest = _Digest(*login)
+    digest = _Utf8DigestAuth(*login)
     digest(response.request)
     return digest.handle_401(response, timeout=timeout)
 

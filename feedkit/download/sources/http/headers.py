@@ -16,7 +16,7 @@ from feedkit.settings.location import Location
 
 Headers = Mapping[str, str]
 
-_FINAL: dict[int, tuple[type[FeedError], str]] = {
+_PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str]] = {
     401: (LoginFailed, "check `username` and `password`, which go only to the origin of `location`"),
     403: (PermissionDenied, "ask the supplier for access, or check keys and `headers`"),
     404: (FeedNotFound, "check `location`"),
@@ -28,8 +28,8 @@ _FINAL: dict[int, tuple[type[FeedError], str]] = {
 def refusal(status: int, headers: Headers, at: Location, now: float) -> FeedError:
     # The server's own reason phrase may echo the path.
     answer = f"{at} answered {status} {responses.get(status, '')}".rstrip()
-    if status in _FINAL:
-        kind, advice = _FINAL[status]
+    if status in _PERMANENT_ERRORS:
+        kind, advice = _PERMANENT_ERRORS[status]
         return kind(f"{answer}; {advice}")
     if status in (202, 408, 425, 429) or (status >= 500 and status not in (501, 505)):
         wait = retry_after(headers, now)
@@ -68,12 +68,12 @@ def validators(headers: Headers, now: float) -> dict[str, str]:
 
 def confirms(known: Mapping[str, str], headers: Headers) -> bool:
     """Whether a 304 is about the file that we have. Some servers send it for any file that is not newer."""
-    if "etag" in known and _bare(known["etag"]) != _bare(headers.get("ETag", known["etag"])):
+    if "etag" in known and _bare_etag(known["etag"]) != _bare_etag(headers.get("ETag", known["etag"])):
         return False
     return "modified" not in known or headers.get("Last-Modified", known["modified"]) == known["modified"]
 
 
-def _bare(etag: str) -> str:
+def _bare_etag(etag: str) -> str:
     """Compressing front ends weaken an ETag or add a suffix, but not on a 304."""
     return re.sub(r"[-;]+(gzip|df)$", "", etag.removeprefix("W/").strip('"'))
 
@@ -116,7 +116,7 @@ def chunked(headers: Headers) -> bool:
     return "chunked" in headers.get("Transfer-Encoding", "").lower()
 
 
-def span(headers: Headers) -> tuple[int, int] | None:
+def content_range(headers: Headers) -> tuple[int, int] | None:
     """The first byte and the whole size by Content-Range, if that agrees with Content-Length."""
     match = re.fullmatch(r"bytes[ =]([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})", headers.get("Content-Range", ""))
     if not match:

@@ -14,9 +14,9 @@ import requests
 import urllib3
 
 from feedkit.download.sources import network
-from feedkit.download.sources.base import CHUNK, Ask, Reply
+from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
 from feedkit.download.sources.http import headers
-from feedkit.download.sources.http.client import Connections, Session, release
+from feedkit.download.sources.http.client import Connections, HttpSession, release
 from feedkit.errors import SourceUnavailable, UntrustedSource
 from feedkit.settings.location import Location, parse_location
 
@@ -25,7 +25,7 @@ OVERLAP = 4096
 
 
 @attrs.frozen
-class _File:
+class _FileIdentity:
     """All that must be equal for two responses to be parts of one file."""
 
     place: str
@@ -36,10 +36,10 @@ class _File:
 
 
 @attrs.define
-class _Received:
+class _ResumeState:
     """Headers can lie, so a resume asks for the last bytes again and compares them."""
 
-    file: _File
+    file: _FileIdentity
     tail: bytes = b""
 
     def overlap(self) -> bytes:
@@ -47,39 +47,41 @@ class _Received:
 
 
 @contextmanager
-def fetch(connections: Connections, ask: Ask) -> Iterator[Reply | None]:
-    session = Session(connections, ask.settings, ask.control)
+def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceReply | None]:
+    session = HttpSession(connections, request.settings, request.job)
     while True:
-        at, response = _follow(session, ask)
+        at, response = _follow_redirects(session, request)
         try:
-            status, known = response.status_code, _validators_for(ask, at)
+            status, known = response.status_code, _validators_for(request, at)
             if status == 304 and known and headers.confirms(known, response.headers):
                 yield None
                 return
-            if status in (200, 203, 206) and (reply := _reply(ask, at, response)):
+            if status in (200, 203, 206) and (reply := _reply(request, at, response)):
                 yield reply
                 return
             error = headers.refusal(status, response.headers, at, time.time())
-            if not ((ask.offset and not error.transient) or (known and status in (206, 304, 400, 412, 501))):
+            if not ((request.offset and not error.transient) or (known and status in (206, 304, 400, 412, 501))):
                 raise error
         finally:
             release(response)
-        ask = Ask(ask.settings, ask.control)  # the server got our Range or validators wrong: ask plainly
+        request = SourceRequest(
+            request.settings, request.job
+        )  # the server got our Range or validators wrong: ask plainly
 
 
-def _follow(session: Session, ask: Ask) -> tuple[Location, requests.Response]:
-    at = ask.settings.location
+def _follow_redirects(session: HttpSession, request: SourceRequest) -> tuple[Location, requests.Response]:
+    at = request.settings.location
     for _ in range(MOST_REDIRECTS + 1):
-        response = session.call(at, _request_headers(ask, at))
+        response = session.call(at, _request_headers(request, at))
         if not response.is_redirect:
             return at, response
         release(response)
         session.note_redirect_from(at)
-        at = _target(at, response.headers["Location"])
+        at = _redirect_target(at, response.headers["Location"])
     raise SourceUnavailable(f"{at} redirects more than {MOST_REDIRECTS} times; check `location` and the login")
 
 
-def _target(at: Location, header: str) -> Location:
+def _redirect_target(at: Location, header: str) -> Location:
     try:
         # A header is decoded as Latin-1, so this keeps the bytes that the server sent.
         url = urljoin(at.url, re.sub(r"[^!-~]", lambda byte: quote(byte[0], encoding="latin-1"), header))
@@ -90,15 +92,15 @@ def _target(at: Location, header: str) -> Location:
         raise SourceUnavailable(f"{at} redirects to an invalid address; tell the supplier") from None
 
 
-def _origin_of_validators(at: Location) -> dict[str, str]:
+def _address_hashes(at: Location) -> dict[str, str]:
     """Ties validators to the file that gave them, as a redirect may lead elsewhere next time."""
     path, _, query = at.path.partition("?")
     parts = {"place": at.host + path, "query": query}
     return {key: f"{zlib.crc32(text.encode()) & 0xFFFFFF:x}" for key, text in parts.items() if text}
 
 
-def _validators_for(ask: Ask, at: Location) -> Mapping[str, str]:
-    known, here = ask.validators, _origin_of_validators(at)
+def _validators_for(request: SourceRequest, at: Location) -> Mapping[str, str]:
+    known, here = request.validators, _address_hashes(at)
     if known.get("place") != here["place"]:
         return {}
     if known.get("query") == here.get("query"):
@@ -106,47 +108,49 @@ def _validators_for(ask: Ask, at: Location) -> Mapping[str, str]:
     return {"etag": known["etag"]} if "etag" in known else {}  # a new signature, or another file: a date can't tell
 
 
-def _request_headers(ask: Ask, at: Location) -> dict[str, str]:
+def _request_headers(request: SourceRequest, at: Location) -> dict[str, str]:
     sent = {}
-    if not any(name.lower() == "accept-encoding" for name in ask.settings.headers):
-        sent["Accept-Encoding"] = "gzip" if ask.settings.unpack else "identity"
-    known = _validators_for(ask, at)
+    if not any(name.lower() == "accept-encoding" for name in request.settings.headers):
+        sent["Accept-Encoding"] = "gzip" if request.settings.unpack else "identity"
+    known = _validators_for(request, at)
     if "etag" in known:
         sent["If-None-Match"] = known["etag"]
     if "modified" in known:
         sent["If-Modified-Since"] = known["modified"]
-    if isinstance(earlier := ask.identity, _Received) and earlier.file.if_range:
-        sent |= {"Range": f"bytes={ask.offset - len(earlier.overlap())}-", "If-Range": earlier.file.if_range}
+    if isinstance(earlier := request.identity, _ResumeState) and earlier.file.if_range:
+        sent |= {"Range": f"bytes={request.offset - len(earlier.overlap())}-", "If-Range": earlier.file.if_range}
     return sent
 
 
-def _reply(ask: Ask, at: Location, response: requests.Response) -> Reply | None:
+def _reply(request: SourceRequest, at: Location, response: requests.Response) -> SourceReply | None:
     """None if the body is neither the whole file nor its rest from the offset that we asked for."""
     head, raw, now = response.headers, response.raw, time.time()
-    span, origin = headers.span(head), _origin_of_validators(at)
+    span, hashes = headers.content_range(head), _address_hashes(at)
     if response.status_code == 206 and not span:
         return None
     start, size = span or (0, headers.length(head))
-    file = _File(origin["place"], headers.if_range(head, now), head.get("Last-Modified"), headers.coding(head), size)
-    received, earlier = _Received(file), ask.identity
+    file = _FileIdentity(
+        hashes["place"], headers.if_range(head, now), head.get("Last-Modified"), headers.coding(head), size
+    )
+    received, earlier = _ResumeState(file), request.identity
     if start:
-        if not isinstance(earlier, _Received) or file != attrs.evolve(earlier.file, size=earlier.file.size or size):
+        if not isinstance(earlier, _ResumeState) or file != attrs.evolve(earlier.file, size=earlier.file.size or size):
             return None
-        with _explained(at, ask.settings.timeout):
+        with _as_feed_errors(at, request.settings.timeout):
             again = earlier.overlap()
-            if start + len(again) != ask.offset or raw.read(len(again), decode_content=False) != again:
+            if start + len(again) != request.offset or raw.read(len(again), decode_content=False) != again:
                 return None
         received.tail = earlier.tail
-    elif isinstance(earlier, _Received) and (size is None or size != earlier.file.size):
+    elif isinstance(earlier, _ResumeState) and (size is None or size != earlier.file.size):
         return None  # some servers send only the rest, as a 200
     known = headers.validators(head, now)
     # A .gz file is often labelled as encoded too; then the gzip is the file's own.
     named_gzip = at.path.partition("?")[0].endswith("gz") or "gzip" in head.get("Content-Type", "")
-    return Reply(
-        chunks=_body(raw, received, at, ask.settings.timeout),
+    return SourceReply(
+        chunks=_body(raw, received, at, request.settings.timeout),
         size=size,
-        offset=start and ask.offset,
-        validators=known and known | origin,
+        offset=start and request.offset,
+        validators=known and known | hashes,
         identity=received if file.if_range else None,
         # A mock has no protocol version, and no wire to be cut.
         proven=size is not None or headers.chunked(head) or not raw.version,
@@ -155,8 +159,8 @@ def _reply(ask: Ask, at: Location, response: requests.Response) -> Reply | None:
     )
 
 
-def _body(raw: urllib3.HTTPResponse, received: _Received, at: Location, timeout: float) -> Iterator[bytes]:
-    with _explained(at, timeout):
+def _body(raw: urllib3.HTTPResponse, received: _ResumeState, at: Location, timeout: float) -> Iterator[bytes]:
+    with _as_feed_errors(at, timeout):
         # `read` would wait for a full chunk and freeze the progress; urllib3's decoder misses a cut gzip.
         while chunk := raw.read1(CHUNK, decode_content=False):
             received.tail = (received.tail + chunk[-2 * OVERLAP :])[-2 * OVERLAP :]
@@ -164,10 +168,10 @@ def _body(raw: urllib3.HTTPResponse, received: _Received, at: Location, timeout:
 
 
 @contextmanager
-def _explained(at: Location, timeout: float) -> Iterator[None]:
+def _as_feed_errors(at: Location, timeout: float) -> Iterator[None]:
     try:
         yield
     except urllib3.exceptions.ReadTimeoutError as error:
-        raise network.explain(error, at, timeout) from None
+        raise network.to_feed_error(error, at, timeout) from None
     except (urllib3.exceptions.HTTPError, OSError):
         raise network.broke_off(at) from None

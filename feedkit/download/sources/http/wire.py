@@ -12,31 +12,31 @@ import attrs
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from feedkit.download.job import Job
 from feedkit.download.sources import network
-from feedkit.download.sources.base import Control
 
 MOST_HEADER_BYTES = 1 << 18
 CLOSING_SECONDS = 0.2  # after a body, the wait for the announced close, in case more comes instead
 
 
 @attrs.define
-class Line:
+class RequestState:
     """What one request tells the connection that carries it, and hears back."""
 
-    control: Control
+    job: Job
     public_only: bool
     peer: str = ""  # the address that answered
     reused: bool = False  # the connection had served before, so the server may just have dropped it
 
 
-class _Current(threading.local):
-    line: Line
+class _PerThread(threading.local):
+    state: RequestState
 
 
-current = _Current()  # urllib3 offers no way to pass a value down to a connection
+current = _PerThread()  # urllib3 offers no way to pass a value down to a connection
 
 
-class Response(http.client.HTTPResponse):
+class TolerantResponse(http.client.HTTPResponse):
     """The standard parser drops all headers after a malformed one, and takes a cut among them for their end."""
 
     overran = False
@@ -46,22 +46,25 @@ class Response(http.client.HTTPResponse):
         self._socket = sock
 
     def begin(self) -> None:
-        self._allowance = MOST_HEADER_BYTES
+        self._header_bytes_left = MOST_HEADER_BYTES
         self.status = 100
         while self.status < 200:
-            while self._allowance > 0 and self.fp.peek(1)[:1] in (b"\r", b"\n"):  # left over from the last response
-                self._allowance -= len(self.fp.read(1))
+            while self._header_bytes_left > 0 and self.fp.peek(1)[:1] in (
+                b"\r",
+                b"\n",
+            ):  # left over from the last response
+                self._header_bytes_left -= len(self.fp.read(1))
             version, self.status, self.reason = self._read_status()  # type: ignore[attr-defined]
-            self._allowance -= len(self.reason) + 100
+            self._header_bytes_left -= len(self.reason) + 100
             fields = self._read_fields()
         self.version = 10 if version == "HTTP/1.0" else 11
         self.headers = self.msg = http.client.HTTPMessage()
         for name, value in fields:
             self.headers.set_raw(name, value)
-        named = [(name.lower(), value.lower()) for name, value in fields]
-        self.chunked = any(name == "transfer-encoding" and "chunked" in value for name, value in named)
+        lowered = [(name.lower(), value.lower()) for name, value in fields]
+        self.chunked = any(name == "transfer-encoding" and "chunked" in value for name, value in lowered)
         self.chunk_left = None
-        lengths = {n.strip() for name, value in named if name == "content-length" for n in value.split(",")}
+        lengths = {n.strip() for name, value in lowered if name == "content-length" for n in value.split(",")}
         length = lengths.pop() if len(lengths) == 1 and not self.chunked else ""
         self.length = int(length) if length.isdecimal() and len(length) < 20 else None
         if self.length is None and (lengths or length):  # urllib3 would judge it anew
@@ -73,9 +76,9 @@ class Response(http.client.HTTPResponse):
     def _read_fields(self) -> list[tuple[str, str]]:
         fields: list[tuple[str, str]] = []
         while True:
-            line = self.fp.readline(max(self._allowance, 0)).decode("latin-1")
-            self._allowance -= len(line)
-            if self._allowance <= 0:
+            line = self.fp.readline(max(self._header_bytes_left, 0)).decode("latin-1")
+            self._header_bytes_left -= len(line)
+            if self._header_bytes_left <= 0:
                 raise http.client.LineTooLong("headers")
             if not line.endswith("\n"):
                 raise http.client.RemoteDisconnected("cut among the headers")
@@ -95,38 +98,38 @@ class Response(http.client.HTTPResponse):
         super()._close_conn()  # type: ignore[misc]
 
 
-class _Stoppable(HTTPConnection):
-    response_class = Response
+class _StoppableHttpConnection(HTTPConnection):
+    response_class = TolerantResponse
     peer = ""
     used = False
 
     def _new_conn(self) -> socket.socket:
-        line, timeout = current.line, self.timeout
+        state, timeout = current.state, self.timeout
         assert isinstance(timeout, int | float)
-        sock = network.connect(self._dns_host, self.port, timeout, line.control, line.public_only and not self.proxy)
+        sock = network.connect(self._dns_host, self.port, timeout, state.job, state.public_only and not self.proxy)
         self.peer, self.used = sock.getpeername()[0], False
         return sock
 
     def request(self, *args: Any, **kwargs: Any) -> None:
-        line = current.line
-        line.reused = self.used and self.sock is not None
-        if line.reused:
-            line.control.watch(self.sock, final=isinstance(self.sock, socket.socket))
+        state = current.state
+        state.reused = self.used and self.sock is not None
+        if state.reused:
+            state.job.watch(self.sock, final=isinstance(self.sock, socket.socket))
         super().request(*args, **kwargs)
-        line.peer, self.used = self.peer, True
+        state.peer, self.used = self.peer, True
 
 
-class _StoppableTls(_Stoppable, HTTPSConnection):
+class _StoppableHttpsConnection(_StoppableHttpConnection, HTTPSConnection):
     pass
 
 
-class Pool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Stoppable
+class HttpPool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _StoppableHttpConnection
 
     def _put_conn(self, conn: Any) -> None:
-        current.line.control.unwatch()  # or a late cancel would cut the next job's transfer
+        current.state.job.unwatch()  # or a late cancel would cut the next job's transfer
         super()._put_conn(conn)
 
 
-class TlsPool(Pool, urllib3.HTTPSConnectionPool):
-    ConnectionCls = _StoppableTls
+class HttpsPool(HttpPool, urllib3.HTTPSConnectionPool):
+    ConnectionCls = _StoppableHttpsConnection

@@ -17,7 +17,7 @@ from paramiko import sftp as codes
 
 from feedkit.download.sources.pickup import Stat
 
-IN_FLIGHT, MOST_REQUESTS = 1 << 22, 128
+MOST_BYTES_IN_FLIGHT, MOST_REQUESTS = 1 << 22, 128
 LONGEST_PACKET, LONGEST_NAME = 1 << 22, 2048
 
 
@@ -30,7 +30,7 @@ class Refusal(Exception):
         super().__init__(reply.get_binary().decode("latin-1"))
 
 
-class _Message(paramiko.Message):
+class _StrictMessage(paramiko.Message):
     """paramiko's own makes up zeros past its end, so a wrong count would keep us busy for hours."""
 
     def get_bytes(self, n: int) -> bytes:
@@ -39,7 +39,7 @@ class _Message(paramiko.Message):
         return data
 
 
-class Channel:
+class SftpChannel:
     """Raises Refusal, SFTPError for nonsense, EOFError and TimeoutError."""
 
     def __init__(self, channel: paramiko.Channel, block: int) -> None:
@@ -48,7 +48,7 @@ class Channel:
         self._unsent = [_string(struct.pack(">BI", codes.CMD_INIT, 3))]
         self._received = memoryview(b"")
         self._replies: dict[int, tuple[int, bytes] | None] = {}  # None until it comes, which may be in any order
-        if self._packet()[0] != codes.CMD_VERSION:
+        if self._next_packet()[0] != codes.CMD_VERSION:
             raise paramiko.SFTPError
 
     def stat(self, path: bytes) -> Stat | None:
@@ -75,20 +75,24 @@ class Channel:
                 raise
         self._close(handle)
 
-    def _blocks(self, handle: bytes, ahead: int, size: int | None) -> Iterator[bytes]:
-        def ask(start: int, length: int) -> tuple[int, int, int]:
-            return self._ask(codes.CMD_READ, _string(handle) + struct.pack(">QI", start, length)), start, length
+    def _blocks(self, handle: bytes, next_offset: int, size: int | None) -> Iterator[bytes]:
+        def request_block(start: int, length: int) -> tuple[int, int, int]:
+            return (
+                self._queue_request(codes.CMD_READ, _string(handle) + struct.pack(">QI", start, length)),
+                start,
+                length,
+            )
 
-        asked, block, longest = deque[tuple[int, int, int]](), self._block, 4096
+        pending, block, longest = deque[tuple[int, int, int]](), self._block, 4096
         while True:
-            room = min(IN_FLIGHT // block, MOST_REQUESTS)
-            if len(asked) <= room // 2:  # in batches, as each SSH packet is costly
-                while not asked or (len(asked) < room and (size is None or ahead < size)):
-                    asked.append(ask(ahead, block))
-                    ahead += block
-            number, start, length = asked.popleft()
+            most_pending = min(MOST_BYTES_IN_FLIGHT // block, MOST_REQUESTS)
+            if len(pending) <= most_pending // 2:  # in batches, as each SSH packet is costly
+                while not pending or (len(pending) < most_pending and (size is None or next_offset < size)):
+                    pending.append(request_block(next_offset, block))
+                    next_offset += block
+            number, start, length = pending.popleft()
             try:
-                data = self._reply(number, codes.CMD_DATA)[4:]
+                data = self._wait_for_reply(number, codes.CMD_DATA)[4:]
             except Refusal as refusal:
                 if refusal.code == codes.SFTP_EOF or start == size:  # some call reading at the end a failure
                     break
@@ -100,7 +104,7 @@ class Channel:
             yield data
             longest = max(longest, len(data))
             if len(data) < length:  # the end of the file, or the server's own limit
-                asked.appendleft(ask(start + len(data), length - len(data)))
+                pending.appendleft(request_block(start + len(data), length - len(data)))
                 block = longest
         self._close(handle)
 
@@ -109,17 +113,17 @@ class Channel:
             self._call(codes.CMD_CLOSE, _string(handle), codes.CMD_STATUS)
 
     def _call(self, kind: int, request: bytes, expected: int) -> paramiko.Message:
-        return _Message(self._reply(self._ask(kind, request), expected))
+        return _StrictMessage(self._wait_for_reply(self._queue_request(kind, request), expected))
 
-    def _ask(self, kind: int, request: bytes) -> int:
+    def _queue_request(self, kind: int, request: bytes) -> int:
         number = next(self._numbers) % (1 << 32)
         self._unsent.append(_string(struct.pack(">BI", kind, number) + request))
         self._replies[number] = None
         return number
 
-    def _reply(self, number: int, expected: int) -> bytes:
+    def _wait_for_reply(self, number: int, expected: int) -> bytes:
         while not (reply := self._replies[number]):
-            kind, answered, body = self._packet()
+            kind, answered, body = self._next_packet()
             if answered not in self._replies:
                 raise paramiko.SFTPError
             self._replies[answered] = kind, body
@@ -128,17 +132,17 @@ class Channel:
             raise Refusal(reply[1]) if reply[0] == codes.CMD_STATUS else paramiko.SFTPError
         return reply[1]
 
-    def _packet(self) -> tuple[int, int, bytes]:
+    def _next_packet(self) -> tuple[int, int, bytes]:
         if self._unsent:
             with suppress(OSError, EOFError):  # what has arrived still counts, and reading finds the fault
                 self._channel.sendall(b"".join(self._unsent))
             self._unsent.clear()
-        length, kind, number = struct.unpack(">IBI", self._take(9))
+        length, kind, number = struct.unpack(">IBI", self._read_exactly(9))
         if not 5 <= length <= LONGEST_PACKET:
             raise paramiko.SFTPError
-        return kind, number, self._take(length - 5)
+        return kind, number, self._read_exactly(length - 5)
 
-    def _take(self, count: int) -> bytes:
+    def _read_exactly(self, count: int) -> bytes:
         parts = []
         while count > len(self._received):
             parts.append(self._received)

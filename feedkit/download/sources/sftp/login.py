@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.packet import Packetizer
 from paramiko.ssh_exception import IncompatiblePeer
 
+from feedkit.download.job import Job
 from feedkit.download.sources import network
-from feedkit.download.sources.base import Control
 from feedkit.download.sources.sftp.known_hosts import known_keys
 from feedkit.errors import ConfigError, LoginFailed, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import Settings
@@ -32,12 +32,12 @@ KEY_READERS: list[tuple[type, type[paramiko.PKey], keys.PrivateFormat]] = [
 logging.getLogger("feedkit.ssh").setLevel(logging.CRITICAL)
 
 
-def log_in(settings: Settings, control: Control, stack: ExitStack) -> paramiko.Transport:
+def log_in(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport:
     at = settings.location
     if not settings.username or (settings.password is None and not settings.private_key):
         raise LoginFailed(f"{at} needs a login; set `username`, and `password` or `private_key`")
     key = _private_key(settings.private_key, settings.password) if settings.private_key else None
-    transport = _to_known_host(settings, control, stack)
+    transport = _connect_to_known_host(settings, job, stack)
     try:
         # With a key, the password follows only if the server asks for both.
         wanted = transport.auth_publickey(settings.username, key) if key else ["password"]
@@ -47,7 +47,7 @@ def log_in(settings: Settings, control: Control, stack: ExitStack) -> paramiko.T
         if "timeout" in str(error):
             raise TimeoutError from None
     except (paramiko.SSHException, EOFError, ConnectionError):  # some servers hang up in place of a refusal
-        control.check()
+        job.check()
     if not transport.is_authenticated():
         raise LoginFailed(f"{at} refused the login; check `username` and `{'private_key' if key else 'password'}`")
     return transport
@@ -70,13 +70,13 @@ def _private_key(path: str, password: str | None) -> paramiko.PKey:
     raise ConfigError("`private_key` must be a key in OpenSSH or PEM format, and `password` its passphrase, if any")
 
 
-def _to_known_host(settings: Settings, control: Control, stack: ExitStack) -> paramiko.Transport:
+def _connect_to_known_host(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport:
     """A server has a key of each type but shows one per connection, and ours may be another."""
     at, shown, skipped = settings.location, list[str](), list[str]()
     known = set() if settings.host_key else known_keys(at)
     while not shown or settings.host_key or known:
         try:
-            transport = _handshake(settings, control, stack, skipped)
+            transport = _handshake(settings, job, stack, skipped)
         except (paramiko.SSHException, EOFError, OSError) as error:
             if shown:
                 break
@@ -103,11 +103,13 @@ def _family(key_type: str) -> str:
     return "rsa" if "rsa" in key_type else key_type.removesuffix("-cert-v01@openssh.com")
 
 
-def _handshake(settings: Settings, control: Control, stack: ExitStack, skipped: list[str]) -> paramiko.Transport:
+def _handshake(settings: Settings, job: Job, stack: ExitStack, skipped: list[str]) -> paramiko.Transport:
     at, timeout = settings.location, settings.timeout
-    sock = stack.enter_context(_Socket(network.connect(at.host, at.port, timeout, control, settings.public_only)))
-    off = {"keys": skipped}
-    transport = paramiko.Transport(sock, WINDOW, 1 << 18, disabled_algorithms=off, packetizer_class=_Packetizer)
+    sock = stack.enter_context(_ReadAheadSocket(network.connect(at.host, at.port, timeout, job, settings.public_only)))
+    disabled = {"keys": skipped}
+    transport = paramiko.Transport(
+        sock, WINDOW, 1 << 18, disabled_algorithms=disabled, packetizer_class=_TolerantPacketizer
+    )
     stack.callback(transport.close)
     transport.set_log_channel("feedkit.ssh")
     transport.banner_timeout = transport.auth_timeout = timeout
@@ -119,7 +121,7 @@ def _handshake(settings: Settings, control: Control, stack: ExitStack, skipped: 
     return transport
 
 
-class _Socket(socket.socket):
+class _ReadAheadSocket(socket.socket):
     """Reads ahead. paramiko makes two reads a packet, and other threads take the GIL during each system call."""
 
     def __init__(self, sock: socket.socket) -> None:
@@ -132,7 +134,7 @@ class _Socket(socket.socket):
         return data or self._ahead.read(size)
 
 
-class _Packetizer(Packetizer):
+class _TolerantPacketizer(Packetizer):
     def readline(self, timeout: float) -> str:
         try:
             return super().readline(timeout)

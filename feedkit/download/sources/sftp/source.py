@@ -11,9 +11,9 @@ from paramiko import sftp as codes
 
 from feedkit.download.job import stopped_after
 from feedkit.download.sources import network
-from feedkit.download.sources.base import Ask, Reply
-from feedkit.download.sources.pickup import Stat, denied, not_found, pick_up, reasons, spellings, spelt
-from feedkit.download.sources.sftp.channel import Channel, Refusal
+from feedkit.download.sources.base import SourceReply, SourceRequest
+from feedkit.download.sources.pickup import Stat, decode_name, denied, encodings_of, not_found, pick_up, refusal_reasons
+from feedkit.download.sources.sftp.channel import Refusal, SftpChannel
 from feedkit.download.sources.sftp.login import log_in
 from feedkit.errors import FeedError, FeedNotFound, SourceUnavailable
 
@@ -23,16 +23,16 @@ NO_SUCH_PATH = 10  # from a later version of the protocol, but Windows servers s
 
 
 @contextmanager
-def fetch(ask: Ask) -> Iterator[Reply | None]:
+def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
     with ExitStack() as stack:
-        with _explained(ask):
-            reply = pick_up(_Sftp(ask, _start(ask, stack)), ask)
+        with _as_feed_errors(request):
+            reply = pick_up(_SftpFiles(request, _start_sftp(request, stack)), request)
         yield reply
 
 
-def _start(ask: Ask, stack: ExitStack) -> Channel:
-    at, timeout = ask.settings.location, ask.settings.timeout
-    transport = log_in(ask.settings, ask.control, stack)
+def _start_sftp(request: SourceRequest, stack: ExitStack) -> SftpChannel:
+    at, timeout = request.settings.location, request.settings.timeout
+    transport = log_in(request.settings, request.job, stack)
     with stopped_after(timeout) as timer:  # starting a subsystem has no time-out of its own
         timer.watch(transport.sock)  # type: ignore[arg-type]
         try:
@@ -40,50 +40,50 @@ def _start(ask: Ask, stack: ExitStack) -> Channel:
             channel.invoke_subsystem("sftp")
             channel.settimeout(timeout)
             # Every server must take reads of 32 KiB; a few answer larger ones wrongly.
-            return Channel(channel, 1 << 17 if "OpenSSH" in transport.remote_version else 1 << 15)
+            return SftpChannel(channel, 1 << 17 if "OpenSSH" in transport.remote_version else 1 << 15)
         except (paramiko.SSHException, paramiko.SFTPError, EOFError, OSError) as error:
             if timer.stopped or isinstance(error, TimeoutError):
-                raise network.explain(TimeoutError(), at, timeout) from None
+                raise network.to_feed_error(TimeoutError(), at, timeout) from None
             problem = "does not start SFTP for this login; ask its owner"
             raise SourceUnavailable(f"{at} {problem}", transient=not transport.is_active()) from None
 
 
 @contextmanager
-def _explained(ask: Ask) -> Iterator[None]:
+def _as_feed_errors(request: SourceRequest) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise _error(refusal, ask.settings.location) from None
+        raise _error(refusal, request.settings.location) from None
     except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
-        raise network.explain(error, ask.settings.location, ask.settings.timeout) from None
+        raise network.to_feed_error(error, request.settings.location, request.settings.timeout) from None
 
 
 def _error(refusal: Refusal, source: object, path: bytes = b"") -> FeedError:
     """Some servers have one code for every failure, and give the reason in words."""
-    said = reasons(str(refusal), path.decode("latin-1")) if refusal.code == codes.SFTP_FAILURE else set()
-    if refusal.code in (codes.SFTP_NO_SUCH_FILE, NO_SUCH_PATH) or "missing" in said:
+    reasons = refusal_reasons(str(refusal), path.decode("latin-1")) if refusal.code == codes.SFTP_FAILURE else set()
+    if refusal.code in (codes.SFTP_NO_SUCH_FILE, NO_SUCH_PATH) or "missing" in reasons:
         return not_found(source)
-    if refusal.code == codes.SFTP_PERMISSION_DENIED or "denied" in said:
+    if refusal.code == codes.SFTP_PERMISSION_DENIED or "denied" in reasons:
         return denied(source)
     problem = f"answered with SFTP status {refusal.code}; try later, or tell its owner"
     return SourceUnavailable(f"{source} {problem}", transient=True)
 
 
-class _Sftp:
-    def __init__(self, ask: Ask, channel: Channel) -> None:
-        self._ask, self._channel = ask, channel
+class _SftpFiles:
+    def __init__(self, request: SourceRequest, channel: SftpChannel) -> None:
+        self._request, self._channel = request, channel
         self._wire_paths: dict[str, bytes] = {}
         self._size: int | None = None
 
     def listing(self, folder: str) -> Iterator[tuple[str, Stat | None]]:
-        for name, stat in self._at_path(folder, self._channel.listing):
-            self._wire_paths[folder + spelt(name)] = self._wire_paths[folder] + name
-            yield spelt(name), stat if stat and stat.modified else None  # a link has none, and is looked up
+        for name, stat in self._call_with_path(folder, self._channel.listing):
+            self._wire_paths[folder + decode_name(name)] = self._wire_paths[folder] + name
+            yield decode_name(name), stat if stat and stat.modified else None  # a link has none, and is looked up
 
     def stat(self, path: str) -> Stat | None:
-        with _explained(self._ask):
+        with _as_feed_errors(self._request):
             try:
-                stat = self._at_path(path, self._channel.stat)
+                stat = self._call_with_path(path, self._channel.stat)
             except FeedNotFound:
                 stat = None
             except FeedError:  # some servers let a file be read but not looked at
@@ -92,20 +92,22 @@ class _Sftp:
         return stat
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
-        return offset, self._chunks(self._at_path(path, lambda wire: self._channel.read(wire, offset, self._size)))
+        return offset, self._chunks(
+            self._call_with_path(path, lambda wire: self._channel.read(wire, offset, self._size))
+        )
 
     def _chunks(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        with _explained(self._ask):
+        with _as_feed_errors(self._request):
             yield from blocks
 
-    def _at_path(self, path: str, call: Callable[[bytes], T]) -> T:
+    def _call_with_path(self, path: str, call: Callable[[bytes], T]) -> T:
         """Try each spelling. As with curl, /f is absolute and /~/f is below the home folder."""
         known, errors = self._wire_paths.get(path), []
-        for wire_path in [known] if known else spellings("./" + path[3:] if path.startswith("/~/") else path):
+        for wire_path in [known] if known else encodings_of("./" + path[3:] if path.startswith("/~/") else path):
             try:
                 result = call(wire_path)
             except Refusal as refusal:
-                errors.append(_error(refusal, self._ask.settings.location, wire_path))
+                errors.append(_error(refusal, self._request.settings.location, wire_path))
             else:
                 self._wire_paths[path] = wire_path
                 return result
