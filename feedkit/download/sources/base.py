@@ -1,4 +1,8 @@
-"""The protocol that every source follows. All of it runs on a worker thread."""
+"""Defines the interface that every source implements. Sources run on a worker thread.
+
+A source is a function that takes a SourceRequest and returns a context manager. That yields a SourceReply, or None if
+the file has not changed. Leaving the context releases the connection.
+"""
 
 from __future__ import annotations
 
@@ -17,24 +21,26 @@ RACY_SECONDS = 2
 
 @attrs.frozen
 class SourceRequest:
-    """What to fetch."""
+    """What a source is asked to fetch."""
 
     settings: Settings
+    # Lets another thread stop the source. The source passes each socket to `job.watch`, so that a stop shuts it down
+    # and wakes a blocked call. That looks like a clean end of the data, so `job.check` must tell the two apart.
     job: Job
-    validators: Mapping[str, str] = {}  # from an earlier Reply: answer None if they still hold
-    offset: int = 0  # continue here if the file still has this `identity`; otherwise send all of it
-    identity: object = None
+    validators: Mapping[str, str] = {}  # from an earlier reply; the source yields None if they still match the file
+    offset: int = 0  # where to resume if the file still has this `identity`; otherwise the source sends all of it
+    identity: object = None  # from the reply whose transfer broke off
 
 
 @attrs.frozen(kw_only=True)
 class SourceReply:
-    """An open transfer. `chunks` raises a transient FeedError if it breaks off or the file changes under it."""
+    """An open transfer. `chunks` raises a transient FeedError if it breaks off or the file changes meanwhile."""
 
     chunks: Iterator[bytes]  # as they arrive, at most about CHUNK each
     size: int | None = None  # of the whole file
-    offset: int = 0  # where `chunks` begins: the Ask's offset, or 0
+    offset: int = 0  # where `chunks` begins: the request's offset, or 0
     validators: Mapping[str, str] = {}  # stored in the cache, so never a path; empty if they can't be trusted
-    identity: object = None  # tells this very file from any other; None if the transfer can't be resumed
+    identity: object = None  # differs for any other file or version; None if the transfer can't be resumed
     proven: bool = True  # whether a clean end of `chunks` proves that all has arrived
     coding: str = ""  # a compression that the transport claims to have added
     overran: Callable[[], bool] = bool  # after the end: whether more came than was announced

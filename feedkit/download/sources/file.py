@@ -1,4 +1,4 @@
-"""The file:// source."""
+"""The file:// source, which reads a local file. Runs on a worker thread."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ def _as_feed_errors() -> Iterator[None]:
 
 
 class _LocalFiles:
+    """Implements `pickup.FileAccess` for the local file system."""
+
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self._file: io.FileIO | None = None
@@ -46,12 +48,12 @@ class _LocalFiles:
             yield from ((entry.name, None) for entry in entries)
 
     def stat(self, path: str) -> Stat | None:
-        """Once the file is open, that one counts: a rename over it does not disturb us."""
+        """Once a file is open, describe that file, so that a rename over its path does not count as a change."""
         with _as_feed_errors():
             try:
                 found = os.stat(self._file.fileno() if self._file else path)
             except OSError as error:
-                if error.errno in (errno.ENOENT, errno.ELOOP):  # a link may lead nowhere
+                if error.errno in (errno.ENOENT, errno.ELOOP):  # a symbolic link may be dangling or circular
                     return None
                 raise
         return Stat(found.st_size, found.st_mtime) if stat.S_ISREG(found.st_mode) else None

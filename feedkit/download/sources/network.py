@@ -1,4 +1,8 @@
-"""Opening a TCP connection: judged by its resolved address, stoppable, and with errors fit to show."""
+"""Opens the TCP connections and makes the TLS contexts of all network sources.
+
+It refuses private addresses where the caller asks for that, lets a Job stop a connection, and turns failures into
+errors that hold no secrets. It runs on a worker thread, or on the thread that calls a webhook or the config server.
+"""
 
 from __future__ import annotations
 
@@ -24,19 +28,25 @@ _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 
 class _TcpSocket(socket.socket):
     def settimeout(self, value: float | None) -> None:
-        """urllib3 sets it twice a request, and with many threads each system call costs a thread switch."""
+        """Skip the system call if the time-out is unchanged.
+
+        urllib3 sets it twice a request, and with many threads each system call costs a thread switch.
+        """
         if value != self.gettimeout():
             super().settimeout(value)
 
 
 class _TlsSocket(ssl.SSLSocket, _TcpSocket):
     def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:
-        """Take all the records that have arrived. One at a time, each 16 KiB would climb through every layer."""
+        """Read all the TLS records that have arrived, not just the first.
+
+        Otherwise each record of 16 KiB would pass separately through every layer of code above the socket.
+        """
         count, timeout = ssl.SSLSocket.recv_into(self, buffer, nbytes, flags), self.gettimeout()
         room: Any = memoryview(buffer)[:nbytes]
         if count >= 1 << 13 and len(room) - count >= 1 << 14:
             self.settimeout(0)
-            with suppress(OSError):  # a real fault comes again at the next call
+            with suppress(OSError):  # no more has arrived; a real fault is raised again by the next call
                 while count < len(room) and (more := self.read(len(room) - count, room[count:])):
                     count += cast(int, more)
             self.settimeout(timeout)
@@ -56,6 +66,7 @@ def is_public(address: str) -> bool:
 
 
 def resolve(host: str, port: int, public_only: bool) -> list[Any]:
+    """Return `getaddrinfo`'s entries. With `public_only`, raise UntrustedSource if any address is private."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except UnicodeError:
@@ -69,7 +80,10 @@ def resolve(host: str, port: int, public_only: bool) -> list[Any]:
 
 
 def connect(host: str, port: int, timeout: float, job: Job, public_only: bool) -> socket.socket:
-    """Connect to the very addresses that were judged, so that a second DNS answer can't swap them."""
+    """Connect to the first of the host's addresses that answers, with a socket that `job` can stop.
+
+    The host is resolved only once, so a second DNS answer can't replace an address that passed the check.
+    """
     failure = OSError("no address")
     for family, kind, protocol, _, address in resolve(host, port, public_only):
         job.check()
@@ -95,6 +109,7 @@ def connect(host: str, port: int, timeout: float, job: Job, public_only: bool) -
 
 
 def causes_of(error: BaseException) -> list[BaseException]:
+    """Return the error and all the errors that it wraps, outermost first."""
     causes = [error]
     for cause in causes:
         for link in (
@@ -109,7 +124,7 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 
 def to_feed_error(error: BaseException, source: object, timeout: float) -> FeedError:
-    """Turn a failure to reach `source` into our error. Libraries' own texts quote URLs, so none is used."""
+    """Turn a failure to reach `source` into a FeedError. Libraries' messages quote URLs, so they are left out."""
     causes = causes_of(error)
     for cause in reversed(causes):
         if isinstance(cause, ssl.SSLCertVerificationError | requests.exceptions.SSLError):
@@ -145,9 +160,9 @@ def ca_bundle(verify: bool | str) -> str | None:
 
 
 def tls_context(verify: bool | str, protocol: str) -> ssl.SSLContext:
-    """A shared context, as loading the CAs costs more than a handshake.
+    """Return a shared TLS context, as loading the CA certificates costs more than a handshake.
 
-    Each protocol has its own: urllib3 makes it announce HTTP, which FTP servers refuse.
+    Each protocol gets its own, because urllib3 sets a context to announce HTTP, which FTP servers refuse.
     """
     bundle = ca_bundle(verify)
     try:
@@ -158,6 +173,7 @@ def tls_context(verify: bool | str, protocol: str) -> ssl.SSLContext:
 
 
 def _new_context(bundle: str | None, *_key: object) -> ssl.SSLContext:
+    """Build a context that trusts `bundle`, or verifies nothing if that is None. `_key` only extends the cache key."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.sslsocket_class = _TlsSocket
     if bundle is None:

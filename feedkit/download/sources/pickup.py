@@ -1,4 +1,8 @@
-"""Taking a file from a folder safely, be it local, FTP or SFTP: the newest match, at rest, and whole."""
+"""Picks a file from a folder and reads it, for the file, FTP and SFTP sources. Runs on a worker thread.
+
+It finds the newest file that matches the location's pattern, waits until the file stops changing if `settle` is set,
+and fails the transfer if the file changes while it is read.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 from urllib.parse import unquote
 
 import attrs
@@ -20,7 +24,7 @@ T = TypeVar("T")
 
 MOST_ENTRIES = 100_000
 UNFINISHED_SUFFIXES = (".part", ".partial", ".filepart", ".tmp", ".crdownload")
-INEXACT_DATE_SECONDS = 2 * 86400  # how far off a date may be that is given in days, in an unknown time zone
+INEXACT_DATE_SECONDS = 2 * 86400  # the largest error of a date that is given in days, in an unknown time zone
 RECHECK_SECONDS = 1
 REASONS = {
     "missing": r"no such|not found|not exist|n't exist|not find|n't find",
@@ -31,33 +35,46 @@ REASONS = {
 
 @attrs.frozen
 class Stat:
-    """What a server says about a file. Some don't say all."""
+    """A file's size and modification time. Each is None if the server does not report it."""
 
     size: int | None = None
     modified: float | None = None
-    exact: bool = True  # the date is in UTC and good to the second
+    exact: bool = True  # the date is in UTC and accurate to the second
+
+
+class _Candidate(NamedTuple):
+    """A file that matches the pattern. Candidates compare field by field, and the greatest is picked."""
+
+    modified: float  # 0 if unknown
+    has_size: bool
+    sort_name: str
+    name: str
 
 
 class FileAccess(Protocol):
-    """Methods raise FeedErrors. Paths are text, with undecodable bytes as surrogates."""
+    """The file operations that `pick_up` needs from a source.
+
+    The methods raise FeedErrors. Paths are text, with undecodable bytes as surrogates.
+    """
 
     def listing(self, folder: str) -> Iterable[tuple[str, Stat | None]]:
-        """The names in a folder, less those known not to be files, with a Stat where it comes free."""
+        """Return a folder's names, except known non-files, each with a Stat if that takes no extra request."""
 
     def stat(self, path: str) -> Stat | None:
-        """None if there is no such file."""
+        """Return the file's size and date, or None if there is no such file."""
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
-        """The bytes from `offset`, or from 0 if the server can't do that, and which of the two it is."""
+        """Return the starting offset and the bytes from there: `offset`, or 0 if the server can't resume."""
 
 
 def pick_up(files: FileAccess, request: SourceRequest) -> SourceReply | None:
+    """Open the file that the request's location names. Return None if its validators show it unchanged."""
     path, stat = _find(files, request)
     if _validators(path, stat) == request.validators:
         return None
     if request.settings.settle:
         stat = _settle(files, request, path, stat)
-    # Only then is a later change sure to show in the date.
+    # A later change is sure to alter the date only if the file is already older than RACY_SECONDS.
     trusted = stat.size is not None and _least_age(stat) > RACY_SECONDS
     identity = (path, stat) if trusted else None
     offset, chunks = files.read(path, request.offset if identity and identity == request.identity else 0)
@@ -72,7 +89,7 @@ def pick_up(files: FileAccess, request: SourceRequest) -> SourceReply | None:
 
 
 def _least_age(stat: Stat) -> float:
-    """The least that it can be, if the server's clock is right."""
+    """Return the lowest age in seconds that the file can have, if the server's clock is right."""
     return 0 if stat.modified is None else time.time() - stat.modified - (0 if stat.exact else INEXACT_DATE_SECONDS)
 
 
@@ -81,6 +98,7 @@ def _validators(path: str, stat: Stat) -> dict[str, str]:
 
 
 def _find(files: FileAccess, request: SourceRequest) -> tuple[str, Stat]:
+    """Return the path and Stat of the named file, or of the newest match if the name has a `*`."""
     location = request.settings.location
     raw_folder, slash, raw_name = location.path.rpartition("/")
     folder = _unquoted(raw_folder + slash)
@@ -96,13 +114,13 @@ def _find(files: FileAccess, request: SourceRequest) -> tuple[str, Stat]:
     for name, stat in matches:
         request.job.check()
         if stat := stat or files.stat(folder + name):
-            found.append((stat.modified or 0, stat.size is not None, _natural_sort_key(name), name))
+            found.append(_Candidate(stat.modified or 0, stat.size is not None, _natural_sort_key(name), name))
     if not found:
         raise FeedNotFound(f"no file at {location} matches the pattern; check `location`")
-    if len(found) > 1 and not max(found)[0]:
+    if len(found) > 1 and not max(found).modified:
         raise SourceUnavailable(f"{location} gives no dates, so no match is the newest; name one file")
-    sized = [match for match in found if match[0] and match[1]]  # what has no size may be a folder
-    path = folder + max(sized or found)[-1]
+    sized = [match for match in found if match.modified and match.has_size]  # an entry with no size may be a folder
+    path = folder + max(sized or found).name
     if not (stat := files.stat(path)):
         raise _changed_while_read(location)
     return path, stat
@@ -113,7 +131,7 @@ def _unquoted(encoded: str) -> str:
 
 
 def encodings_of(name: str) -> list[bytes]:
-    """The bytes that a server may know a name by."""
+    """Return the byte strings under which a server may store a name: UTF-8, then Latin-1."""
     found = [name.encode(errors="surrogateescape")]
     with suppress(UnicodeError):
         found.append(name.encode("latin-1"))
@@ -128,7 +146,7 @@ def decode_name(name: bytes) -> str:
 
 
 def refusal_reasons(text: str, path: str) -> set[str]:
-    """Which of REASONS a server's refusal gives, not counting its echo of the path."""
+    """Return the keys of REASONS that a server's error text matches, ignoring words that only repeat the path."""
     for part in sorted(path.split("/"), key=len, reverse=True):
         if any(re.search(words, part, re.I) for words in REASONS.values()):
             text = text.replace(part, "", 1)
@@ -146,12 +164,12 @@ def _natural_sort_key(name: str) -> str:
 
 
 def _settle(files: FileAccess, request: SourceRequest, path: str, stat: Stat) -> Stat:
-    """Wait until the file has been still for `settle`, by its date or under our eyes."""
+    """Wait until the file has been unchanged for `settle` seconds, going by its date or by polling it."""
     settle, location = request.settings.settle, request.settings.location
     if stat == Stat():
-        files.read(path, 0)  # it is probably missing, and this says so
+        files.read(path, 0)  # the file is probably missing, and then this raises the right error
         raise SourceUnavailable(f"{location} gives neither size nor date, so `settle` cannot work; remove it")
-    # An old date still gets a second look: clocks are off, and some servers date an upload only at its end.
+    # Poll even a file with an old date once: clocks can be wrong, and some servers date an upload only at its end.
     wait = max(settle - max(0, _least_age(stat) - 1), min(settle, RECHECK_SECONDS))
     until = time.monotonic() + wait
     while (left := until - time.monotonic()) > 0:
@@ -173,6 +191,7 @@ def _pause(request: SourceRequest, seconds: float) -> None:
 def _checked_for_changes(
     files: FileAccess, request: SourceRequest, path: str, before: Stat, chunks: Iterator[bytes], position: int
 ) -> Iterator[bytes]:
+    """Yield the chunks, and raise if the file outgrows `before` or has another size or date at the end."""
     for chunk in chunks:
         position += len(chunk)
         if before.size is not None and position > before.size:

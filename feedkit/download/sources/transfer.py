@@ -1,4 +1,7 @@
-"""Any source's bytes as one counted, limited stream that survives a break where it can."""
+"""Reads any source as one stream: counts the bytes, enforces `max_size`, and resumes after a break if it can.
+
+Runs on a worker thread, or on the thread that calls the config server.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,11 @@ from feedkit.download.sources.http.client import Connections
 from feedkit.errors import FeedError, missing_extra, too_large
 from feedkit.settings.feed import Settings
 
-GATHER = CHUNK // 2  # small pieces are joined, as each costs a hand-over between threads later
+GATHER = CHUNK // 2  # smaller pieces are joined up to this size, as each is later passed between threads
 
 
 class StartOver(Exception):
-    """The source could not resume. Drop what came so far, and read the transfer again."""
+    """The source could not resume. The caller must drop what it has read, and iterate over the Transfer again."""
 
 
 def source_for(scheme: str, connections: Connections) -> Source:
@@ -35,6 +38,8 @@ def source_for(scheme: str, connections: Connections) -> Source:
 
 
 class Transfer:
+    """One feed's bytes from its source. Call `open`, iterate over it, and call `close`."""
+
     def __init__(self, connections: Connections, settings: Settings, job: Job) -> None:
         self._source = source_for(settings.location.scheme, connections)
         self._settings, self._job = settings, job
@@ -42,11 +47,10 @@ class Transfer:
         self.reply = SourceReply(chunks=iter(()))
 
     def open(self, validators: Mapping[str, str] = {}, offset: int = 0, identity: object = None) -> bool:
-        """Ask the source. False if it says that the validators still hold."""
+        """Send a request to the source. Return False if the validators show that the file is unchanged."""
         self.close()
-        reply = self._stack.enter_context(
-            self._source(SourceRequest(self._settings, self._job, validators, offset, identity))
-        )
+        request = SourceRequest(self._settings, self._job, validators, offset, identity)
+        reply = self._stack.enter_context(self._source(request))
         self._job.check()
         if reply is None:
             return False
@@ -80,9 +84,10 @@ class Transfer:
                 return
             except FeedError as error:
                 job.check()
-                # Resuming takes a retry but no wait, so it is only for a transfer that was getting somewhere.
+                # A resume uses up a retry but does not wait, so only a transfer that made progress may resume.
                 made_progress = job.bytes > self.reply.offset and job.bytes != self.reply.size
-                if not (error.transient and made_progress and self.reply.identity and job.take_retry()):
+                can_resume = error.transient and made_progress and self.reply.identity
+                if not (can_resume and job.take_retry()):
                     raise
             self.open(offset=job.bytes, identity=self.reply.identity)
             if not self.reply.offset:

@@ -1,0 +1,1 @@
+"""The FTP source, with or without TLS, built on ftplib."""

@@ -1,4 +1,4 @@
-"""Reading the lines of MLSD and LIST. Pure."""
+"""Parses the lines of FTP's MLSD, LIST and NLST listings. Pure functions, called on a worker thread."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 _UNIX = re.compile(rf"([-dl])\S{{9,10}} .*? (\d+) +({'|'.join(MONTHS)}) +(\d+) +(?:(\d+):(\d+)|(\d{{4}})) +(.+)", re.I)
 _DOS = re.compile(r"(\d\d)[-/](\d\d)[-/](\d\d|\d{4}) +(\d+):(\d\d) ?([AP]M)? +(<DIR>|\d+) +(.+)")
 
-Entry = tuple[str, Stat | None]  # no Stat for a folder; a parser gives no Entry for a line in another format
+# A name and its Stat, which is None for a folder. A parser returns no Entry for a line in another format.
+Entry = tuple[str, Stat | None]
 
 
 def timestamp(text: str) -> float | None:
-    """YYYYMMDDHHMMSS[.sss], in UTC."""
+    """Parse YYYYMMDDHHMMSS[.sss], in UTC, into a Unix time."""
     if match := re.fullmatch(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\.\d+)?", text.strip()):
         seconds = _seconds(*map(int, match.groups()[:6]))
         return None if seconds is None else seconds + float(match[7] or 0)
@@ -41,13 +42,16 @@ def mlsd_entry(line: str, now: float) -> Entry | None:
     facts = dict(fact.partition("=")[::2] for fact in text.lower().split(";"))
     if facts.get("type") in ("dir", "cdir", "pdir"):
         return name, None
-    if facts.get("type", "file") != "file":  # a link's facts are not its target's
+    if facts.get("type", "file") != "file":  # a link's size and date are its own, not its target's
         return name, Stat()
     return name, Stat(number(facts.get("size", "")), timestamp(facts.get("modify", "")))
 
 
 def list_entry(line: str, now: float) -> Entry | None:
-    """These dates are in minutes or days, and in the server's time zone: good for ordering, no more."""
+    """Parse a Unix or DOS line of LIST.
+
+    Its dates are in minutes or days, and in the server's time zone, so they serve only to order files.
+    """
     if match := _UNIX.fullmatch(line):
         kind, size, month, day, hour, minute, year, name = match.groups()
         if kind != "-":

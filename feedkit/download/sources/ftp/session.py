@@ -1,4 +1,7 @@
-"""An FTP control connection and its data connections, over our own stoppable sockets."""
+"""Opens an FTP control connection and its data connections, on sockets that a Job can stop.
+
+Runs on a worker thread.
+"""
 
 from __future__ import annotations
 
@@ -20,21 +23,22 @@ _PASSIVE_PORT = re.compile(r"22[79].*?(?:(?:\d{1,3}, ?){4}(\d{1,3}), ?(\d{1,3})|
 
 
 def reply_code(error: object) -> str:
-    """A reply's text may echo the path or the login, so only this part of it is shown."""
+    """Return a reply's three-digit code. Errors show only that, as the text may repeat the path or the login."""
     return str(error)[:3] if str(error)[:3].isdigit() else "no reply code"
 
 
 class FtpSession(ftplib.FTP):
-    """Its encoding is Latin-1, so that strings on this class stand for the very bytes on the wire."""
+    """One control connection. Its encoding is Latin-1, so each character of a string is one byte on the wire."""
 
     def __init__(self, request: SourceRequest) -> None:
         super().__init__(encoding="latin-1")
         self._settings, self._job, self._at = request.settings, request.job, request.settings.location
         self._context = None if self._at.scheme == "ftp" else network.tls_context(request.settings.verify, "ftp")
         self._reply_lines = 0
-        self._got_closing_reply = False  # the closing reply of this transfer has come
+        self._got_closing_reply = False  # whether the server has already reported the end of the current transfer
 
     def open(self) -> None:
+        """Connect, start TLS if the scheme calls for it, log in, and switch to binary transfers."""
         at, settings = self._at, self._settings
         self.sock = network.connect(at.host, at.port, settings.timeout, self._job, settings.public_only)
         # Routers drop a control connection that idles through a long transfer.
@@ -54,6 +58,7 @@ class FtpSession(ftplib.FTP):
             raise SourceUnavailable(f"{at} refuses binary transfers ({reply_code(reply)}); tell its owner")
 
     def end(self) -> None:
+        """Send QUIT and close the connection, without waiting for the server."""
         if self.sock:
             with suppress(OSError):
                 self.sock.settimeout(0)
@@ -62,7 +67,7 @@ class FtpSession(ftplib.FTP):
         self.close()
 
     def reply_to(self, command: str) -> str:
-        """The reply, also if it is a refusal. Only "service closing" raises."""
+        """Send a command and return its reply, even a refusal. Only the refusal 421, "service closing", raises."""
         try:
             return self.sendcmd(command)
         except (ftplib.error_perm, ftplib.error_temp) as error:
@@ -72,17 +77,20 @@ class FtpSession(ftplib.FTP):
 
     @contextmanager
     def data(self, command: str, offset: int = 0) -> Iterator[tuple[socket.socket, int]]:
-        """A data connection, and the offset that it starts at. The closing reply is the caller's to read."""
+        """Send a command that transfers data, and yield its data connection and the offset that it starts at.
+
+        The caller must read the closing reply afterwards.
+        """
         assert self.sock
-        self._job.unwatch()  # or each listing would cost a descriptor until the download ends
+        self._job.unwatch()  # otherwise each listing would hold a descriptor until the download ends
         self._job.watch(self.sock)
         sock = self._connect_passive()
         try:
             if offset and not self.reply_to(f"REST {offset}").startswith("3"):
                 offset = 0
-            if (reply := self.sendcmd(command)).startswith("200"):  # some servers say OK before they begin
+            if (reply := self.sendcmd(command)).startswith("200"):  # some servers send 200 before they begin
                 reply = self.getresp()
-            self._got_closing_reply = reply.startswith("2")  # and some say only that they are done
+            self._got_closing_reply = reply.startswith("2")  # some servers send only the closing reply
             if self._context and isinstance(self.sock, ssl.SSLSocket):
                 # vsftpd refuses a data connection that does not reuse the control connection's session.
                 sock = self._context.wrap_socket(sock, server_hostname=self._at.host, session=self.sock.session)
@@ -97,12 +105,15 @@ class FtpSession(ftplib.FTP):
             sock.close()
 
     def read_closing_reply(self) -> None:
-        """Read a transfer's closing reply."""
+        """Read the reply that ends a transfer, unless it has already come."""
         if not self._got_closing_reply:
             self.voidresp()
 
     def confirmed(self, *, patiently: bool) -> bool:
-        """Whether the server calls the transfer complete. If not, the session is closed."""
+        """Return whether the server reports the transfer as complete, and close the session if it does not.
+
+        Waits for the feed's `timeout` if `patiently` is set, and otherwise for END_WAIT_SECONDS.
+        """
         assert self.sock
         try:
             self.sock.settimeout(self._settings.timeout if patiently else END_WAIT_SECONDS)
@@ -127,7 +138,7 @@ class FtpSession(ftplib.FTP):
         return line
 
     def _read_from(self, sock: socket.socket, *, secure: bool) -> None:
-        if self.file:  # what an intruder slipped in before the handshake goes with it
+        if self.file:  # closing it discards any plain text that an attacker injected before the handshake
             self.file.close()
         if secure and self._context:
             self.sock = sock = self._context.wrap_socket(sock, server_hostname=self._at.host)
@@ -151,29 +162,31 @@ class FtpSession(ftplib.FTP):
         try:
             self.login(*(text.encode().decode("latin-1") for text in (user, password)))
         except (ftplib.error_perm, ftplib.error_temp, ftplib.error_reply) as error:
-            if re.search(SERVER_FULL, str(error), re.I) or (
-                reply_code(error).startswith("4") and reply_code(error) != "430"
-            ):
-                raise SourceUnavailable(
-                    f"{self._at} is busy ({reply_code(error)}); try later", transient=True
-                ) from None
-            if str(error).startswith("500 OOPS"):  # vsftpd, about its own config
+            code = reply_code(error)
+            temporary = code.startswith("4") and code != "430"  # 430 means a wrong user name or password
+            if temporary or re.search(SERVER_FULL, str(error), re.I):
+                raise SourceUnavailable(f"{self._at} is busy ({code}); try later", transient=True) from None
+            if str(error).startswith("500 OOPS"):  # vsftpd reports an error in its own config this way
                 raise SourceUnavailable(f"{self._at} is set up wrongly (500); tell its owner") from None
             wants_tls = not self._context and re.search(r"tls|ssl|encrypt", str(error), re.I)
             advice = "it wants encryption, so use ftpes://" if wants_tls else "check `username` and `password`"
-            raise LoginFailed(f"{self._at} refused the login ({reply_code(error)}); {advice}") from None
+            raise LoginFailed(f"{self._at} refused the login ({code}); {advice}") from None
 
     def _connect_passive(self) -> socket.socket:
-        """Always to the control connection's address: the one that PASV names is often wrong, or a trap."""
+        """Open a data connection to the control connection's address.
+
+        The address in a PASV reply is ignored: it is often wrong, and a hostile server could name another host.
+        """
         failure = SourceUnavailable(f"{self._at} offers no passive mode; ask its owner to enable it")
         for command in ["EPSV"] if ":" in self._peer else ["PASV", "EPSV"]:
             match = _PASSIVE_PORT.match(reply := self.reply_to(command))
-            if match and 0 < (port := int(match[3] or int(match[1]) * 256 + int(match[2]))) < 1 << 16:
+            port = int(match[3] or int(match[1]) * 256 + int(match[2])) if match else 0
+            if 0 < port < 1 << 16:
                 try:
                     return network.connect(self._peer, port, self._settings.timeout, self._job, False)
                 except ConnectionError:
                     problem = "refuses the data connection; ask its owner to open its passive ports"
                     failure = SourceUnavailable(f"{self._at} {problem}", transient=True)
-            elif reply.startswith("4"):  # out of ports for now
+            elif reply.startswith("4"):  # the server has no free port at the moment
                 failure.transient = True
         raise failure

@@ -1,4 +1,4 @@
-"""The ftp://, ftpes:// and ftps:// source."""
+"""The ftp://, ftpes:// and ftps:// source. Runs on a worker thread."""
 
 from __future__ import annotations
 
@@ -41,16 +41,16 @@ def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
 
 
 class _FtpFiles:
-    """All paths that it is asked about lie in one folder."""
+    """Implements `pickup.FileAccess` over FTP. All the paths given to one instance must be in the same folder."""
 
     def __init__(self, request: SourceRequest, stack: ExitStack) -> None:
         self._request, self._stack, self._at = request, stack, request.settings.location
         self._ftp = FtpSession(request)
         stack.callback(lambda: self._ftp.end())
-        self._path = ""  # what was last asked about
+        self._path = ""  # the path of the latest call
         self._prefix = ""  # the folder, on a server that refuses CWD
-        self._wire_names: dict[str, str] = {}
-        self._listed: dict[str, Stat | None] = {}  # each entry serves one look; the next needs a new listing
+        self._wire_names: dict[str, str] = {}  # name -> that name in the server's encoding
+        self._listed: dict[str, Stat | None] = {}  # `stat` uses an entry once, and then needs a new listing
         self._stat = Stat()
         self._transferred = False
 
@@ -63,11 +63,11 @@ class _FtpFiles:
         if not self._transferred:
             self._stat = self._query_stat(path)
             return self._stat
-        for _ in range(1 + bool(self._ftp.sock)):  # a long transfer may have cost us the session
+        for _ in range(1 + bool(self._ftp.sock)):  # an open session may have timed out during a long transfer
             with suppress(FeedError, *ftplib.all_errors):
                 return self._query_stat(path)
             self._ftp.end()
-        return None  # the server won't speak to us now, so the size or its closing reply must do as proof
+        return None  # the server no longer answers, so only the size or the closing reply vouches for the file
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
         self._connect_to_folder(path)
@@ -92,17 +92,24 @@ class _FtpFiles:
             raise network.to_feed_error(error, self._at, self._request.settings.timeout) from None
 
     def _refusal(self, error: Exception) -> FeedError:
-        """vsftpd says 550 alike for missing and denied; a file that has a size or a date is not missing."""
+        """Turn an error reply into a FeedError.
+
+        vsftpd answers 550 for both a missing and a forbidden file. A file that has a size or a date is not missing.
+        """
         number, reasons = reply_code(error), refusal_reasons(str(error), self._path)
         if number == "530":
             return LoginFailed(f"{self._at} refused the login (530); check `username` and `password`")
-        if number in FILE_ERROR_CODES and "busy" not in reasons and (reasons or number[0] == "5"):
+        permanent = "busy" not in reasons and (reasons or number[0] == "5")
+        if number in FILE_ERROR_CODES and permanent:
             return denied(self._at) if reasons == {"denied"} or self._stat != Stat() else not_found(self._at)
         transient = number in FILE_ERROR_CODES or number[0] == "4"
         return SourceUnavailable(f"{self._at} answered {number}; try later, or tell its owner", transient=transient)
 
     def _connect_to_folder(self, path: str) -> None:
-        """Connect, if need be. As with curl, /f is below the login folder and //f is absolute."""
+        """Log in and change to the path's folder, unless a session is open.
+
+        As with curl, /f is below the login folder and //f is absolute.
+        """
         self._path = path
         if self._ftp.sock:
             return
@@ -117,7 +124,10 @@ class _FtpFiles:
         return [self._wire_names[name]] if name in self._wire_names else _on_wire(name)
 
     def _query_stat(self, path: str) -> Stat:
-        """An empty Stat is not yet a missing file: only RETR can tell."""
+        """Get the size and date from SIZE and MDTM, or else from a listing.
+
+        An empty Stat does not prove that the file is missing. Only RETR can tell.
+        """
         self._connect_to_folder(path)
         name = path.rpartition("/")[2]
         for wire_name in self._wire_names_for(name):
@@ -127,18 +137,20 @@ class _FtpFiles:
                 self._wire_names[name] = wire_name
                 break
         length, modified = listing.number(size), listing.timestamp(date)
-        if (length is None or modified is None) and name not in self._listed:  # it may lack a command, or forbid it
+        incomplete = length is None or modified is None  # the server may lack or forbid either command
+        if incomplete and name not in self._listed:
             try:
                 self._listed = self._list()
             except REFUSALS:
                 pass
-            except SourceUnavailable:  # in mid-listing, perhaps
+            except SourceUnavailable:  # the session may be stuck in the middle of a listing
                 self._ftp.end()
         listed = self._listed.pop(name, None) or Stat()
         length = listed.size if length is None else length
         return Stat(length, modified) if modified else Stat(length, listed.modified, listed.exact)
 
     def _list(self) -> dict[str, Stat | None]:
+        """List the folder with the first of LISTINGS that the server accepts and whose lines can all be parsed."""
         refusal = None
         for command, parse in LISTINGS.items():
             try:
@@ -184,4 +196,5 @@ class _FtpFiles:
 
 
 def _on_wire(name: str) -> list[str]:
+    """Return each encoding of the name, as the Latin-1 text that FtpSession sends byte for byte."""
     return [spelling.decode("latin-1") for spelling in encodings_of(name)]

@@ -1,0 +1,1 @@
+"""The HTTP and HTTPS source, built on requests and urllib3."""

@@ -1,4 +1,8 @@
-"""One HTTP request through requests: kept connections, proxies, logins. Safe from any thread."""
+"""Sends one HTTP request through requests, with pooled connections, proxies and logins.
+
+Runs on a worker thread, or on the thread that calls a webhook or the config server. Threads may share a Connections,
+but each job has its own HttpSession.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ from feedkit.settings.location import Location
 from feedkit.version import VERSION
 
 HOSTS_KEPT = 32
-CONNECTIONS_KEPT = 256  # per host; `per_host` decides how many there are
+CONNECTIONS_KEPT = 256  # the most kept for one host; the `per_host` setting decides how many are opened
 
 
 class Connections:
@@ -73,7 +77,7 @@ def _basic(username: str, password: str) -> str:
 
 
 class _PoolAdapter(HTTPAdapter):
-    """Sends to the pool that the session chose."""
+    """Sends requests through the one pool that the session chose."""
 
     def __init__(self, pool: urllib3.HTTPConnectionPool) -> None:
         self.pool = pool
@@ -99,7 +103,10 @@ class _PoolAdapter(HTTPAdapter):
 
 
 class HttpSession(requests.Session):
-    """One job's cookies over shared connections. It follows no redirect and ignores ~/.netrc."""
+    """Sends one job's requests, with its own cookies, over shared connections.
+
+    It follows no redirects and ignores ~/.netrc.
+    """
 
     stream, verify, cert, trust_env = True, True, None, False
 
@@ -114,7 +121,7 @@ class HttpSession(requests.Session):
         return iter(())
 
     def note_redirect_from(self, at: Location) -> None:
-        """After a public host has answered, no later hop may be private."""
+        """Record that `at` sent a redirect. Once a public host has, later requests may not go to a private address."""
         peers = [self._state.peer]
         if self._proxied:
             peers = []
@@ -139,7 +146,9 @@ class HttpSession(requests.Session):
                     return self._send(at, headers, body)
                 except urllib3.exceptions.ProtocolError as error:
                     state.job.check()
-                    if not state.reused or not isinstance(error.args[-1], ConnectionError):
+                    # The server may have dropped a pooled connection while it was idle. If so, try another.
+                    was_stale = state.reused and isinstance(error.args[-1], ConnectionError)
+                    if not was_stale:
                         raise
         except FeedError:
             raise
@@ -147,10 +156,11 @@ class HttpSession(requests.Session):
             raise network.to_feed_error(error, at, settings.timeout) from None
 
     def _require_public_host(self, at: Location) -> None:
+        """Check the host's addresses before a request through a proxy, where `network.connect` sees only the proxy."""
         try:
             network.resolve(at.host, at.port, True)
         except socket.gaierror:
-            if self._settings.public_only:  # the proxy might know it as an inside name
+            if self._settings.public_only:  # the proxy might resolve the name to a private address
                 raise
 
     def _send(self, at: Location, headers: Mapping[str, str], body: bytes | None) -> requests.Response:
@@ -197,11 +207,12 @@ class _Utf8DigestAuth(HTTPDigestAuth):
 
 
 def _as_utf_8(value: str) -> str:
-    """Headers are sent as Latin-1."""
+    """Return the text that puts `value` on the wire as UTF-8, given that headers are sent as Latin-1."""
     return value.encode().decode("latin-1")
 
 
 def _answer_digest(response: requests.Response, login: tuple[str, str], timeout: float) -> requests.Response:
+    """Repeat the request with a Digest login if the 401 asks for one. Otherwise return the 401."""
     if not (challenge := digest_challenge(response.headers)):
         return response
     response.headers["WWW-Authenticate"] = challenge.encode("latin-1").decode(errors="replace")
@@ -211,13 +222,13 @@ def _answer_digest(response: requests.Response, login: tuple[str, str], timeout:
 
 
 def _release_challenge(response: requests.Response, **_: object) -> None:
-    """Auth objects read a 401's body into memory, however long it is."""
+    """Drop a 401's body, which requests' auth objects would read into memory however long it is."""
     if response.status_code == 401:
         release(response)
 
 
 def release(response: requests.Response) -> None:
-    """Keep the connection if no body is left to read; never wait for one."""
+    """Close a response without waiting for its body. The connection returns to the pool if no body is left."""
     with suppress(urllib3.exceptions.HTTPError):
         if response.raw.length_remaining == 0:
             response.raw.read(decode_content=False)

@@ -1,4 +1,4 @@
-"""What a response's status and headers mean. Pure."""
+"""Interprets an HTTP response's status and headers. Pure functions, mostly called on a worker thread."""
 
 from __future__ import annotations
 
@@ -26,12 +26,14 @@ _PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str]] = {
 
 
 def refusal(status: int, headers: Headers, at: Location, now: float) -> FeedError:
-    # The server's own reason phrase may echo the path.
+    """Return the error for a response that does not carry the feed."""
+    # Use the standard reason phrase, as the server's own may repeat the path.
     answer = f"{at} answered {status} {responses.get(status, '')}".rstrip()
     if status in _PERMANENT_ERRORS:
         kind, advice = _PERMANENT_ERRORS[status]
         return kind(f"{answer}; {advice}")
-    if status in (202, 408, 425, 429) or (status >= 500 and status not in (501, 505)):
+    temporary_server_error = status >= 500 and status not in (501, 505)
+    if temporary_server_error or status in (202, 408, 425, 429):
         wait = retry_after(headers, now)
         advice = f"it asks for a pause of {wait:.0f} s" if wait else "try later"
         return SourceUnavailable(f"{answer}; {advice}", transient=True, retry_after=wait)
@@ -47,15 +49,19 @@ def _date(headers: Headers, name: str) -> float | None:
 
 
 def retry_after(headers: Headers, now: float) -> float:
+    """Return the seconds that Retry-After asks us to wait, or 0."""
     if seconds := re.fullmatch(r"([0-9]{1,300}(?:\.[0-9]*)?) ?(s|sec|seconds)?(,.*)?", headers.get("Retry-After", "")):
         wait = float(seconds[1])
-        return max(0, wait - now) if abs(wait - now) < 86400 else wait  # some send a Unix time
+        return max(0, wait - now) if abs(wait - now) < 86400 else wait  # some servers send a Unix time
     until = _date(headers, "Retry-After")
     return max(0, until - (_date(headers, "Date") or now)) if until else 0
 
 
 def validators(headers: Headers, now: float) -> dict[str, str]:
-    """None at all for a file that is so new that it can change again under the same date and ETag."""
+    """Return the date and ETag for the next conditional request.
+
+    Returns neither for a file so new that it could change again and keep the same date and ETag.
+    """
     found = {}
     if (modified := _date(headers, "Last-Modified")) is not None:
         if (_date(headers, "Date") or now) - modified <= RACY_SECONDS:
@@ -74,12 +80,12 @@ def confirms(known: Mapping[str, str], headers: Headers) -> bool:
 
 
 def _bare_etag(etag: str) -> str:
-    """Compressing front ends weaken an ETag or add a suffix, but not on a 304."""
+    """Strip the W/ or the suffix that a compressing front end adds to an ETag on a 200 but not on a 304."""
     return re.sub(r"[-;]+(gzip|df)$", "", etag.removeprefix("W/").strip('"'))
 
 
 def if_range(headers: Headers, now: float) -> str | None:
-    """The strong validator that lets a transfer be resumed."""
+    """Return the strong validator to send as If-Range, or None if the transfer can't be resumed."""
     if headers.get("Accept-Ranges", "").lower() == "none":
         return None
     if etag := headers.get("ETag"):
@@ -117,7 +123,7 @@ def chunked(headers: Headers) -> bool:
 
 
 def content_range(headers: Headers) -> tuple[int, int] | None:
-    """The first byte and the whole size by Content-Range, if that agrees with Content-Length."""
+    """Return the first byte's offset and the file's size from Content-Range, if it agrees with Content-Length."""
     match = re.fullmatch(r"bytes[ =]([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})", headers.get("Content-Range", ""))
     if not match:
         return None

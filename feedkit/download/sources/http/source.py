@@ -1,4 +1,7 @@
-"""The HTTP(S) source: conditional requests, redirects and resuming."""
+"""The http:// and https:// source: makes conditional requests, follows redirects and resumes transfers.
+
+Runs on a worker thread, or on the thread that calls the config server.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +24,14 @@ from feedkit.errors import SourceUnavailable, UntrustedSource
 from feedkit.settings.location import Location, parse_location
 
 MOST_REDIRECTS = 20
-OVERLAP = 4096
+OVERLAP = 4096  # a resume fetches up to this many bytes again, to compare them
 
 
 @attrs.frozen
 class _FileIdentity:
-    """All that must be equal for two responses to be parts of one file."""
+    """The values that must be equal for two responses to be parts of the same file."""
 
-    place: str
+    place: str  # a hash of the host and path
     if_range: str | None
     modified: str | None
     coding: str
@@ -37,7 +40,10 @@ class _FileIdentity:
 
 @attrs.define
 class _ResumeState:
-    """Headers can lie, so a resume asks for the last bytes again and compares them."""
+    """What a resume needs to know about the broken transfer.
+
+    Headers can be wrong, so a resume asks for the last bytes again and compares them with `tail`.
+    """
 
     file: _FileIdentity
     tail: bytes = b""
@@ -60,13 +66,14 @@ def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceRe
                 yield reply
                 return
             error = headers.refusal(status, response.headers, at, time.time())
-            if not ((request.offset and not error.transient) or (known and status in (206, 304, 400, 412, 501))):
+            range_failed = request.offset and not error.transient
+            validators_failed = known and status in (206, 304, 400, 412, 501)
+            if not (range_failed or validators_failed):
                 raise error
         finally:
             release(response)
-        request = SourceRequest(
-            request.settings, request.job
-        )  # the server got our Range or validators wrong: ask plainly
+        # The server mishandled the Range or the validators, so ask again without them.
+        request = SourceRequest(request.settings, request.job)
 
 
 def _follow_redirects(session: HttpSession, request: SourceRequest) -> tuple[Location, requests.Response]:
@@ -93,19 +100,21 @@ def _redirect_target(at: Location, header: str) -> Location:
 
 
 def _address_hashes(at: Location) -> dict[str, str]:
-    """Ties validators to the file that gave them, as a redirect may lead elsewhere next time."""
+    """Hash the address, to be stored with its validators: a redirect may lead to another file next time."""
     path, _, query = at.path.partition("?")
     parts = {"place": at.host + path, "query": query}
     return {key: f"{zlib.crc32(text.encode()) & 0xFFFFFF:x}" for key, text in parts.items() if text}
 
 
 def _validators_for(request: SourceRequest, at: Location) -> Mapping[str, str]:
+    """Return those of the request's validators that apply to this address."""
     known, here = request.validators, _address_hashes(at)
     if known.get("place") != here["place"]:
         return {}
     if known.get("query") == here.get("query"):
         return known
-    return {"etag": known["etag"]} if "etag" in known else {}  # a new signature, or another file: a date can't tell
+    # A changed query may be a new signature or may name another file. An ETag can tell which, but a date can't.
+    return {"etag": known["etag"]} if "etag" in known else {}
 
 
 def _request_headers(request: SourceRequest, at: Location) -> dict[str, str]:
@@ -123,7 +132,7 @@ def _request_headers(request: SourceRequest, at: Location) -> dict[str, str]:
 
 
 def _reply(request: SourceRequest, at: Location, response: requests.Response) -> SourceReply | None:
-    """None if the body is neither the whole file nor its rest from the offset that we asked for."""
+    """Wrap the response. Return None if its body is neither the whole file nor the rest from the requested offset."""
     head, raw, now = response.headers, response.raw, time.time()
     span, hashes = headers.content_range(head), _address_hashes(at)
     if response.status_code == 206 and not span:
@@ -152,7 +161,7 @@ def _reply(request: SourceRequest, at: Location, response: requests.Response) ->
         offset=start and request.offset,
         validators=known and known | hashes,
         identity=received if file.if_range else None,
-        # A mock has no protocol version, and no wire to be cut.
+        # A mocked response has no protocol version, and no connection that could break.
         proven=size is not None or headers.chunked(head) or not raw.version,
         coding="" if file.coding == "gzip" and named_gzip else file.coding,
         overran=lambda: getattr(raw._original_response, "overran", False),
@@ -161,7 +170,7 @@ def _reply(request: SourceRequest, at: Location, response: requests.Response) ->
 
 def _body(raw: urllib3.HTTPResponse, received: _ResumeState, at: Location, timeout: float) -> Iterator[bytes]:
     with _as_feed_errors(at, timeout):
-        # `read` would wait for a full chunk and freeze the progress; urllib3's decoder misses a cut gzip.
+        # `read` would wait for a full chunk and stall the progress count. urllib3's decoder accepts a truncated gzip.
         while chunk := raw.read1(CHUNK, decode_content=False):
             received.tail = (received.tail + chunk[-2 * OVERLAP :])[-2 * OVERLAP :]
             yield chunk

@@ -1,4 +1,7 @@
-"""urllib3's connections, made stoppable and able to read what sloppy servers send."""
+"""Extends urllib3's connections so that a Job can stop them, and so that they accept malformed responses.
+
+Runs on the thread that sends the request, usually a worker thread.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,12 @@ from feedkit.download.job import Job
 from feedkit.download.sources import network
 
 MOST_HEADER_BYTES = 1 << 18
-CLOSING_SECONDS = 0.2  # after a body, the wait for the announced close, in case more comes instead
+CLOSING_SECONDS = 0.2  # how long to watch for surplus bytes after a body, if the server has said it will close
 
 
 @attrs.define
 class RequestState:
-    """What one request tells the connection that carries it, and hears back."""
+    """Shared by a session and its connection. The session sets the first two fields, and the connection the rest."""
 
     job: Job
     public_only: bool
@@ -37,9 +40,12 @@ current = _PerThread()  # urllib3 offers no way to pass a value down to a connec
 
 
 class TolerantResponse(http.client.HTTPResponse):
-    """The standard parser drops all headers after a malformed one, and takes a cut among them for their end."""
+    """A response with its own header parser.
 
-    overran = False
+    The standard one drops all headers after a malformed one, and takes truncated headers for complete ones.
+    """
+
+    overran = False  # whether the server sent more than its Content-Length
 
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
@@ -49,10 +55,8 @@ class TolerantResponse(http.client.HTTPResponse):
         self._header_bytes_left = MOST_HEADER_BYTES
         self.status = 100
         while self.status < 200:
-            while self._header_bytes_left > 0 and self.fp.peek(1)[:1] in (
-                b"\r",
-                b"\n",
-            ):  # left over from the last response
+            # Skip line breaks left over from the previous response.
+            while self._header_bytes_left > 0 and self.fp.peek(1)[:1] in (b"\r", b"\n"):
                 self._header_bytes_left -= len(self.fp.read(1))
             version, self.status, self.reason = self._read_status()  # type: ignore[attr-defined]
             self._header_bytes_left -= len(self.reason) + 100
@@ -67,7 +71,7 @@ class TolerantResponse(http.client.HTTPResponse):
         lengths = {n.strip() for name, value in lowered if name == "content-length" for n in value.split(",")}
         length = lengths.pop() if len(lengths) == 1 and not self.chunked else ""
         self.length = int(length) if length.isdecimal() and len(length) < 20 else None
-        if self.length is None and (lengths or length):  # urllib3 would judge it anew
+        if self.length is None and (lengths or length):  # urllib3 would parse the unusable header again
             del self.headers["content-length"]
         if self.status in (204, 304):
             self.length, self.chunked = 0, False
@@ -99,6 +103,8 @@ class TolerantResponse(http.client.HTTPResponse):
 
 
 class _StoppableHttpConnection(HTTPConnection):
+    """Registers its socket with the job of each request that it carries."""
+
     response_class = TolerantResponse
     peer = ""
     used = False
@@ -127,7 +133,7 @@ class HttpPool(urllib3.HTTPConnectionPool):
     ConnectionCls = _StoppableHttpConnection
 
     def _put_conn(self, conn: Any) -> None:
-        current.state.job.unwatch()  # or a late cancel would cut the next job's transfer
+        current.state.job.unwatch()  # otherwise a late cancel would cut the next job's transfer
         super()._put_conn(conn)
 
 

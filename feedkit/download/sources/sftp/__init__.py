@@ -1,0 +1,1 @@
+"""The SFTP source, built on paramiko. Needs the extra `sftp`."""

@@ -1,4 +1,4 @@
-"""The reading half of SFTP version 3, over an SSH channel.
+"""A read-only client for SFTP version 3, over an SSH channel. Runs on a worker thread.
 
 paramiko's own client fails on names and messages that are not UTF-8, and its read-ahead has no bound on memory.
 """
@@ -11,6 +11,7 @@ import struct
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import paramiko
 from paramiko import sftp as codes
@@ -22,7 +23,7 @@ LONGEST_PACKET, LONGEST_NAME = 1 << 22, 2048
 
 
 class Refusal(Exception):
-    """A status in place of what was asked for. Its text may echo the path."""
+    """The server answered with a status code instead of a result. Its text may repeat the path."""
 
     def __init__(self, status: bytes) -> None:
         reply = paramiko.Message(status)  # old servers send no text
@@ -31,7 +32,7 @@ class Refusal(Exception):
 
 
 class _StrictMessage(paramiko.Message):
-    """paramiko's own makes up zeros past its end, so a wrong count would keep us busy for hours."""
+    """Raises on a read past its end. paramiko's class returns zeros there, so a wrong count could loop for hours."""
 
     def get_bytes(self, n: int) -> bytes:
         if len(data := self.packet.read(n)) < n:
@@ -39,20 +40,29 @@ class _StrictMessage(paramiko.Message):
         return data
 
 
+class _PendingRead(NamedTuple):
+    """A read request whose reply has not been used yet."""
+
+    number: int
+    start: int
+    length: int
+
+
 class SftpChannel:
-    """Raises Refusal, SFTPError for nonsense, EOFError and TimeoutError."""
+    """One SFTP session. Its methods raise Refusal, EOFError, TimeoutError, and SFTPError for a malformed reply."""
 
     def __init__(self, channel: paramiko.Channel, block: int) -> None:
         self._channel, self._block = channel, block
         self._numbers = itertools.count(1)
         self._unsent = [_string(struct.pack(">BI", codes.CMD_INIT, 3))]
         self._received = memoryview(b"")
-        self._replies: dict[int, tuple[int, bytes] | None] = {}  # None until it comes, which may be in any order
+        # Request number -> the reply's type and body, or None until it arrives. Replies may come in any order.
+        self._replies: dict[int, tuple[int, bytes] | None] = {}
         if self._next_packet()[0] != codes.CMD_VERSION:
             raise paramiko.SFTPError
 
     def stat(self, path: bytes) -> Stat | None:
-        """None for what is no plain file."""
+        """Return the size and date, or None if the path is not a regular file."""
         return _attributes(self._call(codes.CMD_STAT, _string(path), codes.CMD_ATTRS))
 
     def listing(self, folder: bytes) -> Iterator[tuple[bytes, Stat | None]]:
@@ -76,17 +86,16 @@ class SftpChannel:
         self._close(handle)
 
     def _blocks(self, handle: bytes, next_offset: int, size: int | None) -> Iterator[bytes]:
-        def request_block(start: int, length: int) -> tuple[int, int, int]:
-            return (
-                self._queue_request(codes.CMD_READ, _string(handle) + struct.pack(">QI", start, length)),
-                start,
-                length,
-            )
+        """Yield the file's bytes in order, with many read requests in flight."""
 
-        pending, block, longest = deque[tuple[int, int, int]](), self._block, 4096
+        def request_block(start: int, length: int) -> _PendingRead:
+            number = self._queue_request(codes.CMD_READ, _string(handle) + struct.pack(">QI", start, length))
+            return _PendingRead(number, start, length)
+
+        pending, block, longest = deque[_PendingRead](), self._block, 4096
         while True:
             most_pending = min(MOST_BYTES_IN_FLIGHT // block, MOST_REQUESTS)
-            if len(pending) <= most_pending // 2:  # in batches, as each SSH packet is costly
+            if len(pending) <= most_pending // 2:  # send requests in batches, as each SSH packet is costly
                 while not pending or (len(pending) < most_pending and (size is None or next_offset < size)):
                     pending.append(request_block(next_offset, block))
                     next_offset += block
@@ -94,7 +103,7 @@ class SftpChannel:
             try:
                 data = self._wait_for_reply(number, codes.CMD_DATA)[4:]
             except Refusal as refusal:
-                if refusal.code == codes.SFTP_EOF or start == size:  # some call reading at the end a failure
+                if refusal.code == codes.SFTP_EOF or start == size:  # some servers report the end as a failure
                     break
                 raise
             if not data:
@@ -109,7 +118,7 @@ class SftpChannel:
         self._close(handle)
 
     def _close(self, handle: bytes) -> None:
-        with suppress(Refusal):  # some servers only now count the file as collected
+        with suppress(Refusal):  # some servers count a file as downloaded only once it is closed
             self._call(codes.CMD_CLOSE, _string(handle), codes.CMD_STATUS)
 
     def _call(self, kind: int, request: bytes, expected: int) -> paramiko.Message:
@@ -133,8 +142,9 @@ class SftpChannel:
         return reply[1]
 
     def _next_packet(self) -> tuple[int, int, bytes]:
+        """Send the queued requests, and return the next packet's type, request number and body."""
         if self._unsent:
-            with suppress(OSError, EOFError):  # what has arrived still counts, and reading finds the fault
+            with suppress(OSError, EOFError):  # replies that have arrived are still good; a later read raises
                 self._channel.sendall(b"".join(self._unsent))
             self._unsent.clear()
         length, kind, number = struct.unpack(">IBI", self._read_exactly(9))
@@ -147,7 +157,7 @@ class SftpChannel:
         while count > len(self._received):
             parts.append(self._received)
             count -= len(self._received)
-            # All that there is: paramiko moves what is left in its buffer after each read.
+            # Take all that paramiko has buffered, because it copies the remainder after each read.
             self._received = memoryview(self._channel.recv(1 << 30))
             if not self._received:
                 raise EOFError

@@ -1,4 +1,7 @@
-"""OpenSSH's known_hosts files. paramiko's own reader fails on one that has a marker such as @revoked."""
+"""Reads OpenSSH's known_hosts files. Runs on a worker thread.
+
+paramiko's own reader fails on a file that has a marker such as @revoked.
+"""
 
 from __future__ import annotations
 

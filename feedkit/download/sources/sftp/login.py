@@ -1,4 +1,7 @@
-"""An SSH connection to a known host, with the one configured credential."""
+"""Opens an SSH connection, verifies the host key, and logs in with the configured key or password only.
+
+Runs on a worker thread. paramiko reads the socket on a thread of its own.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +36,7 @@ logging.getLogger("feedkit.ssh").setLevel(logging.CRITICAL)
 
 
 def log_in(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport:
+    """Return a logged-in transport, which `stack` will close."""
     at = settings.location
     if not settings.username or (settings.password is None and not settings.private_key):
         raise LoginFailed(f"{at} needs a login; set `username`, and `password` or `private_key`")
@@ -46,7 +50,7 @@ def log_in(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport
     except paramiko.AuthenticationException as error:
         if "timeout" in str(error):
             raise TimeoutError from None
-    except (paramiko.SSHException, EOFError, ConnectionError):  # some servers hang up in place of a refusal
+    except (paramiko.SSHException, EOFError, ConnectionError):  # some servers disconnect instead of refusing
         job.check()
     if not transport.is_authenticated():
         raise LoginFailed(f"{at} refused the login; check `username` and `{'private_key' if key else 'password'}`")
@@ -54,7 +58,7 @@ def log_in(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport
 
 
 def _private_key(path: str, password: str | None) -> paramiko.PKey:
-    """The key is converted in memory: paramiko fails on PKCS#8, and older versions on encrypted PEM."""
+    """Load a key file, and convert it in memory: paramiko fails on PKCS#8, and older versions on encrypted PEM."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
@@ -71,7 +75,11 @@ def _private_key(path: str, password: str | None) -> paramiko.PKey:
 
 
 def _connect_to_known_host(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport:
-    """A server has a key of each type but shows one per connection, and ours may be another."""
+    """Connect, and verify the host key against `host_key` or known_hosts.
+
+    A server has a key of each type but shows only one per connection, and the key on record may be of another type. So
+    after a mismatch, this connects again with the types already seen disabled.
+    """
     at, shown, skipped = settings.location, list[str](), list[str]()
     known = set() if settings.host_key else known_keys(at)
     while not shown or settings.host_key or known:
@@ -114,15 +122,15 @@ def _handshake(settings: Settings, job: Job, stack: ExitStack, skipped: list[str
     transport.set_log_channel("feedkit.ssh")
     transport.banner_timeout = transport.auth_timeout = timeout
     options = transport.get_security_options()
-    options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)  # no separate MAC to compute
+    options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)  # GCM needs no separate MAC
     transport.start_client(timeout=timeout)
-    if not transport.initial_kex_done:  # it returns quietly on a time-out
+    if not transport.initial_kex_done:  # `start_client` does not raise on a time-out
         raise TimeoutError
     return transport
 
 
 class _ReadAheadSocket(socket.socket):
-    """Reads ahead. paramiko makes two reads a packet, and other threads take the GIL during each system call."""
+    """Buffers its reads: paramiko makes two a packet, and other threads take the GIL during each system call."""
 
     def __init__(self, sock: socket.socket) -> None:
         super().__init__(fileno=sock.detach())
@@ -142,4 +150,4 @@ class _TolerantPacketizer(Packetizer):
             return ""
 
     def start_handshake(self, timeout: float) -> None:
-        """`start_client` has a time-out. This one's timer thread would outlive a failed handshake."""
+        """Start no timer: its thread would outlive a failed handshake, and `start_client` has its own time-out."""

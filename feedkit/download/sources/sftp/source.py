@@ -1,4 +1,4 @@
-"""The sftp:// source."""
+"""The sftp:// source. Runs on a worker thread."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _as_feed_errors(request: SourceRequest) -> Iterator[None]:
 
 
 def _error(refusal: Refusal, source: object, path: bytes = b"") -> FeedError:
-    """Some servers have one code for every failure, and give the reason in words."""
+    """Turn a refusal into a FeedError. Some servers use one code for every failure, and give the reason in words."""
     reasons = refusal_reasons(str(refusal), path.decode("latin-1")) if refusal.code == codes.SFTP_FAILURE else set()
     if refusal.code in (codes.SFTP_NO_SUCH_FILE, NO_SUCH_PATH) or "missing" in reasons:
         return not_found(source)
@@ -70,6 +70,8 @@ def _error(refusal: Refusal, source: object, path: bytes = b"") -> FeedError:
 
 
 class _SftpFiles:
+    """Implements `pickup.FileAccess` over SFTP."""
+
     def __init__(self, request: SourceRequest, channel: SftpChannel) -> None:
         self._request, self._channel = request, channel
         self._wire_paths: dict[str, bytes] = {}
@@ -78,7 +80,8 @@ class _SftpFiles:
     def listing(self, folder: str) -> Iterator[tuple[str, Stat | None]]:
         for name, stat in self._call_with_path(folder, self._channel.listing):
             self._wire_paths[folder + decode_name(name)] = self._wire_paths[folder] + name
-            yield decode_name(name), stat if stat and stat.modified else None  # a link has none, and is looked up
+            # A link has no Stat here, so the caller looks up its target's.
+            yield decode_name(name), stat if stat and stat.modified else None
 
     def stat(self, path: str) -> Stat | None:
         with _as_feed_errors(self._request):
@@ -86,22 +89,24 @@ class _SftpFiles:
                 stat = self._call_with_path(path, self._channel.stat)
             except FeedNotFound:
                 stat = None
-            except FeedError:  # some servers let a file be read but not looked at
+            except FeedError:  # some servers allow reading a file but refuse a stat
                 stat = Stat()
         self._size = stat.size if stat else None
         return stat
 
     def read(self, path: str, offset: int) -> tuple[int, Iterator[bytes]]:
-        return offset, self._chunks(
-            self._call_with_path(path, lambda wire: self._channel.read(wire, offset, self._size))
-        )
+        blocks = self._call_with_path(path, lambda wire_path: self._channel.read(wire_path, offset, self._size))
+        return offset, self._chunks(blocks)
 
     def _chunks(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         with _as_feed_errors(self._request):
             yield from blocks
 
     def _call_with_path(self, path: str, call: Callable[[bytes], T]) -> T:
-        """Try each spelling. As with curl, /f is absolute and /~/f is below the home folder."""
+        """Try `call` with each encoding of the path until the server accepts one.
+
+        As with curl, /f is absolute and /~/f is below the home folder.
+        """
         known, errors = self._wire_paths.get(path), []
         for wire_path in [known] if known else encodings_of("./" + path[3:] if path.startswith("/~/") else path):
             try:
@@ -111,4 +116,5 @@ class _SftpFiles:
             else:
                 self._wire_paths[path] = wire_path
                 return result
+        # "Not found" may only mean the wrong encoding, so prefer any other error.
         raise min(errors, key=lambda error: isinstance(error, FeedNotFound))
