@@ -1,0 +1,1 @@
+"""Unpacks and checks the bytes that a source delivers, on a worker thread."""

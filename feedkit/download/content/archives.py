@@ -1,4 +1,7 @@
-"""The files inside a zip or a tar. A member's name is only ever compared and quoted, never used as a path."""
+"""Lists and reads the files inside a zip or a tar. Runs on a worker thread.
+
+A member's name is only ever compared and quoted, never used as a path.
+"""
 
 from __future__ import annotations
 
@@ -24,13 +27,15 @@ MOST_INDEX_BYTES = 4 << 20
 
 @attrs.frozen
 class Member:
+    """One file in an archive."""
+
     name: str
     size: int
     open: Callable[[], Chunks]  # raises InvalidContent at once if the member is encrypted or unsupported
 
 
 class _LimitedReader:
-    """The file as zipfile and tarfile see it while they list it: they would read any amount into memory."""
+    """Limits what zipfile and tarfile read while listing an archive, as they would load any amount into memory."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.seek, self.tell = file.seek, file.tell
@@ -62,7 +67,7 @@ def zip_members(file: BinaryIO) -> list[Member]:
 
 
 def _zipped_name(info: zipfile.ZipInfo) -> str:
-    """Unix tools write UTF-8 without saying so."""
+    """Return a member's name, read as UTF-8 where possible: Unix tools write UTF-8 without setting its flag."""
     if not info.flag_bits & 0x800:
         with suppress(UnicodeError):
             return info.filename.encode("cp437").decode()
@@ -70,7 +75,7 @@ def _zipped_name(info: zipfile.ZipInfo) -> str:
 
 
 def is_document(members: list[Member]) -> bool:
-    """Office Open XML and OpenDocument files are zips, but are the feed themselves."""
+    """Whether a zip is an Office Open XML or OpenDocument file, which is itself the feed and stays packed."""
     names = {member.name.replace("\\", "/").lower() for member in members}
     return {"[content_types].xml", "_rels/.rels"} <= names or {"mimetype", "content.xml"} <= names
 
@@ -109,12 +114,13 @@ def _zipped_lzma(info: zipfile.ZipInfo, chunks: Chunks) -> Chunks:
 
 
 def _verified(chunks: Chunks, info: zipfile.ZipInfo) -> Chunks:
+    """Yield the chunks, and then compare their CRC and size with the zip's index."""
     crc = size = 0
     if info.compress_size:
         for chunk in chunks:
             crc, size = zlib.crc32(chunk, crc), size + len(chunk)
             yield chunk
-    # Without zip64, some tools write the size of a file over 4 GiB modulo that.
+    # Without zip64, some tools write the size of a file over 4 GiB modulo 4 GiB.
     if crc != info.CRC or (size - info.file_size) % 2**32:
         raise damaged("zip", "fails its CRC check")
 
@@ -127,11 +133,11 @@ def tar_members(file: BinaryIO) -> list[Member]:
         raise
     except Exception:
         raise cut_off("tar") from None
-    if reader.last_read != bytes(512):  # tarfile takes a cut or a bad header for the end
+    if reader.last_read != bytes(512):  # tarfile treats a truncated or bad header as the archive's end
         raise cut_off("tar")
     if any(b"ustar" in chunk for chunk in part(file, file.tell(), 1 << 20)):
         raise damaged("tar", "is several archives joined")
-    latest = {info.name: info for info in infos if info.isreg()}  # an appended file replaces its namesake
+    latest = {info.name: info for info in infos if info.isreg()}  # of files with one name, the last counts
     return [Member(name, info.size, partial(_open_tarred, file, info)) for name, info in latest.items()]
 
 

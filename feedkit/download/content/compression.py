@@ -1,4 +1,7 @@
-"""Decompressors that insist on their stream's end marker and never produce much at once."""
+"""Decompresses streams in pieces of bounded size. Runs on a worker thread.
+
+A stream that lacks its end marker raises InvalidContent. Deflate64 is the exception: the zip's CRC checks it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from feedkit._util.deflate import zlib
 from feedkit.download.content.streams import CHUNK, Chunks, cut_off, damaged
 from feedkit.errors import InvalidContent, missing_extra
 
-SLICE = 1 << 18  # what a decompressor has not used is copied at every step, so it gets little at a time
+SLICE = 1 << 18  # input is fed in slices of this size, as a decompressor copies its unused input at every step
 XZ_MEMORY = 128 << 20  # `xz -9` needs 65 MiB
 PADDING = b"\0 \t\r\n\x1a"
 
@@ -36,11 +39,11 @@ def _decompress_one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> 
 
 
 def _decompress_all(kind: str, new: Callable[[], Any], chunks: Chunks) -> Chunks:
-    """Streams may follow each other, with padding between and after."""
+    """Yield the content of consecutive streams, skipping padding between and after them."""
     more, left = _slices(chunks, SLICE), b""
     while data := next(filter(None, (piece.lstrip(PADDING) for piece in itertools.chain([left], more))), b""):
-        if data.startswith(b"<"):  # a script goes on to print its page; no stream begins so
-            deque(more, 0)
+        if data.startswith(b"<"):  # HTML that the server's script printed afterwards; no stream begins with <
+            deque(more, 0)  # read and discard the rest
             break
         left = yield from _decompress_one(kind, new(), data, more)
         yield b""  # lets the caller notice a cancel among a million empty streams
@@ -79,7 +82,7 @@ def inflate64(chunks: Chunks) -> Chunks:
 
 
 def _inflate64(inflater: Any, chunks: Chunks) -> Chunks:
-    for piece in _slices(chunks, 512):  # its output has no limit, and one byte can become 29,000
+    for piece in _slices(chunks, 512):  # the inflater can't limit its output, and one byte can become 29,000
         try:
             output = inflater.inflate(piece)
         except ValueError:

@@ -1,27 +1,37 @@
-"""The packings that feedkit knows, told by their first bytes. To add one, add a row."""
+"""Recognises compression and archive formats by their first bytes. Runs on a worker thread.
+
+To add a format, add a row to FORMATS.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import attrs
 
 from feedkit.download.content import archives, compression
 from feedkit.download.content.streams import Chunks
 
-HEAD = 4096
+HEAD = 4096  # how many of a stream's first bytes `identify` is given
 
 
 @attrs.frozen
 class Format:
-    """A compressed stream, an archive, or with neither function something that we can only name."""
+    """A compression has `decompress`, and an archive has `members`. With neither, it is known but unsupported."""
 
     name: str
     magic: bytes
     decompress: Callable[[Chunks], Chunks] | None = None
     members: Callable[[BinaryIO], list[archives.Member]] | None = None
+
+
+class Identified(NamedTuple):
+    """A format, and where its data begins. The offset is above 0 if a server's script printed text first."""
+
+    format: Format
+    offset: int
 
 
 # Each magic holds a control byte, so no text can match it. Tar comes first, as it begins with a file's name.
@@ -45,13 +55,13 @@ _ANY_MAGIC_BUT_TAR = re.compile(b"|".join(b"(%b)" % format.magic for format in F
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
-def identify(head: bytes) -> tuple[Format, int] | None:
-    """The format that these first bytes begin, and at which offset: a script may print text before its archive."""
+def identify(head: bytes) -> Identified | None:
+    """Return the format of the stream that begins with `head`, or None if it is not packed in a known one."""
     if not (control := _CONTROL.search(head)):
         return None
     if re.match(_TAR, head, re.S):
-        return FORMATS[0], 0
+        return Identified(FORMATS[0], 0)
     match = _ANY_MAGIC_BUT_TAR.search(head, max(0, control.start() - 16))
     if match and match.lastindex and match.start() <= control.start():
-        return FORMATS[match.lastindex], match.start()
+        return Identified(FORMATS[match.lastindex], match.start())
     return None

@@ -1,4 +1,4 @@
-"""Small tools for streams of bytes."""
+"""Helpers for streams of bytes, and the errors that unpacking raises. Used on a worker thread."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def peek(chunks: Iterable[bytes], count: int) -> tuple[bytes, Chunks]:
 
 
 def part(file: BinaryIO, start: int, size: int) -> Chunks:
-    """Up to `size` bytes of a file."""
+    """Yield up to `size` bytes of a file, from offset `start`."""
     file.seek(start)
     while size > 0 and (chunk := file.read(min(size, CHUNK))):
         size -= len(chunk)
@@ -33,7 +33,10 @@ def damaged(kind: str, how: str = "is damaged") -> InvalidContent:
 
 
 def cut_off(kind: str) -> InvalidContent:
-    """Transient, as a broken transfer may be the cause. The caller knows whether that is possible."""
+    """Return the error for truncated data.
+
+    It is transient, as a broken transfer may be the cause. The caller clears that if the transfer was complete.
+    """
     return InvalidContent(
         f"the {kind} is cut off or damaged; try later, or ask the supplier to check the export", transient=True
     )

@@ -1,4 +1,4 @@
-"""Peeling layer after layer off a stream until the feed is left."""
+"""Unpacks nested compressions and archives until only the feed is left. Runs on a worker thread."""
 
 from __future__ import annotations
 
@@ -17,22 +17,24 @@ from feedkit.errors import FeedNotFound, FeedTooLarge, InvalidContent, MultipleF
 from feedkit.settings.feed import DEFAULT_MAX_SIZE, Settings
 
 MOST_LAYERS = 5
-# One layer of deflate can't pass 1,032 to 1, and no real feed comes near this.
+# Output over BOMB_FROM bytes and over BOMB_RATIO times the input counts as a decompression bomb.
+# One layer of deflate can't pass 1,032 to 1, and no real feed comes near this ratio.
 BOMB_RATIO, BOMB_FROM = 10_000, 256 << 20
 JUNK_FILES = (".ds_store", "thumbs.db", "desktop.ini")
 
 
 class Unpacker:
-    """For one stream. `scratch` gives a temporary file, and `checkpoint` raises to stop the work."""
+    """Unpacks one stream. `scratch` returns a temporary file, and `checkpoint` raises to stop the work."""
 
     def __init__(self, settings: Settings, scratch: Callable[[], BinaryIO], checkpoint: Callable[[], None]) -> None:
         self._settings, self._scratch, self._checkpoint = settings, scratch, checkpoint
         self._received = 0
-        self._unmatched: list[Member] | None = None
-        self._matched = False
-        self.sealed = False  # a layer with an end marker proves that nothing is missing
+        self._unmatched: list[Member] | None = None  # the files of an archive in which `member` matched none
+        self._matched = False  # whether `member` matched in any layer
+        self.sealed = False  # whether some layer has an end marker, which proves that nothing is missing
 
     def unpack(self, chunks: Iterable[bytes], coding: str = "") -> Chunks:
+        """Return the feed's bytes. `coding` is the compression that the transport claims to have added."""
         stream = self._decoded(self._counted(chunks), coding)
         if not self._settings.unpack:
             return stream
@@ -64,10 +66,10 @@ class Unpacker:
         self._received = size = file.seek(0, io.SEEK_END)
         found = identify(b"".join(part(file, 0, HEAD)))
         streams: Iterable[Chunks] = []
-        if found and found[0].decompress:
-            streams = [found[0].decompress(part(file, found[1], size))]
-        elif found and found[0].members:
-            streams = map(_if_readable, found[0].members(file))
+        if found and found.format.decompress:
+            streams = [found.format.decompress(part(file, found.offset, size))]
+        elif found and found.format.members:
+            streams = map(_if_readable, found.format.members(file))
         # What is unpacked here is not kept, so a low `max_size` does not apply.
         limit = max(self._settings.max_size, DEFAULT_MAX_SIZE)
         for _ in self._limited(itertools.chain.from_iterable(streams), limit):
@@ -79,7 +81,7 @@ class Unpacker:
             yield chunk
 
     def _decoded(self, stream: Chunks, coding: str) -> Chunks:
-        """Undo the transport's compression, where the bytes bear its label out."""
+        """Undo the transport's compression, but only if the bytes really are compressed."""
         if not coding:
             return stream
         head, stream = peek(stream, HEAD)
@@ -87,7 +89,8 @@ class Unpacker:
         if head.startswith(b"\x1f\x8b"):
             decode = compression.gunzip
         elif not identify(head) and set(head) & set(range(1, 9)):  # text has no such bytes
-            if head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
+            has_zlib_header = head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+            if has_zlib_header:
                 decode = compression.unzlib
             elif coding == "deflate":  # it should have a zlib header, but often lacks it
                 decode = compression.inflate
@@ -109,11 +112,12 @@ class Unpacker:
                 yield chunk
 
     def _open_one(self, members: list[Member]) -> Chunks:
+        """Open the archive's only data file, or the one that the `member` setting picks."""
         files = [member for member in members if _is_data_file(member.name)]
         if (glob := self._settings.member) and files:
             if matches := _matching(files, glob):
                 files, self._matched = matches, True
-            elif len(files) == 1 or self._matched:  # perhaps it is meant for another layer
+            elif len(files) == 1 or self._matched:  # `member` may be meant for another layer
                 self._unmatched = files
             else:
                 raise _no_match(files)
@@ -125,10 +129,11 @@ class Unpacker:
 
 
 def _identified(stream: Chunks) -> tuple[Format | None, Chunks]:
+    """Return the stream's format, if any, and the stream without any text that precedes the packed data."""
     head, stream = peek(stream, HEAD)
     if not (found := identify(head)):
         return None, stream
-    return found[0], itertools.chain([next(stream)[found[1] :]], stream)
+    return found.format, itertools.chain([next(stream)[found.offset :]], stream)
 
 
 def _if_readable(member: Member) -> Chunks:
@@ -143,7 +148,10 @@ def _is_data_file(name: str) -> bool:
 
 
 def _matching(files: list[Member], glob: str) -> list[Member]:
-    """By full name, or else by the name in any folder; letter case counts only if something matches with it."""
+    """Return the files that `glob` picks, by the first of four rules that finds any.
+
+    The rules are: the full path, the name in any folder, the pattern, and the pattern in any letter case.
+    """
     paths, wanted = [_normal_path(file.name) for file in files], _normal_path(glob)
     for matches in (
         lambda path: path == wanted,
