@@ -1,4 +1,7 @@
-"""zlib's interface, from ISA-L where that has wheels: it inflates and sums several times as fast."""
+"""Exports `zlib`: ISA-L's version if it is installed, and otherwise the standard one. Any thread may use it.
+
+ISA-L inflates and computes checksums several times as fast, but has no wheels for some platforms.
+"""
 
 from typing import TYPE_CHECKING
 

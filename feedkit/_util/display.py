@@ -1,4 +1,4 @@
-"""Values as the command line and the status page show them."""
+"""Formats values for the command line (on the main thread) and the status page (on a request thread)."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from feedkit.status import InProgress, Status, Summary
 
 
 def plain(text: object) -> str:
-    """Escape what a terminal would obey or a reader could not see: feed ids and servers' texts may hold anything."""
+    """Escape control and invisible characters, since feed ids and servers' messages may hold anything."""
     if (text := str(text)).isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -41,6 +41,7 @@ def ago(date: str) -> str:
 
 
 def state(summary: Summary) -> str:
+    """Return the state to show. Unlike the status, it tells "queued" from "running" and "held" from "failed"."""
     status = summary["status"]
     if status["state"] == "in_progress":
         return "queued" if status["queued"] else "running"
@@ -63,5 +64,5 @@ def detail(status: Status) -> str:
 
 
 def version_choice(text: str) -> int | str:
-    """`history` as it is typed. A checksum may be all digits too."""
+    """Turn typed text into a `history` argument. 32 or more digits are a checksum, not an index."""
     return int(text) if text.isdecimal() and len(text) < 32 else text

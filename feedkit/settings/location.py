@@ -1,4 +1,7 @@
-"""A feed's address: parsed once, tolerant of what pasting does to it, and safe to print."""
+"""Parses a feed's address into a Location, which is safe to print. Any thread may call it.
+
+It also undoes what copying and pasting does to an address, such as added quotes and `&amp;`.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ _PASSWORD_HINT = "a password in an address needs its special characters percent-
 
 @attrs.frozen(repr=False)
 class Location:
-    """`str()` and `repr()` give scheme, host and port only, because keys hide in paths and queries."""
+    """A parsed address. `str()` and `repr()` give only scheme, host and port, as paths and queries may hold keys."""
 
     scheme: str
     host: str  # lower case, IDNA-encoded, an IPv6 address without its brackets; empty for a file
@@ -38,20 +41,23 @@ class Location:
 
     @property
     def url(self) -> str:
-        """The whole address without its login. Never for output."""
+        """The whole address without its login. It may hold a key, so never print or log it."""
         return f"{self}{self.path}"
 
     def shares_login_with(self, other: Location) -> bool:
-        """Whether credentials meant for this address may go to the other: same origin, or its https."""
+        """Whether this address's credentials may go to `other`: the same origin, or its upgrade to https."""
         if (self.scheme, self.port, other.scheme, other.port) == ("http", 80, "https", 443):
             return self.host == other.host
         same_scheme = self.scheme == other.scheme or (self.scheme, other.scheme) == ("http", "https")
         return same_scheme and (self.host, self.port) == (other.host, other.port)
 
 
-@functools.lru_cache(1 << 15)  # it is asked at each call, and costs a tenth of an unchanged check
+@functools.lru_cache(1 << 15)  # every call for a feed parses it, at a tenth of the cost of an unchanged check
 def pasted_location(text: str, base: Path) -> Location:
-    """Parse an address that a person entered, without what mail, chat and HTML wrap around it."""
+    """Parse an address that a person entered, dropping the quotes and escapes that mail, chat and HTML add.
+
+    A relative file: address is taken relative to `base`.
+    """
     text = _trimmed(text)
     if text[:1] + text[-1:] in _BRACKETS:
         text = _trimmed(text[1:-1])
@@ -61,6 +67,7 @@ def pasted_location(text: str, base: Path) -> Location:
 
 
 def _trimmed(text: str) -> str:
+    """Strip white space and invisible formatting characters from both ends."""
     return text.strip("".join(char for char in set(text) if char.isspace() or unicodedata.category(char) == "Cf"))
 
 
@@ -79,11 +86,13 @@ def parse_location(text: str) -> Location:
         raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
     if not address.host or address.path or address.port == 0 or not _HOST.fullmatch(address.host):
         raise ValueError("has no valid host name")
-    # With a /, ? or # in the login, a piece of that looks like the host, and the real host like a path.
+    # If the login holds a /, ? or #, a part of the login is parsed as the host, and the real host as the path.
     rest = text[len(f"{scheme}://{parts.netloc}") :]
     bare_name = re.fullmatch(r"(?!localhost)[\w-]+", address.host)
-    suspect = parts.password or (parts.username is None and (address.port or bare_name))
-    if (parts.password and "@" in parts.path + parts.fragment) or (suspect and re.search(r"@[\w-]+\.[\w.:-]+/", rest)):
+    host_may_be_login = parts.password or (parts.username is None and (address.port or bare_name))
+    another_host_follows = host_may_be_login and re.search(r"@[\w-]+\.[\w.:-]+/", rest)
+    password_may_continue = parts.password and "@" in parts.path + parts.fragment
+    if password_may_continue or another_host_follows:
         raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
     if scheme in ("http", "https"):
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")

@@ -1,4 +1,7 @@
-"""The settings of the services around feedkit: config server, Dirigent, messaging and the cluster."""
+"""Parses the settings of the services that feedkit talks to. Any thread may call it.
+
+These neighbours are the config server, the Dirigent, callback URLs, messaging, and the cluster's servers.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,8 @@ _KEYS = {
 
 @attrs.frozen(repr=False)
 class Neighbour:
+    """One service's settings. `name` is its key in the config, and _KEYS says which other fields it may set."""
+
     name: str
     url: str
     headers: Mapping[str, str] = {}
@@ -34,7 +39,7 @@ class Neighbour:
     queue: str = "feedkit"
 
     def http(self, url: str) -> Settings:
-        """How to reach one of its addresses."""
+        """Return the Settings for an HTTP request to `url`, which is one of this service's addresses."""
         location = checked(self.name, lambda: pasted_location(url, Path()))
         if location.scheme not in ("http", "https"):
             raise ConfigError(f"{self.name} must begin with http:// or https://")
@@ -43,12 +48,12 @@ class Neighbour:
 
 
 def text(name: str, value: object, base: Path) -> str:
-    """A string that may be kept in the environment or a file."""
+    """Return a string setting, which may be given directly or refer to an environment variable or a file."""
     return checked(name, lambda: values.reveal(values.secret(value, base)))
 
 
 def neighbour(name: str, raw: object, base: Path) -> Neighbour:
-    """From an address, or a table with `url`."""
+    """Parse the setting `name`, given as an address or as a table with `url`. Raises ConfigError."""
     table: Any = raw if isinstance(raw, Mapping) and not raw.keys() & {"env", "file"} else {"url": raw}
     keys = "url", *_KEYS[name]
     parsers: dict[str, Callable[[Any], object]] = {
