@@ -1,4 +1,7 @@
-"""The `feedkit` command: its arguments, and how each kind of ending becomes an exit code."""
+"""The `feedkit` command: parses the arguments, runs a subcommand, and picks the exit code.
+
+Runs on the main thread.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +18,40 @@ from feedkit.cli import commands, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `feedkit` command.
+
+    Call it on the main thread. It changes the process's SIGTERM handler, `logging.lastResort` and the error handling of
+    standard output, and does not restore them.
+
+    Args:
+        argv: The arguments, without the program's name. The default is `sys.argv[1:]`.
+
+    Returns:
+        The exit code. An error is printed to standard error, not raised.
+
+        - 0: success, or the reader of the output closed the pipe.
+        - 1: a feed failed, a version is not stored, `check` found a problem, or the output cannot be written.
+        - 2: bad config or an unknown id.
+        - 130: Ctrl-C.
+
+    Raises:
+        SystemExit: With 2 for bad usage, and with 0 after `--help` or `--version`. On SIGTERM, with 0 for
+            `sync --watch` and `serve`, and otherwise with 143.
+    """
     args = _parser().parse_args(argv)
-    # SystemExit makes the manager's `with` interrupt its downloads. It is how --watch and serve are meant to end.
+    # SIGTERM raises SystemExit, so that leaving the manager's `with` block interrupts its downloads.
+    # That is the normal way to end --watch and serve, so they exit with 0.
     endless = getattr(args, "watch", False) or args.run is commands.serve
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
     logging.lastResort = terminal.OneLineLogHandler(logging.WARNING)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may not have an id's letters
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be unable to encode a feed id
     try:
         code: int = args.run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
-    except BrokenPipeError:  # `| head` has enough
+    except BrokenPipeError:  # the reader closed the pipe, as `| head` does
         code = 0
     except (FeedError, OSError) as error:
         code = terminal.complain(error)
@@ -36,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try it again as it exits, and report that with another exit code."""
+    """Discard output that can't be flushed. Python would try again at exit, fail, and change the exit code."""
     for stream in sys.stdout, sys.stderr:
         try:
             stream.flush()

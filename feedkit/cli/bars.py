@@ -1,18 +1,29 @@
-"""The progress bars of `feedkit sync`."""
+"""Draws the progress bars of `feedkit sync`. Runs on the main thread."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from feedkit import DownloadManager
 from feedkit._util import display
 
 
+class _Bar(NamedTuple):
+    name: str
+    completed: int
+    total: int | None
+    caption: str
+
+
 @contextmanager
 def bars(manager: DownloadManager) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function to call with the numbers of ended and pending feeds. Off a terminal it does nothing."""
+    """Yield a function that redraws the bars, given the numbers of ended and pending feeds.
+
+    That function does nothing unless both standard output and standard error are terminals.
+    """
     if not (sys.stderr.isatty() and sys.stdout.isatty()):
         yield lambda ended, pending: None
         return
@@ -22,19 +33,20 @@ def bars(manager: DownloadManager) -> Iterator[Callable[[int, int], None]]:
     from rich.table import Column, Table
     from rich.text import Text
 
-    # Not rich's Progress, which draws all its bars again for each one that is added.
+    # rich's Progress is not used, because it redraws all its bars each time one is added.
     with Live(console=Console(stderr=True, soft_wrap=True), auto_refresh=False, transient=True) as live:
 
         def redraw(ended: int, pending: int) -> None:
-            rows: list[tuple[str, int, int | None, str]] = []
+            rows: list[_Bar] = []
             if pending:
-                rows.append(("all feeds", ended, ended + pending, f"{pending:,} to go"))
+                rows.append(_Bar("all feeds", ended, ended + pending, f"{pending:,} to go"))
                 for one in manager.list_running():
-                    rows.append((display.plain(one["feed_id"]), one["bytes"], one.get("size"), display.progress(one)))
+                    name = display.plain(one["feed_id"])
+                    rows.append(_Bar(name, one["bytes"], one.get("size"), display.progress(one)))
             columns = Column(no_wrap=True, max_width=24), Column(max_width=30), Column(no_wrap=True)
             grid = Table.grid(*columns, padding=(0, 2))
-            for name, completed, total, amount in rows:
-                grid.add_row(Text(name), ProgressBar(total or 1, completed, pulse=not total), amount)
+            for name, completed, total, caption in rows:
+                grid.add_row(Text(name), ProgressBar(total or 1, completed, pulse=not total), caption)
             live.update(grid, refresh=True)
 
         yield redraw

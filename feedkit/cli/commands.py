@@ -1,4 +1,7 @@
-"""The short commands. Each returns its exit code."""
+"""Implements every subcommand but `sync`. Runs on the main thread.
+
+Each takes the parsed arguments and returns its exit code. The function's name is the subcommand's name.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,7 @@ def open_manager(args: Namespace) -> DownloadManager:
 
 @contextmanager
 def _manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
-    """A command that only looks does not stay to deliver other runs' messages."""
+    """Open a manager for a read-only command. It closes without waiting to deliver other runs' messages."""
     manager = open_manager(args)
     try:
         yield manager
@@ -47,7 +50,7 @@ def _manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
 
 
 def _is_url(args: Namespace) -> bool:
-    """Some people use addresses as ids, and then the feed's settings must apply."""
+    """Whether `get` was given a bare URL. A URL that is a configured feed's id is not: its settings must apply."""
     if not re.match(r"\W*([a-z]+://|file:)", args.id, re.I):
         return False
     with suppress(ConfigError):
@@ -57,6 +60,7 @@ def _is_url(args: Namespace) -> bool:
 
 
 def _manager_for_url(url: str) -> tuple[DownloadManager, str]:
+    """Return a manager on the user's cache folder with `url` as its only feed, and that feed's id."""
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     folder = Path(os.getenv("XDG_CACHE_HOME") or usual, "feedkit").expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -78,6 +82,7 @@ def get(args: Namespace) -> int:
 
 @contextmanager
 def _output(name: str | None) -> Iterator[BinaryIO]:
+    """Open the output of `get`. A regular file is replaced atomically, and only if all went well."""
     if name is None or name in ("-", "/dev/stdout"):
         yield sys.stdout.buffer
     elif os.path.exists(name) and not os.path.isfile(name):  # such as /dev/null, or a pipe
@@ -124,7 +129,7 @@ def status(args: Namespace) -> int:
 
 def history(args: Namespace) -> int:
     with _manager_for_reading(args) as manager:
-        manager.status_download(args.id)
+        manager.status_download(args.id)  # raises for an unknown id
         versions = manager.get_feed_history(args.id)
     if args.json:
         show_json(versions)
@@ -136,14 +141,14 @@ def history(args: Namespace) -> int:
 
 def cancel(args: Namespace) -> int:
     with open_manager(args) as manager:
-        manager.status_download(args.id)
+        manager.status_download(args.id)  # raises for an unknown id
         say(f"{args.id}: {'cancelled' if manager.cancel_download(args.id) else 'no download is running'}")
     return 0
 
 
 def accept(args: Namespace) -> int:
     with open_manager(args) as manager:
-        manager.status_download(args.id)
+        manager.status_download(args.id)  # raises for an unknown id
         say(f"{args.id}: published {manager.accept(args.id)['version']}")
     return 0
 
@@ -180,7 +185,7 @@ def _listen(port: int) -> socket.socket:
 
 def serve(args: Namespace) -> int:
     web, serving = (_import_extra(module, "serve", "web") for module in ("feedkit.web", "werkzeug.serving"))
-    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # the page polls
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # the page polls, and each request would log a line
     token = secrets.token_urlsafe(24)
     with open_manager(args) as manager, _listen(args.port) as listener:
         app = web.make_app(manager, token=token)
@@ -188,7 +193,7 @@ def serve(args: Namespace) -> int:
         advice = "a browser asks for a login: give any user name, and the token as the password"
         say(f"serving on http://127.0.0.1:{server.port}/", f"token: {token}", advice)
         server.serve_forever()
-        raise KeyboardInterrupt  # Werkzeug swallows it, and ends on nothing else
+        raise KeyboardInterrupt  # `serve_forever` returns only after it has caught a KeyboardInterrupt
 
 
 def worker(args: Namespace) -> int:

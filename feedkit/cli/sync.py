@@ -1,4 +1,7 @@
-"""`feedkit sync`: one sweep over the feeds, or with --watch an endless one."""
+"""Implements `feedkit sync`, which downloads the feeds that are due, once or with --watch until it is stopped.
+
+Runs on the main thread, except for `_Sweep._on_done`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from feedkit.cli import terminal
 from feedkit.cli.bars import bars
 from feedkit.cli.commands import open_manager
 
-CHECKS_PER_SECOND = 200  # --watch asks less often about each feed as there are more
+CHECKS_PER_SECOND = 200  # over all feeds; with more feeds, --watch checks each one less often
 LIST_EVERY = 60  # seconds; a config server may gain and lose feeds
 
 
@@ -37,15 +40,18 @@ def sync(args: Namespace) -> int:
 
 
 class _Sweep:
+    """Submits feeds to the manager, and prints and counts their results."""
+
     def __init__(self, manager: DownloadManager, redraw: Callable[[int, int], None]) -> None:
         self._manager, self._redraw = manager, redraw
         self._done: queue.SimpleQueue[tuple[str, Future[Finished]]] = queue.SimpleQueue()
         self._last_errors: dict[str, str] = {}
-        self.pending: dict[str, object] = {}  # feed id -> its last ended download before we asked
+        self.pending: dict[str, object] = {}  # feed id -> the id of its last ended download when it was submitted
         self.counts: Counter[str] = Counter()
         self.exit_code = 0
 
     def watch(self, ids: list[str], force: bool) -> NoReturn:
+        """Submit the feeds again and again: `ids`, or all feeds if it is empty. `force` applies to the first round."""
         for feed_id in ids:
             with suppress(SourceUnavailable):  # the config server may come back, but a mistyped id stays wrong
                 self._manager.status_download(feed_id)
@@ -61,7 +67,7 @@ class _Sweep:
             ready = [one for one in ids if one not in self.pending and due.get(one, 0) <= now]
             self.submit(ready, force)
             force = force and not ready
-            # The jitter spreads feeds that began together, and machines that did.
+            # The jitter spreads out the checks of feeds, and of machines, that started at the same time.
             due |= {one: now + random.uniform(0.5, 1.5) * max(1, len(ids) / CHECKS_PER_SECOND) for one in ready}
             self.collect()
 
@@ -71,10 +77,11 @@ class _Sweep:
             self._manager.submit(feed_id, force).add_done_callback(partial(self._on_done, feed_id))
 
     def _on_done(self, feed_id: str, future: Future[Finished]) -> None:
+        """Pass a result to the main thread. Runs on whichever thread completes the future."""
         self._done.put((feed_id, future))
 
     def collect(self) -> None:
-        """Report what ends within a tenth of a second."""
+        """Wait up to a tenth of a second for results, and then print and count them."""
         done: dict[str, Future[Finished]] = {}
         until = time.monotonic() + 0.1
         with suppress(queue.Empty):
@@ -85,7 +92,8 @@ class _Sweep:
             downloaded = self.pending.pop(feed_id) != last
             if error := done[feed_id].exception():
                 self.counts["failed"] += 1
-                if downloaded or self._last_errors.get(feed_id) != str(error):  # --watch meets a back-off many times
+                # During a back-off, --watch gets the same error at every check. Print it only once.
+                if downloaded or self._last_errors.get(feed_id) != str(error):
                     errors.append(error)
                 self._last_errors[feed_id] = str(error)
             elif (status := done[feed_id].result())["changed"]:
@@ -98,9 +106,12 @@ class _Sweep:
         self._redraw(self.counts.total(), len(self.pending))
 
     def _last_download_ids(self, ids: list[str]) -> dict[str, object]:
-        """A future does not say whether it cost a request, but a request leaves a new download id."""
+        """Return the id of each feed's last download, or a false value if it has none or one is running.
+
+        A future does not say whether the source was contacted. A changed download id shows that it was.
+        """
         try:
             statuses = [summary["status"] for summary in self._manager.list_feeds(ids)] if ids else []
-        except CacheError:  # each future reports it, and --watch outlasts it
+        except CacheError:  # each future reports this error too, and --watch must keep running
             return dict.fromkeys(ids)
         return {one["feed_id"]: one["state"] != "in_progress" and one.get("download_id") for one in statuses}

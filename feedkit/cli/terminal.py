@@ -1,4 +1,7 @@
-"""Output. Everything passes through `plain`, and colour goes only to a terminal."""
+"""Prints the command line's messages and tables, with control characters escaped and colour only on a terminal.
+
+Runs on the main thread, except that any thread may log through OneLineLogHandler.
+"""
 
 from __future__ import annotations
 
@@ -20,20 +23,20 @@ WIDEST_COLUMN = 40  # one very long id must not stretch every row
 
 
 def say(*lines: object, error: bool = False) -> None:
-    """In one write, as each write makes the progress bars draw themselves again."""
+    """Print the lines in one write, because each write makes the progress bars redraw."""
     stream = sys.stderr if error else sys.stdout
     stream.write("".join(f"{plain(line)}\n" for line in lines))
     stream.flush()
 
 
 def complain(*errors: object) -> int:
-    """Returns the exit code that the errors call for."""
+    """Print the errors to standard error, and return the exit code that they call for."""
     say(*(f"feedkit: {error}" for error in errors), error=True)
     return max((2 if isinstance(one, ConfigError | UnknownFeed | UriMissing) else 1 for one in errors), default=0)
 
 
 class OneLineLogHandler(logging.Handler):
-    """A library's warning becomes one escaped line, with no traceback."""
+    """Prints a log record, such as a library's warning, as one escaped line with no traceback."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -47,9 +50,10 @@ def show_json(items: object) -> None:
 
 
 def show_table(headings: Sequence[str], items: Iterable[Sequence[object]]) -> None:
-    """Off a terminal a row is one line, for grep. On one, a last cell that does not fit goes below its row.
+    """Print a table. In a pipe each row is one line, for grep.
 
-    rich's Table would squeeze that cell into a sliver, and is slow with thousands of rows.
+    On a terminal, a last cell that does not fit goes below its row. rich's Table would squeeze that cell into a very
+    narrow column, and is slow with thousands of rows.
     """
     rows = [headings, *([plain(cell) for cell in item] for item in items)]
     widths = [min(WIDEST_COLUMN, max(map(cell_len, column))) for column in zip(*rows, strict=True)]

@@ -1,4 +1,7 @@
-"""A WSGI app with a JSON API, metrics and a status page. Needs the extra `web`."""
+"""A WSGI app with a JSON API, metrics and a status page. Needs the extra `web`.
+
+The app starts no thread: each request runs on the server's request thread.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The JSON views. Each gets a feed id that is known to exist."""
+"""The views of the JSON API. They run on the server's request thread.
+
+The app checks with `known_id` that a feed exists before it passes the feed's id to a view.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +23,11 @@ def as_json(value: object, status: int = 200) -> Response:
 
 
 def known_id(manager: DownloadManager, feed_id: str) -> str:
+    """Return `feed_id` if the manager knows it. Raise UnknownFeed if not, or NotFound if it is malformed."""
     try:
         manager.status_download(feed_id)
     except ConfigError as error:
-        if error.feed_id is None:  # it is no id at all
+        if error.feed_id is None:  # the id itself is invalid, rather than the feed's settings
             raise NotFound(str(error)) from None
         raise
     return feed_id
@@ -75,7 +79,7 @@ def accept(manager: DownloadManager, request: Request, feed_id: str) -> Response
 
 
 def content(manager: DownloadManager, request: Request, feed_id: str) -> Response:
-    """Only what is stored: any site can make a browser send a GET, so a GET never downloads."""
+    """Stream a stored version. This never starts a download, because any site can make a browser send a GET."""
     stream = manager.get_feed(feed_id, history=display.version_choice(request.args.get("history") or "0"))
     version = stream.version
     response = Response(FileWrapper(stream, 1 << 18), mimetype="application/octet-stream")
@@ -93,7 +97,10 @@ def content(manager: DownloadManager, request: Request, feed_id: str) -> Respons
 
 
 def _should_serve_range(request: Request, response: Response) -> bool:
-    """Werkzeug puts a range before a 304, and answers 416 where HTTP wants the whole file."""
+    """Whether to let Werkzeug handle the Range header.
+
+    Unchecked, it serves a range where a 304 is due, and answers 416 where HTTP calls for the whole file.
+    """
     asked = request.range
     if not asked or asked.units != "bytes" or len(asked.ranges) > 1:
         return False

@@ -1,4 +1,7 @@
-"""Who may come in, which view answers, and how an error becomes a response."""
+"""Checks each request's access, routes it to a view, and turns errors into responses.
+
+Runs on the server's request thread.
+"""
 
 from __future__ import annotations
 
@@ -72,18 +75,38 @@ class _SizeLimitedRequest(Request):
 def make_app(
     manager: DownloadManager, token: str | None = None, authorize: Callable[[Request], object] | None = None
 ) -> Callable[[Any, Any], Iterable[bytes]]:
-    """A request gets in with the token (Bearer, or a Basic password), or if `authorize(request)` is true."""
+    """Return a WSGI app with a status page, a JSON API and Prometheus metrics for a manager.
+
+    A request is admitted if it has the token or if `authorize` accepts it. All others get 401, so with neither argument
+    nobody is admitted. An action that a browser sends on behalf of another site gets 403. The app can be mounted under
+    any prefix.
+
+    Args:
+        manager: The manager whose feeds are shown and controlled. The app never closes it.
+        token: A secret that clients send as a Bearer token, or as the password of a Basic login with any user
+            name. None or an empty string turns this off.
+        authorize: Called on the server's request thread with the Werkzeug `Request`, if that lacks the token.
+            A true result admits the request, unless it is a response object or an awaitable.
+
+    Returns:
+        The WSGI callable. It answers an HTTP error or a FeedError with `{"error_code": ..., "error_message": ...}`.
+
+    Raises:
+        Nothing itself. Importing `feedkit.web` raises ImportError without the extra `web`. Any other exception
+        during a request, such as one from `authorize`, goes to the WSGI server.
+    """
 
     def respond(request: Request) -> Response:
-        if not (_has_token(request, token) or (authorize and _grants_access(authorize(request)))):
+        admitted = _has_token(request, token) or (authorize and _grants_access(authorize(request)))
+        if not admitted:
             raise Unauthorized("send the token as a Bearer token, or as the password of a Basic login")
         if request.method not in ("GET", "HEAD") and _from_another_site(request):
             raise Forbidden("another site may not trigger an action")
         view, found = ROUTES.bind("").match(request.path, request.method)
         arguments = dict(found)
         if (feed_id := arguments.get("feed_id")) is not None:
-            # For an id that no path can carry, such as ".." or "a/history". Only behind "-", because
-            # `authorize` may have let the request in for the feed that its path names.
+            # `?id=` carries an id that a path can't, such as ".." or "a/history". It counts only if the path has "-"
+            # as its id, because `authorize` may have admitted the request for the feed that the path names.
             arguments["feed_id"] = api.known_id(manager, request.args.get("id", "-") if feed_id == "-" else feed_id)
         response: Response = view(manager, request, **arguments)
         return response
@@ -120,13 +143,20 @@ def _has_token(request: Request, token: str | None) -> bool:
 
 
 def _grants_access(verdict: object) -> bool:
-    """A redirect to a login page and an `async` function's result are true to Python, but no permission."""
+    """Whether `authorize`'s result means yes. A redirect to a login page or a coroutine is truthy, but means no."""
     return bool(verdict) and not hasattr(verdict, "status_code") and not inspect.isawaitable(verdict)
 
 
 def _from_another_site(request: Request) -> bool:
-    """A browser sends a remembered login with any site's request, but says whose it is. curl says nothing."""
+    """Whether a browser sent the request on behalf of another site.
+
+    A browser adds a remembered login to any site's request, but its headers name that site. Clients such as curl send
+    none of these headers, and pass.
+    """
     if site := request.headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     source = request.headers.get("Origin") or request.headers.get("Referer")
-    return source is not None and [*source.split("/"), "", ""][2].lower() != request.host.lower()
+    if source is None:
+        return False
+    source_host = [*source.split("/"), "", ""][2]  # empty for a value that is no URL, such as "null"
+    return source_host.lower() != request.host.lower()

@@ -1,4 +1,7 @@
-"""Prometheus metrics. They come from the catalog, so every process of a server reports the same."""
+"""Serves Prometheus metrics. Runs on the server's request thread.
+
+The values come from the catalog, so every process of a server reports the same.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The status page. The server renders it, and a small script fetches it again to keep it live."""
+"""Renders the status page. Runs on the server's request thread.
+
+In the browser, a small script fetches the page again to keep it current.
+"""
 
 from __future__ import annotations
 
@@ -47,13 +50,16 @@ def asset(manager: DownloadManager, request: Request, name: str) -> Response:
 
 
 def _sort_key(feed: Summary) -> tuple[bool, int]:
-    """A failing feed stays on top while it is tried again."""
+    """Sort failing feeds first, also while they are being tried again, and then by state."""
     state = display.state(feed)
     return not (feed["failures"] or state in ("failed", "held")), STATES.index(state)
 
 
 def _listing(manager: DownloadManager) -> list[Summary]:
-    """All feeds in order. A long list is slow to read, so searching, paging and polling share it for a moment."""
+    """Return all feeds, sorted.
+
+    A long list is slow to read, so searching, paging and polling reuse it for REUSE_SECONDS.
+    """
     read_at, feeds = _listings.get(manager, (0.0, []))
     if len(feeds) < MANY_FEEDS or time.monotonic() - read_at >= REUSE_SECONDS:
         feeds = sorted(manager.list_feeds(), key=_sort_key)
@@ -76,8 +82,9 @@ def _list_page_values(manager: DownloadManager, search: str, state: str, page: i
         feeds = [feed for feed in feeds if display.state(feed) == state]
     pages = max(1, -(-len(feeds) // ROWS))
     page = min(max(page, 1), pages)
+    shown = feeds[(page - 1) * ROWS : page * ROWS]
     return {
-        "feeds": manager.list_feeds(feed["feed_id"] for feed in feeds[(page - 1) * ROWS : page * ROWS]),  # live
+        "feeds": manager.list_feeds(feed["feed_id"] for feed in shown),  # read again, as the listing may be old
         "counts": {name: counts[name] for name in STATES if counts[name] or name == state},
         "search": search,
         "state": state,
@@ -93,7 +100,7 @@ def _feed_page_values(manager: DownloadManager, feed_id: str) -> dict[str, objec
 
 
 def _plot_points(versions: list[HistoryEntry]) -> list[tuple[float, float, HistoryEntry]]:
-    """Size over time, oldest first, as shares of the plot's width and height. The size axis starts at zero."""
+    """Size over time, oldest first, as fractions of the plot's width and height. The size axis starts at zero."""
     versions = versions[::-1]
     times = [display.timestamp(version["date"]) for version in versions]
     if len(set(times)) < len(times):  # dates are whole seconds, so these would overlap: space them evenly
