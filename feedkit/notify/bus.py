@@ -1,4 +1,7 @@
-"""A receiver that is a durable queue on Redis or an AMQP broker."""
+"""Publishes messages to a durable queue on Redis or an AMQP broker.
+
+`deliver` runs on a delivery thread. Another thread may call `hang_up` meanwhile.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import ssl
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from feedkit._util.fork import PerProcess
@@ -15,7 +18,12 @@ from feedkit.settings.neighbours import TIMEOUT, Neighbour
 
 SCHEMES = ("redis", "rediss", "amqp", "amqps")
 
-_Line = tuple[Any, Any]  # a kombu connection, and the channel that publishes
+
+class _Publisher(NamedTuple):
+    """A kombu connection, and its channel for publishing."""
+
+    connection: Any
+    channel: Any
 
 
 def broker_name(key: str, url: str) -> str:
@@ -46,16 +54,18 @@ def broker_options(url: str) -> dict[str, Any]:
 
 
 class Bus:
+    """The Receiver for the `messaging` setting. It keeps its connection open between deliveries."""
+
     def __init__(self, config: Neighbour) -> None:
         self.name = f"messaging {broker_name('messaging', config.url)}"
         self._url, self._queue, self._amqp = config.url, config.queue, config.url.startswith("amqp")
         if len(config.queue.encode()) > 255:
             raise ConfigError("messaging: queue must be at most 255 bytes long")
-        # Without the login, so that a backlog survives a change of password.
+        # The identity leaves out the login, so that a backlog survives a change of password.
         self.identity = f"{self.name}/{urlsplit(config.url).path.strip('/')} {config.queue}".encode()
-        self._idle: PerProcess[list[_Line]] = PerProcess(list)
+        self._idle: PerProcess[list[_Publisher]] = PerProcess(list)
         try:
-            # Imported here, as the first delivery may come at interpreter exit, or beside a fork.
+            # Imported here, as the first delivery may come at interpreter exit, or while another thread forks.
             import kombu
 
             import_module("amqp" if self._amqp else "redis")
@@ -71,7 +81,7 @@ class Bus:
         try:
             if self._amqp:  # a Redis list needs no declaring
                 self._declare(connection.default_channel)
-            # A channel of its own, since a refused declaration resets one and so ends its confirmations.
+            # AMQP publishes on a separate channel: a refused declaration resets its channel, which ends confirmations.
             channel = channel or (connection.channel() if self._amqp else connection.default_channel)
             # The default exchange needs no binding, which Redis would lose with its data.
             connection.Producer(channel).publish(
@@ -88,20 +98,23 @@ class Bus:
             self._close(connection)
             kind = type(error.__cause__ or error).__name__
             raise SourceUnavailable(f"publishing failed with {kind}; check the broker and `messaging`") from None
-        self._idle.get().append((connection, channel))
+        self._idle.get().append(_Publisher(connection, channel))
 
     def hang_up(self) -> None:
         while publisher := self._take_idle():
-            self._close(publisher[0])
+            self._close(publisher.connection)
 
     def _declare(self, channel: Any) -> None:
-        """Each time, as the queue may have been deleted. One that exists keeps its type and arguments."""
+        """Create the queue if it is missing. One that exists keeps its type and arguments.
+
+        This runs before every delivery, as someone may have deleted the queue.
+        """
         try:
             channel.queue_declare(self._queue, passive=True)
         except channel.connection.channel_errors:
             channel.queue_declare(self._queue, durable=True, auto_delete=False)
 
-    def _take_idle(self) -> _Line | None:
+    def _take_idle(self) -> _Publisher | None:
         with suppress(IndexError):
             return self._idle.get().pop()
         return None

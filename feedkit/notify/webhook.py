@@ -1,4 +1,7 @@
-"""A receiver that takes the final status by POST."""
+"""POSTs a download's final status to a URL.
+
+`deliver` runs on a delivery thread. Another thread may call `hang_up` to abort it.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ from feedkit.settings.neighbours import TIMEOUT, Neighbour
 
 
 class Webhook:
+    """The Receiver for the Dirigent or a callback URL. It signs each body with HMAC-SHA256 if it has a `secret`."""
+
     def __init__(self, config: Neighbour) -> None:
         self._settings, self._secret = config.http(config.url), config.secret
         self._connections = PerProcess(Connections)
