@@ -19,7 +19,6 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 from requests.auth import HTTPDigestAuth
-from requests.cookies import RequestsCookieJar
 from requests.structures import CaseInsensitiveDict
 from requests.utils import get_auth_from_url, get_environ_proxies, select_proxy
 
@@ -108,11 +107,10 @@ class HttpSession(requests.Session):
     It follows no redirects and ignores ~/.netrc.
     """
 
-    stream, verify, cert, trust_env = True, True, None, False
-
     def __init__(self, connections: Connections, settings: Settings, job: Job) -> None:
-        # The base class would build two adapters, which costs more than a request.
-        self.cookies = RequestsCookieJar()
+        super().__init__()
+        self.stream = True
+        self.trust_env = False
         self._connections, self._settings = connections, settings
         self._state = wire.RequestState(job, settings.public_only)
         self._proxied = False
