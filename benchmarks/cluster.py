@@ -1,6 +1,5 @@
 """Celery workers on feeds that are bound by latency, and what a download costs the catalog."""
 
-import contextlib
 import statistics
 import time
 
@@ -50,12 +49,11 @@ def run(site):
             sweep(manager, ["quick0"], md5)
             real = manager.feed_cache.store.database.transaction
 
-            @contextlib.contextmanager
-            def measured(write, *options):
+            def measured(work, *, write, **options):
                 started = time.perf_counter()
-                with real(write, *options) as transaction:
-                    yield transaction
+                result = real(work, write=write, **options)
                 held.extend([time.perf_counter() - started] * write)
+                return result
 
             manager.feed_cache.store.database.transaction = measured
             for one in list(quick)[1:301]:

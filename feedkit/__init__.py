@@ -10,6 +10,7 @@ from feedkit.errors import (
     DownloadStillRunning,
     FeedEmpty,
     FeedError,
+    FeedHeld,
     FeedNotChanged,
     FeedNotFound,
     FeedShrank,
@@ -25,7 +26,7 @@ from feedkit.errors import (
     VersionNotFound,
 )
 from feedkit.manager import DownloadManager
-from feedkit.status import Ack, Attempt, Failed, Finished, HistoryEntry, InProgress, NeverFetched, Status, Summary
+from feedkit.status import Ack, Attempt, Failed, Finished, HistoryEntry, Hold, InProgress, NeverFetched, Status, Summary
 from feedkit.version import VERSION as __version__
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "FeedCache",
     "FeedEmpty",
     "FeedError",
+    "FeedHeld",
     "FeedNotChanged",
     "FeedNotFound",
     "FeedShrank",
@@ -49,6 +51,7 @@ __all__ = [
     "FeedTooLarge",
     "Finished",
     "HistoryEntry",
+    "Hold",
     "InProgress",
     "InvalidContent",
     "LoginFailed",

@@ -1,4 +1,4 @@
-"""Every error that feedkit raises, and the way from a stored code back to its class."""
+"""Every error that feedkit raises, and the class for each stored error code. Any thread uses it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,13 @@ from typing import ClassVar
 class FeedError(Exception):
     """The root of all feedkit errors.
 
-    A message never holds a password, a header value, or a URL's path or query. `transient` marks a fault
-    that is worth a retry, and `retry_after` is the wait in seconds that the server asked for.
+    A message never holds a password, a header value, or a URL's path or query.
+
+    Attributes:
+        code: The `error_code` that a status shows for this error.
+        feed_id: The feed that it is about, or None.
+        transient: Whether the fault may pass by itself, so that a later try is worth it.
+        retry_after: The seconds that are left of the wait that the server asked for; 0 if it asked for none.
     """
 
     code: ClassVar[str] = "feed_error"
@@ -105,8 +110,14 @@ class InvalidContent(FeedError):
     code = "invalid_content"
 
 
-class FeedShrank(FeedError):
-    """The feed lost more than `max_shrink` of its size and is held for `accept`."""
+class FeedHeld(FeedError):
+    """The download looks worse than the last good version, and is held for `accept`."""
+
+    code = "feed_held"
+
+
+class FeedShrank(FeedHeld):
+    """The download has lost many records, or more than `max_shrink` of its size, and is held for `accept`."""
 
     code = "feed_shrank"
 
@@ -141,7 +152,7 @@ class ConfigError(FeedError):
     code = "config_error"
 
 
-BY_CODE = {kind.code: kind for kind in FeedError.__subclasses__()}
+BY_CODE = {kind.code: kind for kind in (*FeedError.__subclasses__(), *FeedHeld.__subclasses__())}
 
 
 def missing_extra(what: str, extra: str, kind: type[FeedError] = ConfigError) -> FeedError:
@@ -150,3 +161,16 @@ def missing_extra(what: str, extra: str, kind: type[FeedError] = ConfigError) ->
 
 def too_large(limit: int) -> FeedTooLarge:
     return FeedTooLarge(f"it is larger than {limit} bytes; raise `max_size` if that is expected")
+
+
+def cancelled() -> DownloadCancelled:
+    return DownloadCancelled("the download was cancelled; it can be started again")
+
+
+def interrupted() -> DownloadInterrupted:
+    return DownloadInterrupted("its manager was closed or its process died; start the download again", transient=True)
+
+
+def still_running(feed_id: str) -> DownloadStillRunning:
+    problem = "a download is running; wait for it, or cancel it"
+    return DownloadStillRunning(f"feed {feed_id!r}: {problem}", feed_id, transient=True)

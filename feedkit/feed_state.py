@@ -1,17 +1,19 @@
-"""What the catalog knows about a feed. Times are Unix seconds. docs/cache-format.md describes each field."""
+"""What the catalog knows about a feed, as plain records that any thread may use.
+
+Times are Unix seconds. cache/rows.py turns these records into rows, and docs/cache-format.md describes each field.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import attrs
 
-if TYPE_CHECKING:
-    from feedkit.status import Failed, Final
+from feedkit import status
+from feedkit.errors import BY_CODE, FeedError
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class Content:
     """A stored file. `name` is its MD5, with a suffix if other bytes had that MD5 first."""
 
@@ -23,71 +25,193 @@ class Content:
     def checksum(self) -> str:
         return self.name[:32]
 
+    def entry(self, feed_id: str, version: str, date: float) -> status.HistoryEntry:
+        return {
+            "feed_id": feed_id,
+            "version": version,
+            "date": status.date(date),
+            "checksum": self.checksum,
+            "size": self.size,
+        }
 
-@attrs.frozen(slots=False)
+
+@attrs.frozen
 class Version:
+    """Content that was published for a feed."""
+
     number: int
     date: float
     content: Content
 
+    def entry(self, feed_id: str) -> status.HistoryEntry:
+        return self.content.entry(feed_id, f"v{self.number}", self.date)
 
-@attrs.frozen(slots=False)
+
+@attrs.frozen
+class Outcome:
+    """How a download ended: its final status, and the two facts that only its exception carries."""
+
+    status: status.Final
+    transient: bool = False
+    retry_after: float = 0
+
+    @classmethod
+    def finished(cls, feed_id: str, download_id: str, at: float, version: Version, changed: bool) -> Outcome:
+        finished: status.Finished = {
+            "state": "finished",
+            "feed_id": feed_id,
+            "download_id": download_id,
+            "date": status.date(at),
+            "checksum": version.content.checksum,
+            "version": f"v{version.number}",
+            "changed": changed,
+        }
+        return cls(finished)
+
+    @classmethod
+    def failed(cls, feed_id: str, download_id: str, at: float, error: FeedError, retry_at: float = 0) -> Outcome:
+        prefix = f"feed {feed_id!r}: "
+        failed: status.Failed = {
+            "state": "failed",
+            "feed_id": feed_id,
+            "download_id": download_id,
+            "date": status.date(at),
+            "error_message": prefix + str(error).removeprefix(prefix),
+            "error_code": error.code,
+        }
+        if retry_at:
+            failed["retry_at"] = status.date(retry_at)
+        return cls(failed, error.transient, error.retry_after)
+
+    @property
+    def download_id(self) -> str:
+        return self.status["download_id"]
+
+    @property
+    def changed(self) -> bool:
+        """Whether the download added a version."""
+        return self.status["state"] == "finished" and self.status["changed"]
+
+    @property
+    def error_code(self) -> str | None:
+        return self.status["error_code"] if self.status["state"] == "failed" else None
+
+    def error(self) -> FeedError | None:
+        """None after a success. Else a new exception for each caller, with no cause that could quote a URL."""
+        if self.status["state"] != "failed":
+            return None
+        kind = BY_CODE.get(self.status["error_code"], FeedError)
+        message, feed_id = self.status["error_message"], self.status["feed_id"]
+        return kind(message, feed_id, transient=self.transient, retry_after=self.retry_after)
+
+
+@attrs.frozen
+class Ending:
+    """The news that a feed's download has ended. Without an outcome, those who waited must decide again."""
+
+    feed_id: str
+    outcome: Outcome | None
+
+
+@attrs.frozen
 class Check:
-    """The last look at the source with one set of settings: its last success, and the failures since."""
+    """The last successful check of the source with one set of settings, and the failures since."""
 
-    fingerprint: str = ""
+    fingerprint: str = ""  # of those settings
     version: int = 0
     download_id: str = ""
     checked_at: float = 0
     transferred_at: float = 0
     validators: Mapping[str, str] = {}
     stamp: str = ""  # of the version's file when it was last found sound
-    failure: Failed | None = None
+    failure: Outcome | None = None
     failures: int = 0
     failed_at: float = 0
     retry_at: float = 0
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class Claim:
     """The right to download a feed. It lasts while its owner, or its runner, is alive."""
 
     download_id: str
-    owner: str
+    owner: str  # the manager that made the claim
     fingerprint: str
     forced: bool
     started_at: float
     host: str
-    targets: Mapping[str, str]  # who gets a message at the end: key -> occasion
-    remote: bool = False  # it runs on a Celery worker
-    runner: str = ""  # that worker's manager, once it has begun
+    targets: Mapping[str, str]  # who gets a message at the end: a receiver's fingerprint -> the occasion
+    remote: bool = False  # the owner delegates the download to another manager
+    runner: str = ""  # that other manager, once it has adopted the download
     wanted: bool = False  # a blocking call in another manager waits for it
     queued: bool = True
     bytes: int = 0
     size: int | None = None
 
+    def in_progress(self, feed_id: str, now: float) -> status.InProgress:
+        progress: status.InProgress = {
+            "state": "in_progress",
+            "feed_id": feed_id,
+            "download_id": self.download_id,
+            "start_date": status.date(self.started_at),
+            "duration": max(0.0, now - self.started_at),
+            "bytes": self.bytes,
+            "queued": self.queued,
+        }
+        if self.size is not None:
+            progress["size"] = self.size
+        return progress
 
-@attrs.frozen(slots=False)
+
+@attrs.frozen
+class Baseline:
+    """The last published version that had records. The checks compare each new download with it."""
+
+    source: str  # the fingerprint of the configured location, `member` and `unpack`; empty if it is not known
+    content: Content  # its file may have been pruned
+    shape: str | None  # JSON that only the checks read; None if it has not been computed
+
+
+@attrs.frozen
 class Held:
-    """A shrunken download that waits for `accept`."""
+    """A download that a check kept from being published, and that waits for `accept`."""
 
     content: Content
-    fingerprint: str
+    fingerprint: str  # of the settings that fetched it
+    date: float
+    code: str  # of the error that held it
+    reason: str
+    validators: Mapping[str, str] = {}
+    transferred_at: float = 0
+    source: str = ""  # as in Baseline
+    shape: str | None = None
+    has_records: bool = True
+
+    def error(self) -> FeedError:
+        return BY_CODE.get(self.code, FeedError)(self.reason)
+
+    def summary(self) -> status.Hold:
+        checksum, size = self.content.checksum, self.content.size
+        return {"date": status.date(self.date), "checksum": checksum, "size": size, "reason": self.reason}
 
 
 @attrs.define
 class Feed:
+    """All of one feed's state, apart from its older versions and its log of attempts."""
+
     feed_id: str
     newest: Version | None = None
     check: Check = Check()
     claim: Claim | None = None
     held: Held | None = None
-    last: Final | None = None  # how the last download ended
+    baseline: Baseline | None = None
+    last: status.Final | None = None  # how the last download ended
     keep: int | None = None  # the `history` of the last caller that had config for the feed
     versions: int = 0  # ever published, so that no id is reused
     attempts: int = 0
     streak: int = 0  # failed downloads in a row
+    damaged: bool = False  # its row can't be read, so the fields above are blank
 
     @property
     def stored(self) -> bool:
-        return bool(self.last or self.claim)
+        return bool(self.last or self.claim or self.damaged)

@@ -1,46 +1,71 @@
-"""DownloadManager turns each call into a command for the actor, or into a read on the caller's thread."""
+"""DownloadManager: the public calls. Each runs on the caller's thread.
+
+A call that changes something becomes a command (engine/messages.py) for the actor (engine/actor.py), and waits on a
+future for its answer. A call that only reads goes straight to the cache, so it never queues.
+"""
 
 from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
-from feedkit import status
 from feedkit._util.fork import PerProcess, in_uwsgi_master
-from feedkit.cache.reader import FeedCache, FeedStream
-from feedkit.cache.transitions import Order, look
+from feedkit.cache.decisions import FetchSpec, decide, newest_from_same_settings
+from feedkit.cache.reader import HELD, FeedCache, FeedIds, FeedStream, open_content
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
-from feedkit.engine.executor import Runner
+from feedkit.engine.executor import LocalExecutor, NewExecutor
 from feedkit.engine.futures import FeedFuture
-from feedkit.engine.lifecycle import Crew
-from feedkit.engine.messages import Callback, Cancel, Request
+from feedkit.engine.lifecycle import Engine
+from feedkit.engine.messages import Accept, Call, Cancel, Forget, Get, Start, Submit
 from feedkit.errors import CacheError, ConfigError, FeedError, VersionNotFound, missing_extra
+from feedkit.feed_state import Version
 from feedkit.notify.bus import broker_name
-from feedkit.notify.dispatcher import Courier
-from feedkit.notify.subscribers import Audience
+from feedkit.notify.dispatcher import Dispatcher
+from feedkit.notify.subscribers import Subscribers
 from feedkit.settings import neighbours, values
 from feedkit.settings.feed import checked, feed_id_of
-from feedkit.status import Ack, Attempt, Finished, HistoryEntry, InProgress, Status, Summary
+from feedkit.status import Ack, Attempt, Callback, Finished, HistoryEntry, InProgress, Status, Summary
 
 Self = TypeVar("Self", bound="DownloadManager")
-Service = str | Mapping[str, Any]
-
-_config_folder: ContextVar[Path | None] = ContextVar("config_folder", default=None)
+Service = str | Mapping[str, Any]  # an address, or a table with `url` and options
 
 
 class DownloadManager:
-    """Keeps feeds fresh. Safe from any thread, from callbacks, and from any process that shares the cache."""
+    """Keeps feeds fresh. Safe from any thread, from callbacks, and from any process that shares the cache.
+
+    Making one starts no thread and opens nothing. Use it in `with`, or call `close`.
+
+    A feed id is a string of 1 to 255 characters, or an int, which stands for its digits. Beside the errors that each
+    method lists, any may raise ConfigError for a bad id or setting, and CacheError if the cache can't be used. After
+    `close`, those that could change something raise RuntimeError.
+
+    Args:
+        feed_cache: The cache folder, or a FeedCache.
+        feeds: A mapping from feed id to a location or a table of settings. Or a callable that returns those, or None.
+        defaults: Settings for every feed.
+        callback: A callable or a URL. It gets the final status after each ACK, and of each new version.
+        workers: How many downloads run at once.
+        per_host: How many of them may be from one host.
+        config_server: Where to look up the feeds that `feeds` does not have.
+        dirigent: A URL that hears what `callback` hears.
+        messaging: A message bus that hears of every ended download.
+        catalog: A `postgresql://` address, for a cache that several machines share.
+        broker: A Celery broker's address, to run the downloads on Celery workers.
+        base_dir: The folder that relative paths in the settings start from. By default, the current one.
+
+    Raises:
+        ConfigError: An argument or a setting is not valid, or needs an extra that is not installed.
+    """
 
     def __init__(
         self,
@@ -56,8 +81,9 @@ class DownloadManager:
         messaging: Service | None = None,
         catalog: Service | None = None,
         broker: Service | None = None,
+        base_dir: str | os.PathLike[str] = ".",
     ) -> None:
-        base = _config_folder.get() or Path.cwd()
+        base = Path(os.path.abspath(base_dir))
         for key, value in ("workers", workers), ("per_host", per_host):
             checked(f"{key} = {value!r:.40}", partial(values.count(1), value))
         if not isinstance(feed_cache, FeedCache):
@@ -65,28 +91,104 @@ class DownloadManager:
         elif catalog is not None:
             raise ConfigError("give `catalog` to the FeedCache, or give a path as `feed_cache`")
         self.feed_cache = feed_cache
-        self.workers = workers
+        self.workers, self.per_host = workers, per_host
         self.broker = None if broker is None else neighbours.text("broker", broker, base)
         self._store = store = feed_cache.store
         self._server = None
         if config_server is not None:
             self._server = ConfigServer(neighbours.neighbour("config_server", config_server, base))
         self._feeds = FeedDirectory(feeds, defaults, self._server, base)
-        self._audience = audience = Audience.of(callback, dirigent, messaging, base)
-        runner = partial(_runner_class(self.broker), store.objects, workers, per_host)
-        self._crews = crews = PerProcess(lambda: Crew(store, runner, Courier(store, audience.hooks + audience.bus)))
+        self._subscribers = Subscribers.of(callback, dirigent, messaging, base)
+        executor, receivers = _executor_for(self.broker), self._subscribers.receivers
+        # Threads don't survive a fork, so each process gets its own engine.
+        engines = PerProcess(lambda: Engine(store, executor, Dispatcher(store, receivers), workers, per_host))
+        self._engines = engines
         # A manager that is dropped finishes its work and ends its threads.
-        weakref.finalize(self, lambda: crews.get().inbox.close(abort=False)).atexit = False
+        weakref.finalize(self, lambda: engines.get().inbox.close(abort=False)).atexit = False
 
     @classmethod
     def from_config(cls: type[Self], path: str | os.PathLike[str] = "feedkit.toml", **overrides: Any) -> Self:
-        """Read the arguments from a TOML file. `overrides` are for what a file can't hold, such as a callable."""
+        """Make a manager from a TOML file whose keys are the constructor's arguments.
+
+        Args:
+            path: The file. Relative paths in it start from its folder.
+            **overrides: Arguments that replace the file's, such as a callable, which a file can't hold.
+
+        Returns:
+            The manager.
+
+        Raises:
+            ConfigError: The file can't be read, or has an unknown key or a bad value.
+        """
         path = Path(os.path.abspath(os.path.expanduser(path)))
-        token = _config_folder.set(path.parent)
-        try:
-            return cls(**file.load(path) | overrides)
-        finally:
-            _config_folder.reset(token)
+        arguments: dict[str, Any] = {"base_dir": path.parent, **file.load(path), **overrides}
+        return cls(**arguments)
+
+    # Calls that may download
+
+    def get_feed(
+        self, feed_id: str | int, force_download: bool = False, uri: str | None = None, history: int | str | None = None
+    ) -> FeedStream:
+        """Download the feed if it is due, at the front of the queue, and open it.
+
+        If a download with the same settings is running, in any process, the call waits for that one.
+
+        Args:
+            feed_id: The feed.
+            force_download: Skip the cooldown, the back-off and the validators, but no check of the content.
+            uri: Fetch this address in place of the feed's `location`. The id need not be configured then.
+            history: Open a stored version and download nothing: 0 for the newest, 1 for the one before, a version id,
+                a checksum, or "held" for the download that waits for `accept`.
+
+        Returns:
+            A seekable binary stream of the unpacked bytes. Its `version` is its history entry. Close it when done.
+
+        Raises:
+            FeedError: The download failed, or the last one did and its back-off still runs. The subclass tells the
+                cause. Old data is never returned in place of a failed download.
+            UnknownFeed: The id is not configured, and there is no `uri`.
+            VersionNotFound: `history` names no stored version.
+            ValueError: `history` was given together with `force_download` or `uri`.
+        """
+        if history is not None:
+            if force_download or uri is not None:
+                raise ValueError("`history` reads a stored version, so it can't go with `force_download` or `uri`")
+            return self.feed_cache.open(feed_id, history)
+        with self._engine() as engine:
+            spec = self._spec(feed_id, force_download, uri, self._subscribers.targets(acknowledged=False))
+            stream = None if force_download else self._open_in_cooldown(spec)
+            while not stream:
+                call = Get(spec.feed_id, spec, self._subscribers.function)
+                finished = _ask(engine, call)
+                try:
+                    stream = self._open_result(spec, finished)
+                except CacheError:  # the stored file is damaged, so have a download repair it, once
+                    if spec.repair and call.began_download:
+                        raise
+                    spec = attrs.evolve(spec, repair=True)
+            return stream
+
+    def submit(self, feed_id: str | int, force_download: bool = False, uri: str | None = None) -> Future[Finished]:
+        """Download the feed if it is due, as `get_feed` does, but queue it in order and return at once.
+
+        Args:
+            feed_id: The feed.
+            force_download: As for `get_feed`.
+            uri: As for `get_feed`.
+
+        Returns:
+            A future of the `finished` status. Every FeedError goes into it, and none is raised here. Cancelling the
+            future does not cancel the download.
+        """
+        with self._engine() as engine:
+            engine.start()  # even a future that fails at once may get callbacks
+            future = FeedFuture(engine.inbox)
+            try:
+                spec = self._spec(feed_id, force_download, uri, self._subscribers.targets(acknowledged=False))
+                engine.send(Submit(spec.feed_id, spec, self._subscribers.function, answer=future))
+            except FeedError as error:
+                future.set_exception(error)
+            return future
 
     def start_download(
         self,
@@ -95,114 +197,91 @@ class DownloadManager:
         uri: str | None = None,
         callback: Callback | Service | None = None,
     ) -> Ack:
-        """Start a download if one is due, without waiting for it. The callback gets the final status."""
-        with self._crew() as crew:
-            audience = self._audience if callback is None else self._audience.replaced_by(callback)
-            request = self._request("start", Future(), feed_id, force_download, uri, audience)
-            for hook in audience.hooks:
-                crew.courier.add(hook)
-            crew.send(request)
-            ack: Ack = request.answer.result()
+        """Start a download if the feed is due, without waiting for it.
+
+        Args:
+            feed_id: The feed.
+            force_download: As for `get_feed`.
+            uri: As for `get_feed`.
+            callback: A callable or a URL that gets the final status, in place of the manager's `callback` and
+                `dirigent`. Each ACK leads to exactly one such status.
+
+        Returns:
+            The ACK, `{"feed_id", "download_id", "result"}`. `result` is "started", "cooldown" or "backoff".
+
+        Raises:
+            DownloadStillRunning: A download of this feed is running or queued.
+            UnknownFeed: The id is not configured, and there is no `uri`.
+        """
+        with self._engine() as engine:
+            subscribers = self._subscribers if callback is None else self._subscribers.replaced_by(callback)
+            spec = self._spec(feed_id, force_download, uri, subscribers.targets(acknowledged=True))
+            ack: Ack = _ask(engine, Start(spec.feed_id, spec, subscribers.function, subscribers.webhooks))
             return ack
 
-    def status_download(self, feed_id: str | int) -> Status:
-        """The running download's progress, or how the last one ended."""
-        found = self.list_feeds([feed_id])[0]["status"]
-        if found["state"] == "never_fetched":
-            self._feeds.require(found["feed_id"])
-        return found
+    # Other calls that change something
 
     def cancel_download(self, feed_id: str | int) -> bool:
-        """End the feed's download, in whichever process it runs. False if none ran."""
-        with self._crew(starts_work=False) as crew:
-            command = Cancel(feed_id_of(feed_id), Future())
-            watch = crew.actor.watches.get(command.feed_id)
-            crew.send(command)
-            if watch and watch.job:  # at once: the commit may have to wait for the disk
-                watch.job.stop()
-            return command.answer.result()
+        """End the feed's download, in whichever process it runs.
 
-    def get_feed(
-        self, feed_id: str | int, force_download: bool = False, uri: str | None = None, history: int | str | None = None
-    ) -> FeedStream:
-        """Download the feed if that is due, and open it. With `history`, open a stored version instead."""
-        if history is not None:
-            if force_download or uri is not None:
-                raise ValueError("`history` reads a stored version, so it can't go with `force_download` or `uri`")
-            return self.feed_cache.open(feed_id, history)
-        with self._crew() as crew:
-            request = self._request("get", Future(), feed_id, force_download, uri, self._audience)
-            stream = None if force_download else self._open_in_cooldown(request)
-            while not stream:
-                crew.send(request)
-                stream = self._open_result(request, request.answer.result())
-                request = attrs.evolve(request, answer=Future(), started=False, counted=False)
-            return stream
+        That download never publishes, its connection closes, and those who wait for it get DownloadCancelled.
 
-    def get_feed_history(self, feed_id: str | int) -> list[HistoryEntry]:
-        """The stored versions, newest first."""
-        return self.feed_cache.get_feed_history(feed_id)
+        Args:
+            feed_id: The feed.
 
-    def submit(self, feed_id: str | int, force_download: bool = False, uri: str | None = None) -> Future[Finished]:
-        """As `get_feed`, but queue in order and return a future of the `finished` status at once."""
-        with self._crew() as crew:
-            crew.start()  # even a future that fails at once may get callbacks
-            future = FeedFuture(crew.answers)
-            try:
-                crew.send(self._request("submit", future, feed_id, force_download, uri, self._audience))
-            except FeedError as error:
-                future.set_exception(error)
-            return future
+        Returns:
+            Whether a download was running or queued.
+        """
+        with self._engine(while_closing=True) as engine:
+            return bool(_ask(engine, Cancel(feed_id_of(feed_id))))
 
-    def accept(self, feed_id: str | int) -> Finished:
-        """Publish the download that `max_shrink` holds."""
-        with self._crew() as crew, crew.working():
-            with self._store.write() as ledger:
-                outcome = ledger.accept(feed_id_of(feed_id), self._audience.targets(acknowledged=False))
-            crew.courier.wake()
-            if self._audience.function and outcome["changed"]:
-                crew.answers.call_back(partial(self._audience.function, outcome.copy()))
-            self._store.empty_trash()
-            return outcome
+    def accept(self, feed_id: str | int, checksum: str | None = None) -> Finished:
+        """Publish the download that a check has held. `get_feed(feed_id, history="held")` shows it first.
+
+        Args:
+            feed_id: The feed.
+            checksum: Publish it only if it has this MD5. A later download may have replaced the one that you saw.
+
+        Returns:
+            The `finished` status.
+
+        Raises:
+            VersionNotFound: Nothing is held, or what is held has another checksum.
+            DownloadStillRunning: A download of this feed is running or queued.
+        """
+        with self._engine() as engine:
+            with suppress(VersionNotFound):  # opening it raises CacheError if its file was damaged while it waited
+                self.feed_cache.open(feed_id, HELD).close()
+            checksum = None if checksum is None else str(checksum)
+            targets, callback = self._subscribers.targets(acknowledged=False), self._subscribers.function
+            finished: Finished = _ask(engine, Accept(feed_id_of(feed_id), checksum, targets, callback))
+            return finished
 
     def forget(self, feed_id: str | int) -> None:
-        """Drop all that is stored for a retired feed, and free its disk space."""
-        with self._crew():
-            with self._store.write() as ledger:
-                ledger.forget(feed_id_of(feed_id))
-            self._store.empty_trash()
+        """Drop all that is stored for a feed, and free its disk space. Its version ids are not used again.
 
-    def feed_ids(self) -> list[str]:
-        """The configured ids: those in a `feeds` mapping, then those in the config server's index."""
-        return self._feeds.ids()
+        Args:
+            feed_id: The feed.
 
-    def list_feeds(self, feed_ids: Iterable[str | int] | None = None) -> list[Summary]:
-        """A summary of each of these feeds; by default of all that are configured or stored."""
-        summaries = self.feed_cache.list_feeds(feed_ids)
-        if feed_ids is None:
-            unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
-            summaries = sorted(summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"])
-        if crew := self._crews.peek():
-            for summary in summaries:
-                crew.show_live_counters(summary["status"])
-        return summaries
-
-    def list_running(self) -> list[InProgress]:
-        """The downloads that have a worker, in any process. Quick however many feeds are stored or queued."""
-        with self._store.read() as catalog:
-            ids = sorted(feed.feed_id for feed in catalog.running())
-        return [one["status"] for one in self.list_feeds(ids) if one["status"]["state"] == "in_progress"]
-
-    def get_attempts(self, feed_id: str | int) -> list[Attempt]:
-        """How the last 20 downloads ended, newest first."""
-        return self.feed_cache.get_attempts(feed_id)
+        Raises:
+            UnknownFeed: Nothing is stored under this id.
+            DownloadStillRunning: A download of this feed is running or queued.
+        """
+        with self._engine() as engine:
+            _ask(engine, Forget(feed_id_of(feed_id)))
 
     def close(self, cancel: bool = False) -> None:
-        """Wait for accepted downloads and their callbacks; with `cancel`, interrupt them instead."""
-        crew = self._crews.get()
+        """Wait for the accepted downloads and their callbacks, and end this manager's threads.
+
+        Meanwhile only callbacks may start downloads. Reading still works afterwards. From a callback, it does not wait.
+
+        Args:
+            cancel: Don't wait, but end the downloads as `interrupted`. It then returns within a second.
+        """
+        engine = self._engines.get()
         if not cancel:
-            self._send_old_messages(crew)
-        crew.close(cancel=cancel)
+            self._deliver_old_messages(engine)
+        engine.close(cancel=cancel)
         if self._server:
             self._server.close()
         self.feed_cache.close()
@@ -213,82 +292,142 @@ class DownloadManager:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.close(cancel=kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit))
 
-    def run_claimed(self, feed_id: str, download_id: str, uri: str | None, repair: bool) -> bool:
-        """For the Celery task: run a download that another manager claimed. True means try again later."""
-        with self._crew() as crew:
-            try:
-                order = Order(feed_id, self._feeds.settings(feed_id, uri), repair=repair)
-            except FeedError as error:
-                with self._store.write() as ledger:
-                    ledger.reject(feed_id, download_id, error)
-                return False
-            crew.send(request := Request("adopt", order, Future(), download_id=download_id))
-            return bool(request.answer.result())
+    # Calls that only read
+
+    def status_download(self, feed_id: str | int) -> Status:
+        """Tell how far the feed's download is, or how its last one ended.
+
+        Args:
+            feed_id: The feed.
+
+        Returns:
+            A dict whose `state` is "in_progress", "finished", "failed" or "never_fetched".
+
+        Raises:
+            UnknownFeed: The id is neither configured nor stored.
+        """
+        found = self.list_feeds([feed_id])[0]["status"]
+        if found["state"] == "never_fetched":
+            self._feeds.require(found["feed_id"])
+        return found
+
+    def get_feed_history(self, feed_id: str | int) -> list[HistoryEntry]:
+        """List the feed's stored versions.
+
+        Args:
+            feed_id: The feed.
+
+        Returns:
+            `{"feed_id", "version", "date", "checksum", "size"}` for each, newest first. Empty for an unknown id.
+        """
+        return self.feed_cache.get_feed_history(feed_id)
+
+    def get_attempts(self, feed_id: str | int) -> list[Attempt]:
+        """Tell how the feed's last 20 downloads ended.
+
+        Args:
+            feed_id: The feed.
+
+        Returns:
+            `{"status", "duration", "bytes"}` for each, newest first. Empty for an unknown id.
+        """
+        return self.feed_cache.get_attempts(feed_id)
+
+    def feed_ids(self) -> list[str]:
+        """List the configured ids.
+
+        Returns:
+            Those in a `feeds` mapping, then those in the config server's index. A callable's can't be listed.
+
+        Raises:
+            SourceUnavailable: The config server does not give its index.
+        """
+        return self._feeds.ids()
+
+    def list_feeds(self, feed_ids: FeedIds | None = None) -> list[Summary]:
+        """Summarise feeds.
+
+        Args:
+            feed_ids: One id or several. By default all that are configured or stored, in the order of their ids.
+
+        Returns:
+            `{"feed_id", "status", "newest", "checked", "failures", "held", "hold"}` for each.
+        """
+        summaries = self.feed_cache.list_feeds(feed_ids)
+        if feed_ids is None:
+            unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
+            summaries = sorted(summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"])
+        if engine := self._engines.peek():
+            for summary in summaries:
+                engine.show_live_counters(summary["status"])
+        return summaries
+
+    def list_running(self) -> list[InProgress]:
+        """List the downloads that have a worker, in any process. It is quick however many feeds are stored or queued.
+
+        Returns:
+            The `in_progress` status of each, in the order of the feeds' ids.
+        """
+        ids = sorted(feed.feed_id for feed in self._store.read(lambda catalog: catalog.running()))
+        return [one["status"] for one in self.list_feeds(ids) if one["status"]["state"] == "in_progress"]
 
     @contextmanager
-    def _crew(self, *, starts_work: bool = True) -> Iterator[Crew]:
-        crew = self._crews.get()
-        if starts_work:
-            crew.require_open()
-        self._send_old_messages(crew)
+    def _engine(self, *, while_closing: bool = False) -> Iterator[Engine]:
+        """This process's engine, for the length of one call."""
+        engine = self._engines.get()
+        if not while_closing:
+            engine.require_open()
+        self._deliver_old_messages(engine)
         try:
-            yield crew
+            yield engine
         finally:
-            if in_uwsgi_master() and not crew.inside and not crew.inbox.closing:
-                crew.close(cancel=False)
-                self._crews.take()
+            # A uWSGI master may fork at any moment after the call, and must have no threads of ours then.
+            if in_uwsgi_master() and not engine.on_own_thread and not engine.inbox.closing:
+                engine.close(cancel=False)
+                self._engines.take()
 
-    def _send_old_messages(self, crew: Crew) -> None:
-        if self._audience.hooks or self._audience.bus:
-            crew.start()
+    def _deliver_old_messages(self, engine: Engine) -> None:
+        """An earlier process may have left messages for our receivers in the outbox."""
+        if self._subscribers.receivers:
+            engine.start()
 
-    def _request(
-        self,
-        kind: Literal["start", "get", "submit"],
-        answer: Future[Any],
-        feed_id: str | int,
-        force: bool,
-        uri: str | None,
-        audience: Audience,
-    ) -> Request:
+    def _spec(self, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]) -> FetchSpec:
         feed_id = feed_id_of(feed_id)
-        targets = audience.targets(acknowledged=kind == "start")
-        order = Order(feed_id, self._feeds.settings(feed_id, uri), bool(force), targets=targets)
-        return Request(kind, order, answer, audience.function, uri)
+        return FetchSpec(feed_id, self._feeds.settings(feed_id, uri), bool(force), uri, targets=targets)
 
-    def _open_in_cooldown(self, request: Request) -> FeedStream | None:
-        with self._store.read() as catalog:
-            decision = look(catalog, self._store.objects, request.order)
+    def _open_in_cooldown(self, spec: FetchSpec) -> FeedStream | None:
+        """Answer from the cache, without the actor. None if the feed needs a download."""
+        decision = self._store.read(lambda catalog: decide(catalog, self._store.objects, spec))
         if not decision.outcome:
             return None
-        if decision.outcome["state"] == "failed":
-            raise status.error_of(decision.outcome)
+        if error := decision.outcome.error():
+            raise error
         assert decision.newest
-        return self.feed_cache.open_version(request.feed_id, decision.newest)
+        return self._open(spec.feed_id, decision.newest)
 
-    def _open_result(self, request: Request, outcome: Finished) -> FeedStream | None:
-        """None means ask again: the version is gone, and nothing that these settings fetched replaces it."""
-        order = request.order
-        try:
-            return self.feed_cache.open(order.feed_id, outcome["version"])
-        except VersionNotFound:
-            with self._store.read() as catalog:
-                feed, mine = catalog.feed(order.feed_id), catalog.fingerprint(order.settings.identity())
-            if feed.newest and (feed.check.fingerprint, feed.check.version) == (mine, feed.newest.number):
-                return self.feed_cache.open_version(order.feed_id, feed.newest)
-        except CacheError:
-            if order.repair and request.started:
-                raise
-            request.order = attrs.evolve(order, repair=True)
-        return None
+    def _open_result(self, spec: FetchSpec, finished: Finished) -> FeedStream | None:
+        """Open a download's version. If that is pruned already, a newer one from the same settings does as well."""
+        with suppress(VersionNotFound):
+            return self.feed_cache.open(spec.feed_id, finished["version"])
+        newest = self._store.read(lambda catalog: newest_from_same_settings(catalog, spec))
+        return self._open(spec.feed_id, newest) if newest else None
+
+    def _open(self, feed_id: str, version: Version) -> FeedStream | None:
+        return open_content(self._store, version.content, version.entry(feed_id))
 
 
-def _runner_class(broker: str | None) -> Callable[..., Runner]:
+def _ask(engine: Engine, call: Call) -> Any:
+    """Send a command to the actor, and wait for its answer or its error."""
+    engine.send(call)
+    return call.answer.result()
+
+
+def _executor_for(broker: str | None) -> NewExecutor:
     if broker is None:
-        return Runner
+        return LocalExecutor
     try:
-        from feedkit.cluster.dispatch import RemoteRunner
+        from feedkit.cluster.dispatch import CeleryExecutor
     except ImportError:
         raise missing_extra("`broker`", "cluster") from None
-    broker_name("broker", broker)
-    return partial(RemoteRunner, broker)
+    broker_name("broker", broker)  # raises for a bad address
+    return partial(CeleryExecutor, broker)

@@ -1,12 +1,13 @@
-"""When to download, retry and back off. Pure: the time is passed in."""
+"""When to download, retry and back off. These are pure functions that get the time passed in, for any thread."""
 
 from __future__ import annotations
 
+import math
 from typing import Literal
 
 from feedkit import status
 from feedkit.errors import FeedError, FeedNotChanged
-from feedkit.feed_state import Check, Feed, Version
+from feedkit.feed_state import Check, Feed, Outcome, Version
 from feedkit.settings.feed import Settings
 
 Verdict = Literal["running", "due", "backoff", "cooldown"]
@@ -39,8 +40,15 @@ def backing_off(check: Check, now: float) -> bool:
     return check.failure is not None and check.failed_at <= now < check.retry_at
 
 
-def trusts_validators(check: Check, *, force: bool, revalidate_after: float, now: float) -> bool:
-    return not force and 0 <= now - check.transferred_at < revalidate_after
+def stored_failure(check: Check, now: float) -> Outcome:
+    """The answer to a call during a back-off: the last failure, with what is left of the server's Retry-After."""
+    assert check.failure
+    left = max(0, math.ceil(check.failed_at + check.failure.retry_after - now))
+    return Outcome(check.failure.status, check.failure.transient, left)
+
+
+def trusts_validators(transferred_at: float, *, force: bool, revalidate_after: float, now: float) -> bool:
+    return not force and 0 <= now - transferred_at < revalidate_after
 
 
 def retry_wait(error: FeedError, retries_used: int, jitter: float) -> float | None:
@@ -55,12 +63,12 @@ def backoff(failures: int, cooldown: float, retry_after: float) -> float:
     return max(min(doubled, max(cooldown, 3600)), min(retry_after, LONGEST_RETRY_AFTER))
 
 
-def outcome(feed_id: str, check: Check, version: Version, settings: Settings, changed: bool) -> status.Final:
+def outcome(feed_id: str, check: Check, version: Version, settings: Settings, changed: bool) -> Outcome:
     """What a successful check comes to: `finished`, unless the content has been the same for too long."""
     if settings.stale_after is not None and check.checked_at - version.date > settings.stale_after:
         error = FeedNotChanged(
             f"unchanged since {status.date(version.date)}, which is longer than `stale_after`; "
             "ask the supplier whether the export still runs. `history=0` reads the stored version"
         )
-        return status.failed(feed_id, check.download_id, check.checked_at, error)
-    return status.finished(feed_id, check.download_id, check.checked_at, version, changed)
+        return Outcome.failed(feed_id, check.download_id, check.checked_at, error)
+    return Outcome.finished(feed_id, check.download_id, check.checked_at, version, changed)

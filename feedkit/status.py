@@ -1,15 +1,15 @@
-"""The plain dicts that calls return and receivers get."""
+"""The plain dicts that calls return and callbacks get. Any thread uses them."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Literal, TypedDict
-
-from feedkit.errors import BY_CODE, DownloadInterrupted, FeedError
-from feedkit.feed_state import Claim, Version
 
 
 class Ack(TypedDict):
+    """What `start_download` did."""
+
     feed_id: str
     download_id: str
     result: Literal["started", "cooldown", "backoff"]
@@ -26,10 +26,14 @@ class _InProgress(TypedDict):
 
 
 class InProgress(_InProgress, total=False):
+    """A download that is queued or running."""
+
     size: int
 
 
 class Finished(TypedDict):
+    """A download that succeeded."""
+
     state: Literal["finished"]
     feed_id: str
     download_id: str
@@ -49,19 +53,26 @@ class _Failed(TypedDict):
 
 
 class Failed(_Failed, total=False):
+    """A download that failed."""
+
     retry_at: str
 
 
 class NeverFetched(TypedDict):
+    """A configured feed with nothing stored."""
+
     state: Literal["never_fetched"]
     feed_id: str
 
 
 Final = Finished | Failed
 Status = InProgress | Finished | Failed | NeverFetched
+Callback = Callable[[Final], object]
 
 
 class HistoryEntry(TypedDict):
+    """A stored version."""
+
     feed_id: str
     version: str
     date: str
@@ -70,76 +81,33 @@ class HistoryEntry(TypedDict):
 
 
 class Attempt(TypedDict):
+    """How one download ended."""
+
     status: Final
     duration: float
     bytes: int
 
 
+class Hold(TypedDict):
+    """A download that waits for `accept`, and why."""
+
+    date: str
+    checksum: str
+    size: int
+    reason: str
+
+
 class Summary(TypedDict):
+    """All that `list_feeds` tells of a feed."""
+
     feed_id: str
     status: Status
     newest: HistoryEntry | None
     checked: str | None  # the last successful check
     failures: int  # failed downloads in a row
     held: bool  # `accept` has something to publish
+    hold: Hold | None
 
 
 def date(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
-def entry(feed_id: str, version: Version) -> HistoryEntry:
-    return {
-        "feed_id": feed_id,
-        "version": f"v{version.number}",
-        "date": date(version.date),
-        "checksum": version.content.checksum,
-        "size": version.content.size,
-    }
-
-
-def in_progress(feed_id: str, claim: Claim, now: float) -> InProgress:
-    status: InProgress = {
-        "state": "in_progress",
-        "feed_id": feed_id,
-        "download_id": claim.download_id,
-        "start_date": date(claim.started_at),
-        "duration": max(0.0, now - claim.started_at),
-        "bytes": claim.bytes,
-        "queued": claim.queued,
-    }
-    if claim.size is not None:
-        status["size"] = claim.size
-    return status
-
-
-def finished(feed_id: str, download_id: str, at: float, version: Version, changed: bool) -> Finished:
-    return {
-        "state": "finished",
-        "feed_id": feed_id,
-        "download_id": download_id,
-        "date": date(at),
-        "checksum": version.content.checksum,
-        "version": f"v{version.number}",
-        "changed": changed,
-    }
-
-
-def failed(feed_id: str, download_id: str, at: float, error: FeedError) -> Failed:
-    return {
-        "state": "failed",
-        "feed_id": feed_id,
-        "download_id": download_id,
-        "date": date(at),
-        "error_message": f"feed {feed_id!r}: {error}",
-        "error_code": error.code,
-    }
-
-
-def interruption() -> DownloadInterrupted:
-    return DownloadInterrupted("its manager was closed or its process died; start the download again")
-
-
-def error_of(status: Failed) -> FeedError:
-    """A new exception for each caller, with no cause that could quote a URL."""
-    return BY_CODE.get(status["error_code"], FeedError)(status["error_message"], status["feed_id"])

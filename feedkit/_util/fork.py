@@ -1,4 +1,4 @@
-"""What forking servers demand: state that a child never inherits, and knowing when a fork is near."""
+"""Support for forking servers, for any thread: values that a child does not inherit, and a test for uWSGI's master."""
 
 from __future__ import annotations
 

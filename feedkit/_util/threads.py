@@ -1,4 +1,7 @@
-"""Daemon threads of our own. The standard pool runs even its queued jobs after Ctrl-C."""
+"""feedkit's own threads and thread pools.
+
+They are daemon threads, because the standard pool makes the interpreter run all of its queued tasks even after Ctrl-C.
+"""
 
 from __future__ import annotations
 
@@ -13,27 +16,27 @@ T = TypeVar("T")
 log = logging.getLogger("feedkit")
 
 
-class Thread(threading.Thread):
-    """`crew` marks a thread as one manager's, so that it never waits for that manager to close."""
+class DaemonThread(threading.Thread):
+    """`engine` marks a thread as one manager's, so that it never waits for that manager to close."""
 
-    def __init__(self, target: Callable[[], object], name: str, crew: object = None) -> None:
+    def __init__(self, target: Callable[[], object], name: str, engine: object = None) -> None:
         super().__init__(target=target, name=f"feedkit-{name}", daemon=True)
-        self.crew = crew
+        self.engine = engine
 
 
-class Pool:
+class ThreadPool:
     """Starts a thread whenever a task would otherwise wait, up to `limit`. Safe from any thread."""
 
-    def __init__(self, name: str, crew: object, limit: float = float("inf")) -> None:
-        self._name, self._crew, self._limit = name, crew, limit
+    def __init__(self, name: str, engine: object, limit: float = float("inf")) -> None:
+        self._name, self._engine, self._limit = name, engine, limit
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._threads: list[Thread] = []
+        self._threads: list[DaemonThread] = []
         self._unfinished = 0
 
     def start(self) -> None:
         """Start one thread now: at interpreter exit it may be too late."""
-        thread = Thread(self._work, self._name, self._crew)
+        thread = DaemonThread(self._work, self._name, self._engine)
         thread.start()
         self._threads.append(thread)
 
@@ -69,7 +72,7 @@ class Pool:
         self._tasks.put(None)
 
 
-class Sidecar(Generic[T]):
+class HelperThread(Generic[T]):
     """Applies `work` to items on a second thread, in order, at most `depth` items behind."""
 
     def __init__(self, work: Callable[[T], object], depth: int) -> None:
@@ -77,14 +80,14 @@ class Sidecar(Generic[T]):
         self._items: queue.SimpleQueue[T | None] = queue.SimpleQueue()
         self._depth = depth
         self._room: threading.Semaphore | None = None
-        self._thread: Thread | None = None
+        self._thread: DaemonThread | None = None
         self._error: BaseException | None = None
 
     def put(self, item: T, *, wait: bool = True) -> None:
         """With `wait` false, an item that finds the queue full is dropped."""
         if self._room is None:
             self._room = threading.Semaphore(self._depth)
-            thread = Thread(self._drain, "sidecar")
+            thread = DaemonThread(self._drain, "helper")
             try:
                 thread.start()
                 self._thread = thread

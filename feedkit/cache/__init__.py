@@ -1,0 +1,1 @@
+"""All that is stored: the catalog, and the files that it names."""

@@ -1,15 +1,21 @@
-"""The catalog's SQL, the same for SQLite and PostgreSQL. One `Catalog` lives for one transaction."""
+"""The catalog's SQL, the same for SQLite and PostgreSQL.
+
+One `Catalog` lives for one transaction, on the thread that began it.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+from feedkit.cache import rows
 from feedkit.cache.db.base import Database, Transaction
-from feedkit.feed_state import Check, Claim, Content, Feed, Held, Version
-from feedkit.status import Attempt, Final
+from feedkit.cache.rows import DamagedRow, key
+from feedkit.errors import CacheError
+from feedkit.feed_state import Claim, Ending, Feed, Outcome, Version
+from feedkit.status import Attempt
 
 ATTEMPTS_KEPT = 20
 MOST_VALUES = 900  # old SQLite builds bind at most 999 per statement
@@ -20,17 +26,6 @@ _VERSIONS = "SELECT number, date, object, size, crc FROM versions"
 _SAVE = """ON CONFLICT (feed_id) DO UPDATE SET state = excluded.state, newest = excluded.newest,
     owner = excluded.owner, wanted_from = excluded.wanted_from, running_on = excluded.running_on,
     held = excluded.held"""
-
-to_json = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False).encode
-
-
-def key(feed_id: str) -> str:
-    """An id may hold NUL or lone surrogates, which a text column can't."""
-    return feed_id.encode("unicode_escape").decode()
-
-
-def _feed_id(key: str) -> str:
-    return key.encode().decode("unicode_escape")
 
 
 class Catalog:
@@ -47,6 +42,7 @@ class Catalog:
         self.trashed = False
 
     def fingerprint(self, identity: bytes) -> str:
+        """A hash with this cache's salt, which is stored in place of addresses and secrets."""
         return hashlib.blake2b(identity, key=self.salt.encode(), digest_size=16).hexdigest()
 
     def alive(self, owner: str) -> bool:
@@ -55,6 +51,7 @@ class Catalog:
         return self._alive[owner]
 
     def holds(self, claim: Claim | None) -> bool:
+        """Whether the claim counts, because its owner or its runner is alive."""
         return claim is not None and (self.alive(claim.owner) or self.alive(claim.runner))
 
     def problems(self) -> list[str]:
@@ -63,6 +60,7 @@ class Catalog:
     # Feeds
 
     def load(self, feed_ids: Iterable[str]) -> None:
+        """Read these feeds in few statements, so that `feed` needs none."""
         missing = [feed_id for feed_id in feed_ids if feed_id not in self._feeds]
         for part in _parts(missing, MOST_VALUES):
             self._select(f"f.feed_id IN ({_marks(len(part))})", [key(feed_id) for feed_id in part])
@@ -72,6 +70,13 @@ class Catalog:
         if feed_id not in self._feeds:
             self.load([feed_id])
         return self._feeds[feed_id]
+
+    def sound_feed(self, feed_id: str) -> Feed:
+        """As `feed`, but a damaged row raises CacheError."""
+        feed = self.feed(feed_id)
+        if feed.damaged:
+            raise damaged(feed_id)
+        return feed
 
     def all_feeds(self) -> list[Feed]:
         return self._select("1 = 1")
@@ -92,10 +97,10 @@ class Catalog:
         return [owner for (owner,) in self.execute("SELECT DISTINCT owner FROM feeds WHERE owner IS NOT NULL")]
 
     def save(self, feed: Feed) -> None:
-        self._changed[feed.feed_id] = feed
+        self._feeds[feed.feed_id] = self._changed[feed.feed_id] = feed
 
     def flush(self) -> None:
-        self.insert("feeds", [_row(feed) for feed in self._changed.values()], _SAVE)
+        self.insert("feeds", [rows.feed_row(feed) for feed in self._changed.values()], _SAVE)
         self.insert("versions", self._versions)
         self.insert("attempts (feed_id, number, attempt)", self._attempts)
         old = [(feed, number - ATTEMPTS_KEPT) for feed, number, _ in self._attempts if number > ATTEMPTS_KEPT]
@@ -104,34 +109,68 @@ class Catalog:
             self.execute(f"DELETE FROM attempts WHERE {match}", [value for row in part for value in row])
         self._changed, self._versions, self._attempts = {}, [], []
 
-    def insert(self, table: str, rows: Sequence[Sequence[object]], suffix: str = "") -> None:
-        for part in _parts(rows, MOST_VALUES // len(rows[0]) if rows else 1):
+    def insert(self, table: str, new_rows: Sequence[Sequence[object]], suffix: str = "") -> None:
+        for part in _parts(new_rows, MOST_VALUES // len(new_rows[0]) if new_rows else 1):
             marks = ",".join([f"({_marks(len(part[0]))})"] * len(part))
             self.execute(f"INSERT INTO {table} VALUES {marks} {suffix}", [v for row in part for v in row])
 
     def _select(self, where: str, values: Sequence[object] = ()) -> list[Feed]:
-        feeds = map(_feed, self.execute(f"{_FEEDS} WHERE {where}", values))
-        return [self._feeds.setdefault(feed.feed_id, feed) for feed in feeds]
+        feeds = []
+        for stored_id, state, *newest in self.execute(f"{_FEEDS} WHERE {where}", values):
+            feed_id = rows.feed_id_of_key(stored_id)
+            if feed_id not in self._feeds:
+                try:
+                    self._feeds[feed_id] = rows.read_feed(feed_id, state, newest)
+                except DamagedRow:
+                    self._feeds[feed_id] = self._damaged_feed(feed_id)
+            feeds.append(self._feeds[feed_id])
+        return feeds
+
+    def _damaged_feed(self, feed_id: str) -> Feed:
+        """Its counters come from the other tables, so that no number is given out twice."""
+
+        def highest(table: str) -> int:
+            numbers = self.execute(f"SELECT number FROM {table} WHERE feed_id = ?", [key(feed_id)])
+            return max((number for (number,) in numbers if isinstance(number, int)), default=0)
+
+        return Feed(feed_id, versions=highest("versions"), attempts=highest("attempts"), damaged=True)
 
     # Versions and their objects
 
     def versions(self, feed_id: str) -> list[Version]:
-        rows = self.execute(f"{_VERSIONS} WHERE feed_id = ? ORDER BY number DESC", [key(feed_id)])
-        return [_version(*row) for row in rows]
+        """Newest first."""
+        found = self.execute(f"{_VERSIONS} WHERE feed_id = ? ORDER BY number DESC", [key(feed_id)])
+        try:
+            return [rows.read_version(row) for row in found]
+        except DamagedRow:
+            raise damaged(feed_id) from None
 
-    def all_versions(self) -> list[tuple[str, Version]]:
-        rows = self.execute("SELECT feed_id, number, date, object, size, crc FROM versions")
-        return [(_feed_id(feed), _version(*rest)) for feed, *rest in rows]
+    def all_versions(self) -> list[tuple[str, Version | None]]:
+        """Each with its feed's id. None stands for a damaged row."""
+        versions: list[tuple[str, Version | None]] = []
+        for stored_id, *row in self.execute("SELECT feed_id, number, date, object, size, crc FROM versions"):
+            version = None
+            with suppress(DamagedRow):
+                version = rows.read_version(row)
+            versions.append((rows.feed_id_of_key(stored_id), version))
+        return versions
 
     def add_version(self, feed_id: str, version: Version) -> None:
-        content = version.content
-        self._versions.append((key(feed_id), version.number, version.date, content.name, content.size, content.crc))
+        self._versions.append(rows.version_row(feed_id, version))
 
-    def drop_versions(self, feed_id: str, up_to: int) -> list[str]:
+    def drop_versions(self, feed_id: str, up_to: int) -> None:
+        """Delete the versions up to this number, and put their objects in the trash."""
         where, values = "FROM versions WHERE feed_id = ? AND number <= ?", [key(feed_id), up_to]
-        names = [name for (name,) in self.execute(f"SELECT object {where}", values)]
+        self.trash(name for (name,) in self.execute(f"SELECT object {where}", values))
         self.execute(f"DELETE {where}", values)
-        return names
+
+    def drop_feed(self, feed_id: str) -> None:
+        """Delete all of a feed's versions and attempts, and put its objects in the trash, the held one too."""
+        self.flush()
+        objects = "SELECT object FROM versions WHERE feed_id = ? UNION SELECT held FROM feeds WHERE feed_id = ?"
+        self.trash(name for (name,) in self.execute(objects, [key(feed_id)] * 2) if name)
+        for table in "versions", "attempts":
+            self.execute(f"DELETE FROM {table} WHERE feed_id = ?", [key(feed_id)])
 
     def known_objects(self) -> set[str]:
         sql = "SELECT object FROM versions UNION SELECT held FROM feeds UNION SELECT object FROM trash"
@@ -142,9 +181,10 @@ class Catalog:
         return bool(self.execute(sql, [name, name]))
 
     def trash(self, names: Iterable[str]) -> None:
-        rows = [(name, self.now + self._database.grace) for name in set(names)]
-        self.insert("trash", rows, "ON CONFLICT (object) DO UPDATE SET due = excluded.due")
-        self.trashed |= bool(rows)
+        """Have a later transaction delete these objects, unless something uses them by then."""
+        entries = [(name, self.now + self._database.grace) for name in set(names)]
+        self.insert("trash", entries, "ON CONFLICT (object) DO UPDATE SET due = excluded.due")
+        self.trashed |= bool(entries)
 
     def due_trash(self) -> list[str]:
         return [name for (name,) in self.execute("SELECT object FROM trash WHERE due <= ?", [self.now])]
@@ -154,25 +194,34 @@ class Catalog:
 
     # The log of ended downloads. Writers run one at a time, so `seq` is also the order of commits.
 
-    def log(self, feed: Feed, attempt: Attempt | None) -> None:
+    def log(self, feed: Feed, outcome: Outcome | None, duration: float = 0, received: int = 0) -> None:
         feed.attempts += 1
-        self._attempts.append((key(feed.feed_id), feed.attempts, attempt and to_json(attempt)))
+        attempt = rows.attempt_json(outcome, duration, received) if outcome else None
+        self._attempts.append((key(feed.feed_id), feed.attempts, attempt))
 
     def attempts(self, feed_id: str) -> list[Attempt]:
-        sql = "SELECT attempt FROM attempts WHERE feed_id = ? ORDER BY number DESC"
-        return [json.loads(attempt) for (attempt,) in self.execute(sql, [key(feed_id)]) if attempt]
-
-    def drop_attempts(self, feed_id: str) -> None:
-        self.flush()
-        self.execute("DELETE FROM attempts WHERE feed_id = ?", [key(feed_id)])
+        """Newest first. Damaged rows are left out."""
+        attempts = []
+        sql = "SELECT attempt FROM attempts WHERE feed_id = ? AND attempt IS NOT NULL ORDER BY number DESC"
+        for (attempt,) in self.execute(sql, [key(feed_id)]):
+            with suppress(DamagedRow):
+                attempts.append(rows.read_attempt(attempt))
+        return attempts
 
     def log_position(self) -> int:
         self.flush()
         return int(self.execute("SELECT COALESCE(MAX(seq), 0) FROM attempts")[0][0])
 
-    def ended_since(self, position: int) -> list[tuple[int, str, Final | None]]:
-        rows = self.execute("SELECT seq, feed_id, attempt FROM attempts WHERE seq > ? ORDER BY seq", [position])
-        return [(seq, _feed_id(feed), attempt and json.loads(attempt)["status"]) for seq, feed, attempt in rows]
+    def ended_since(self, position: int) -> tuple[list[Ending], int]:
+        """The downloads that ended after this position in the log, and the position of the last of them."""
+        endings = []
+        found = self.execute("SELECT seq, feed_id, attempt FROM attempts WHERE seq > ? ORDER BY seq", [position])
+        for _, stored_id, attempt in found:
+            outcome = None
+            with suppress(DamagedRow):
+                outcome = rows.read_outcome(attempt) if attempt else None
+            endings.append(Ending(rows.feed_id_of_key(stored_id), outcome))
+        return endings, found[-1][0] if found else position
 
     # Hosts that asked for a pause
 
@@ -186,8 +235,8 @@ class Catalog:
 
     def pauses(self) -> dict[str, float]:
         """Seconds left, by host."""
-        rows = self.execute("SELECT host, until FROM pauses WHERE until > ?", [self.now])
-        return {host: until - self.now for host, until in rows}
+        found = self.execute("SELECT host, until FROM pauses WHERE until > ?", [self.now])
+        return {host: until - self.now for host, until in found}
 
 
 def _marks(count: int) -> str:
@@ -198,33 +247,6 @@ def _parts(items: Sequence[Any], most: int) -> Iterator[Sequence[Any]]:
     return (items[start : start + most] for start in range(0, len(items), most))
 
 
-def _version(number: int, date: float, name: str, size: int, crc: int) -> Version:
-    return Version(number, date, Content(name, size, crc))
-
-
-def _feed(row: Sequence[Any]) -> Feed:
-    state = json.loads(row[1])
-    check, claim, held = state.pop("check"), state.pop("claim"), state.pop("held")
-    return Feed(
-        _feed_id(row[0]),
-        _version(*row[2:]) if row[2] else None,
-        Check(**check),
-        claim and Claim(**claim),
-        held and Held(Content(**held["content"]), held["fingerprint"]),
-        **state,
-    )
-
-
-def _row(feed: Feed) -> tuple[object, ...]:
-    """The state as JSON, then the parts of it that queries search by."""
-    fields = "check", "claim", "held", "last", "keep", "versions", "attempts", "streak"
-    claim = feed.claim
-    return (
-        key(feed.feed_id),
-        to_json({field: getattr(feed, field) for field in fields}),
-        feed.newest and feed.newest.number,
-        claim and claim.owner,
-        claim.owner if claim and claim.wanted else None,
-        claim.host if claim and (claim.runner or not claim.queued) else None,
-        feed.held and feed.held.content.name,
-    )
+def damaged(feed_id: str) -> CacheError:
+    advice = "`history=0` may still read its last version, and `forget` clears the feed"
+    return CacheError(f"feed {feed_id!r}: its row in the catalog is damaged; {advice}", feed_id)

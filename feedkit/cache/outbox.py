@@ -1,7 +1,9 @@
 """Messages that wait for delivery. They are written in the transaction that they tell of.
 
-Only a feed's first message is filed under its target. The others wait under `target + BEHIND` and move up one by
-one, which keeps the order, and spares the courier's queries a walk along a long line.
+Only a feed's first message is stored under its target. The later ones wait under `target + BEHIND` and move up one by
+one. That keeps their order, and the query for due messages never has to skip over them.
+
+It runs on whichever thread has the transaction: the actor posts, and the delivery threads do the rest.
 """
 
 from __future__ import annotations
@@ -11,11 +13,15 @@ from collections.abc import Iterable
 
 import attrs
 
-from feedkit.cache.catalog import MOST_VALUES, Catalog, key, to_json
+from feedkit.cache.catalog import MOST_VALUES, Catalog
+from feedkit.cache.rows import key, to_json
 from feedkit.status import Final
 
 LIMIT = 100_000
 BEHIND = "+"
+# The occasions that a receiver may hear of: the end of each acknowledged call, of each download, or a new version.
+ON_ACK, ON_DOWNLOAD, ON_VERSION = "ack", "download", "version"
+
 log = logging.getLogger("feedkit")
 
 _LINE = "FROM outbox WHERE target = ? AND feed_id = ?"
@@ -56,7 +62,7 @@ class Outbox:
         return None if due is None else float(due - now)
 
     def due(self, target: str, most: int) -> list[Message]:
-        """At most one for each feed. The untried come first, so that refused ones can't crowd them out."""
+        """At most one for each feed. Untried messages come first, so that refused ones can't delay them."""
         columns = "seq, target, feed_id, body, tries"
         sql = f"SELECT {columns} FROM outbox WHERE target = ? AND due <= ? ORDER BY due, seq LIMIT ?"
         return [Message(*row) for row in self.catalog.execute(sql, [target, self.catalog.now, most])]
@@ -79,7 +85,7 @@ class Outbox:
         return any(self.catalog.alive(owner) for (owner,) in holders)
 
     def lease(self, target: str, owner: str) -> None:
-        """One courier at a time serves a target, for as long as `owner` lives. That keeps repeats away."""
+        """Make `owner` the only one that delivers to the target, while it lives. So no message goes out twice."""
         for other, holder in self.catalog.execute("SELECT target, owner FROM couriers"):
             if not self.catalog.alive(holder):
                 self.catalog.execute("DELETE FROM couriers WHERE target = ?", [other])
@@ -94,13 +100,14 @@ class Outbox:
             self.catalog.execute(sql, [target, target + BEHIND, feed_key])
 
     def _trim(self) -> None:
+        """Keep the outbox within LIMIT. The message about each feed's newest version is the last to be dropped."""
         execute = self.catalog.execute
         span = execute("SELECT (SELECT MAX(seq) FROM outbox) - (SELECT MIN(seq) FROM outbox)")[0][0]
         if span < LIMIT or execute("SELECT COUNT(*) FROM outbox")[0][0] <= LIMIT:
             return
         rows = execute("SELECT seq, target, feed_id, new_version FROM outbox ORDER BY seq")
         newest = set({(target.rstrip(BEHIND), feed): seq for seq, target, feed, new in rows if new}.values())
-        # The youngest tenth is spared, or a dead receiver's backlog would cost a live one its fresh messages.
+        # The newest tenth is kept. Otherwise a dead receiver's backlog would push out a live one's new messages.
         old = sorted(rows[: len(rows) - LIMIT // 10], key=lambda row: row[3] + (row[0] in newest))
         dropped = old[: len(rows) - LIMIT + LIMIT // 100]  # a little more, so that this is not needed again at once
         for start in range(0, len(dropped), MOST_VALUES):

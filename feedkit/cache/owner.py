@@ -1,97 +1,109 @@
-"""A manager's standing in the cache: its proof of life, its place in the log, and its share of the chores."""
+"""Holds the lock that shows that this manager is alive, and cleans up after dead managers.
+
+It also remembers how far this manager has read the log of ended downloads. Only the actor's thread uses it.
+"""
 
 from __future__ import annotations
 
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.db.base import Presence
+from feedkit.cache.db.base import OwnerLock
 from feedkit.cache.store import Store
-from feedkit.cache.transitions import Ledger
+from feedkit.cache.transitions import Transitions
 from feedkit.errors import FeedError
-from feedkit.status import Final
+from feedkit.feed_state import Ending
 
-LOCK_WAIT = 0.05  # then the actor looks after deadlines and cancels, and tries again
+T = TypeVar("T")
+
+LOCK_WAIT = 0.05  # for the write lock. Then the actor looks after its downloads, and tries again.
 SWEEP_EVERY = 5
-ABORT_MOST = 2000  # what can be recorded within close(cancel=True)'s second; the rest is swept up later
+MOST_ABORTS = 2000  # what can be recorded within close(cancel=True)'s second; a later sweep ends the rest
+END_OF_LOG = 2**62
 
 log = logging.getLogger("feedkit")
-Ending = tuple[str, Final | None]
 
 
-class Membership:
-    """Only the actor uses it."""
+class Owner:
+    """This manager, as the owner of claims. It takes its lock at its first commit."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._presence: Presence | None = None
-        self._position = 0
-        self._swept = 0.0
+        self._lock: OwnerLock | None = None
+        self._log_position = END_OF_LOG
+        self._swept_at = float("-inf")
 
     @property
-    def owner(self) -> str:
-        return self._presence.owner if self._presence else ""
+    def name(self) -> str:
+        """What its claims carry. Empty while it has no lock."""
+        return self._lock.owner if self._lock else ""
 
-    def lost(self) -> bool:
-        """Whether the proof of life is gone: the cache was deleted, or the database restarted."""
-        return self._presence is not None and not (self._presence.held() and os.path.isdir(self._store.folder.objects))
+    def lost_lock(self) -> bool:
+        """Whether the lock is gone, because the cache was deleted or the database restarted."""
+        return self._lock is not None and not (self._lock.held() and os.path.isdir(self._store.folder.objects))
 
-    def endings(self, catalog: Catalog) -> list[Ending]:
-        """The downloads that others have ended since the last look."""
-        rows = catalog.ended_since(self._position)
-        self._position = rows[-1][0] if rows else self._position
-        return [row[1:] for row in rows]
+    def read_endings(self, catalog: Catalog) -> list[Ending]:
+        """The downloads that other managers have ended since the last call or commit."""
+        endings, self._log_position = catalog.ended_since(self._log_position)
+        return endings
 
-    @contextmanager
-    def write(self, on_end: Callable[[str, Final | None], None] | None, *, durable: bool) -> Iterator[Ledger]:
-        """A transaction whose `on_end` hears, in order, of each download that ended before or ends within it."""
-        store, leftovers = self._store, []
-        with store.write(durable=durable, wait=LOCK_WAIT) as ledger:
-            catalog = ledger.catalog
-            if not self._presence:
-                self._presence, self._swept = store.enlist(), float("-inf")
-                self._position = catalog.log_position()
-            if on_end:
-                ledger.on_end = on_end
-                for ending in self.endings(catalog):
-                    on_end(*ending)
-            yield ledger
-            if on_end:
-                if ledger.needs_sweep or time.monotonic() - self._swept > SWEEP_EVERY:
-                    leftovers, self._swept = store.sweep(ledger), time.monotonic()
-                self._position = catalog.log_position()
-        if catalog.trashed or leftovers:
-            store.clear(leftovers, 20 * LOCK_WAIT)
+    def skip_endings(self) -> None:
+        """Have the next commit ignore all earlier endings. For a manager that waits for no download."""
+        self._log_position = END_OF_LOG
 
-    def skip_log(self) -> None:
-        """With no download to watch, what has ended so far is of no interest."""
-        self._position = 2**62
+    def commit(self, work: Callable[[Transitions], list[T]], *, durable: bool) -> list[T | Ending]:
+        """Run `work` in a write transaction, and sweep up after dead managers if that is due.
+
+        Returns, in order: the endings that other managers have logged, what `work` returned, and the sweep's endings.
+        Raises CatalogBusy, having changed nothing, if the write lock is not free soon.
+        """
+        store, leftovers, needs_clean_up = self._store, [], False
+        if not self._lock:
+            self._lock, self._swept_at = store.database.take_owner_lock(LOCK_WAIT), float("-inf")
+
+        def run(transitions: Transitions) -> list[T | Ending]:
+            nonlocal leftovers, needs_clean_up
+            events: list[T | Ending] = [*self.read_endings(transitions.catalog), *work(transitions)]
+            if transitions.found_dead_owner or time.monotonic() - self._swept_at > SWEEP_EVERY:
+                leftovers, self._swept_at = store.sweep(transitions), time.monotonic()
+            self._log_position = transitions.catalog.log_position()
+            needs_clean_up = transitions.catalog.trashed or bool(leftovers)
+            return [*events, *transitions.take_endings()]
+
+        events = store.write(run, durable=durable, wait=LOCK_WAIT)
+        if needs_clean_up:
+            store.clean_up(leftovers, 20 * LOCK_WAIT)
+        return events
 
     def leave(self, error: FeedError, *, clean: bool) -> None:
-        """End our claims with `error` if the catalog lets us. Those that remain die with the proof of life."""
-        if not (presence := self._presence):
+        """End our claims with `error`, if the catalog lets us, and release the lock, which voids any that remain.
+
+        Unless all is known to be `clean`, the marker stays, so that the next sweep looks for files that we left.
+        """
+        if not (lock := self._lock):
             return
-        self._presence = None
+        self._lock = None
+
+        def abort_claims(transitions: Transitions) -> tuple[int, bool]:
+            feeds = transitions.catalog.claimed_by(lock.owner, MOST_ABORTS)
+            for feed in feeds:
+                transitions.abort(feed, error)
+            return len(feeds), bool(transitions.catalog.due_trash())
+
+        aborted_all = False
         try:
-            if not presence.held():
-                clean = False
-            else:
-                with self._store.write(durable=False, wait=4 * LOCK_WAIT) as ledger:
-                    feeds = ledger.catalog.claimed_by(presence.owner, ABORT_MOST)
-                    for feed in feeds:
-                        ledger.abort(feed, error)
-                    clean &= len(feeds) < ABORT_MOST
-                    trash = ledger.catalog.due_trash()
-                if trash:
-                    self._store.empty_trash(LOCK_WAIT)
+            if lock.held():
+                count, has_trash = self._store.write(abort_claims, durable=False, wait=4 * LOCK_WAIT)
+                aborted_all = count < MOST_ABORTS
+                if has_trash:
+                    self._store.clean_up([], LOCK_WAIT)
         except Exception:
             log.debug("could not release the claims", exc_info=True)
-            clean = False
-        if clean:
-            self._store.retire(presence)
+        if clean and aborted_all:
+            self._store.retire(lock)
         else:
-            presence.close()
+            lock.close()

@@ -1,22 +1,28 @@
-"""The catalog and the objects together: transactions, and cleaning up after pruning and crashes."""
+"""The catalog and the objects together: transactions, and cleaning up after pruning and crashes.
+
+Any thread may read. The actor and the delivery threads write.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
-from feedkit import status
+from feedkit import errors
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.db.base import PATIENCE, Busy, Database, Presence
+from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
 from feedkit.cache.db.sqlite import Sqlite
 from feedkit.cache.files.folder import Folder, names, remove
 from feedkit.cache.files.objects import Objects
-from feedkit.cache.transitions import Ledger
+from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError, missing_extra
 
-BROKER_SECONDS = 60
+T = TypeVar("T")
+
+ADOPTION_SECONDS = 60  # for how long a delegated download may still be adopted after its owner has died
 
 log = logging.getLogger("feedkit")
 
@@ -29,70 +35,80 @@ class Store:
         self.objects = Objects(self.folder)
         self.database: Database = Sqlite(self.folder) if catalog is None else _postgres(self.folder, catalog)
 
-    @contextmanager
-    def read(self) -> Iterator[Catalog]:
-        with self.database.transaction(False, False, PATIENCE) as transaction:
-            yield Catalog(self.database, transaction)
+    def read(self, work: Callable[[Catalog], T]) -> T:
+        """Run `work` on one snapshot of the catalog."""
 
-    @contextmanager
-    def write(self, *, durable: bool = True, wait: float = PATIENCE) -> Iterator[Ledger]:
-        with self.database.transaction(True, durable, wait) as transaction:
-            ledger = Ledger(Catalog(self.database, transaction), self.objects)
-            yield ledger
-            ledger.prepare_commit()
+        def run(transaction: Transaction) -> T:
+            return work(Catalog(self.database, transaction))
 
-    def enlist(self) -> Presence:
-        """Call this inside `write`."""
-        self.folder.prepare()
-        return self.database.enlist()
+        return self.database.transaction(run, write=False, durable=False, wait=LONGEST_LOCK_WAIT)
 
-    def retire(self, presence: Presence) -> None:
-        """Leave with no claim held and nothing to sweep up."""
+    def write(self, work: Callable[[Transitions], T], *, durable: bool = True, wait: float = LONGEST_LOCK_WAIT) -> T:
+        """Run `work` under the write lock, and commit. Raises CatalogBusy if the lock is not free within `wait`."""
+
+        def run(transaction: Transaction) -> T:
+            transitions = Transitions(Catalog(self.database, transaction), self.objects)
+            result = work(transitions)
+            transitions.prepare_commit()
+            return result
+
+        return self.database.transaction(run, write=True, durable=durable, wait=wait)
+
+    def retire(self, lock: OwnerLock) -> None:
+        """End an owner that has no claim and has left nothing to clean up."""
         with suppress(OSError):
-            remove(marker(self.folder, presence.owner))
-        presence.close()
+            remove(marker(self.folder, lock.owner))
+        lock.close()
 
-    def empty_trash(self, wait: float = PATIENCE) -> None:
-        """Files go in a later transaction than their rows, so a rollback never leaves a row without its file."""
-        with self._chore(), self.write(durable=False, wait=wait) as ledger:
-            for name in ledger.catalog.due_trash():
-                if not ledger.catalog.in_use(name):
-                    remove(self.objects.path(name))
-                ledger.catalog.drop_trash(name)
+    def sweep(self, transitions: Transitions) -> list[str]:
+        """End dead owners' claims, and trash the objects that they left without a row.
 
-    def sweep(self, ledger: Ledger) -> list[str]:
-        """End dead owners' claims and trash what they orphaned. Returns their files, for after the commit."""
-        catalog = ledger.catalog
-        files = [name for name in names(self.folder.work) if not catalog.alive(name.partition(".")[0])]
+        Returns their files in `work/`. Pass those to `clean_up` after the commit.
+        """
+        catalog = transitions.catalog
+        leftovers = [name for name in names(self.folder.work) if not catalog.alive(name.partition(".")[0])]
         for owner in catalog.owners():
-            if not catalog.alive(owner):
-                for feed in catalog.claimed_by(owner):
-                    # A download that went to the broker may yet reach a worker.
-                    claim = feed.claim
-                    hopeful = claim and claim.remote and catalog.now - claim.started_at < BROKER_SECONDS
-                    if not (hopeful or catalog.holds(claim)):
-                        ledger.abort(feed, status.interruption())
-        if files:
+            if catalog.alive(owner):
+                continue
+            for feed in catalog.claimed_by(owner):
+                claim = feed.claim
+                may_be_adopted = claim and claim.remote and catalog.now - claim.started_at < ADOPTION_SECONDS
+                if not (may_be_adopted or catalog.holds(claim)):
+                    transitions.abort(feed, errors.interrupted())
+        if leftovers:
             catalog.flush()
             catalog.trash(set(names(self.folder.objects)) - catalog.known_objects())
         catalog.trashed |= bool(catalog.due_trash())
-        return files
+        return leftovers
 
-    def clear(self, files: list[str], wait: float) -> None:
-        """The second half of a sweep."""
-        self.empty_trash(wait)
-        with self._chore():
-            for name in files:
-                remove(f"{self.folder.work}/{name}")
+    def clean_up(self, leftovers: list[str], wait: float = LONGEST_LOCK_WAIT) -> None:
+        """Delete the objects in the trash, and these files in `work/`. What fails is left to a later sweep.
 
-    @contextmanager
-    def _chore(self) -> Iterator[None]:
+        Files go in a later transaction than their rows, so a rollback never leaves a row without its file.
+        """
         try:
-            yield
-        except Busy:
+            self.write(self._empty_trash, durable=False, wait=wait)
+        except CatalogBusy:
             log.debug("the catalog is busy; the next sweep cleans up")
-        except (CacheError, OSError) as error:
+        except CacheError as error:
             log.warning("cleaning the cache failed and will be tried again: %s", error)
+        for name in leftovers:
+            _try_to_remove(f"{self.folder.work}/{name}")
+
+    def _empty_trash(self, transitions: Transitions) -> None:
+        catalog = transitions.catalog
+        for name in catalog.due_trash():
+            if catalog.in_use(name) or _try_to_remove(self.objects.path(name)):
+                catalog.drop_trash(name)
+
+
+def _try_to_remove(path: str) -> bool:
+    try:
+        remove(path)
+    except OSError as error:
+        log.warning("cleaning the cache failed and will be tried again: %s", error)
+        return False
+    return True
 
 
 def _postgres(folder: Folder, address: str) -> Database:

@@ -1,295 +1,297 @@
-"""Every change to a feed: begin, finish, cancel, accept, forget. One `Ledger` is one write transaction.
+"""Every change to a feed's state: begin, finish, cancel, accept and forget. The actor's thread runs them.
 
-A claim settles all races: progress, failure and publishing apply only while a download's id holds it.
+A download first records its id on the feed, as a claim. Only that id may report progress, fail or publish, so the
+result of a cancelled download is dropped.
+
+Many commands share one transaction. So a method that refuses its command raises before it changes anything.
 """
 
 from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 import attrs
 from attrs import evolve
 
-from feedkit import policy, status
-from feedkit.cache.catalog import Catalog
+from feedkit import errors, policy
+from feedkit.cache.catalog import Catalog, damaged
+from feedkit.cache.decisions import Decision, FetchSpec, decide, newest_is_usable, source_fingerprint
 from feedkit.cache.files import folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
-from feedkit.cache.outbox import Outbox
-from feedkit.download.job import Job
-from feedkit.errors import ConfigError, DownloadCancelled, DownloadStillRunning, FeedError, UnknownFeed, VersionNotFound
-from feedkit.feed_state import Check, Claim, Content, Feed, Held, Version
-from feedkit.settings.feed import Settings
+from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
+from feedkit.errors import DownloadCancelled, FeedError, UnknownFeed, VersionNotFound
+from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
 from feedkit.status import Final
 
-# A target hears of every ACK, of every download, or of new versions only.
-ON_ACK, ON_DOWNLOAD, ON_VERSION = "ack", "download", "version"
-
 
 @attrs.frozen
-class Order:
-    """What a caller asks for."""
+class AttemptResult:
+    """What one attempt came to.
 
-    feed_id: str
-    settings: Settings
-    force: bool = False
-    repair: bool = False  # the caller found the newest version damaged
-    targets: Mapping[bytes, str] = {}  # receiver's identity -> occasion
-
-
-@attrs.frozen
-class Decision:
-    verdict: policy.Verdict
-    claim: Claim | None = None  # if running or due
-    joinable: bool = False  # the running download would give this caller the right bytes
-    outcome: Final | None = None  # if in cooldown or back-off
-    last_id: str = ""
-    newest: Version | None = None
-    check: Check = attrs.Factory(Check)  # if due, it holds validators only if they can be trusted
-
-
-@attrs.frozen
-class Result:
-    """What a worker brings back. With both `staged` and `error`, the file is held for `accept`."""
+    | `staged` | `error` | Meaning                            |
+    |----------|---------|------------------------------------|
+    | a file   | None    | Publish the file.                  |
+    | a file   | set     | Hold the file for `accept`.        |
+    | None     | None    | The newest version is still right. |
+    | None     | set     | The attempt failed.                |
+    """
 
     staged: Staged | None = None
     error: FeedError | None = None
     validators: Mapping[str, str] | None = None  # None if there was no transfer
-    stamp: str = ""
+    stamp: str = ""  # of the newest version's file, if the attempt found it sound
+    shape: str | None = None  # of the staged file, as the checks describe it
+    has_records: bool = False  # so later downloads are compared with the staged file, once it is published
     blameless: bool = False  # the error is not the source's, so it starts no back-off
 
-
-def look(catalog: Catalog, objects: Objects, order: Order) -> Decision:
-    """Decide without changing anything, so a reader can do it too."""
-    feed, settings, now = catalog.feed(order.feed_id), order.settings, catalog.now
-    fingerprint, running = catalog.fingerprint(settings.identity()), catalog.holds(feed.claim)
-    decide = partial(policy.decide, running=running, force=order.force, cooldown=settings.cooldown, now=now)
-    check = policy.valid_check(feed, fingerprint, on_disk=not order.repair)
-    if decide(check) in ("cooldown", "backoff"):  # otherwise the worker looks at the file
-        check = policy.valid_check(feed, fingerprint, _on_disk(objects, feed) and not order.repair)
-    verdict = decide(check)
-    claim = feed.claim if running else None
-    joinable = claim is not None and claim.fingerprint == check.fingerprint and claim.forced >= order.force
-    outcome: Final | None = None
-    if verdict == "backoff":
-        outcome = check.failure
-    elif verdict == "cooldown" and feed.newest:
-        outcome = policy.outcome(feed.feed_id, check, feed.newest, settings, changed=False)
-    elif not policy.trusts_validators(check, force=order.force, revalidate_after=settings.revalidate_after, now=now):
-        check = Check(check.fingerprint)
-    last_id = feed.last["download_id"] if feed.last else ""
-    return Decision(verdict, claim, joinable, outcome, last_id, feed.newest, check)
+    def discard(self) -> None:
+        """Delete the staged file, unless it has been moved into the store."""
+        if self.staged:
+            self.staged.discard()
 
 
-def _on_disk(objects: Objects, feed: Feed) -> bool:
-    return feed.newest is not None and objects.present(feed.newest.content)
+class Transitions:
+    """The changes of one write transaction."""
 
-
-class Ledger:
     def __init__(self, catalog: Catalog, objects: Objects) -> None:
         self.catalog, self.objects = catalog, objects
-        self.on_end: Callable[[str, Final | None], None] = lambda feed_id, outcome: None
-        self.messages: list[tuple[str, Final]] = []
-        self.needs_sweep = False
-        self._placed = False
+        self.messages: list[tuple[str, Final]] = []  # for the outbox: the target, and the status to send
+        self.found_dead_owner = False
+        self._endings: list[Ending] = []
+        self._placed_a_file = False
         prefix = secrets.token_hex(14)
-        self._ids = (f"{prefix}{number:04x}" for number in itertools.count())
+        self._new_ids = (f"{prefix}{number:04x}" for number in itertools.count())
+
+    def take_endings(self) -> list[Ending]:
+        """The downloads that this transaction has ended since the last call, in order."""
+        endings, self._endings = self._endings, []
+        return endings
 
     def prepare_commit(self) -> None:
         self.catalog.flush()
         Outbox(self.catalog).post(self.messages)
-        if self._placed:  # a row must never name a file that a power cut could take back
+        if self._placed_a_file:  # a row must never name a file that a power cut could take back
             folder.sync_path(self.objects.folder.objects)
 
-    def begin(self, order: Order, owner: str, *, urgent: bool, remote: bool) -> Decision:
-        """Decide, and claim the feed if it is due."""
-        feed = self.catalog.feed(order.feed_id)
-        self._bury(feed)
-        decision = look(self.catalog, self.objects, order)
+    def begin(self, spec: FetchSpec, owner: str, *, urgent: bool, remote: bool) -> Decision:
+        """Decide, and claim the feed for `owner` if it is due."""
+        feed = self.catalog.sound_feed(spec.feed_id)
+        self._release_dead_claim(feed)
+        decision = decide(self.catalog, self.objects, spec)
         if decision.outcome:
-            self._tell(self._keys(order.targets), decision.outcome, {ON_ACK})
+            self._post(self._fingerprints(spec.targets), decision.outcome, {ON_ACK})
         elif feed.claim:
-            if urgent and feed.claim.queued and feed.claim.owner != owner and not feed.claim.wanted:
-                self._set_claim(feed, evolve(feed.claim, wanted=True))
+            queued_elsewhere = feed.claim.queued and feed.claim.owner != owner
+            if urgent and queued_elsewhere and not feed.claim.wanted:
+                self.set_claim(feed, evolve(feed.claim, wanted=True))
         else:
-            fingerprint, host = decision.check.fingerprint, order.settings.location.host
-            targets, now = self._keys(order.targets), self.catalog.now
-            claim = Claim(next(self._ids), owner, fingerprint, order.force, now, host, targets, remote)
-            self._set_claim(feed, claim)
+            fingerprint, host = decision.check.fingerprint, spec.settings.location.host
+            targets, now = self._fingerprints(spec.targets), self.catalog.now
+            claim = Claim(next(self._new_ids), owner, fingerprint, spec.force, now, host, targets, remote)
+            self.set_claim(feed, claim)
             return evolve(decision, claim=claim)
         return decision
 
-    def adopt(self, order: Order, download_id: str, runner: str, per_host: int) -> Decision | bool:
-        """Take a queued download over for a Celery worker. Otherwise say whether to try again later."""
-        catalog, feed = self.catalog, self.catalog.feed(order.feed_id)
-        claim = feed.claim
-        if not claim or claim.download_id != download_id or catalog.alive(claim.runner):
-            return False
-        decision = look(catalog, self.objects, evolve(order, force=claim.forced))
-        if decision.check.fingerprint != claim.fingerprint:
-            self.abort(feed, ConfigError("the worker has other settings for it than the caller; give both one config"))
-            return False
-        others = catalog.running(claim.host) if claim.host else []
-        if sum(bool(other.claim and catalog.alive(other.claim.runner)) for other in others) >= per_host:
-            return True
-        self.needs_sweep |= bool(claim.runner)
-        self._set_claim(feed, evolve(claim, runner=runner, queued=False, wanted=False, bytes=0))
-        return Decision("due", feed.claim, newest=feed.newest, check=decision.check)
-
-    def reject(self, feed_id: str, download_id: str, error: FeedError) -> None:
-        """A Celery worker can't make sense of the feed."""
+    def progress(self, feed_id: str, claim: Claim, received: int, size: int | None, queued: bool) -> None:
+        """Store a download's counters, for other processes to read."""
         feed = self.catalog.feed(feed_id)
-        if feed.claim and feed.claim.download_id == download_id and not self.catalog.alive(feed.claim.runner):
-            self.abort(feed, type(error)("on the worker, " + str(error).removeprefix(f"feed {feed_id!r}: ")))
+        if feed.claim and self._may_report(feed, claim):
+            self.set_claim(feed, evolve(feed.claim, bytes=received, size=size, queued=queued))
 
-    def progress(self, feed_id: str, claim: Claim, job: Job) -> None:
-        if (feed := self._holding(feed_id, claim)) and feed.claim:
-            self._set_claim(feed, evolve(feed.claim, bytes=job.bytes, size=job.size, queued=job.queued))
-
-    def finish(self, order: Order, claim: Claim, job: Job, result: Result) -> None:
-        if not (feed := self._holding(order.feed_id, claim)):
+    def finish(self, spec: FetchSpec, claim: Claim, result: AttemptResult, received: int) -> None:
+        """Record how a download ended, if it still holds the claim."""
+        feed = self.catalog.feed(spec.feed_id)
+        if feed.damaged:
+            self._end_damaged(feed, claim)
+            return
+        if not self._may_report(feed, claim):
             return
         if result.error and result.blameless:
             self.abort(feed, result.error)
             return
-        claim = evolve(claim, bytes=job.bytes)
-        settings, error, content, stamp = order.settings, result.error, None, result.stamp
-        if settings.configured or feed.keep is None:
-            feed.keep = settings.history
+        claim = evolve(claim, bytes=received)
+        if spec.settings.configured or feed.keep is None:
+            feed.keep = spec.settings.history
+        content, stamp = None, result.stamp
         if result.staged:
             try:
                 content, stamp = result.staged.place()
-                self._placed = True
-            except OSError as failure:
-                error = self.objects.folder.error(failure)
-        on_disk = not error or (_on_disk(self.objects, feed) and not order.repair)
-        check = policy.valid_check(feed, claim.fingerprint, on_disk)
-        if error:
+            except OSError as error:
+                self._fail(feed, spec, claim, self.objects.folder.error(error))
+                return
+            self._placed_a_file = True
+        if result.error:
             if content:
-                self._hold(feed, Held(content, claim.fingerprint))
-            self._fail(feed, claim, check, error, settings.cooldown)
-            return
-        changed = content is not None and self._publish(feed, content)
-        assert feed.newest
-        now = self.catalog.now
-        since, validators = check.transferred_at, check.validators
-        if result.validators is not None:
-            since, validators = now, result.validators
-        number, download_id = feed.newest.number, claim.download_id
-        feed.check = Check(claim.fingerprint, number, download_id, now, since, validators, stamp)
-        self._hold(feed, None)
-        if claim.forced and claim.host:
-            self.catalog.resume(claim.host)
-        self._end(feed, claim, policy.outcome(feed.feed_id, feed.check, feed.newest, settings, changed))
+                self._hold(feed, spec, claim, content, result)
+            self._fail(feed, spec, claim, result.error)
+        else:
+            self._succeed(feed, spec, claim, content, evolve(result, stamp=stamp))
 
     def cancel(self, feed_id: str) -> bool:
-        feed = self.catalog.feed(feed_id)
+        """End the feed's download. False if none was running."""
+        feed = self.catalog.sound_feed(feed_id)
         running = self.catalog.holds(feed.claim)
-        error = DownloadCancelled("the download was cancelled; it can be started again")
-        self.abort(feed, error if running else status.interruption())
+        self.abort(feed, errors.cancelled() if running else errors.interrupted())
         return running
 
     def abort(self, feed: Feed, error: FeedError) -> None:
         """End a download for a reason that is not the source's fault, so with no back-off."""
         if claim := feed.claim:
-            self._end(feed, claim, status.failed(feed.feed_id, claim.download_id, self.catalog.now, error))
+            self._end(feed, claim, Outcome.failed(feed.feed_id, claim.download_id, self.catalog.now, error))
 
-    def accept(self, feed_id: str, targets: Mapping[bytes, str]) -> status.Finished:
-        feed, now = self._idle(feed_id), self.catalog.now
-        if not (held := feed.held) or not self.objects.present(held.content):
-            raise VersionNotFound(f"feed {feed_id!r}: `max_shrink` holds nothing to accept", feed_id)
+    def accept(self, feed_id: str, checksum: str | None, targets: Mapping[bytes, str]) -> Outcome:
+        """Publish the held download; with a `checksum`, only if it has that one."""
+        feed, now = self.catalog.sound_feed(feed_id), self.catalog.now
+        self._require_idle(feed)
+        held = feed.held
+        if not held or not self.objects.present(held.content):
+            raise VersionNotFound(f"feed {feed_id!r}: nothing is held, so there is nothing to accept", feed_id)
+        if checksum is not None and checksum.lower() != held.content.checksum:
+            problem = f"the held download has the checksum {held.content.checksum}, not {checksum!r:.40}"
+            raise VersionNotFound(f"feed {feed_id!r}: {problem}; look at it again before you accept it", feed_id)
         changed = self._publish(feed, held.content)
         assert feed.newest
-        claim = Claim(next(self._ids), "", held.fingerprint, True, now, "", self._keys(targets))
-        feed.check = Check(held.fingerprint, feed.newest.number, claim.download_id, now)
-        self._hold(feed, None)
-        outcome = status.finished(feed_id, claim.download_id, now, feed.newest, changed)
+        self._update_baseline(feed, held.source, held.shape, held.has_records)
+        claim = Claim(next(self._new_ids), "", held.fingerprint, True, now, "", self._fingerprints(targets))
+        number = feed.newest.number
+        feed.check = Check(held.fingerprint, number, claim.download_id, now, held.transferred_at, held.validators)
+        self._drop_held(feed)
+        outcome = Outcome.finished(feed_id, claim.download_id, now, feed.newest, changed)
         self._end(feed, claim, outcome)
         return outcome
 
     def forget(self, feed_id: str) -> None:
-        """Only the counters stay, so that no version id is reused."""
-        feed = self._idle(feed_id)
+        """Drop all that is stored, also from a damaged row. The counters stay, so that no version id is reused."""
+        feed = self.catalog.feed(feed_id)
+        self._require_idle(feed)
         if not feed.stored:
             raise UnknownFeed(f"feed {feed_id!r}: nothing is stored under this id", feed_id)
-        self.catalog.trash(self.catalog.drop_versions(feed_id, feed.versions))
-        self._hold(feed, None)
-        self.catalog.drop_attempts(feed_id)
-        feed.newest, feed.check, feed.last, feed.keep, feed.streak = None, Check(), None, None, 0
-        self.catalog.log(feed, None)  # for a waiter that had not read the last row yet
-        self.catalog.save(feed)
+        self.catalog.drop_feed(feed_id)
+        blank = Feed(feed_id, versions=feed.versions, attempts=feed.attempts)
+        self.catalog.log(blank, None)  # for a waiter in another process that had not read the last attempt yet
+        self.catalog.save(blank)
 
-    def _holding(self, feed_id: str, claim: Claim) -> Feed | None:
-        feed = self.catalog.feed(feed_id)
-        if not (holder := feed.claim) or holder.download_id != claim.download_id:
-            return None
-        # The caller of a remote download may speak for it only while no worker does.
-        return (
-            feed if holder.runner == claim.runner or not (claim.runner or self.catalog.alive(holder.runner)) else None
-        )
-
-    def _idle(self, feed_id: str) -> Feed:
-        feed = self.catalog.feed(feed_id)
-        self._bury(feed)
-        if feed.claim:
-            raise still_running(feed_id)
-        return feed
-
-    def _bury(self, feed: Feed) -> None:
-        if feed.claim and not self.catalog.holds(feed.claim):
-            self.abort(feed, status.interruption())
-            self.needs_sweep = True
-
-    def _set_claim(self, feed: Feed, claim: Claim | None) -> None:
+    def set_claim(self, feed: Feed, claim: Claim | None) -> None:
         feed.claim = claim
         self.catalog.save(feed)
 
+    def _may_report(self, feed: Feed, claim: Claim) -> bool:
+        """Whether the manager that has `claim` is the one to report on the feed's download."""
+        stored = feed.claim
+        if not stored or stored.download_id != claim.download_id:
+            return False
+        if stored.runner == claim.runner:
+            return True
+        # Once another manager has adopted a download, only that one reports. If it dies, the owner does again.
+        is_owner = not claim.runner
+        return is_owner and not self.catalog.alive(stored.runner)
+
+    def _require_idle(self, feed: Feed) -> None:
+        self._release_dead_claim(feed)
+        if feed.claim:
+            raise errors.still_running(feed.feed_id)
+
+    def _release_dead_claim(self, feed: Feed) -> None:
+        if feed.claim and not self.catalog.holds(feed.claim):
+            self.abort(feed, errors.interrupted())
+            self.found_dead_owner = True
+
+    def _succeed(self, feed: Feed, spec: FetchSpec, claim: Claim, new: Content | None, result: AttemptResult) -> None:
+        now, before = self.catalog.now, policy.valid_check(feed, claim.fingerprint, on_disk=True)
+        changed = new is not None and self._publish(feed, new)
+        assert feed.newest
+        self._update_baseline(feed, source_fingerprint(self.catalog, spec.settings), result.shape, result.has_records)
+        transferred_at, validators = before.transferred_at, before.validators
+        if result.validators is not None:
+            transferred_at, validators = now, result.validators
+        number = feed.newest.number
+        feed.check = Check(claim.fingerprint, number, claim.download_id, now, transferred_at, validators, result.stamp)
+        self._drop_held(feed)
+        if claim.forced and claim.host:
+            self.catalog.resume(claim.host)
+        self._end(feed, claim, policy.outcome(feed.feed_id, feed.check, feed.newest, spec.settings, changed))
+
     def _publish(self, feed: Feed, content: Content) -> bool:
-        if feed.newest and feed.newest.content == content:  # a damaged file was repaired
+        """Make `content` the newest version. False if it already is, as when a damaged file was repaired."""
+        if feed.newest and feed.newest.content == content:
             return False
         feed.versions += 1
         feed.newest = Version(feed.versions, self.catalog.now, content)
         self.catalog.add_version(feed.feed_id, feed.newest)
         if feed.keep and feed.versions > feed.keep:
-            self.catalog.trash(self.catalog.drop_versions(feed.feed_id, feed.versions - feed.keep))
+            self.catalog.drop_versions(feed.feed_id, feed.versions - feed.keep)
         return True
 
-    def _hold(self, feed: Feed, held: Held | None) -> None:
+    def _update_baseline(self, feed: Feed, source: str, shape: str | None, has_records: bool) -> None:
+        assert feed.newest
+        old = feed.baseline
+        if has_records:
+            feed.baseline = Baseline(source, feed.newest.content, shape)
+        elif old and old.source != source:
+            still_applies = not old.source or old.content == feed.newest.content
+            feed.baseline = evolve(old, source=source) if still_applies else None
+
+    def _hold(self, feed: Feed, spec: FetchSpec, claim: Claim, content: Content, result: AttemptResult) -> None:
+        assert result.error
+        now = self.catalog.now
+        held_since = feed.held.date if feed.held and feed.held.content == content else now
+        self._drop_held(feed)
+        feed.held = Held(
+            content,
+            claim.fingerprint,
+            date=held_since,
+            code=result.error.code,
+            reason=str(result.error),
+            validators=result.validators or {},
+            transferred_at=now,
+            source=source_fingerprint(self.catalog, spec.settings),
+            shape=result.shape,
+            has_records=result.has_records,
+        )
+
+    def _drop_held(self, feed: Feed) -> None:
         if feed.held:
             self.catalog.trash([feed.held.content.name])
-        feed.held = held
+        feed.held = None
 
-    def _fail(self, feed: Feed, claim: Claim, check: Check, error: FeedError, cooldown: float) -> None:
+    def _fail(self, feed: Feed, spec: FetchSpec, claim: Claim, error: FeedError) -> None:
+        """End a download with an error that counts against the source, and begin the back-off."""
+        check = policy.valid_check(feed, claim.fingerprint, newest_is_usable(self.objects, feed, spec))
         now, failures = self.catalog.now, check.failures + 1
-        outcome = status.failed(feed.feed_id, claim.download_id, now, error)
-        if wait := policy.backoff(failures, cooldown, error.retry_after):
-            outcome["retry_at"] = status.date(now + wait)
+        wait = policy.backoff(failures, spec.settings.cooldown, error.retry_after)
+        outcome = Outcome.failed(feed.feed_id, claim.download_id, now, error, retry_at=now + wait if wait else 0)
         feed.check = evolve(check, failure=outcome, failures=failures, failed_at=now, retry_at=now + wait)
         if error.retry_after:
             self.catalog.pause(claim.host, min(error.retry_after, policy.LONGEST_RETRY_AFTER))
         self._end(feed, claim, outcome)
 
-    def _end(self, feed: Feed, claim: Claim, outcome: Final) -> None:
-        feed.last = outcome
-        if outcome["state"] == "finished":
+    def _end(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
+        feed.last = outcome.status
+        if outcome.error_code is None:
             feed.streak = 0
-        elif outcome["error_code"] != DownloadCancelled.code:
+        elif outcome.error_code != DownloadCancelled.code:
             feed.streak += 1
-        self._set_claim(feed, None)
-        duration = round(max(0.0, self.catalog.now - claim.started_at), 3)
-        self.catalog.log(feed, {"status": outcome, "duration": duration, "bytes": claim.bytes})
-        self._tell(claim.targets, outcome, {ON_ACK, ON_DOWNLOAD, ON_VERSION if outcome.get("changed") else ""})
-        self.on_end(feed.feed_id, outcome)
+        self.set_claim(feed, None)
+        self._announce(feed, claim, outcome)
 
-    def _keys(self, targets: Mapping[bytes, str]) -> dict[str, str]:
+    def _end_damaged(self, feed: Feed, claim: Claim) -> None:
+        """The row was damaged during the download. It stays as it is, but all who wait must hear of the end."""
+        outcome = Outcome.failed(feed.feed_id, claim.download_id, self.catalog.now, damaged(feed.feed_id))
+        self._announce(feed, claim, outcome)
+
+    def _announce(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
+        """Tell other processes through the log, receivers through the outbox, and the actor through the endings."""
+        duration = round(max(0.0, self.catalog.now - claim.started_at), 3)
+        self.catalog.log(feed, outcome, duration, claim.bytes)
+        occasions = {ON_ACK, ON_DOWNLOAD, ON_VERSION} if outcome.changed else {ON_ACK, ON_DOWNLOAD}
+        self._post(claim.targets, outcome, occasions)
+        self._endings.append(Ending(feed.feed_id, outcome))
+
+    def _fingerprints(self, targets: Mapping[bytes, str]) -> dict[str, str]:
         return {self.catalog.fingerprint(identity): occasion for identity, occasion in targets.items()}
 
-    def _tell(self, targets: Mapping[str, str], outcome: Final, occasions: set[str]) -> None:
-        self.messages += [(target, outcome) for target, occasion in targets.items() if occasion in occasions]
-
-
-def still_running(feed_id: str) -> DownloadStillRunning:
-    return DownloadStillRunning(f"feed {feed_id!r}: a download is running; wait for it, or cancel it", feed_id)
+    def _post(self, targets: Mapping[str, str], outcome: Outcome, occasions: set[str]) -> None:
+        self.messages += [(target, outcome.status) for target, occasion in targets.items() if occasion in occasions]

@@ -1,3 +1,6 @@
-from feedkit.cluster.worker import migrate, register, worker_app
+"""All that knows Celery, and the move of a catalog to PostgreSQL. It needs the extra `cluster`."""
+
+from feedkit.cluster.move import migrate
+from feedkit.cluster.worker import register, worker_app
 
 __all__ = ["migrate", "register", "worker_app"]

@@ -1,187 +1,137 @@
-"""With a broker, running a job means sending it to Celery, and sending it again if it got lost.
+"""The executor of a manager with a broker. It delegates downloads to Celery workers, and sends lost ones again.
 
 A message only points at a claim in the catalog. A worker must adopt that claim first, so a repeat is harmless.
+The actor's thread calls the executor, and one sender thread does all the talking to the broker.
 """
 
 from __future__ import annotations
 
 import logging
+import threading
 import time
-from contextlib import suppress
 from functools import partial
-from typing import Any
 
-import celery
-import kombu
+import attrs
 
-from feedkit._util.threads import Pool
+from feedkit._util.threads import ThreadPool
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.files.objects import Objects
-from feedkit.engine.executor import Runner
+from feedkit.cache.transitions import AttemptResult
+from feedkit.cluster.broker import Sender
+from feedkit.engine.active import ActiveDownload
+from feedkit.engine.executor import LocalExecutor
 from feedkit.engine.inbox import Inbox
-from feedkit.engine.messages import Watch
+from feedkit.engine.messages import AttemptEnded
 from feedkit.errors import SourceUnavailable
-from feedkit.notify.bus import broker_name, broker_options
 
-TASK = "feedkit.download"
-QUEUE = kombu.Queue("feedkit.downloads", kombu.Exchange(""), "feedkit.downloads", max_priority=9)
-LOOK_EVERY = 1.0
+LOOK_EVERY = 1.0  # for lost messages and dead workers, in seconds
 OVERDUE = 8.0  # seconds after which a message that no worker has adopted may be lost
-MOST_DEATHS = 5
-OLDEST = 64
+MOST_DEATHS = 5  # of workers, during one download
+MOST_OVERTAKEN = 64  # the most messages that are sent again at once, while the queue is not empty
 
 log = logging.getLogger("feedkit")
 
 
-class Sender:
-    """One connection to the broker, used by one thread."""
-
-    def __init__(self, url: str) -> None:
-        self._url, self._name = url, broker_name("broker", url)
-        self._app = celery.Celery(set_as_current=False, fixups=[])
-        self._connection: Any = None
-        self._failed_at = float("-inf")
-
-    def send(self, watch: Watch, urgent: bool) -> None:
-        order = watch.order
-        self._with_channel(
-            lambda channel: self._app.send_task(
-                TASK,
-                (order.feed_id, watch.claim.download_id, watch.uri, order.repair),
-                argsrepr=repr(order.feed_id),  # what Celery logs; `uri` may hold a key
-                producer=kombu.Producer(channel, auto_declare=False),
-                queue=QUEUE,
-                # Redis serves low numbers first, and AMQP high ones.
-                priority=0 if urgent == self._url.startswith("redis") else 9,
-                serializer="json",
-                ignore_result=True,
-                retry=False,
-            )
-        )
-
-    def backlog(self) -> int:
-        return int(self._with_channel(lambda channel: QUEUE(channel).queue_declare().message_count))
-
-    def close(self) -> None:
-        if self._connection:
-            with suppress(Exception):
-                self._connection.collect(socket_timeout=1)
-        self._connection = None
-
-    def _with_channel(self, action: Any) -> Any:
-        reason = "a moment ago"
-        # A kept connection may have died unseen, so it gets a second try. A frozen broker gets a rest.
-        while time.monotonic() - self._failed_at > 0.2:
-            fresh = not self._connection
-            try:
-                self._connection = self._connection or kombu.Connection(self._url, **broker_options(self._url))
-                return action(self._connection.default_channel)
-            except Exception as error:  # each transport raises its own, and their texts may quote the address
-                self.close()
-                reason = f"with {type(error).__name__}"
-                if fresh:
-                    self._failed_at = time.monotonic()
-        raise SourceUnavailable(f"the broker {self._name} failed {reason}; check `broker`, or try later")
+@attrs.define
+class _Sent:
+    at: float
+    dead_runners: set[str] = attrs.Factory(set)
 
 
-class RemoteRunner(Runner):
-    """A sent job keeps its host slot, so workers rarely have to put one back for `per_host`."""
+class CeleryExecutor:
+    """On a Celery worker, the same executor runs the downloads that the worker has adopted, on local threads."""
 
-    remote = True
-    tick = 0.02  # a job's end is only seen in the catalog
+    delegates = True
+    poll_interval = 0.02  # a delegated download's end is only seen in the catalog
 
-    def __init__(self, url: str, objects: Objects, workers: int, per_host: int, inbox: Inbox, crew: object) -> None:
-        super().__init__(objects, 2**31, per_host, inbox, crew)  # Celery limits how many run
-        self._sender, self._sending = Sender(url), Pool("sender", crew, 1)
-        self.pools.append(self._sending)
-        self._deaths: dict[Watch, set[str]] = {}
-        self._looked = 0.0
-        self._backlog = 0
-        self._asking = False
+    def __init__(self, url: str, objects: Objects, inbox: Inbox, engine: object) -> None:
+        self._inbox, self._local = inbox, LocalExecutor(objects, inbox, engine)
+        self._sender, self._sender_thread = Sender(url), ThreadPool("sender", engine, 1)
+        self.pools = [*self._local.pools, self._sender_thread]
+        self._sent: dict[ActiveDownload, _Sent] = {}  # oldest first
+        self._looked_at = 0.0
+        self._checking_queue = threading.Event()
+        self._queue_length = 0  # only the sender thread uses it
 
-    def close(self) -> None:
-        super().close()
-        self._sender.close()
+    def host_slot(self, download: ActiveDownload) -> str:
+        """Workers enforce `per_host` when they adopt a download. Counting here too spares them most refusals."""
+        return download.claim.host if download.runs_elsewhere and not download.urgent else ""
 
-    def hurry(self, watch: Watch) -> None:
-        with self._lock:
-            if watch.urgent or not (watch.job and watch.sent_away):
-                return
-            watch.urgent = True
-            if watch in self._schedule.running:
-                self._send_again([watch])
-            else:
-                self.add(watch)
+    def start(self, download: ActiveDownload) -> None:
+        if download.runs_elsewhere:
+            self._sent[download] = _Sent(time.monotonic())
+            self._sender_thread.run(partial(self._send_first, download))
+        else:
+            self._local.start(download)
 
-    def remove(self, watch: Watch) -> None:
-        self._deaths.pop(watch, None)
-        super().remove(watch)
+    def hurry(self, download: ActiveDownload) -> None:
+        self._sent[download].at = time.monotonic()
+        self._sender_thread.run(partial(self._send_again, [download], urgent=True))
 
-    def look_after_jobs(self, catalog: Catalog) -> None:
+    def stop(self, download: ActiveDownload) -> None:
+        self._sent.pop(download, None)
+        self._local.stop(download)
+
+    def poll(self, catalog: Catalog) -> None:
         now = time.monotonic()
-        if now - self._looked < LOOK_EVERY:
+        if now - self._looked_at < LOOK_EVERY or not self._sent:
             return
-        self._looked = now
-        super().look_after_jobs(catalog)
+        self._looked_at = now
         runners = {feed.claim.download_id: feed.claim.runner for feed in catalog.running() if feed.claim}
         overdue = []
-        with self._lock:
-            sent = list(self._schedule.running)
-        for watch in sent:
-            runner = runners.get(watch.claim.download_id)
-            if not watch.sent_away or (runner and catalog.alive(runner)):
+        for download, sent in self._sent.items():
+            runner = runners.get(download.claim.download_id)
+            if runner and catalog.alive(runner):
                 continue
-            if runner and runner not in self._deaths.setdefault(watch, set()):
-                self._survive(watch, runner)
-            elif now - watch.since > OVERDUE:
-                overdue.append(watch)
-        if overdue and not self._asking:
-            self._asking = True
-            self._sending.run(partial(self._chase, overdue))
+            if runner and runner not in sent.dead_runners:
+                sent.dead_runners.add(runner)
+                self._after_death(download)
+            elif now - sent.at > OVERDUE:
+                overdue.append(download)
+        if overdue and not self._checking_queue.is_set():
+            self._checking_queue.set()
+            self._sender_thread.run(partial(self._send_if_lost, {one: self._sent[one] for one in overdue}))
 
-    def _begin(self, watch: Watch, now: float) -> bool:
-        if not watch.sent_away:
-            return super()._begin(watch, now)
-        watch.since = now
-        self._sending.run(partial(self._send_first, watch))
-        return False
+    def close(self) -> None:
+        self._local.close()
+        self._sender.close()
 
-    def _survive(self, watch: Watch, runner: str) -> None:
-        self._deaths[watch].add(runner)
-        if len(self._deaths[watch]) < MOST_DEATHS:
-            self._send_again([watch])
+    def _after_death(self, download: ActiveDownload) -> None:
+        if len(self._sent[download].dead_runners) < MOST_DEATHS:
+            self.hurry(download)
         else:
-            self._fail(watch, SourceUnavailable(f"{MOST_DEATHS} workers died while they fetched it; see their logs"))
+            error = SourceUnavailable(f"{MOST_DEATHS} workers died while they fetched it; see their logs")
+            self._inbox.report(AttemptEnded(download, AttemptResult(error=error)))
 
-    def _send_again(self, watches: list[Watch]) -> None:
-        self._sending.run(partial(self._resend, watches, True))
+    # On the sender thread
 
-    # On the sender's thread
-
-    def _send_first(self, watch: Watch) -> None:
+    def _send_first(self, download: ActiveDownload) -> None:
         try:
-            if watch.job and not watch.job.stopped:
-                self._sender.send(watch, watch.urgent)
+            if not download.job.stopped:
+                self._sender.send(download.spec, download.claim.download_id, download.urgent)
         except SourceUnavailable as error:
-            self._fail(watch, error, blameless=True)
+            self._inbox.report(AttemptEnded(download, AttemptResult(error=error, blameless=True)))
 
-    def _resend(self, watches: list[Watch], urgent: bool) -> None:
+    def _send_again(self, downloads: list[ActiveDownload], *, urgent: bool) -> None:
         try:
-            for watch in watches:
-                watch.since = time.monotonic()
-                self._sender.send(watch, urgent or watch.urgent)
+            for download in downloads:
+                self._sender.send(download.spec, download.claim.download_id, urgent or download.urgent)
         except SourceUnavailable as error:
             log.warning("%s", error)
 
-    def _chase(self, overdue: list[Watch]) -> None:
-        """These sit in the queue, or a killed worker had prefetched them, or the broker lost them."""
+    def _send_if_lost(self, overdue: dict[ActiveDownload, _Sent]) -> None:
+        """These still wait in the queue, or a killed worker had prefetched them, or the broker lost them."""
         try:
-            before, self._backlog = self._backlog, self._sender.backlog()
-            if not self._backlog:
-                self._resend(overdue, False)
-            elif self._backlog < before:  # workers are busy, and would have reached the oldest by now
-                self._resend(overdue[:OLDEST], True)
+            before, self._queue_length = self._queue_length, self._sender.queue_length()
+            lost = []
+            if not self._queue_length:
+                lost = list(overdue)
+            elif self._queue_length < before:  # workers are at work, and would have reached the oldest by now
+                lost = list(overdue)[:MOST_OVERTAKEN]
+            for download in lost:
+                overdue[download].at = time.monotonic()
+            self._send_again(lost, urgent=bool(self._queue_length))
         except SourceUnavailable as error:
             log.warning("%s", error)
         finally:
-            self._asking = False
+            self._checking_queue.clear()

@@ -1,38 +1,55 @@
-"""Beyond one machine: the Celery task, and moving a catalog to PostgreSQL. Needs the extra `cluster`."""
+"""The Celery task. It runs on a Celery worker's thread, and has that process's own manager adopt the download."""
 
 from __future__ import annotations
 
 import logging
-import os
 import random
 import sys
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import celery
 import celery.signals
 
-from feedkit.cache.catalog import Catalog
-from feedkit.cache.db.base import TABLES
-from feedkit.cache.db.postgres import Postgres
-from feedkit.cache.db.sqlite import FILE
-from feedkit.cache.reader import FeedCache
-from feedkit.cluster.dispatch import QUEUE, TASK
-from feedkit.errors import CacheError, ConfigError, FeedError
-from feedkit.manager import DownloadManager
+from feedkit._util.fork import PerProcess
+from feedkit.cache.decisions import FetchSpec
+from feedkit.cluster import claims
+from feedkit.cluster.broker import QUEUE, TASK
+from feedkit.config.directory import FeedDirectory
+from feedkit.engine.lifecycle import Engine
+from feedkit.engine.messages import Adopt
+from feedkit.errors import ConfigError, FeedError
 from feedkit.notify.bus import broker_options
 
-PAGE = 5000
 log = logging.getLogger("feedkit")
 
 
-def register(app: celery.Celery, manager: DownloadManager) -> None:
-    """Have the workers of this Celery app run the downloads of every manager with the same config."""
+class Manager(Protocol):
+    """The parts of a DownloadManager that a worker uses. manager.py imports this package, so we can't import it."""
+
+    broker: str | None
+    workers: int
+    per_host: int
+    _feeds: FeedDirectory
+    _engines: PerProcess[Engine]
+
+
+def register(app: celery.Celery, manager: Manager) -> None:
+    """Have the workers of a Celery app run the downloads of every manager with the same config.
+
+    Args:
+        app: Your Celery app. It gets the task `feedkit.download`, and its workers also serve that task's queue.
+        manager: A DownloadManager with a `broker`.
+
+    Raises:
+        ConfigError: The manager has no `broker`.
+    """
     if not manager.broker:
         raise ConfigError("a worker needs `broker` in its config")
 
     def download(task: Any, feed_id: str, download_id: str, uri: str | None, repair: bool) -> None:
         try:
-            host_is_full = manager.run_claimed(feed_id, download_id, uri, repair)
+            host_is_full = _run(manager, feed_id, download_id, uri, repair)
         except (FeedError, RuntimeError) as error:  # the caller's manager sends it again
             log.warning("feed %r: %s", feed_id, error)
             return
@@ -56,8 +73,29 @@ def register(app: celery.Celery, manager: DownloadManager) -> None:
     celery.signals.celeryd_after_setup.connect(listen, weak=False)
 
 
-def worker_app(manager: DownloadManager) -> celery.Celery:
-    """The app behind `feedkit worker`: one process, with a thread for each of `workers`."""
+def _run(manager: Manager, feed_id: str, download_id: str, uri: str | None, repair: bool) -> bool:
+    """Returns when the download has ended. True means that its host has no free slot, so try again later."""
+    try:
+        spec = FetchSpec(feed_id, manager._feeds.settings(feed_id, uri), uri=uri, repair=repair)
+        call = Adopt(feed_id, partial(claims.adopt, spec, download_id, manager.per_host))
+    except FeedError as error:
+        call = Adopt(feed_id, partial(claims.reject, feed_id, download_id, error))
+    manager._engines.get().send(call)
+    return bool(call.answer.result())
+
+
+def worker_app(manager: Manager) -> celery.Celery:
+    """Make the app behind `feedkit worker`: one process, with a thread for each of the manager's `workers`.
+
+    Args:
+        manager: A DownloadManager with a `broker`.
+
+    Returns:
+        A Celery app that serves only feedkit's queue.
+
+    Raises:
+        ConfigError: The manager has no `broker`.
+    """
     app = celery.Celery("feedkit", set_as_current=False, fixups=[])
     register(app, manager)
     options = broker_options(manager.broker or "")
@@ -80,24 +118,3 @@ def worker_app(manager: DownloadManager) -> celery.Celery:
 
 def _announce(**_: object) -> None:
     print("feedkit worker ready.", file=sys.__stdout__, flush=True)  # Celery has taken sys.stdout over
-
-
-def migrate(path: str | os.PathLike[str], catalog: str) -> None:
-    """Move a cache's catalog, with all its history, from SQLite to the empty database at `catalog`."""
-    with FeedCache(path) as cache:
-        store = cache.store
-        if not (cache.path / FILE).exists():
-            raise CacheError(f"there is no SQLite catalog in {str(cache.path)!r}; check `feed_cache`")
-        # The write lock is held until the folder is marked, after which SQLite's users are refused.
-        with store.write() as ledger:
-            source = ledger.catalog
-            if any(source.holds(feed.claim) for feed in source.all_feeds()):
-                raise CacheError("downloads are running; stop the programs that use this cache first")
-            target = Postgres(store.folder, catalog)
-            with target.taking_over(source.salt) as transaction:
-                for table, columns in TABLES.items():
-                    last = 0
-                    sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {PAGE}"
-                    while rows := source.execute(sql, [last]):
-                        Catalog(target, transaction).insert(f"{table} ({columns})", [row[1:] for row in rows])
-                        last = rows[-1][0]

@@ -1,0 +1,1 @@
+"""Finds the settings for a feed id."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from feedkit.config.server import ConfigServer
 from feedkit.errors import ConfigError, SourceUnavailable, UnknownFeed, UriMissing
 from feedkit.settings import values
 from feedkit.settings.feed import PUBLIC_HEADERS, Settings, config_error, feed_id_of, parse
@@ -17,15 +17,8 @@ Feeds = Mapping[Any, Any] | Callable[[str], Any]
 CREDENTIALS = ("username", "password", "auth", "private_key", "host_key")
 
 
-class Server(Protocol):
-    def feed(self, feed_id: str) -> dict[str, Any] | None:
-        """The feed's parsed settings; None if the server does not know it."""
-
-    def ids(self) -> list[str]: ...
-
-
 class FeedDirectory:
-    def __init__(self, feeds: Feeds | None, defaults: object, server: Server | None, base: Path) -> None:
+    def __init__(self, feeds: Feeds | None, defaults: object, server: ConfigServer | None, base: Path) -> None:
         if not (feeds is None or isinstance(feeds, Mapping) or callable(feeds)):
             raise ConfigError("feeds must map feed ids to settings, or be a callable")
         self._feeds, self._server, self._base = {} if feeds is None else feeds, server, base
@@ -37,15 +30,20 @@ class FeedDirectory:
     def ids(self, *, tolerant: bool = False) -> list[str]:
         """The ids that can be listed: a callable's can't. If `tolerant`, a server that is down has none."""
         ids = [feed_id_of(key) for key in self._feeds] if isinstance(self._feeds, Mapping) else []
-        with suppress(*[SourceUnavailable] * tolerant):
+        try:
             ids += self._server.ids() if self._server else []
+        except SourceUnavailable:
+            if not tolerant:
+                raise
         return list(dict.fromkeys(ids))
 
     def require(self, feed_id: str) -> None:
+        """Raise UnknownFeed unless the id is configured."""
         if self._local(feed_id) is None and (not self._server or self._server.feed(feed_id) is None):
             raise _unknown(feed_id)
 
     def settings(self, feed_id: str, uri: str | None) -> Settings:
+        """The feed's settings, with its secrets read. A `uri` on another origin gets none of its credentials."""
         defaults, found = self._defaults, None
         if (raw := self._local(feed_id)) is not None:
             found = parse(raw, feed_id, self._base)
@@ -55,15 +53,15 @@ class FeedDirectory:
         elif uri is None:
             raise _unknown(feed_id)
         merged = self._merged(feed_id, defaults, found or {})
-        home: Location | None = merged.get("location")
+        configured: Location | None = merged.get("location")
         if uri is not None:
             other = self._read(feed_id, "uri", uri)
-            if not (home and home.shares_login_with(other)):
+            if not (configured and configured.shares_login_with(other)):
                 merged = _without_credentials(merged)
             merged |= {"location": other, "trusted": True} | _login(other)
-        elif home is None:
+        elif configured is None:
             raise UriMissing(f"feed {feed_id!r}: it has no `location`; configure one, or pass `uri`", feed_id)
-        return Settings(**merged, configured=found is not None)
+        return Settings(**merged, configured=found is not None, configured_location=configured)
 
     def _local(self, feed_id: str) -> object:
         if not isinstance(self._feeds, Mapping):

@@ -1,4 +1,4 @@
-"""Reading `feedkit.toml`."""
+"""Reads `feedkit.toml`, on the caller's thread."""
 
 from __future__ import annotations
 

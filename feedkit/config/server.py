@@ -1,4 +1,7 @@
-"""Feed settings from a config server. Merchants type what it serves, so none of it is trusted."""
+"""Feed settings from a config server. Merchants type what it serves, so none of it is trusted.
+
+A look-up runs on the caller's thread.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ import attrs
 import cachetools
 
 from feedkit._util.fork import PerProcess
+from feedkit._util.future import InterruptSafeFuture
 from feedkit.download.content.unpack import Unpacker
 from feedkit.download.job import stopped_after
 from feedkit.download.sources.http.client import Connections
@@ -30,13 +34,16 @@ from feedkit.settings.values import Secret
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
 REST = 5  # seconds after a failure in which we don't ask again
-ALL = ""  # rests in place of a URL when the whole server is silent
+ALL = ""  # stands for every URL in `resting`, when the whole server is silent
 LOCAL_ONLY = {"allow_private", "auth", "validate"}
 
+_UNKNOWN = object()
 log = logging.getLogger("feedkit")
 
 
 class _Memory:
+    """What one process remembers of the server's answers."""
+
     def __init__(self, ttl: float) -> None:
         self.lock = threading.Lock()
         self.fresh: cachetools.TTLCache[str, Any] = cachetools.TTLCache(MOST_ANSWERS, ttl)
@@ -49,7 +56,7 @@ class _Memory:
 
 
 class ConfigServer:
-    """Safe from any thread; a look-up runs on the caller's."""
+    """Safe from any thread."""
 
     def __init__(self, config: Neighbour) -> None:
         self._config = config
@@ -66,13 +73,14 @@ class ConfigServer:
             memory.connections.close()
 
     def feed(self, feed_id: str) -> dict[str, Any] | None:
+        """The feed's parsed settings; None if the server does not know it."""
         if feed_id in (".", ".."):  # no quoting keeps these from being read as a path
             return None
         url = self._config.url.replace("{feed_id}", quote(feed_id, safe="", errors="surrogatepass"))
         try:
             raw = self._answer(url, FEED_BYTES, _table)
         except SourceUnavailable as error:
-            raise SourceUnavailable(f"feed {feed_id!r}: {error}", feed_id) from None
+            raise SourceUnavailable(f"feed {feed_id!r}: {error}", feed_id, transient=True) from None
         return None if raw is None else _untrusted(feed_id, raw)
 
     def ids(self) -> list[str]:
@@ -84,28 +92,37 @@ class ConfigServer:
         return ids
 
     def _answer(self, url: str, limit: int, shape: Callable[[Any], Any]) -> Any:
-        memory = self._memory.get()
-        with memory.lock:
-            if (fresh := memory.fresh.get(url, memory)) is not memory:
-                return fresh
-            if url in memory.last_good and (ALL in memory.resting or url in memory.resting):
-                return memory.last_good[url]
-            if ALL in memory.resting:
-                raise self._unavailable(f"no answer within {TIMEOUT:g} s")
-            first = url not in memory.asking
-            answer = memory.asking.setdefault(url, Future())
-        if first:  # the others wait for this look-up
-            try:
-                answer.set_result(self._refresh(memory, url, limit, shape))
-            except BaseException as error:
-                answer.set_exception(
-                    error if isinstance(error, FeedError) else SourceUnavailable("look-up interrupted")
-                )
-                raise
-            finally:
+        memory, own_look_up = self._memory.get(), None
+        try:
+            with memory.lock:
+                if (fresh := memory.fresh.get(url, _UNKNOWN)) is not _UNKNOWN:
+                    return fresh
+                if url in memory.last_good and (ALL in memory.resting or url in memory.resting):
+                    return memory.last_good[url]
+                if ALL in memory.resting:
+                    raise self._unavailable(f"no answer within {TIMEOUT:g} s")
+                if url not in memory.asking:
+                    memory.asking[url] = own_look_up = InterruptSafeFuture[Any]()
+                look_up = memory.asking[url]
+            if own_look_up:  # other threads wait for this one
+                try:
+                    own_look_up.set_result(self._refresh(memory, url, limit, shape))
+                except FeedError as error:
+                    own_look_up.set_exception(error)
                 with memory.lock:
                     del memory.asking[url]
-        return answer.result()
+            return look_up.result()
+        except FeedError:
+            raise
+        except BaseException:
+            # Ctrl-C may have left a cache or the connection pool half changed, so later look-ups get new ones.
+            self._memory.take()
+            if own_look_up and not own_look_up.done():
+                own_look_up.set_exception(SourceUnavailable("the look-up was interrupted", transient=True))
+            with memory.lock:
+                memory.asking.pop(url, None)
+                self._memory.get().last_good = memory.last_good
+            raise
 
     def _refresh(self, memory: _Memory, url: str, limit: int, shape: Callable[[Any], Any]) -> Any:
         started = time.monotonic()
@@ -130,7 +147,7 @@ class ConfigServer:
 
     def _last_good(self, memory: _Memory, url: str, reason: str, silent: bool = False) -> Any:
         with memory.lock:
-            # A sweep must not sit out one time-out per feed, but one slow feed must not stop the others' look-ups.
+            # A sweep must not wait for one time-out per feed, but one slow feed must not stop the others' look-ups.
             memory.silences = memory.silences + 1 if silent else 0
             memory.resting[ALL if memory.silences > 1 else url] = True
             if (found := memory.last_good.get(url)) is None:
@@ -142,7 +159,7 @@ class ConfigServer:
         return found
 
     def _unavailable(self, reason: str) -> SourceUnavailable:
-        return SourceUnavailable(f"the config server {self._home} is unavailable: {reason}")
+        return SourceUnavailable(f"the config server {self._home} is unavailable: {reason}", transient=True)
 
     def _get(self, memory: _Memory, url: str, limit: int) -> bytes:
         settings = attrs.evolve(self._config.http(url), max_size=limit, unpack=False)

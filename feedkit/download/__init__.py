@@ -1,0 +1,1 @@
+"""What a worker thread does for one feed. Start with attempt.py."""

@@ -1,4 +1,13 @@
-"""What a worker does, top to bottom: ask, receive, unpack, check, and stage a file for the actor to publish."""
+"""One attempt at a download, on a worker thread. Read it from top to bottom:
+
+1. Ask the source, with the validators of the newest version or of the held download. It may say "unchanged".
+2. Receive and unpack the bytes into a staged file in `work/`.
+3. Run the checks on that file. A new check goes into content/checks.py.
+4. Return an AttemptResult. The actor then publishes, holds, retries or fails the download.
+
+An attempt changes neither the catalog nor a stored version, so it may fail or be killed at any point. On a cancel, the
+actor stops the job: that shuts the attempt's sockets down and makes `job.check` raise, and the result is ignored.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +20,10 @@ from typing import BinaryIO
 
 import attrs
 
+from feedkit.cache.decisions import Decision
 from feedkit.cache.files.objects import Objects, stamp
 from feedkit.cache.files.staging import Staged, stage
-from feedkit.cache.transitions import Decision, Result
+from feedkit.cache.transitions import AttemptResult
 from feedkit.download.content import checks
 from feedkit.download.content.noise import same_but_for_noise
 from feedkit.download.content.streams import part
@@ -31,57 +41,68 @@ log = logging.getLogger("feedkit")
 
 
 @attrs.define
-class Download:
-    """One try. It touches only `work/`, so whatever happens here, the stored versions stay as they are."""
-
-    settings: Settings
+class DownloadAttempt:
     decision: Decision
     job: Job
     objects: Objects
-    owner: str
+    owner: str  # the names of its files begin with this, so that others can clean up after a crash
     connections: Connections
     _staged: Staged | None = None
 
-    def run(self) -> Result:
+    @property
+    def settings(self) -> Settings:
+        return self.decision.spec.settings
+
+    def run(self) -> AttemptResult:
         """Never raises."""
         try:
             with closing(Transfer(self.connections, self.settings, self.job)) as transfer:
                 result = self._fetch(transfer)
         except FeedError as error:
-            result = Result(error=error.with_traceback(None))
+            result = AttemptResult(error=error.with_traceback(None))
         except OSError as error:  # sources explain their own
-            result = Result(error=self.objects.folder.error(error))
+            result = AttemptResult(error=self.objects.folder.error(error))
         except BaseException as error:
             log.debug("unexpected error", exc_info=True)  # its text may hold a URL
             advice = "the DEBUG log has the traceback"
-            result = Result(error=SourceUnavailable(f"unexpected {type(error).__name__}; {advice}"))
+            result = AttemptResult(error=SourceUnavailable(f"unexpected {type(error).__name__}; {advice}"))
         if not result.staged:
-            self._drop()
+            self._discard_staged()
         return result
 
-    def _fetch(self, transfer: Transfer) -> Result:
-        sound = self._stamp_if_sound() if self.decision.check.validators else ""
-        if not transfer.open(self.decision.check.validators if sound else {}):
-            return Result(stamp=sound)
+    def _fetch(self, transfer: Transfer) -> AttemptResult:
+        held = self.decision.held
+        if held and self._is_sound(held.content):
+            if not transfer.open(held.validators):
+                return AttemptResult(error=held.error())  # the source still offers what is held
+        else:
+            sound_stamp = self._stamp_if_sound() if self.decision.check.validators else ""
+            if not transfer.open(self.decision.check.validators if sound_stamp else {}):
+                return AttemptResult(stamp=sound_stamp)
         whole = False
         try:
             whole = self._receive_whole(transfer)
             transfer.close()
             is_new = self._inspect()
         except (InvalidContent, FeedEmpty) as error:
-            error.transient &= not (whole or transfer.reply.proven)  # the transfer may be to blame
+            if whole or transfer.reply.proven:  # otherwise a cut transfer may be to blame, and a retry may help
+                error.transient = False
             raise
         # The validators of a body that may be cut would make the next check skip the good one.
         validators = transfer.reply.validators if whole else {}
         if not (self._staged and is_new):
-            return Result(validators=validators)
+            return AttemptResult(validators=validators)
         self._staged.find_name()
         shrank = checks.shrinkage(self._staged.content.size, self._newest.size if self._newest else 0, self.settings)
-        return Result(self._staged, shrank, validators)
+        return AttemptResult(self._staged, shrank, validators)
 
     def _receive_whole(self, transfer: Transfer) -> bool:
-        """Receive, and again while a shorter feed may be a cut one. False if a doubt remains."""
-        longest = (-1, b"")
+        """Receive the feed. Returns whether it is known to be whole.
+
+        If the source gives no length, a feed that is shorter than the newest version may have been cut on the way.
+        It is then fetched again, until two fetches end alike.
+        """
+        longest_size, longest_ending = -1, b""
         for confirmation in range(MOST_CONFIRMATIONS + 1):
             if confirmation:
                 transfer.open()
@@ -93,15 +114,17 @@ class Download:
             with open(self._staged.path, "rb") as file:
                 ending = b"".join(part(file, max(0, size - 64), 64))
             # An export time can make two whole fetches differ a little, but they still end alike.
-            if size == longest[0] or (ending == longest[1] and abs(size - longest[0]) <= size // 100):
+            ends_alike = ending == longest_ending and abs(size - longest_size) <= size // 100
+            if size == longest_size or ends_alike:
                 return True
-            longest = max(longest, (size, ending))
+            if size > longest_size:
+                longest_size, longest_ending = size, ending
         problem = "sends no length, and a shorter feed that ends elsewhere each time; tell the supplier"
         raise BrokenPipe(f"{self.settings.location} {problem}")
 
     def _receive(self, transfer: Transfer) -> bool:
         """Stage the unpacked bytes, unless they equal the newest version. True if they are proven whole."""
-        self._drop()
+        self._discard_staged()
         work = self.objects.folder.work
         with ExitStack() as scratch:
 
@@ -145,16 +168,17 @@ class Download:
         return self.decision.newest.content if self.decision.newest else None
 
     def _stamp_if_sound(self) -> str:
-        """Reads the newest version only if its file was touched since it was last found sound."""
+        """The stamp of the newest version's file, or "" if that is damaged. An untouched file is not read again."""
         assert self._newest
         seen = stamp(self.objects.path(self._newest.name))
-        if seen != self.decision.check.stamp:
-            if not (file := self.objects.open_sound(self._newest, self.job.check)):
-                return ""
-            file.close()
-        return seen
+        return seen if seen == self.decision.check.stamp or self._is_sound(self._newest) else ""
 
-    def _drop(self) -> None:
+    def _is_sound(self, content: Content) -> bool:
+        if file := self.objects.open_sound(content, self.job.check):
+            file.close()
+        return file is not None
+
+    def _discard_staged(self) -> None:
         if self._staged:
             self._staged.discard()
         self._staged = None

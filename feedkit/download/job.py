@@ -1,4 +1,4 @@
-"""One download's cancel token and progress counters."""
+"""A Job is one download's cancel token and progress counters. The actor and the download's worker share it."""
 
 from __future__ import annotations
 
@@ -11,16 +11,29 @@ from feedkit.errors import DownloadCancelled
 
 
 class Job:
-    """The worker writes the counters and anyone reads them. Any thread may call `stop`."""
+    """Each counter has one writer, and any thread may read it. Any thread may call `stop`."""
 
-    def __init__(self, retries: int = 0) -> None:
+    def __init__(self, retries_allowed: int = 0) -> None:
+        self._retries_allowed = retries_allowed
+        # The worker writes these.
         self.bytes = 0
         self.size: int | None = None
+        self.resumes = 0  # of a broken transfer, within one attempt; each uses up a retry
+        # The actor writes these.
         self.queued = True
-        self.retries_left = retries
+        self.retries = 0  # attempts after the first
+
         self.stopped = False
         self._lock = threading.Lock()
-        self._sockets: list[tuple[socket.socket, socket.socket | socket.SocketIO]] = []  # each with our hold on it
+        # Each socket to shut down on a stop, with the object that keeps its descriptor open until `unwatch`.
+        self._sockets: list[tuple[socket.socket, socket.socket | socket.SocketIO]] = []
+
+    @property
+    def retries_used(self) -> int:
+        return self.retries + self.resumes
+
+    def has_retry_left(self) -> bool:
+        return self.retries_used < self._retries_allowed
 
     def stop(self) -> None:
         """Wake the worker from any blocked read or handshake, and make its next `check` raise."""
@@ -28,13 +41,15 @@ class Job:
             self.stopped = True
             for sock, _ in self._sockets:
                 with suppress(OSError):
-                    socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below TLS, whose state is the worker's
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)  # not TLS's shutdown: only the worker may use TLS
 
     def check(self) -> None:
+        """Raise if the job was stopped. A socket that was shut down looks like a clean end, so workers must ask."""
         if self.stopped:
             raise DownloadCancelled("the download was stopped")
 
     def watch(self, sock: socket.socket, *, final: bool = False) -> None:
+        """Have a stop shut this socket down. Unless it is `final`, TLS may wrap it later."""
         with self._lock:
             self.check()
             if final:  # an open file keeps the descriptor from being closed and reused, and costs no system call
@@ -48,14 +63,10 @@ class Job:
             while self._sockets:
                 self._sockets.pop()[1].close()
 
-    def take_retry(self) -> bool:
-        self.retries_left -= 1
-        return self.retries_left >= 0
-
 
 @contextmanager
 def stopped_after(seconds: float) -> Iterator[Job]:
-    """A token for a request that no actor watches over, so that a dripping server can't hold it for ever."""
+    """A job that stops itself after `seconds`, for a request whose deadline no actor enforces."""
     job = Job()
     timer = threading.Timer(seconds, job.stop)
     timer.daemon = True

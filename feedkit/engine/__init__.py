@@ -1,0 +1,1 @@
+"""The actor and its parts. Start with actor.py."""

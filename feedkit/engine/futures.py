@@ -1,83 +1,111 @@
-"""How outcomes reach callers. User code runs on callback threads, never on the actor or a worker."""
+"""How answers reach callers: through futures, and through callbacks on their own threads.
+
+The actor's thread runs `Replies`. User code never runs on the actor's thread, or on a worker's.
+"""
 
 from __future__ import annotations
 
-import copy
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from feedkit import status
-from feedkit._util.threads import Pool
+from feedkit._util.future import InterruptSafeFuture
+from feedkit._util.threads import ThreadPool
 from feedkit.engine.inbox import Inbox
-from feedkit.engine.messages import Cancel, Request
+from feedkit.engine.messages import Accept, Adopt, Call, Fetch, RunCallback, Start
 from feedkit.errors import FeedError
-from feedkit.status import Final, Finished
+from feedkit.feed_state import Outcome
+from feedkit.status import Callback, Finished
 
 CALLBACK_THREADS = 32
 
 
-class Answers:
-    """Each accepted Request or Cancel gets exactly one of `settle`, `reply` and `refuse`."""
+class Replies:
+    """Gives each call exactly one last answer, through `settle`, `fail` or `reply`."""
 
-    def __init__(self, inbox: Inbox, crew: object) -> None:
+    def __init__(self, inbox: Inbox, engine: object) -> None:
         self._inbox = inbox
-        self.threads = Pool("callback", crew, CALLBACK_THREADS)
+        self._unanswered: dict[Call, None] = {}  # in the order of their arrival
+        self.threads = ThreadPool("callback", engine, CALLBACK_THREADS)
 
-    def call_back(self, function: Callable[[], object]) -> None:
-        """Raises RuntimeError once the manager is closed."""
+    def expect(self, call: Call) -> None:
+        self._unanswered[call] = None
 
+    def acknowledge(self, call: Start, result: str, download_id: str) -> None:
+        """Give `start_download` its ACK. The call stays unanswered until its callback can be run."""
+        call.acknowledged_id = download_id
+        _resolve(call.answer, {"feed_id": call.feed_id, "download_id": download_id, "result": result})
+
+    def settle(self, call: Call, outcome: Outcome) -> None:
+        """Answer with how a download ended, and run the call's callback if it is to hear of that."""
+        if callback := _callback_for(call, outcome):
+            work = RunCallback(partial(callback, outcome.status.copy()))
+            self._inbox.count(work)
+            self.run_callback(work)
+        self.reply(call, False if isinstance(call, Adopt) else outcome.error() or outcome.status.copy())
+
+    def fail(self, call: Call, error: FeedError) -> None:
+        """Answer with an error that is not stored as a download's outcome."""
+        download_id = call.acknowledged_id if isinstance(call, Start) else None
+        outcome = Outcome.failed(call.feed_id, download_id or "", time.time(), error)
+        if download_id is not None:
+            self.settle(call, outcome)
+        else:
+            self.reply(call, error if error.feed_id == call.feed_id else outcome.error())
+
+    def fail_all(self, error: FeedError) -> None:
+        for call in list(self._unanswered):
+            self.fail(call, error)
+
+    def reply(self, call: Call, value: object) -> None:
+        """An exception as `value` is raised in the caller."""
+        _resolve(call.answer, value)
+        self._unanswered.pop(call, None)
+        self._inbox.done(call)
+
+    def run_callback(self, work: RunCallback) -> None:
         def run() -> None:
             try:
-                function()
+                work.function()
             finally:
-                self._inbox.end()
+                self._inbox.done(work)
 
-        self._inbox.begin(insider=True)
         self.threads.run(run)
 
-    def acknowledge(self, request: Request, result: str, download_id: str) -> None:
-        if request.kind == "start":
-            _resolve(request.answer, {"feed_id": request.feed_id, "download_id": download_id, "result": result})
 
-    def settle(self, request: Request, outcome: Final) -> None:
-        if request.callback and (request.kind == "start" or (request.started and outcome.get("changed"))):
-            self.call_back(partial(request.callback, outcome.copy()))
-        if request.kind == "adopt":
-            self.reply(request, False)
-        else:
-            self.reply(request, status.error_of(outcome) if outcome["state"] == "failed" else outcome.copy())
-
-    def refuse(self, command: Request | Cancel, error: FeedError) -> None:
-        own = copy.copy(error)
-        own.feed_id = command.feed_id
-        self.reply(command, own)
-
-    def reply(self, command: Request | Cancel, value: object) -> None:
-        _resolve(command.answer, value)
-        self._inbox.end()
+def _callback_for(call: Call, outcome: Outcome) -> Callback | None:
+    """A callback hears how each ACK ended, and of each version that one of its manager's calls has added."""
+    if isinstance(call, Start):
+        return call.callback
+    if isinstance(call, Accept) or (isinstance(call, Fetch) and call.began_download):
+        return call.callback if outcome.changed else None
+    return None
 
 
 def _resolve(future: Future[Any], value: object) -> None:
     with suppress(InvalidStateError):  # its caller cancelled it, or it has its ACK
-        future.set_exception(value) if isinstance(value, BaseException) else future.set_result(value)
+        if isinstance(value, BaseException):
+            future.set_exception(value)
+        else:
+            future.set_result(value)
 
 
-class FeedFuture(Future[Finished]):
-    """What `submit` returns. A plain Future would run its done-callbacks on the actor."""
+class FeedFuture(InterruptSafeFuture[Finished]):
+    """What `submit` returns. A plain Future would run its done-callbacks on the actor's thread."""
 
-    def __init__(self, answers: Answers) -> None:
+    def __init__(self, inbox: Inbox) -> None:
         super().__init__()
-        self._answers = answers
+        self._inbox = inbox
         super().add_done_callback(_wake_waiters)
 
     def add_done_callback(self, fn: Callable[[Future[Finished]], object]) -> None:
         def hand_over(future: Future[Finished]) -> None:
             try:
-                self._answers.call_back(partial(fn, future))
-            except RuntimeError:
+                self._inbox.send(RunCallback(partial(fn, future)), while_closing=True)
+            except RuntimeError:  # the manager is closed, so this is the caller's own thread
                 fn(future)
 
         super().add_done_callback(hand_over)

@@ -1,110 +1,77 @@
-"""The command queue, and the count of accepted work that `close` waits for. Safe from any thread."""
+"""The queue of messages to the actor, and the accepted work that `close` waits for. Safe from any thread."""
 
 from __future__ import annotations
 
+import queue
 import threading
-from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 
-from feedkit.engine.messages import Cancel, Command, Report, Request
-
-BATCH = 256
+from feedkit.engine.messages import AttemptEnded, Call, Message, RunCallback
 
 
 class Inbox:
-    """A command is accepted by one append and counted when it is taken, so Ctrl-C can't come between the two."""
+    """Work counts as unfinished from `send` until `done`. Once the inbox is closing and has none, it is finished."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # the garbage collector may call `close` anywhere
-        self._arrived, self._idle = threading.Condition(self._lock), threading.Condition(self._lock)
-        self._front: deque[Command] = deque()
-        self._submits: deque[Request] = deque()
-        self._unfinished = 0
-        self._due = False
+        self._lock = threading.RLock()  # the garbage collector or a signal handler may call `close` anywhere
+        self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()  # None only wakes the actor
+        self._unfinished: set[Call | RunCallback] = set()
         self.closing = False
-        self.aborted = False
+        self.aborted = False  # it is closing, and the unfinished work is to be interrupted
 
     @property
     def idle(self) -> bool:
-        with self._lock:
-            return not (self._unfinished or self._front or self._submits)
+        return not self._unfinished
 
-    def require_open(self, *, insider: bool) -> None:
-        """While closing, only work that comes from other work is let in."""
-        if self.closing and (self.idle or not insider):
+    @property
+    def finished(self) -> bool:
+        with self._lock:
+            return self.closing and self.idle
+
+    def require_open(self, *, while_closing: bool) -> None:
+        """During `close`, only callbacks and cancels may add work. Those pass `while_closing`."""
+        if self.finished or (self.closing and not while_closing):
             raise RuntimeError("this DownloadManager is closed")
 
-    def accept(self, command: Request | Cancel, *, insider: bool) -> None:
+    def send(self, work: Call | RunCallback, *, while_closing: bool) -> None:
         with self._lock:
-            self.require_open(insider=insider)
-            self.put(command)
+            self.require_open(while_closing=while_closing)
+            try:
+                self._unfinished.add(work)
+            finally:  # so that Ctrl-C can't come between the two steps
+                self._queue.put(work)
 
-    def begin(self, *, insider: bool) -> None:
-        """Count in a piece of work that is no command."""
+    def report(self, ended: AttemptEnded) -> None:
+        """For executors. If the actor has gone, the attempt's file is deleted."""
         with self._lock:
-            self.require_open(insider=insider)
-            self._unfinished += 1
+            if not self.finished:
+                self._queue.put(ended)
+                return
+        ended.result.discard()
 
-    def end(self) -> None:
+    def count(self, callback: RunCallback) -> None:
+        """For the actor: count in a callback that it starts itself."""
         with self._lock:
-            self._unfinished -= 1
-            self._tell_if_idle()
+            self._unfinished.add(callback)
 
-    def put(self, command: Command, *, patient: bool = False) -> bool:
-        """Blocking calls overtake submits, but a cancel never overtakes its own feed's. False once closed.
-
-        A `patient` command does not wake the actor until there is a full batch.
-        """
+    def done(self, work: Call | RunCallback) -> None:
         with self._lock:
-            if self.closing and self.idle:
-                return False
-            if isinstance(command, Request) and command.kind == "submit":
-                self._submits.append(command)
-            else:
-                if isinstance(command, Cancel):
-                    own = [one for one in self._submits if one.feed_id == command.feed_id]
-                    self._submits = deque(one for one in self._submits if one.feed_id != command.feed_id)
-                    self._front += own
-                self._front.append(command)
-            if not patient or len(self._front) >= BATCH:
-                self.wake()
-            return True
+            self._unfinished.discard(work)
+            if self.finished:
+                self._queue.put(None)
 
-    def wake(self) -> None:
-        with self._lock:
-            self._due = True
-            self._arrived.notify()
-
-    def take(self, timeout: float, most: int) -> list[Command] | None:
-        """Up to `most` commands, perhaps none after `timeout`. None when all is done for good."""
-        with self._lock:
-            if not (self._due or (self.closing and self.idle)):
-                self._arrived.wait(timeout)
-            if self.closing and self.idle:
-                return None
-            batch = [self._front.popleft() for _ in range(min(most, len(self._front)))]
-            batch += [self._submits.popleft() for _ in range(min(most - len(batch), len(self._submits)))]
-            for command in batch:
-                if not isinstance(command, Report) and not command.counted:
-                    command.counted = True
-                    self._unfinished += 1
-            self._due = bool(self._front or self._submits)
-            self._tell_if_idle()
-            return batch
+    def take(self, timeout: float) -> Iterator[Message]:
+        """For the actor: wait up to `timeout` for a message, then yield those that have arrived by now."""
+        with suppress(queue.Empty):
+            if message := self._queue.get(timeout=max(timeout, 0)):
+                yield message
+        for _ in range(self._queue.qsize()):
+            if message := self._queue.get():
+                yield message
 
     def close(self, *, abort: bool) -> None:
         with self._lock:
             self.closing = True
             self.aborted |= abort
-            self.wake()
-
-    def wait_idle(self) -> None:
-        with self._lock:
-            if not self.idle:
-                self.wake()
-                self._idle.wait_for(lambda: self.idle)
-
-    def _tell_if_idle(self) -> None:
-        if self.idle:
-            self._idle.notify_all()
-            if self.closing:
-                self._arrived.notify()
+            self._queue.put(None)

@@ -1,111 +1,102 @@
-"""A manager's threads in one process: started by the first call, ended by `close` or at exit."""
+"""An Engine is one manager's threads in one process. The first call starts them; `close` or the exit ends them.
+
+Callers' threads use it. The exit handlers at the end of this file run on the main thread.
+"""
 
 from __future__ import annotations
 
 import atexit
+import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 
 from feedkit._util.fork import PerProcess
-from feedkit._util.threads import Thread
+from feedkit._util.future import InterruptSafeFuture
+from feedkit._util.threads import DaemonThread
 from feedkit.cache.store import Store
+from feedkit.download.job import Job
+from feedkit.engine.active import ActiveDownload
 from feedkit.engine.actor import Actor
-from feedkit.engine.executor import Runner
-from feedkit.engine.futures import Answers
+from feedkit.engine.executor import NewExecutor
+from feedkit.engine.futures import Replies
 from feedkit.engine.inbox import Inbox
-from feedkit.engine.messages import Cancel, Request
-from feedkit.notify.dispatcher import Courier
+from feedkit.engine.messages import Call, Cancel
+from feedkit.engine.scheduler import Scheduler
+from feedkit.notify.dispatcher import Dispatcher
 from feedkit.status import Status
 
-ABORT_SECONDS = 0.8
+ABORT_SECONDS = 0.8  # how long `close(cancel=True)` waits for the actor
+EXIT_POLL = 0.01
 
-_running: PerProcess[set[Crew]] = PerProcess(set)
+_running: PerProcess[set[Engine]] = PerProcess(set)
 
 
-class Crew:
+class Engine:
     """Safe from any thread. Making one starts nothing."""
 
-    def __init__(self, store: Store, new_runner: Callable[[Inbox, Crew], Runner], courier: Courier) -> None:
-        self._store, self.courier = store, courier
+    def __init__(
+        self, store: Store, new_executor: NewExecutor, dispatcher: Dispatcher, workers: int, per_host: int
+    ) -> None:
+        self._store, self._dispatcher = store, dispatcher
         self.inbox = Inbox()
-        self.answers = Answers(self.inbox, self)
-        self._runner = new_runner(self.inbox, self)
-        self.actor = Actor(store, self.inbox, self.answers, self._runner, courier.wake)
-        courier.expecting = lambda: bool(self.actor.watches)
-        self._thread: Thread | None = None
-        self._pools = [*self._runner.pools, self.answers.threads]
+        self._executor = executor = new_executor(store.objects, self.inbox, self)
+        self._live_jobs: dict[str, Job] = {}
+        replies = Replies(self.inbox, self)
+        scheduler = Scheduler[ActiveDownload](math.inf if executor.delegates else workers, per_host)
+        self._actor = Actor(store, self.inbox, scheduler, executor, replies, dispatcher, self._live_jobs)
+        self._pools = [*executor.pools, replies.threads]
+        self._thread: threading.Thread | None = None  # the actor's
         self._starting = threading.RLock()
-        self._callers: set[int] = set()
+        self._sending_threads: set[int] = set()
         self.exiting = False
 
     @property
-    def inside(self) -> bool:
-        """Whether the caller is a callback, or other user code on one of our threads."""
-        return getattr(threading.current_thread(), "crew", None) is self
+    def on_own_thread(self) -> bool:
+        """Whether the caller is a callback, or other user code on one of this engine's threads."""
+        return getattr(threading.current_thread(), "engine", None) is self
 
     def require_open(self) -> None:
-        self.inbox.require_open(insider=self.inside)
+        self.inbox.require_open(while_closing=self.on_own_thread)
 
     def start(self) -> None:
-        if self._thread:
-            return
-        with self._mid_call(), self._starting:
-            if self._thread or self.inbox.closing:
-                return
-            _running.get().add(self)
-            for pool in self._pools:
-                pool.start()
-            self.courier.start()
-            thread = Thread(self._run, "actor", self)
-            thread.start()
-            self._thread = thread
+        """Start the threads, unless they run. The actor's thread starts the others, where no Ctrl-C can strike."""
+        if not (self._thread or self.inbox.closing):
+            started = InterruptSafeFuture[None]()
+            DaemonThread(partial(self._run, started), "actor", self).start()
+            started.result()
 
-    def send(self, command: Request | Cancel) -> None:
+    def send(self, call: Call) -> None:
+        """Hand a call to the actor. Raises RuntimeError if the manager is closed."""
         caller = threading.current_thread()
-        if self.exiting and caller.daemon and not getattr(caller, "crew", None):
-            raise RuntimeError("the interpreter is exiting")  # or such a thread could keep it from that
+        if self.exiting and caller.daemon and not getattr(caller, "engine", None):
+            raise RuntimeError("the interpreter is exiting")  # or such a thread could delay the exit for ever
         self.start()
-        with self._mid_call():
-            self.inbox.accept(command, insider=self.inside or isinstance(command, Cancel))
-
-    @contextmanager
-    def _mid_call(self) -> Iterator[None]:
-        """A signal handler may call `close` on a thread that holds our locks. It must not wait then."""
+        ident = threading.get_ident()
         try:
-            self._callers.add(threading.get_ident())
-            yield
+            self._sending_threads.add(ident)
+            self.inbox.send(call, while_closing=self.on_own_thread or isinstance(call, Cancel))
         finally:
-            self._callers.discard(threading.get_ident())
-
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        """For a call that works on the caller's thread, and that `close` must wait for."""
-        self.start()
-        self.inbox.begin(insider=self.inside)
-        try:
-            yield
-        finally:
-            self.inbox.end()
+            self._sending_threads.discard(ident)
 
     def show_live_counters(self, status: Status) -> None:
-        """The catalog has this manager's progress only as of the last tick."""
-        watch = self.actor.watches.get(status["feed_id"])
-        if status["state"] != "in_progress" or not watch or watch.claim.download_id != status["download_id"]:
-            return
-        if watch.job and not watch.sent_away:
-            status["bytes"], status["queued"] = watch.job.bytes, watch.job.queued
-            if (size := watch.job.size) is not None:
+        """Update a status from its job, if that runs here. The catalog has its progress only as of the last poll."""
+        if status["state"] == "in_progress" and (job := self._live_jobs.get(status["download_id"])):
+            status["bytes"], status["queued"] = job.bytes, job.queued
+            if (size := job.size) is not None:
                 status["size"] = size
 
     def close(self, *, cancel: bool) -> None:
         with self._starting:
             self.inbox.close(abort=cancel)
         if cancel:
-            self.courier.stop(0)
-        if not self._thread or self.inside or threading.get_ident() in self._callers:
+            self._dispatcher.stop(0)
+        # A signal handler may call this in the middle of `send`, while its thread has the inbox's lock.
+        would_wait_for_itself = self.on_own_thread or threading.get_ident() in self._sending_threads
+        if not self._thread or would_wait_for_itself:
             return
         try:
             while self._thread.is_alive() and not self.inbox.aborted:
@@ -115,18 +106,35 @@ class Crew:
             raise
         self._thread.join(ABORT_SECONDS)
 
-    def _run(self) -> None:
+    def _run(self, started: Future[None]) -> None:
+        """On a new thread. If two callers started one at once, only the first becomes the actor's."""
         try:
-            self.actor.run()
-        finally:
-            self.courier.stop()
-            until = time.monotonic() + 0.3
-            for pool in self._pools:
-                pool.stop()
-                pool.join(until)
-            self._runner.close()
-            self._store.database.close()
-            _running.get().discard(self)
+            with self._starting:
+                if not (self._thread or self.inbox.closing):
+                    for pool in self._pools:
+                        pool.start()
+                    self._dispatcher.start()
+                    _running.get().add(self)
+                    self._thread = threading.current_thread()
+        except BaseException as error:
+            started.set_exception(error)
+            return
+        started.set_result(None)
+        if self._thread is threading.current_thread():
+            try:
+                self._actor.run()
+            finally:
+                self._stop_threads()
+
+    def _stop_threads(self) -> None:
+        self._dispatcher.stop()
+        until = time.monotonic() + 0.3
+        for pool in self._pools:
+            pool.stop()
+            pool.join(until)
+        self._executor.close()
+        self._store.database.close()
+        _running.get().discard(self)
 
 
 def _other_threads() -> list[threading.Thread]:
@@ -135,36 +143,45 @@ def _other_threads() -> list[threading.Thread]:
     return [thread for thread in threading.enumerate() if not thread.daemon and thread not in skipped]
 
 
-def _drain(*, close: bool) -> None:
-    """Wait for all managers' work. They stay open until all is done, as one's callback may call another."""
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+def _ends_in_ctrl_c() -> bool:
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+
+
+def _wait_for_all_work(*, close: bool) -> None:
+    """All managers stay open until all are idle, because one's callback may call another."""
+    interrupted = _ends_in_ctrl_c()
     try:
-        while not interrupted and (busy := [c for c in list(_running.get()) if not (c.inbox.idle or c.inbox.aborted)]):
-            for crew in list(_running.get()):
-                crew.exiting = True
-            busy[0].inbox.wait_idle()
+        while not interrupted and _any_busy(list(_running.get())):
+            for engine in list(_running.get()):
+                engine.exiting = True
+            time.sleep(EXIT_POLL)
     except KeyboardInterrupt:
         interrupted = True
     if close or interrupted:
-        for crew in list(_running.get()):
-            crew.close(cancel=interrupted)
+        for engine in list(_running.get()):
+            engine.close(cancel=interrupted)
 
 
-def _drain_after_other_threads() -> None:
+def _any_busy(engines: list[Engine]) -> bool:
+    return not all(engine.inbox.idle or engine.inbox.aborted for engine in engines)
+
+
+def _close_after_other_threads() -> None:
     while threads := _other_threads():
         threads[0].join()
-    _drain(close=True)
+    _wait_for_all_work(close=True)
 
 
 def _on_main_thread_end() -> None:
-    """Plain exit handlers run later, and in a multiprocessing child not at all."""
-    child = bool((module := sys.modules.get("multiprocessing")) and module.parent_process())
-    if not _other_threads() or isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-        _drain(close=child)
-    elif child:
-        threading.Thread(target=_drain_after_other_threads, name="feedkit-exit", daemon=False).start()
+    """Runs before the `atexit` handlers, which a multiprocessing child does not run at all."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_child = bool(multiprocessing and multiprocessing.parent_process())
+    if not _other_threads() or _ends_in_ctrl_c():
+        _wait_for_all_work(close=is_child)
+    elif is_child:
+        threading.Thread(target=_close_after_other_threads, name="feedkit-exit", daemon=False).start()
 
 
 with suppress(RuntimeError):  # imported during exit
     threading._register_atexit(_on_main_thread_end)  # type: ignore[attr-defined]
-atexit.register(_drain, close=True)
+atexit.register(_wait_for_all_work, close=True)

@@ -1,89 +1,115 @@
-"""What the actor is told, and what it keeps about a download."""
+"""All that the actor can be told, one class each.
+
+A caller's thread makes a Call, and a worker's thread an AttemptEnded. Once sent, a message belongs to the actor.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
-from feedkit.cache.transitions import Decision, Order, Result
-from feedkit.download.job import Job
-from feedkit.feed_state import Claim
-from feedkit.status import Final
-
-Callback = Callable[[Final], object]
+from feedkit._util.future import InterruptSafeFuture
+from feedkit.cache.decisions import Decision, FetchSpec
+from feedkit.cache.transitions import AttemptResult, Transitions
+from feedkit.engine.active import ActiveDownload
+from feedkit.notify.receiver import Receiver
+from feedkit.status import Callback
 
 
 @attrs.define(eq=False)
-class Request:
-    """A call that may need a download.
+class Call:
+    """A command whose sender waits for `answer`. If the command fails, `answer` gets the error."""
 
-    `answer` gets the ACK for "start", the finished status for "get" and "submit", and for "adopt", which
-    is a Celery worker's call, whether to try again later.
+    feed_id: str
+    answer: Future[Any] = attrs.field(factory=InterruptSafeFuture, kw_only=True)
+
+
+@attrs.define(eq=False)
+class Fetch(Call):
+    """A call that needs a download if the feed is due."""
+
+    spec: FetchSpec
+    callback: Callback | None
+    began_download: bool = attrs.field(default=False, init=False)  # it did not just join the one that it waits for
+
+
+@attrs.define(eq=False)
+class Start(Fetch):
+    """From `start_download`. The answer is the ACK, and the callback gets the final status."""
+
+    webhooks: tuple[Receiver, ...]  # the URLs that get the final status
+    acknowledged_id: str | None = attrs.field(default=None, init=False)  # the download's id, once the ACK is given
+
+
+@attrs.define(eq=False)
+class Get(Fetch):
+    """From `get_feed`, so its download goes to the front of the queue. The answer is the finished status."""
+
+
+@attrs.define(eq=False)
+class Submit(Fetch):
+    """From `submit`. All other commands overtake it. The answer is the finished status."""
+
+
+@attrs.define(eq=False)
+class Adopt(Call):
+    """Run a download that another manager has claimed and delegated. The answer is whether to ask again later.
+
+    `take_claim` gets the transaction and this manager's name as an owner. It returns the decision to run the download,
+    or else the answer.
     """
 
-    kind: Literal["start", "get", "submit", "adopt"]
-    order: Order
-    answer: Future[Any]
-    callback: Callback | None = None
-    uri: str | None = None
-    download_id: str = ""  # the one to adopt
-    started: bool = False  # it began the download that it waits for
-    counted: bool = False  # by the inbox
+    take_claim: Callable[[Transitions, str], Decision | bool]
+
+
+@attrs.define(eq=False)
+class Cancel(Call):
+    """From `cancel_download`. The answer is whether a download was running."""
+
+
+@attrs.define(eq=False)
+class Accept(Call):
+    """From `accept`. The answer is the finished status."""
+
+    checksum: str | None
+    targets: Mapping[bytes, str]  # as in FetchSpec
+    callback: Callback | None
+
+
+@attrs.define(eq=False)
+class Forget(Call):
+    """From `forget`. The answer is None."""
+
+
+@attrs.frozen(eq=False)
+class RunCallback:
+    """Run a future's done-callback on a callback thread."""
+
+    function: Callable[[], object]
+
+
+@attrs.frozen(eq=False)
+class AttemptEnded:
+    """From an executor: one attempt at the download is over. The actor retries it or finishes it."""
+
+    download: ActiveDownload
+    result: AttemptResult
+
+
+@attrs.frozen(eq=False)
+class Finish:
+    """From the actor to itself: commit the download's last result."""
+
+    download: ActiveDownload
+    result: AttemptResult
 
     @property
     def feed_id(self) -> str:
-        return self.order.feed_id
-
-    @property
-    def urgent(self) -> bool:
-        return self.kind == "get"
+        return self.download.feed_id
 
 
-@attrs.define(eq=False)
-class Cancel:
-    feed_id: str
-    answer: Future[bool]
-    counted: bool = False
-
-
-@attrs.define(eq=False)
-class Watch:
-    """A claimed download that this manager runs, or, without a job, only waits for."""
-
-    order: Order
-    decision: Decision
-    claim: Claim
-    job: Job | None = None
-    uri: str | None = None
-    joined: list[Request] = attrs.Factory(list)  # they share its outcome
-    behind: list[Request] = attrs.Factory(list)  # they decide again after it
-    urgent: bool = False
-    spent: float = 0  # seconds used of its deadline, until `since`
-    since: float = 0
-    published: object = None  # the counters as other processes last saw them
-
-    @property
-    def sent_away(self) -> bool:
-        """Whether its job is to run on a Celery worker, and not here."""
-        return self.claim.remote and not self.claim.runner
-
-    def counters(self) -> object:
-        return self.job and (self.job.bytes, self.job.size, self.job.queued)
-
-
-@attrs.define(eq=False)
-class Report:
-    """A try has ended."""
-
-    watch: Watch
-    result: Result
-
-    @property
-    def feed_id(self) -> str:
-        return self.watch.order.feed_id
-
-
-Command = Request | Cancel | Report
+Message = Call | RunCallback | AttemptEnded  # what arrives in the inbox
+Command = Call | Finish  # what needs a write transaction

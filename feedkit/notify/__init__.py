@@ -1,0 +1,1 @@
+"""Tells URLs and the message bus how downloads ended."""

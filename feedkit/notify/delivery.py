@@ -1,4 +1,7 @@
-"""The way to one receiver: its rounds of delivery, and how long it is left alone after failures."""
+"""Delivers one receiver's messages in rounds, and leaves the receiver alone for a while after failures.
+
+A round runs on a delivery thread. It first takes a lease in the catalog, so that only one process delivers at a time.
+"""
 
 from __future__ import annotations
 
@@ -7,43 +10,44 @@ import threading
 import time
 
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.db.base import Presence
+from feedkit.cache.db.base import LONGEST_LOCK_WAIT, OwnerLock
 from feedkit.cache.outbox import Message, Outbox
 from feedkit.cache.store import Store
+from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError, FeedError
 from feedkit.notify.receiver import Receiver
 
 BATCH = 100
 FIRST_WAIT = 0.25
-LONGEST_WAIT = 30  # of one message
-LONGEST_REST = 5  # of the receiver
+LONGEST_WAIT = 30  # before a refused message is tried again
+LONGEST_REST = 5  # before a receiver that seems to be down gets any message
 
 log = logging.getLogger("feedkit")
 
 
-class Route:
+class Delivery:
     """`run` runs on one thread at a time; the rest is safe from any other."""
 
     def __init__(self, store: Store, receiver: Receiver) -> None:
         self._store, self.receiver = store, receiver
-        self._impatient = True  # the next round tries postponed messages too
+        self._retry_all = True  # the next round tries postponed messages too
         self._not_before = 0.0
         self.delivered_at = 0.0
         self._failures = 0  # of untried messages, in a row
-        self._presence: Presence | None = None
+        self._owner_lock: OwnerLock | None = None
         self._abandoned = False
         self._lock = threading.Lock()
 
-    def next_mail(self, catalog: Catalog) -> float | None:
-        """Seconds until a round is worth it; None if there is no mail."""
+    def seconds_until_round(self, catalog: Catalog) -> float | None:
+        """Seconds until a round is worth it; None if no message waits."""
         outbox, target = Outbox(catalog), catalog.fingerprint(self.receiver.identity)
         if (wait := outbox.next_due(target)) is None:
             return None
         taken = FIRST_WAIT if outbox.leased(target) else 0
-        return max(0 if self._impatient else wait, self._not_before - time.monotonic(), taken)
+        return max(0 if self._retry_all else wait, self._not_before - time.monotonic(), taken)
 
     def hurry(self) -> None:
-        self._impatient, self._not_before = True, 0
+        self._retry_all, self._not_before = True, 0
 
     def run(self) -> None:
         """One round: take the lease, and deliver what is due until the receiver needs a rest."""
@@ -66,41 +70,45 @@ class Route:
         self.receiver.hang_up()
 
     def _lease(self) -> str | None:
+        """The receiver's target in the outbox, or None if another process is delivering to it."""
         if self._abandoned:
             return None
-        with self._store.write(durable=False) as ledger:
-            outbox, target = Outbox(ledger.catalog), ledger.catalog.fingerprint(self.receiver.identity)
+        # This comes before the write lock, as on PostgreSQL it opens a connection, which may be slow.
+        self._owner_lock = lock = self._store.database.take_owner_lock(LONGEST_LOCK_WAIT)
+
+        def take(transitions: Transitions) -> str | None:
+            outbox, target = Outbox(transitions.catalog), transitions.catalog.fingerprint(self.receiver.identity)
             if outbox.leased(target):
                 return None
-            self._presence = presence = self._store.enlist()
-            outbox.lease(target, presence.owner)
-            if self._impatient:
-                self._impatient = False
+            outbox.lease(target, lock.owner)
+            if self._retry_all:
+                self._retry_all = False
                 outbox.hurry(target)
-        return target
+            return target
+
+        return self._store.write(take, durable=False)
 
     def _release(self) -> None:
         with self._lock:
-            if self._presence:
-                self._store.retire(self._presence)
-            self._presence = None
+            if self._owner_lock:
+                self._store.retire(self._owner_lock)
+            self._owner_lock = None
 
     def _holds_lease(self) -> bool:
         with self._lock:
-            return not self._abandoned and self._presence is not None and self._presence.held()
+            return not self._abandoned and self._owner_lock is not None and self._owner_lock.held()
 
     def _deliver_all(self, target: str) -> float:
-        """Returns the seconds of rest."""
+        """Returns the seconds for which the receiver is to be left alone."""
         while self._holds_lease():
-            with self._store.read() as catalog:
-                messages = Outbox(catalog).due(target, BATCH)
+            messages = self._store.read(lambda catalog: Outbox(catalog).due(target, BATCH))
             if not messages:
                 break
             for message in messages:
                 if not self._holds_lease():
                     break
                 if not self._deliver(message):
-                    # Only an untried message tells of an outage. The receiver may just dislike the others.
+                    # Only the failure of an untried message suggests an outage. The others may be refused for good.
                     self._failures += not message.tries
                     return _doubled(self._failures - 1, LONGEST_REST) if self._failures else 0
         return 0
@@ -113,13 +121,11 @@ class Route:
                 wait = _doubled(message.tries, LONGEST_WAIT)
                 problem = "%s did not take a message about feed '%s', which waits %g s: %s"
                 log.warning(problem, self.receiver.name, message.feed_key, wait, error)
-                with self._store.write(durable=False) as ledger:
-                    Outbox(ledger.catalog).postpone(message, wait)
+                self._store.write(lambda changes: Outbox(changes.catalog).postpone(message, wait), durable=False)
             return False
         self._failures, self.delivered_at = 0, time.monotonic()
         if not self._abandoned:  # a closed manager leaves the cache alone
-            with self._store.write(durable=False) as ledger:
-                Outbox(ledger.catalog).delivered(message)
+            self._store.write(lambda changes: Outbox(changes.catalog).delivered(message), durable=False)
         return True
 
 

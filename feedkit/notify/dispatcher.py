@@ -1,77 +1,85 @@
-"""Delivers the outbox: at least once, in order per feed, and on threads that no download waits for."""
+"""Delivers the outbox: at least once, in order per feed, and on threads that no download waits for.
+
+One thread watches the outbox. For each receiver with a due message, it starts a round on a delivery thread.
+"""
 
 from __future__ import annotations
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from math import inf
 
-from feedkit._util.threads import Pool, Thread
+from feedkit._util.threads import DaemonThread, ThreadPool
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError
-from feedkit.notify.delivery import Route
+from feedkit.notify.delivery import Delivery
 from feedkit.notify.receiver import Receiver
 
-PATIENCE = 3.0  # `stop` gives up after this long without a delivery
+GIVE_UP_AFTER = 3.0  # `stop` waits no longer than this for the next delivery
 LONGEST_FLUSH = 20.0
-POLL = 1.0  # for what other processes posted or left behind
-GUEST_THREADS = 16
-GUEST_SECONDS = 60  # a guest with neither a message nor a download is forgotten after this long
+POLL = 1.0  # for messages that other processes posted or left behind
+TEMPORARY_THREADS = 16
+TEMPORARY_SECONDS = 60  # a temporary receiver with neither a message nor a download is forgotten after this long
 
 log = logging.getLogger("feedkit")
 
 
-class Courier:
-    """Safe from any thread. One thread watches the outbox, and each receiver with mail gets a round on another.
+class Dispatcher:
+    """Safe from any thread.
 
-    A guest is a call's own callback URL. Guests have their own threads, so they never hold up the manager's receivers.
+    The manager's own receivers are permanent, and a call's own callback URL is temporary. The temporary ones share
+    other threads, so they never delay the permanent ones.
     """
 
     def __init__(self, store: Store, receivers: Iterable[Receiver]) -> None:
         self._store = store
-        self._routes = {receiver.identity: Route(store, receiver) for receiver in receivers}
-        self._guests: dict[bytes, float] = {}  # when each was last asked for
-        self._busy: set[Route] = set()
-        self._own_pool, self._guest_pool = Pool("courier", None), Pool("courier", None, GUEST_THREADS)
+        self._deliveries = {receiver.identity: Delivery(store, receiver) for receiver in receivers}
+        self._temporary: dict[bytes, float] = {}  # when a call last named each
+        self._in_round: set[Delivery] = set()
+        self._permanent_pool = ThreadPool("delivery", None)
+        self._temporary_pool = ThreadPool("delivery", None, TEMPORARY_THREADS)
         self._lock = threading.Lock()
         self._woken, self._ended = threading.Event(), threading.Event()
-        self._thread: Thread | None = None
+        self._thread: DaemonThread | None = None
         self._stopped_at = self._tidied_at = inf
-        self.expecting: Callable[[], bool] = bool  # whether downloads are under way
 
     def add(self, receiver: Receiver) -> None:
+        """Deliver to a call's callback URL too."""
         identity = receiver.identity
         with self._lock:
-            if identity in self._guests or identity not in self._routes:
-                if self._tidied_at == inf:  # the first guest
-                    self._guest_pool.start()
-                    self._tidied_at = time.monotonic()
-                self._guests[identity] = time.monotonic()
-                # The newest login for that address counts. Guests keep no connection between rounds.
-                self._routes.setdefault(identity, Route(self._store, receiver)).receiver = receiver
+            if identity in self._deliveries and identity not in self._temporary:
+                return
+            if self._tidied_at == inf:  # the first temporary one
+                self._temporary_pool.start()
+                self._tidied_at = time.monotonic()
+            self._temporary[identity] = time.monotonic()
+            # The newest login for that address counts. It keeps no connection between rounds.
+            self._deliveries.setdefault(identity, Delivery(self._store, receiver)).receiver = receiver
         self.start()
+        self.wake()
 
     def start(self) -> None:
         with self._lock:
-            if self._routes and not self._thread:
-                for _ in self._routes.keys() - self._guests.keys():
-                    self._own_pool.start()
-                thread = Thread(self._watch, "courier")
+            if self._deliveries and not self._thread:
+                for _ in self._deliveries.keys() - self._temporary.keys():
+                    self._permanent_pool.start()
+                thread = DaemonThread(self._watch, "dispatcher")
                 thread.start()
                 self._thread = thread
 
     def wake(self) -> None:
+        """There may be new messages."""
         self._woken.set()
 
     def stop(self, flush: float = LONGEST_FLUSH) -> None:
         """Go on for up to `flush` seconds while receivers take messages. The rest waits in the outbox."""
         if flush and self._thread:
-            for route in self._all():
-                route.hurry()
+            for delivery in self._all():
+                delivery.hurry()
             self._stopped_at = time.monotonic()
             self.wake()
             self._thread.join(flush)
@@ -85,61 +93,66 @@ class Courier:
             while not self._ended.is_set():
                 self._woken.clear()
                 stopped_at, started = self._stopped_at, time.monotonic()
-                next_mail = self._start_rounds()
-                delivered_at = max((route.delivered_at for route in self._all()), default=0)
-                if stopped_at < inf and time.monotonic() + next_mail > max(stopped_at, delivered_at) + PATIENCE:
+                wait = self._start_rounds()
+                delivered_at = max((delivery.delivered_at for delivery in self._all()), default=0)
+                if stopped_at < inf and time.monotonic() + wait > max(stopped_at, delivered_at) + GIVE_UP_AFTER:
                     break
-                self._ended.wait(min(time.monotonic() - started, POLL))  # with many guests, a look is costly
-                self._woken.wait(min(next_mail, POLL))
+                self._ended.wait(min(time.monotonic() - started, POLL))  # so that looking takes at most half the time
+                self._woken.wait(min(wait, POLL))
         finally:
-            for route in self._all():
-                route.abandon()
-            for pool in self._own_pool, self._guest_pool:
+            for delivery in self._all():
+                delivery.abandon()
+            for pool in self._permanent_pool, self._temporary_pool:
                 pool.stop()
                 pool.join(time.monotonic() + 0.1)
 
-    def _all(self) -> list[Route]:
+    def _all(self) -> list[Delivery]:
         with self._lock:
-            return list(self._routes.values())
+            return list(self._deliveries.values())
 
     def _start_rounds(self) -> float:
         """Returns the seconds until there may be more to do."""
-        busy, expecting = self._busy.copy(), self.expecting()  # both before the snapshot
-        next_mail = 0.1 if busy else inf
+        in_round = self._in_round.copy()  # before the snapshot, which must show the rounds that are not in here
+
+        def look(catalog: Catalog) -> dict[Delivery, float | None]:
+            waits = {one: one.seconds_until_round(catalog) for one in self._all() if one not in in_round}
+            self._forget_unused(catalog, [one for one, wait in waits.items() if wait is None])
+            return waits
+
+        shortest = 0.1 if in_round else inf
         try:
-            with self._store.read() as catalog:
-                due = {route: route.next_mail(catalog) for route in self._all() if route not in busy}
-                self._forget_guests(catalog, [route for route in due if due[route] is None], expecting)
+            waits = self._store.read(look)
         except CacheError as error:
             log.debug("the outbox cannot be read: %s", error)
-            return next_mail
-        for route, wait in due.items():
+            return shortest
+        for delivery, wait in waits.items():
             if wait is None:
                 continue
             if not wait:
-                guest = route.receiver.identity in self._guests
-                self._busy.add(route)
-                (self._guest_pool if guest else self._own_pool).run(partial(self._round, route, guest))
-            next_mail = min(next_mail, wait or 0.1)
-        return next_mail
+                temporary = delivery.receiver.identity in self._temporary
+                pool = self._temporary_pool if temporary else self._permanent_pool
+                self._in_round.add(delivery)
+                pool.run(partial(self._round, delivery, temporary))
+            shortest = min(shortest, wait or 0.1)
+        return shortest
 
-    def _round(self, route: Route, guest: bool) -> None:
+    def _round(self, delivery: Delivery, temporary: bool) -> None:
         try:
-            route.run()
+            delivery.run()
         finally:
-            if guest:
-                route.receiver.hang_up()
-            self._busy.remove(route)
+            if temporary:
+                delivery.receiver.hang_up()
+            self._in_round.remove(delivery)
             self.wake()
 
-    def _forget_guests(self, catalog: Catalog, without_mail: list[Route], expecting: bool) -> None:
-        long_ago = time.monotonic() - GUEST_SECONDS
-        if self._tidied_at > long_ago or not self._guests:
+    def _forget_unused(self, catalog: Catalog, without_messages: list[Delivery]) -> None:
+        long_ago = time.monotonic() - TEMPORARY_SECONDS
+        if self._tidied_at > long_ago or not self._temporary:
             return
         self._tidied_at = time.monotonic()
-        feeds = [feed for owner in catalog.owners() for feed in catalog.claimed_by(owner)] if expecting else []
-        awaited = {target for feed in feeds if feed.claim for target in feed.claim.targets}
+        claimed = [feed for owner in catalog.owners() for feed in catalog.claimed_by(owner)]
+        awaited = {target for feed in claimed if feed.claim for target in feed.claim.targets}
         with self._lock:
-            for identity in (route.receiver.identity for route in without_mail):
-                if self._guests.get(identity, inf) < long_ago and catalog.fingerprint(identity) not in awaited:
-                    del self._guests[identity], self._routes[identity]
+            for identity in (delivery.receiver.identity for delivery in without_messages):
+                if self._temporary.get(identity, inf) < long_ago and catalog.fingerprint(identity) not in awaited:
+                    del self._temporary[identity], self._deliveries[identity]

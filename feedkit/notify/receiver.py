@@ -1,4 +1,4 @@
-"""What the courier needs from a place that takes messages."""
+"""What a delivery thread needs from a place that takes messages, such as a URL or the message bus."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Who hears of what: the manager's callback, the Dirigent, the message bus, and a call's own callback."""
+"""Who hears of what: the manager's callback, the Dirigent, the message bus, and a call's own callback.
+
+It runs on the caller's thread.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +9,37 @@ from pathlib import Path
 
 import attrs
 
-from feedkit.cache.transitions import ON_ACK, ON_DOWNLOAD, ON_VERSION
-from feedkit.engine.messages import Callback
+from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION
 from feedkit.notify.bus import Bus
 from feedkit.notify.receiver import Receiver
 from feedkit.notify.webhook import Webhook
 from feedkit.settings.neighbours import neighbour
+from feedkit.status import Callback
 
 
 @attrs.frozen
-class Audience:
+class Subscribers:
     function: Callback | None
-    hooks: tuple[Receiver, ...]
-    bus: tuple[Receiver, ...]
+    webhooks: tuple[Receiver, ...]  # a callback URL and the Dirigent
+    buses: tuple[Receiver, ...]  # none or one
 
     @classmethod
-    def of(cls, callback: object, dirigent: object, messaging: object, base: Path) -> Audience:
+    def of(cls, callback: object, dirigent: object, messaging: object, base: Path) -> Subscribers:
         urls = {"callback": None if callable(callback) else callback, "dirigent": dirigent}
-        hooks = tuple(Webhook(neighbour(name, url, base)) for name, url in urls.items() if url is not None)
-        bus = () if messaging is None else (Bus(neighbour("messaging", messaging, base)),)
-        return cls(callback if callable(callback) else None, hooks, bus)
+        webhooks = tuple(Webhook(neighbour(name, url, base)) for name, url in urls.items() if url is not None)
+        buses = () if messaging is None else (Bus(neighbour("messaging", messaging, base)),)
+        return cls(callback if callable(callback) else None, webhooks, buses)
 
-    def replaced_by(self, callback: object) -> Audience:
-        return attrs.evolve(Audience.of(callback, None, None, Path()), bus=self.bus)
+    @property
+    def receivers(self) -> tuple[Receiver, ...]:
+        """Those that get their messages through the outbox."""
+        return self.webhooks + self.buses
+
+    def replaced_by(self, callback: object) -> Subscribers:
+        """A call's own callback takes the place of the manager's and of the Dirigent. The bus hears of all."""
+        return attrs.evolve(Subscribers.of(callback, None, None, Path()), buses=self.buses)
 
     def targets(self, *, acknowledged: bool) -> dict[bytes, str]:
-        hooks = {hook.identity: ON_ACK if acknowledged else ON_VERSION for hook in self.hooks}
-        return hooks | {bus.identity: ON_DOWNLOAD for bus in self.bus}
+        """Each receiver's identity, with the occasion on which it gets a message about this call."""
+        webhooks = {webhook.identity: ON_ACK if acknowledged else ON_VERSION for webhook in self.webhooks}
+        return webhooks | {bus.identity: ON_DOWNLOAD for bus in self.buses}

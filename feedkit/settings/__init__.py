@@ -1,0 +1,1 @@
+"""Checked values for feeds and for the services beside them."""

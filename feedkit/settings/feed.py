@@ -54,6 +54,7 @@ class Settings:
     # Not keys: these say where the settings came from.
     configured: bool = True  # false when only `uri=` names the feed
     trusted: bool = True  # false when the config server gave the location
+    configured_location: Location | None = None  # it stays when `uri=` replaces `location`
 
     @property
     def public_only(self) -> bool:

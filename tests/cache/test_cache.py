@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import feedkit
 from feedkit import DownloadManager, FeedCache
 from tests.support import csv, md5, read, until
+from tests.support.catalog import run_sql, write_lock
 from tests.support.http import Stall, chunked, static
 
 # Two texts with one MD5, found by Marc Stevens.
@@ -30,7 +31,7 @@ def objects(folder, cache, clock):
     def names():
         if grace := cache.store.database.grace:
             clock(grace + 1)
-            cache.store.empty_trash()
+            cache.store.clean_up([])
         return sorted(os.listdir(folder / "objects"))
 
     return names
@@ -170,10 +171,9 @@ def test_check_reports_a_file_that_belongs_to_nothing(acme, cache, folder):
 def test_a_newer_format_is_refused_and_left_alone(acme, cache, folder):
     manager = acme(csv())
     read(manager)
-    with cache.store.write() as ledger:
-        ledger.catalog.execute("UPDATE meta SET format = 2")
+    run_sql(cache, "UPDATE meta SET format = 3")
     for call in manager.get_feed, manager.start_download, cache.open, cache.get_feed_history:
-        with pytest.raises(feedkit.CacheError, match=r"format 2.*upgrade feedkit"):
+        with pytest.raises(feedkit.CacheError, match=r"format 3.*upgrade feedkit"):
             call("acme")
     assert os.listdir(folder / "objects") == [md5(csv())]
 
@@ -188,11 +188,11 @@ def test_a_copied_cache_opens(acme, folder, catalog, tmp_path):
 def test_a_busy_catalog_delays_writers_but_not_readers(acme, cache, monkeypatch):
     manager = acme(csv(), cooldown="1h")
     read(manager)
-    with cache.store.write():
+    with write_lock(cache):
         assert read(manager) == csv()
         assert manager.status_download("acme")["state"] == "finished"
         with monkeypatch.context() as patch:
-            patch.setattr("feedkit.engine.actor.PATIENCE", 0.1)
+            patch.setattr("feedkit.engine.actor.LONGEST_LOCK_WAIT", 0.1)
             with pytest.raises(feedkit.CacheError, match="stays locked"):
                 manager.start_download("acme", force_download=True)
         waiting = manager.submit("acme", force_download=True)
@@ -215,7 +215,7 @@ def small_blocks(monkeypatch):
     """Small files then take the paths of large ones."""
     monkeypatch.setattr("feedkit.download.sources.transfer.GATHER", 1)
     monkeypatch.setattr("feedkit.cache.files.objects.BLOCK", 7)
-    monkeypatch.setattr("feedkit.cache.files.staging.HASH_ASIDE_FROM", 20)
+    monkeypatch.setattr("feedkit.cache.files.staging.HASH_ON_HELPER_FROM", 20)
     monkeypatch.setattr("feedkit.cache.files.staging.SYNC_EVERY", 400)
 
 

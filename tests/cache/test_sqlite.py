@@ -41,7 +41,9 @@ def test_a_download_whose_cache_is_deleted_fails_clearly(acme, folder):
 
 
 def test_a_download_that_was_reported_as_failed_does_not_publish(acme, folder, monkeypatch):
-    monkeypatch.setattr("feedkit.engine.executor.Runner.tick", 60)  # so that the worker's report comes first
+    monkeypatch.setattr(
+        "feedkit.engine.executor.LocalExecutor.poll_interval", 60
+    )  # so that the worker's report comes first
 
     def lose_the_marker(stream):
         next(folder.glob("work/*.owner")).unlink()
@@ -92,6 +94,5 @@ def test_the_fingerprint_is_salted(server, tmp_path):
     for name in "ab":
         with DownloadManager(tmp_path / name) as manager:
             read(manager, uri=server.script("/feed", csv()))
-            with manager.feed_cache.store.read() as catalog:
-                prints.add(catalog.feed("acme").check.fingerprint)
+            prints.add(manager.feed_cache.store.read(lambda catalog: catalog.feed("acme").check.fingerprint))
     assert len(prints) == 2

@@ -105,11 +105,14 @@ def test_a_worker_that_lost_its_claim_never_publishes(cluster, server, postgres)
     manager = cluster.configure({"acme": server.script("/feed", stall := Stall(csv(1)), csv(2))})
     frozen, waiting = cluster.worker(1), manager.submit("acme")
     stall.wait()
-    with manager.feed_cache.store.write() as ledger:
+
+    def freeze_and_disconnect(transitions):
         frozen.signal(signal.SIGSTOP)
-        runner = int(ledger.catalog.feed("acme").claim.runner)
+        runner = int(transitions.catalog.feed("acme").claim.runner)
         holder = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objid = ?::oid AND mode = 'ExclusiveLock'"
-        ledger.catalog.execute(f"SELECT pg_terminate_backend(({holder}))", [runner & 0xFFFFFFFF])
+        transitions.catalog.execute(f"SELECT pg_terminate_backend(({holder}))", [runner & 0xFFFFFFFF])
+
+    manager.feed_cache.store.write(freeze_and_disconnect)
     stall.release()
     cluster.worker()
     assert waiting.result(60)["checksum"] == md5(csv(2))
@@ -139,7 +142,7 @@ def test_per_host_holds_across_all_workers_and_callers(cluster, server):
 
 
 def test_a_download_whose_caller_died_before_any_worker_took_it_is_ended(cluster, server, monkeypatch):
-    monkeypatch.setattr("feedkit.cache.store.BROKER_SECONDS", 0)
+    monkeypatch.setattr("feedkit.cache.store.ADOPTION_SECONDS", 0)
     manager = cluster.configure({"acme": server.url})
     code = "import feedkit, os; feedkit.DownloadManager.from_config().start_download('acme'); os._exit(0)"
     subprocess.run([sys.executable, "-c", code], cwd=cluster.folder, check=True)

@@ -70,12 +70,12 @@ def test_unknown_keys_blanks_and_gzip_do_no_harm(served, settings):
 def test_many_threads_cause_one_look_up(served, settings, config, monkeypatch, works):
     waiting = []
 
-    class Counted(config_server.Future):
+    class Counted(config_server.InterruptSafeFuture):
         def result(self):
             waiting.append(1)
             return super().result()
 
-    monkeypatch.setattr(config_server, "Future", Counted)
+    monkeypatch.setattr(config_server, "InterruptSafeFuture", Counted)
     manager = served(stall := Stall(answer(settings) if works else b"oops"))
     with ThreadPoolExecutor(16) as pool:
         calls = [pool.submit(read, manager) for _ in range(16)]

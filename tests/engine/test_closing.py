@@ -12,7 +12,6 @@ import pytest
 import feedkit
 from feedkit import DownloadManager
 from feedkit.engine import actor
-from feedkit.engine.inbox import Inbox
 from tests.support import csv, read, until
 from tests.support.http import Stall
 
@@ -107,7 +106,7 @@ def test_every_call_that_races_close_gets_an_answer(acme):
 def test_a_failure_of_the_actor_answers_every_caller_and_it_carries_on(acme, monkeypatch):
     manager = acme(Stall(csv()), csv())
     with monkeypatch.context() as patch:
-        patch.setattr(actor.Actor, "_tick", lambda self: self.missing)
+        patch.setattr(actor.Actor, "_poll", lambda self: self.missing)
         with pytest.raises(feedkit.CacheError, match="AttributeError"):
             read(manager)
     assert manager.start_download("acme")["result"] == "started"
@@ -215,14 +214,15 @@ def test_work_at_the_end_of_a_process_is_done(server, folder, code):
 
 
 def test_a_signal_handler_may_close_in_the_middle_of_a_call(acme, monkeypatch):
-    manager, real = acme(csv()), Inbox.wake
+    manager = acme(csv())
 
-    def interrupted(inbox):
-        monkeypatch.setattr(Inbox, "wake", real)
-        manager.close()
-        raise KeyboardInterrupt
+    class InterruptedSet(set):
+        def add(self, call):
+            super().add(call)
+            manager.close()
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(Inbox, "wake", interrupted)
+    monkeypatch.setattr(manager._engines.get().inbox, "_unfinished", InterruptedSet())
     with pytest.raises(KeyboardInterrupt):
         manager.submit("acme")
     manager.close()

@@ -12,6 +12,7 @@ import pytest
 import feedkit
 from feedkit import DownloadManager, FeedCache
 from tests.support import csv, md5, read, until
+from tests.support.catalog import write_lock
 from tests.support.children import child, exit_code, forked
 from tests.support.daemons import open_folder
 from tests.support.http import Stall, status
@@ -54,7 +55,7 @@ def test_a_download_cancelled_elsewhere_never_publishes_even_before_its_owner_no
     manager = acme(stall := Stall(csv(1)), csv(2))
     with child(DOWNLOADING, folder, server.url + "/feed", catalog) as other:
         stall.wait()
-        with manager.feed_cache.store.write():  # so that it is not frozen with the lock in hand
+        with write_lock(manager.feed_cache):  # so that it is not frozen with the lock in hand
             other.send_signal(signal.SIGSTOP)
             os.waitpid(other.pid, os.WUNTRACED)
         stall.release()
@@ -66,7 +67,7 @@ def test_a_download_cancelled_elsewhere_never_publishes_even_before_its_owner_no
 
 
 def test_a_cancelled_download_cannot_publish_under_the_next_ones_claim(acme, monkeypatch):
-    monkeypatch.setattr("feedkit.engine.actor.Actor._tick", lambda actor: None)  # its owner misses the cancel
+    monkeypatch.setattr("feedkit.engine.actor.Actor._poll", lambda actor: None)  # its owner misses the cancel
     owner, other = acme(first := Stall(csv(1)), second := Stall(csv(2))), acme()
     cancelled = owner.submit("acme")
     first.wait()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedkit.engine.scheduler import Schedule
+from feedkit.engine.scheduler import Scheduler
 from tests.support import csv, read, until
 from tests.support.http import Stall, status
 
@@ -71,7 +71,7 @@ def test_get_feed_goes_to_the_front_of_the_queue(server, new_manager, cache, ask
     caller = new_manager(by_path(server)) if asker == "another manager" else manager
     waiter = threading.Thread(target=read, args=(caller, wanted))
     waiter.start()
-    until(lambda: getattr(manager._crews.get().actor.watches.get(wanted), "urgent", False))
+    until(lambda: getattr(manager._engines.get()._actor._downloads.get(wanted), "urgent", False))
     stall.release()
     waiter.join()
     manager.close()
@@ -86,7 +86,7 @@ STEPS = st.lists(
 
 @given(STEPS, st.integers(1, 4), st.integers(1, 3))
 def test_the_schedule_always_starts_the_best_item_that_may_run(steps, workers, per_host):
-    schedule, waiting, running = Schedule(workers, per_host), {}, {}
+    schedule, waiting, running = Scheduler(workers, per_host), {}, {}
     for now, (step, host, pick) in enumerate(steps):
         known = [*waiting, *running]
         item = known[pick % len(known)] if known else None
@@ -95,8 +95,8 @@ def test_the_schedule_always_starts_the_best_item_that_may_run(steps, workers, p
             waiting.pop(item, None)
             running.pop(item, None)
         elif step == "hurry":
-            schedule.hurry(item)
             if item in waiting and waiting[item][0][0]:
+                schedule.add(item, waiting[item][1], urgent=True, not_before=waiting[item][2])
                 waiting[item] = (0, now), *waiting[item][1:]
         else:
             waiting[now] = (step != "urgent", now), host, now + 3 * (step == "later")

@@ -10,9 +10,7 @@ import pytest
 
 from feedkit import CacheError, ConfigError, DownloadManager, FeedShrank
 from feedkit.cache import outbox
-from feedkit.notify import delivery as route
-from feedkit.notify import dispatcher as courier
-from feedkit.notify import webhook
+from feedkit.notify import delivery, dispatcher, webhook
 from tests.support import csv, free_port, read, stored_bytes, until
 from tests.support.http import Server, Stall, redirect, status
 from tests.support.neighbours import backlog, changing, script
@@ -25,8 +23,8 @@ def catalog(any_catalog):
 
 @pytest.fixture(autouse=True)
 def _quick_courier(monkeypatch):
-    monkeypatch.setattr(route, "FIRST_WAIT", 0.01)
-    monkeypatch.setattr(courier, "POLL", 0.05)
+    monkeypatch.setattr(delivery, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(dispatcher, "POLL", 0.05)
 
 
 class Dirigent(Server):
@@ -107,17 +105,17 @@ def test_a_calls_callback_replaces_the_dirigent(new_manager, feeds, dirigent):
 
 
 def test_a_callback_url_is_remembered_only_while_it_is_needed(new_manager, feeds, server, dirigent, monkeypatch):
-    monkeypatch.setattr(courier, "GUEST_SECONDS", 0.5)
+    monkeypatch.setattr(dispatcher, "TEMPORARY_SECONDS", 0.5)
     manager = new_manager(feeds | {"slow": server.script("/slow", stall := Stall(csv()))})
     manager.start_download("slow", callback=dirigent.url + "/slow")
     manager.start_download("acme", callback=dirigent.url + "/quick")
-    until(lambda: len(manager._crews.get().courier._routes) == 1)
+    until(lambda: len(manager._engines.get()._dispatcher._deliveries) == 1)
     stall.release()
     assert dirigent.versions(2, "slow") == ["v1"]
 
 
 def test_frozen_callback_urls_do_not_hold_up_the_dirigent(new_manager, feeds, server, dirigent, monkeypatch):
-    monkeypatch.setattr(courier, "GUEST_THREADS", 1)
+    monkeypatch.setattr(dispatcher, "TEMPORARY_THREADS", 1)
     manager = new_manager(feeds, dirigent=dirigent.url)
     manager.start_download("other", callback=server.script("/frozen", stall := Stall(b"")))
     stall.wait()
@@ -162,7 +160,7 @@ def test_a_frozen_receiver_stops_neither_downloads_nor_close(manager, new_manage
     dirigent.refusal = lambda message: stall
     with monkeypatch.context() as patch:
         patch.setattr(webhook, "TIMEOUT", 1000)
-        patch.setattr(courier, "PATIENCE", 1000 if cancel else 0.2)
+        patch.setattr(dispatcher, "GIVE_UP_AFTER", 1000 if cancel else 0.2)
         for _ in range(3):
             read(manager)
         stall.wait()
@@ -176,7 +174,7 @@ def test_a_frozen_receiver_stops_neither_downloads_nor_close(manager, new_manage
 def test_close_waits_for_a_receiver_that_keeps_taking_messages(manager, dirigent, monkeypatch):
     closing = threading.Event()
     dirigent.refusal = lambda message: closing.wait() and time.sleep(0.1)
-    monkeypatch.setattr(courier, "PATIENCE", 1)
+    monkeypatch.setattr(dispatcher, "GIVE_UP_AFTER", 1)
     for _ in range(13):
         read(manager)
     closing.set()
@@ -185,7 +183,7 @@ def test_close_waits_for_a_receiver_that_keeps_taking_messages(manager, dirigent
 
 
 def test_the_next_manager_with_that_target_delivers_at_once(new_manager, feeds, dirigent, folder, caplog, monkeypatch):
-    monkeypatch.setattr(route, "FIRST_WAIT", 30)
+    monkeypatch.setattr(delivery, "FIRST_WAIT", 30)
     port = free_port()
     table = {"url": f"http://me:s3cret@127.0.0.1:{port}/s3cret", "secret": "s3cret", "headers": {"X-Key": "s3cret"}}
     with new_manager(feeds, dirigent=table) as manager:
@@ -290,11 +288,14 @@ def test_a_full_backlog_keeps_each_feeds_newest_version(new_manager, feeds, serv
 
 def test_a_dead_receivers_backlog_costs_a_live_one_nothing(cache, monkeypatch):
     monkeypatch.setattr(outbox, "LIMIT", 100)
-    with cache.store.write() as ledger:
-        box = outbox.Outbox(ledger.catalog)
+
+    def post(transitions):
+        box = outbox.Outbox(transitions.catalog)
         box.post(("dead", {"feed_id": f"\0{n}", "changed": True}) for n in range(100))
         box.post([("live", {"feed_id": "acme", "state": "failed"})])
-        assert [len(box.due(target, 1000)) for target in ("dead", "live")] == [98, 1]
+        return [len(box.due(target, 1000)) for target in ("dead", "live")]
+
+    assert cache.store.write(post) == [98, 1]
 
 
 @pytest.mark.parametrize(

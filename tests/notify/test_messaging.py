@@ -11,9 +11,7 @@ import kombu
 import pytest
 
 from feedkit import ConfigError, DownloadManager
-from feedkit.notify import bus
-from feedkit.notify import delivery as route
-from feedkit.notify import dispatcher as courier
+from feedkit.notify import bus, delivery, dispatcher
 from tests.support import ROOT, csv, free_port, read, stored_bytes, until
 from tests.support.daemons import Daemon, Redis, program
 from tests.support.neighbours import backlog, changing, script
@@ -24,8 +22,8 @@ services = pytest.mark.services
 
 @pytest.fixture(autouse=True)
 def _quick_courier(monkeypatch):
-    monkeypatch.setattr(route, "FIRST_WAIT", 0.05)
-    monkeypatch.setattr(route, "LONGEST_WAIT", 0.2)
+    monkeypatch.setattr(delivery, "FIRST_WAIT", 0.05)
+    monkeypatch.setattr(delivery, "LONGEST_WAIT", 0.2)
 
 
 @pytest.fixture
@@ -61,7 +59,7 @@ def test_a_missing_extra_is_named(folder, monkeypatch, module):
 
 @pytest.mark.parametrize("scheme", bus.SCHEMES)
 def test_a_dead_broker_leaves_a_backlog_without_secrets(new_manager, feeds, folder, caplog, monkeypatch, scheme):
-    monkeypatch.setattr(courier, "PATIENCE", 0.1)
+    monkeypatch.setattr(dispatcher, "GIVE_UP_AFTER", 0.1)
     with new_manager(feeds, messaging=f"{scheme}://me:s3cret@127.0.0.1:{free_port()}/0") as manager:
         final = manager.submit("acme").result()
         until(lambda: "did not take a message" in caplog.text)
@@ -141,7 +139,7 @@ def test_a_frozen_broker_stops_neither_downloads_nor_close(
     new_manager, feeds, broker, messaging, cache, caplog, monkeypatch, closes
 ):
     monkeypatch.setattr(bus, "TIMEOUT", 60 if closes else 0.5)
-    monkeypatch.setattr(courier, "PATIENCE", 0.2)
+    monkeypatch.setattr(dispatcher, "GIVE_UP_AFTER", 0.2)
     manager = new_manager(feeds, messaging=messaging)
     read(manager)
     until(lambda: not backlog(cache))

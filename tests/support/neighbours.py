@@ -22,5 +22,5 @@ def script(code, folder, **options):
 
 def backlog(cache):
     """The statuses in the outbox, oldest first."""
-    with cache.store.read() as catalog:
-        return [json.loads(body) for (body,) in catalog.execute("SELECT body FROM outbox ORDER BY seq")]
+    rows = cache.store.read(lambda catalog: catalog.execute("SELECT body FROM outbox ORDER BY seq"))
+    return [json.loads(body) for (body,) in rows]

@@ -1,8 +1,12 @@
-"""File locks that say who uses a SQLite cache: which managers are alive, and on which machine."""
+"""File locks that say who uses a SQLite cache: which managers are alive, and on which machine.
+
+Any thread may use them.
+"""
 
 from __future__ import annotations
 
 import fcntl
+import io
 import os
 import secrets
 import socket
@@ -18,8 +22,8 @@ def marker(folder: Folder, owner: str) -> str:
     return f"{folder.work}/{owner}.owner"
 
 
-class LockFile:
-    """A manager is alive while it holds this POSIX lock, which children don't inherit."""
+class FileOwnerLock:
+    """The owner is alive while it holds a POSIX lock on its marker, which children don't inherit."""
 
     def __init__(self, folder: Folder) -> None:
         token = secrets.token_hex(6)
@@ -48,8 +52,9 @@ def _is_open_as(path: str, fd: int) -> bool:
 
 
 def is_alive(folder: Folder, owner: str) -> bool:
-    # Closing any descriptor of a file drops the process's lock on it, so ours must be known without opening.
-    # The name tells, even across mod_wsgi's interpreters, which share a process but no Python state.
+    # Closing any descriptor of a file drops the process's lock on it, so we must not open our own process's markers.
+    # Their names hold the pid and the descriptor. That also works across mod_wsgi's interpreters, which share a
+    # process but no Python state.
     path = marker(folder, owner)
     match owner.split("-"):
         case pid, fd, _ if pid == str(os.getpid()) and fd.isdigit() and _is_open_as(path, int(fd)):
@@ -70,31 +75,31 @@ def _this_machine() -> str:
     return boot_id.read_text().strip() if boot_id.exists() else socket.gethostname().encode().hex()
 
 
-def claim_machine(folder: Folder) -> int | None:
-    """Mark the cache as in use by this machine until the descriptor is closed, or refuse if another has it.
+def lock_machine(folder: Folder) -> io.FileIO | None:
+    """Mark the cache as in use by this machine until the file is closed, or refuse if another machine has it.
 
     SQLite's WAL lives in shared memory, so a second machine would corrupt the catalog.
     """
-    mine, fd = f"machine-{_this_machine()}", None
+    mine, file = f"machine-{_this_machine()}", None
     try:
         with suppress(OSError):  # a reader may not be able to create it
-            fd = folder.create(f"{folder.path}/{mine}", flags=os.O_RDONLY)
-        if fd is not None:
-            fcntl.flock(fd, fcntl.LOCK_SH)
+            file = io.FileIO(folder.create(f"{folder.path}/{mine}", flags=os.O_RDONLY))
+        if file:
+            fcntl.flock(file, fcntl.LOCK_SH)
         for name in names(folder.path):
             if name.startswith("machine-") and name != mine:
                 _require_unused(f"{folder.path}/{name}")
     except BaseException:
-        if fd is not None:
-            os.close(fd)
+        if file:
+            file.close()
         raise
-    return fd
+    return file
 
 
 def _require_unused(path: str) -> None:
     # NFS grants an exclusive lock only on a file that is open for writing.
     with suppress(FileNotFoundError), open(path, "r+b" if os.access(path, os.W_OK) else "rb", 0) as file:
-        for _ in range(20):  # a neighbour may be making this very test
+        for _ in range(20):  # another process may hold it for a moment, for this same test
             with suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The shared catalog: the same tables in PostgreSQL, for managers on many machines."""
+"""The shared catalog: the same tables in PostgreSQL, for managers on many machines. Safe from any thread."""
 
 from __future__ import annotations
 
@@ -6,22 +6,23 @@ import os
 import secrets
 import select
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from feedkit.cache.db import sqlite
-from feedkit.cache.db.base import FORMAT, SCHEMA, TABLES, Busy, Transaction, require_format
-from feedkit.cache.db.connections import Pools
+from feedkit.cache.db import migrations, sqlite
+from feedkit.cache.db.base import CatalogBusy, OwnerLock, Transaction
+from feedkit.cache.db.connections import ConnectionPool
 from feedkit.cache.db.locks import marker
 from feedkit.cache.files.folder import Folder, names, sync, sync_path
 from feedkit.errors import CacheError, ConfigError
 
+T = TypeVar("T")
 Connection = psycopg.Connection[Any]
 
 SETUP_LOCK = 0x6665656B6974
@@ -32,10 +33,10 @@ _SERVER = """SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET t
     SET idle_in_transaction_session_timeout = '45s'; SET plan_cache_mode = force_custom_plan"""
 _META = "SELECT format, salt, extract(epoch FROM clock_timestamp())::float8 FROM meta"
 
-MOVING = 0  # the format until a move has ended. Only such a catalog may be overwritten.
-_MOVED = f"UPDATE meta SET format = {FORMAT}"
+# Until a move from SQLite has ended, `meta` holds the format plus this. Only such a catalog may be overwritten.
+MOVING = 1000
 
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+_owner_locks: weakref.WeakSet[SessionOwnerLock] = weakref.WeakSet()
 
 
 class Postgres:
@@ -52,48 +53,62 @@ class Postgres:
             raise ConfigError("catalog must be a postgresql:// address, with its password percent-encoded") from None
         self._folder, self._options = folder, options
         self._name = f"postgresql://{options.get('host', '')}:{options.get('port', 5432)}"
-        self._pools = Pools(self, partial(_checked_connection, folder, options), _is_quiet, _close)
+        self._pool = ConnectionPool(partial(_checked_connection, folder, options), _is_usable, _close)
+        weakref.finalize(self, self._pool.close)
 
-    @contextmanager
-    def transaction(self, write: bool, durable: bool, wait: float) -> Iterator[Transaction]:
+    def transaction(self, work: Callable[[Transaction], T], *, write: bool, durable: bool, wait: float) -> T:
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         if write:  # one writer at a time, as in SQLite; readers are not blocked
-            patience = int(max(wait, 0.25) * 1000)
-            begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {patience}"
+            milliseconds = int(max(wait, 0.25) * 1000)
+            begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {milliseconds}"
             begin += "" if durable else "; SET LOCAL synchronous_commit = off"
             begin += "; LOCK TABLE meta IN EXCLUSIVE MODE"
-        with self._explained(), self._pools.connection() as connection:
+
+        def run(connection: Connection) -> T:
+            execute = partial(_rows, connection)
             try:
                 cursor = connection.execute(f"{begin}; {_META}".encode(), prepare=False)
                 while cursor.nextset():
                     pass
-                [(found, salt, now)] = cursor.fetchall()
-                require_format(found)
-                if write and found == MOVING:  # the move broke off just before its end
-                    _rows(connection, _MOVED)
-                yield Transaction(partial(_rows, connection), salt, now)
+                [(stored, salt, now)] = cursor.fetchall()
+                found = _format(stored)
+                migrations.require_known(found)
+                if write:
+                    if stored != found:  # the move broke off just before its end
+                        execute("UPDATE meta SET format = ?", [found])
+                    migrations.migrate(execute, found)
+                result = work(Transaction(execute, salt, now))
                 connection.commit()
-            finally:
+                return result
+            except Exception:  # after Ctrl-C, the pool closes the connection instead
                 with suppress(psycopg.Error):
                     connection.rollback()
+                raise
+
+        with self._explained():
+            return self._pool.use(run)
 
     @contextmanager
     def taking_over(self, salt: str) -> Iterator[Transaction]:
-        """Empty tables to copy a SQLite catalog into. On leaving, this catalog serves the folder."""
+        """Gives empty tables to copy a SQLite catalog into. After the block, this catalog serves the folder."""
         with self._explained(), _connect(self._options) as connection:
+            execute = partial(_rows, connection)
             with connection.transaction():
-                found = _locked_salt(connection)
-                if found and (found != salt or _rows(connection, "SELECT format FROM meta") != [(MOVING,)]):
-                    raise CacheError(f"{self._name} already holds a catalog; use an empty database")
-                if found:  # an earlier move broke off
-                    connection.execute(f"DROP TABLE meta, {', '.join(TABLES)}".encode())
-                _create(connection, salt, MOVING)
-                yield Transaction(partial(_rows, connection), salt, 0)
+                if found_salt := _locked_salt(connection):
+                    stored = execute("SELECT format FROM meta")[0][0]
+                    is_unfinished_move = found_salt == salt and stored != _format(stored)
+                    if not is_unfinished_move:
+                        raise CacheError(f"{self._name} already holds a catalog; use an empty database")
+                    execute(f"DROP TABLE IF EXISTS meta, {', '.join(migrations.TABLES)}")
+                _create(connection, salt)
+                execute("UPDATE meta SET format = ?", [MOVING + migrations.FORMAT])
+                yield Transaction(execute, salt, 0)
             _bind(self._folder, salt)
-            _rows(connection, _MOVED)
+            execute("UPDATE meta SET format = ?", [migrations.FORMAT])
 
-    def enlist(self) -> Session:
-        return Session(self._folder, _checked_connection(self._folder, self._options))
+    def take_owner_lock(self, wait: float) -> OwnerLock:
+        with self._explained():
+            return SessionOwnerLock(self._folder, _checked_connection(self._folder, self._options))
 
     def alive(self, transaction: Transaction, owner: str) -> bool:
         sql = "SELECT pg_try_advisory_xact_lock_shared(?::bigint)"
@@ -103,33 +118,34 @@ class Postgres:
         return []
 
     def close(self) -> None:
-        self._pools.close()
+        self._pool.close()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except psycopg.errors.LockNotAvailable:
-            raise Busy from None
+            raise CatalogBusy from None
         except psycopg.Error as error:
             reason = str(error).partition("\n")[0]
-            raise CacheError(
-                f"the catalog {self._name} cannot be used ({reason}); check `catalog`, or try later"
-            ) from None
+            problem = f"the catalog {self._name} cannot be used ({reason}); check `catalog`, or try later"
+            raise CacheError(problem, transient=isinstance(error, psycopg.OperationalError)) from None
         except OSError as error:
             raise self._folder.error(error) from error
 
 
-class Session:
-    """A manager is alive while this connection holds its advisory lock."""
+class SessionOwnerLock:
+    """The owner is alive while this connection holds its advisory lock."""
 
     def __init__(self, folder: Folder, connection: Connection) -> None:
         self.connection, self.owner = connection, str(secrets.randbits(62))
-        self._marker = marker(folder, self.owner)
-        _sessions.add(self)
+        _owner_locks.add(self)
         try:
+            migrations.require_known(_format(_rows(connection, "SELECT format FROM meta")[0][0]))
+            # The lock comes before the marker, so no sweep sees the marker of a live owner without its lock.
             connection.execute("SELECT pg_advisory_lock(%s::bigint)", [int(self.owner)])
-            os.close(folder.create(self._marker))
+            folder.prepare()
+            os.close(folder.create(marker(folder, self.owner)))
         except BaseException:
             connection.close()
             raise
@@ -144,16 +160,21 @@ class Session:
         self.connection.close()
 
 
-def _disown_sessions() -> None:
+def _drop_inherited_owner_locks() -> None:
     """A child's copy of the socket would keep a killed parent's claims alive."""
-    for session in list(_sessions):
-        if not session.connection.closed:
+    for lock in list(_owner_locks):
+        if not lock.connection.closed:
             with open(os.devnull, "rb", buffering=0) as nothing:
-                os.dup2(nothing.fileno(), session.connection.fileno(), inheritable=False)
-    _sessions.clear()
+                os.dup2(nothing.fileno(), lock.connection.fileno(), inheritable=False)
+    _owner_locks.clear()
 
 
-os.register_at_fork(after_in_child=_disown_sessions)
+os.register_at_fork(after_in_child=_drop_inherited_owner_locks)
+
+
+def _format(stored: int) -> int:
+    """The format that a number in `meta` stands for. Format 1 marked an unfinished move with 0."""
+    return max(1, stored - MOVING if stored > MOVING else stored)
 
 
 def _rows(connection: Connection, sql: str, values: Sequence[object] = (), /) -> list[Any]:
@@ -168,6 +189,10 @@ def _is_quiet(connection: Connection) -> bool:
     poll = select.poll()
     poll.register(connection.fileno(), select.POLLIN)
     return not poll.poll(0)
+
+
+def _is_usable(connection: Connection) -> bool:
+    return _is_quiet(connection) and connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
 
 def _close(connection: Connection, last: bool) -> None:
@@ -215,13 +240,12 @@ def _salt(connection: Connection) -> str | None:
 
 def _locked_salt(connection: Connection) -> str | None:
     _rows(connection, f"SELECT pg_advisory_xact_lock({SETUP_LOCK})")
-    _rows(connection, "SELECT 1 FROM pg_class LIMIT 0")  # takes in the tables made while we waited
+    _rows(connection, "SELECT 1 FROM pg_class LIMIT 0")  # makes this session see tables that were made meanwhile
     return _salt(connection)
 
 
-def _create(connection: Connection, salt: str, format: int = FORMAT) -> None:
-    connection.execute(SCHEMA.format(serial="BIGSERIAL PRIMARY KEY").encode())
-    _rows(connection, "INSERT INTO meta VALUES (?, ?)", [format, salt])
+def _create(connection: Connection, salt: str) -> None:
+    migrations.create(partial(_rows, connection), salt, "BIGSERIAL PRIMARY KEY")
 
 
 def _bound_to(folder: Folder) -> str | None:

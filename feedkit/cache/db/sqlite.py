@@ -1,34 +1,40 @@
-"""The embedded catalog: one SQLite file in WAL mode, for the processes of one machine."""
+"""The embedded catalog: one SQLite file in WAL mode, for the processes of one machine. Safe from any thread."""
 
 from __future__ import annotations
 
 import fcntl
+import io
 import os
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-from feedkit.cache.db import locks
-from feedkit.cache.db.base import FORMAT, SCHEMA, Busy, Presence, Transaction, require_format
-from feedkit.cache.db.connections import Pools, no_fork
+from feedkit.cache.db import locks, migrations
+from feedkit.cache.db.base import CatalogBusy, OwnerLock, Transaction
+from feedkit.cache.db.connections import ConnectionPool, without_fork
 from feedkit.cache.files.folder import Folder, remove, sync_path
 from feedkit.errors import CacheError
+
+T = TypeVar("T")
 
 FILE = "catalog.sqlite3"
 MOVED = "catalog.postgresql"  # holds the salt of the catalog that serves this folder instead
 
-# Each open connection, as (pid, catalog path). A child that finds its parent's here was forked without hooks.
-_open: list[tuple[int, str]] = []
+# A child that finds one of its parent's connections here was forked without Python's fork hooks.
+_open_connections: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
 
 
 class Connection(sqlite3.Connection):
+    pid = 0  # of the process that opened it
+    path = ""
     inode = 0
-    machine: int | None = None
+    machine_lock: io.FileIO | None = None
     durable: bool | None = None
 
     def rows(self, sql: str, values: Sequence[object] = (), /) -> list[Any]:
@@ -41,43 +47,49 @@ class Sqlite:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._path = path = os.path.join(folder.path, FILE)
-        self._pools = Pools(self, partial(_connect, folder, path), partial(_current, path), partial(_close, path))
+        self._pool = ConnectionPool(partial(_connect, folder, path), _is_current, _close)
+        weakref.finalize(self, self._pool.close)
 
-    @contextmanager
-    def transaction(self, write: bool, durable: bool, wait: float) -> Iterator[Transaction]:
+    def transaction(self, work: Callable[[Transaction], T], *, write: bool, durable: bool, wait: float) -> T:
+        def run(connection: Connection) -> T:
+            try:
+                found, salt = _begin(connection, write, durable, wait)
+                self._require_not_moved()
+                migrations.require_known(found)
+                if write:
+                    migrations.migrate(connection.rows, found)
+                result = work(Transaction(connection.rows, salt, time.time()))
+                connection.commit()
+                return result
+            finally:
+                connection.rollback()
+
         try:
-            with self._connection(write) as connection:
-                try:
-                    found, salt = _begin(connection, write, durable, wait)
-                    self._require_not_moved()
-                    require_format(found)
-                    yield Transaction(connection.rows, salt, time.time())
-                    connection.commit()
-                finally:
-                    connection.rollback()
+            if not self._exists():
+                self._require_not_moved()
+                if not write:  # reading creates nothing
+                    return without_fork(partial(_on_empty_catalog, run))
+                without_fork(self._create)
+            return self._pool.use(run)
         except (OSError, sqlite3.OperationalError) as error:
             raise self._folder.error(error) from error
         except sqlite3.DatabaseError as error:
             problem = f"is damaged ({error}); restore it from a backup, or start with an empty folder"
             raise CacheError(f"the catalog {self._path!r} {problem}") from error
 
-    def _connection(self, write: bool) -> Any:
+    def _exists(self) -> bool:
         try:
             os.stat(self._path)
         except FileNotFoundError:
-            self._require_not_moved()
-            if not write:  # reading creates nothing
-                return _empty()
-            with no_fork():
-                self._create()
-        return self._pools.connection()
+            return False
+        return True
 
     def _require_not_moved(self) -> None:
         if os.access(f"{self._folder.path}/{MOVED}", os.F_OK):
             raise CacheError("this cache's catalog is in PostgreSQL; set `catalog` to its address") from None
 
     def _create(self) -> None:
-        """Build it under another name: switching to WAL ignores the busy timeout, so first opens would clash."""
+        """Build the catalog under another name: switching to WAL fails at once if another process has it open."""
         self._folder.prepare()
         draft = f"{self._path}.new"
         lock = self._folder.create(f"{self._path}.lock", flags=os.O_RDWR)
@@ -97,8 +109,20 @@ class Sqlite:
             fcntl.flock(lock, fcntl.LOCK_UN)  # a child forked meanwhile would keep it
             os.close(lock)
 
-    def enlist(self) -> Presence:
-        return locks.LockFile(self._folder)
+    def take_owner_lock(self, wait: float) -> OwnerLock:
+        taken: list[OwnerLock] = []
+
+        def take(_: Transaction) -> None:
+            self._folder.prepare()
+            taken.append(locks.FileOwnerLock(self._folder))
+
+        try:  # under the write lock, so that no sweep sees the marker before it is locked
+            self.transaction(take, write=True, durable=False, wait=wait)
+        except BaseException:
+            for lock in taken:
+                lock.close()
+            raise
+        return taken[0]
 
     def alive(self, transaction: Transaction, owner: str) -> bool:
         return locks.is_alive(self._folder, owner)
@@ -107,21 +131,20 @@ class Sqlite:
         return [f"catalog: {text}" for (text,) in transaction.execute("PRAGMA integrity_check") if text != "ok"]
 
     def close(self) -> None:
-        self._pools.close()
+        self._pool.close()
 
 
-@contextmanager
-def _empty() -> Iterator[Connection]:
-    with no_fork(), closing(_with_schema(":memory:")) as connection:
-        yield connection
+def _on_empty_catalog(work: Callable[[Connection], T]) -> T:
+    with closing(_with_schema(":memory:")) as connection:
+        return work(connection)
 
 
 def _with_schema(path: str) -> Connection:
     connection = sqlite3.connect(path, factory=Connection, isolation_level=None)
     try:
-        schema = SCHEMA.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT")
-        meta = f"INSERT INTO meta VALUES ({FORMAT}, '{secrets.token_hex(16)}')"
-        connection.executescript(f"PRAGMA synchronous=OFF; BEGIN; {schema}; {meta}; COMMIT")
+        connection.executescript("PRAGMA synchronous=OFF; BEGIN")
+        migrations.create(connection.rows, secrets.token_hex(16), "INTEGER PRIMARY KEY AUTOINCREMENT")
+        connection.commit()
     except BaseException:
         connection.close()
         raise
@@ -129,53 +152,64 @@ def _with_schema(path: str) -> Connection:
 
 
 def _connect(folder: Folder, path: str) -> Connection:
-    if any(pid != os.getpid() and known == path for pid, known in list(_open)):
+    others = [reference() for reference in _open_connections.valuerefs()]
+    if any(other and other.pid != os.getpid() and other.path == path for other in others):
         raise CacheError(
             "this process was forked, without Python's fork hooks, while the cache was open; "
             "close the manager before the fork, or first use it afterwards"
         )
-    machine = locks.claim_machine(folder)
+    machine_lock = locks.lock_machine(folder)
     try:
         inode = os.stat(path).st_ino
         connection = sqlite3.connect(
             _uri(path, "rw"), timeout=0.01, factory=Connection, isolation_level=None, check_same_thread=False, uri=True
         )
     except BaseException:
-        if machine is not None:
-            os.close(machine)
+        if machine_lock:
+            machine_lock.close()
         raise
-    connection.inode, connection.machine = inode, machine
-    _open.append((os.getpid(), path))
+    connection.pid, connection.path, connection.inode, connection.machine_lock = os.getpid(), path, inode, machine_lock
+    connection.text_factory = _decode
+    _open_connections[id(connection)] = connection
     return connection
+
+
+def _decode(text: bytes) -> str:
+    """By default, one row that is not UTF-8 would fail the whole query."""
+    return text.decode(errors="replace")
 
 
 def _uri(path: str, mode: str) -> str:
     return f"file://{quote(os.fsencode(path))}?mode={mode}"
 
 
-def _current(path: str, connection: Connection) -> bool:
-    """People delete the cache folder under a running app."""
+def _is_current(connection: Connection) -> bool:
+    """Whether the file at the catalog's path is still the open one. People delete the folder under a running app."""
     try:
-        return os.stat(path).st_ino == connection.inode
+        return os.stat(connection.path).st_ino == connection.inode
     except OSError:
         return False
 
 
-def _close(path: str, connection: Connection, last: bool) -> None:
+def _close(connection: Connection, last: bool) -> None:
     # The last connection to close deletes -wal and -shm, and without those a read-only user can't open the
-    # catalog. A read-only connection leaves them.
-    if last and _current(path, connection):
-        with suppress(sqlite3.Error), closing(sqlite3.connect(_uri(path, "ro"), timeout=0.2, uri=True)) as keeper:
+    # catalog. If a read-only connection closes last, they stay.
+    if last and _is_current(connection):
+        read_only = _uri(connection.path, "ro")
+        with suppress(sqlite3.Error), closing(sqlite3.connect(read_only, timeout=0.2, uri=True)) as keeper:
             keeper.execute("SELECT 1 FROM meta").fetchall()
             connection.close()
     connection.close()
-    if connection.machine is not None:
-        os.close(connection.machine)
-    _open.remove((os.getpid(), path))
+    if connection.machine_lock:
+        connection.machine_lock.close()
+    _open_connections.pop(id(connection), None)
 
 
 def _begin(connection: Connection, write: bool, durable: bool, wait: float) -> tuple[int, str]:
-    """Our own wait, as SQLite's sleeps ever longer and so starves whoever has waited longest."""
+    """Begin a transaction, and return the catalog's format and salt.
+
+    We wait for the lock ourselves. SQLite's own wait sleeps ever longer, so whoever has waited longest gets it last.
+    """
     started = time.monotonic()
     while True:
         try:
@@ -193,9 +227,9 @@ def _begin(connection: Connection, write: bool, durable: bool, wait: float) -> t
             if "no such table" in str(error):
                 raise sqlite3.DatabaseError("it has no format version") from error
             if "lock" not in str(error):
-                # A read-only user must sit out a writer that is just rebuilding the WAL index.
+                # A read-only user must wait for a writer that is just rebuilding the WAL index.
                 if write or waited > 0.5:
                     raise
                 time.sleep(0.01)
             elif waited >= wait:
-                raise Busy from None
+                raise CatalogBusy from None

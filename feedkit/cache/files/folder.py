@@ -1,4 +1,4 @@
-"""The cache folder's layout, and creating files in it that all of its users can use."""
+"""The cache folder's layout, and creating files in it that all of its users can use. Any thread runs it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Folder:
             with suppress(OSError):  # another user's, or a link, which root must not follow
                 fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
                 try:
-                    _adopt(fd, root, stat.S_IMODE(root.st_mode) & ~stat.S_ISVTX)
+                    _set_access(fd, root, stat.S_IMODE(root.st_mode) & ~stat.S_ISVTX)
                 finally:
                     os.close(fd)
 
@@ -36,7 +36,7 @@ class Folder:
         fd = os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, root.st_mode & bits)
         try:
             with suppress(PermissionError):  # another user's, who has done this
-                _adopt(fd, root, root.st_mode & bits)
+                _set_access(fd, root, root.st_mode & bits)
         except BaseException:
             os.close(fd)
             raise
@@ -47,7 +47,8 @@ class Folder:
         return CacheError(f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions")
 
 
-def _adopt(fd: int, root: os.stat_result, mode: int) -> None:
+def _set_access(fd: int, root: os.stat_result, mode: int) -> None:
+    """Give a file this mode, and, if root made it, the cache folder's owner."""
     found = os.fstat(fd)
     # A cron job run as root must not lock the folder's owner out.
     if found.st_uid == os.geteuid() == 0 and (found.st_uid, found.st_gid) != (root.st_uid, root.st_gid):

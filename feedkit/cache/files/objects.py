@@ -1,4 +1,4 @@
-"""The object store: immutable files named by their MD5."""
+"""The object store: immutable files named by their MD5. Workers, the actor and callers' threads all use it."""
 
 from __future__ import annotations
 
@@ -53,9 +53,10 @@ class Objects:
         return f"{self.folder.objects}/{name}"
 
     def present(self, content: Content) -> bool:
+        """Whether the file can be found and has its size. If not, a download repairs it or reports the cause."""
         try:
             return os.stat(self.path(content.name)).st_size == content.size
-        except FileNotFoundError:
+        except OSError:
             return False
 
     def open(self, content: Content) -> io.FileIO | None:

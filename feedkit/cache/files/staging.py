@@ -1,4 +1,7 @@
-"""Arriving bytes become a durable file in `work/`, unless they turn out to be the stored version."""
+"""Arriving bytes become a durable file in `work/`, unless they turn out to be the stored version.
+
+A worker thread stages the file. The actor moves it into the store, under the catalog's write lock.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,12 @@ from contextlib import ExitStack, suppress
 import attrs
 
 from feedkit._util.deflate import zlib
-from feedkit._util.threads import Sidecar
+from feedkit._util.threads import HelperThread
 from feedkit.cache.files import folder
 from feedkit.cache.files.objects import Objects, blocks, stamp
 from feedkit.feed_state import Content
 
-HASH_ASIDE_FROM = 1 << 20
+HASH_ON_HELPER_FROM = 1 << 20
 SYNC_EVERY = 8 << 20
 
 
@@ -27,16 +30,16 @@ class Staged:
     objects: Objects
     path: str
     content: Content
-    rival: str = ""  # the stamp of the file that had its name at the last look
-    duplicate: bool = False
+    existing_stamp: str = ""  # of the stored file that had this name when `find_name` last ran
+    duplicate: bool = False  # that stored file holds the same bytes
 
     def find_name(self) -> None:
-        name, self.rival, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
+        name, self.existing_stamp, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
         self.content = attrs.evolve(self.content, name=name)
 
     def place(self) -> tuple[Content, str]:
         """Move it into the store, and return its stamp too. The caller holds the write lock, and syncs the folder."""
-        if stamp(self.objects.path(self.content.name)) != self.rival:
+        if stamp(self.objects.path(self.content.name)) != self.existing_stamp:
             self.find_name()
         target = self.objects.path(self.content.name)
         if not self.duplicate:
@@ -75,18 +78,18 @@ def stage(
 
 
 def _write(chunks: Iterator[bytes], objects: Objects, path: str) -> Staged:
-    """MD5 is the slowest step, so it gets a core of its own, and the disk catches up meanwhile."""
+    """MD5 is the slowest step, so it runs on a second thread. A third syncs the file as it grows."""
     md5 = hashlib.md5(usedforsecurity=False)
     size = crc = 0
     try:
         with ExitStack() as stack:
             fd = objects.folder.create(path, bits=0o444)
             stack.callback(os.close, fd)
-            hasher, syncer = Sidecar[bytes](md5.update, depth=8), Sidecar[int](os.fsync, depth=1)
+            hasher, syncer = HelperThread[bytes](md5.update, depth=8), HelperThread[int](os.fsync, depth=1)
             stack.callback(hasher.join)
             stack.callback(syncer.join)
             for chunk in chunks:
-                (md5.update if size < HASH_ASIDE_FROM else hasher.put)(chunk)
+                (md5.update if size < HASH_ON_HELPER_FROM else hasher.put)(chunk)
                 folder.write(fd, chunk)
                 crc = zlib.crc32(chunk, crc)
                 size += len(chunk)

@@ -87,8 +87,9 @@ class Transfer:
                 # A resume uses up a retry but does not wait, so only a transfer that made progress may resume.
                 made_progress = job.bytes > self.reply.offset and job.bytes != self.reply.size
                 can_resume = error.transient and made_progress and self.reply.identity
-                if not (can_resume and job.take_retry()):
+                if not (can_resume and job.has_retry_left()):
                     raise
+            job.resumes += 1
             self.open(offset=job.bytes, identity=self.reply.identity)
             if not self.reply.offset:
                 raise StartOver

@@ -1,0 +1,77 @@
+"""The catalog's tables, and the steps from each format to the next. The same for SQLite and PostgreSQL.
+
+The first write transaction on an older catalog migrates it, on whichever thread runs that. It holds the write lock, so
+only one process migrates, and a kill leaves the catalog in either the old format or the new one. Reading never
+migrates: every query that a reader runs must work on each format.
+"""
+
+from __future__ import annotations
+
+from feedkit.cache.db.base import Execute
+from feedkit.errors import CacheError
+
+FORMAT = 2
+
+# `{serial}` stands for the type of a key that counts upward by itself.
+FORMAT_1 = """
+CREATE TABLE meta (format INTEGER NOT NULL, salt TEXT NOT NULL);
+CREATE TABLE feeds (
+    feed_id TEXT PRIMARY KEY, state TEXT NOT NULL, newest BIGINT,
+    owner TEXT, wanted_from TEXT, running_on TEXT, held TEXT);
+CREATE INDEX feeds_owner ON feeds (owner) WHERE owner IS NOT NULL;
+CREATE INDEX feeds_wanted ON feeds (wanted_from) WHERE wanted_from IS NOT NULL;
+CREATE INDEX feeds_running ON feeds (running_on) WHERE running_on IS NOT NULL;
+CREATE INDEX feeds_held ON feeds (held) WHERE held IS NOT NULL;
+CREATE TABLE versions (
+    feed_id TEXT NOT NULL, number BIGINT NOT NULL, date DOUBLE PRECISION NOT NULL,
+    object TEXT NOT NULL, size BIGINT NOT NULL, crc BIGINT NOT NULL, PRIMARY KEY (feed_id, number));
+CREATE INDEX versions_object ON versions (object);
+CREATE TABLE attempts (
+    seq {serial}, feed_id TEXT NOT NULL, number BIGINT NOT NULL, attempt TEXT, UNIQUE (feed_id, number));
+CREATE TABLE trash (object TEXT PRIMARY KEY, due DOUBLE PRECISION NOT NULL);
+CREATE TABLE pauses (host TEXT PRIMARY KEY, until DOUBLE PRECISION NOT NULL);
+CREATE TABLE outbox (
+    seq {serial}, target TEXT NOT NULL, feed_id TEXT NOT NULL, body TEXT NOT NULL, new_version INTEGER NOT NULL,
+    tries INTEGER NOT NULL DEFAULT 0, due DOUBLE PRECISION NOT NULL DEFAULT 0);
+CREATE INDEX outbox_order ON outbox (target, seq);
+CREATE INDEX outbox_feed ON outbox (target, feed_id, seq);
+CREATE TABLE couriers (target TEXT PRIMARY KEY, owner TEXT NOT NULL)
+"""
+
+# The statements that lead to each later format. Keys that a format adds to JSON need none: see rows.py.
+STEPS: dict[int, tuple[str, ...]] = {2: ()}
+
+# Each table after `meta`, with the columns that a copy needs.
+TABLES = {
+    "feeds": "feed_id, state, newest, owner, wanted_from, running_on, held",
+    "versions": "feed_id, number, date, object, size, crc",
+    "attempts": "feed_id, number, attempt",
+    "trash": "object, due",
+    "pauses": "host, until",
+    "outbox": "target, feed_id, body, new_version, tries, due",
+    "couriers": "target, owner",
+}
+
+
+def create(execute: Execute, salt: str, serial: str) -> None:
+    """Make the tables of a new catalog. It goes through the same steps as an old one, so the two can't differ."""
+    for statement in FORMAT_1.format(serial=serial).split(";"):
+        execute(statement)
+    execute("INSERT INTO meta VALUES (1, ?)", [salt])
+    migrate(execute, 1)
+
+
+def migrate(execute: Execute, found: int) -> None:
+    """Bring a catalog from the format `found` to FORMAT. The caller holds the write lock, and commits."""
+    for target in range(found + 1, FORMAT + 1):
+        for statement in STEPS[target]:
+            execute(statement)
+        execute("UPDATE meta SET format = ?", [target])
+
+
+def require_known(found: int) -> None:
+    if found > FORMAT:
+        raise CacheError(
+            f"the cache has format {found}, and this feedkit reads up to {FORMAT}; "
+            "upgrade feedkit, or use another folder"
+        )

@@ -1,0 +1,92 @@
+"""Decides whether a call needs a download. It changes nothing, so the actor and callers' threads can both run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+import attrs
+
+from feedkit import policy
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.files.objects import Objects
+from feedkit.feed_state import Baseline, Check, Claim, Feed, Held, Outcome, Version
+from feedkit.settings.feed import Settings
+
+
+@attrs.frozen
+class FetchSpec:
+    """What a caller asks for."""
+
+    feed_id: str
+    settings: Settings
+    force: bool = False
+    uri: str | None = None  # as the caller gave it; `settings.location` already is this address
+    repair: bool = False  # the caller found the newest version damaged
+    targets: Mapping[bytes, str] = {}  # who gets a message at the end: a receiver's identity -> the occasion
+
+
+@attrs.frozen
+class Decision:
+    """The verdict on a FetchSpec, with the facts that are needed to act on it."""
+
+    spec: FetchSpec
+    verdict: policy.Verdict
+    newest: Version | None
+    check: Check  # if due, it has validators only if they can be trusted
+    claim: Claim | None = None  # if running; if due, once the feed is claimed
+    joinable: bool = False  # if running: that download would give this caller the right bytes
+    outcome: Outcome | None = None  # if in cooldown or back-off: the answer
+    last_download_id: str = ""
+    baseline: Baseline | None = None  # if due: what the checks compare the download with
+    held: Held | None = None  # if due: a held download whose validators are to be sent in place of the check's
+
+
+def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
+    """Raises CacheError if the feed's row is damaged."""
+    feed, settings, now = catalog.sound_feed(spec.feed_id), spec.settings, catalog.now
+    fingerprint, running = catalog.fingerprint(settings.identity()), catalog.holds(feed.claim)
+    verdict_on = partial(policy.decide, running=running, force=spec.force, cooldown=settings.cooldown, now=now)
+    check = policy.valid_check(feed, fingerprint, on_disk=not spec.repair)
+    if verdict_on(check) in ("cooldown", "backoff"):  # otherwise the worker looks at the file
+        check = policy.valid_check(feed, fingerprint, newest_is_usable(objects, feed, spec))
+    verdict = verdict_on(check)
+
+    if verdict in ("cooldown", "backoff"):
+        if verdict == "backoff":
+            outcome = policy.stored_failure(check, now)
+        else:
+            assert feed.newest
+            outcome = policy.outcome(feed.feed_id, check, feed.newest, settings, changed=False)
+        last_download_id = feed.last["download_id"] if feed.last else ""
+        return Decision(spec, verdict, feed.newest, check, outcome=outcome, last_download_id=last_download_id)
+
+    claim = feed.claim if running else None
+    joinable = claim is not None and claim.fingerprint == fingerprint and (claim.forced or not spec.force)
+    trusts = partial(policy.trusts_validators, force=spec.force, revalidate_after=settings.revalidate_after, now=now)
+    if not trusts(check.transferred_at):
+        check = Check(fingerprint)
+    held = feed.held
+    if held and not (held.validators and held.fingerprint == fingerprint and trusts(held.transferred_at)):
+        held = None
+    baseline = feed.baseline
+    if baseline and baseline.source not in ("", source_fingerprint(catalog, settings)):
+        baseline = None
+    return Decision(spec, verdict, feed.newest, check, claim, joinable, baseline=baseline, held=held)
+
+
+def newest_from_same_settings(catalog: Catalog, spec: FetchSpec) -> Version | None:
+    """The feed's newest version, if the last successful check had the settings of `spec` and gave that version."""
+    feed = catalog.feed(spec.feed_id)
+    check = policy.valid_check(feed, catalog.fingerprint(spec.settings.identity()), on_disk=True)
+    return feed.newest if check.version else None
+
+
+def newest_is_usable(objects: Objects, feed: Feed, spec: FetchSpec) -> bool:
+    return feed.newest is not None and not spec.repair and objects.present(feed.newest.content)
+
+
+def source_fingerprint(catalog: Catalog, settings: Settings) -> str:
+    """Tells which file a feed is configured to be. Downloads from another source are not compared with its versions."""
+    url = settings.configured_location and settings.configured_location.url
+    return catalog.fingerprint(ascii((url, settings.member, settings.unpack)).encode())

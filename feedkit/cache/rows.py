@@ -1,0 +1,312 @@
+"""Turns the records of feed_state.py into catalog rows and back. It runs on whichever thread has the transaction.
+
+The keys in this file are the disk format, so a record's attributes can be renamed freely. The readers take the rows
+of every format, and check each value: a damaged row raises DamagedRow here, and nothing unexpected later on.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from feedkit.errors import FeedShrank
+from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Version
+from feedkit.status import Attempt, Final
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+YEAR_10000 = 253_402_300_800  # later times can't be written as a date
+STATUS_TEXTS = {
+    "finished": ("feed_id", "download_id", "date", "checksum", "version"),
+    "failed": ("feed_id", "download_id", "date", "error_message", "error_code"),
+}
+
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class DamagedRow(Exception):
+    """A row does not hold what feedkit writes."""
+
+
+def key(feed_id: str) -> str:
+    """The id as it is stored. An id may hold NUL or lone surrogates, which a text column can't."""
+    return feed_id.encode("unicode_escape").decode()
+
+
+def feed_id_of_key(key: str) -> str:
+    return key.encode().decode("unicode_escape", "replace")
+
+
+# Writing
+
+
+def feed_row(feed: Feed) -> tuple[object, ...]:
+    """The columns of `feeds`: the state as JSON, then the parts of it that queries search by."""
+    claim = feed.claim
+    state = {
+        "check": _check_json(feed.check),
+        "claim": claim and _claim_json(claim),
+        "held": feed.held and _held_json(feed.held),
+        "baseline": feed.baseline and _baseline_json(feed.baseline),
+        "last": feed.last,
+        "keep": feed.keep,
+        "versions": feed.versions,
+        "attempts": feed.attempts,
+        "streak": feed.streak,
+    }
+    return (
+        key(feed.feed_id),
+        to_json(state),
+        feed.newest and feed.newest.number,
+        claim and claim.owner,
+        claim.owner if claim and claim.wanted else None,
+        claim.host if claim and (claim.runner or not claim.queued) else None,
+        feed.held and feed.held.content.name,
+    )
+
+
+def version_row(feed_id: str, version: Version) -> tuple[object, ...]:
+    content = version.content
+    return key(feed_id), version.number, version.date, content.name, content.size, content.crc
+
+
+def attempt_json(outcome: Outcome, duration: float, received: int) -> str:
+    return to_json({"status": outcome.status, "duration": duration, "bytes": received, **_retry_json(outcome)})
+
+
+def _retry_json(outcome: Outcome | None) -> Json:
+    if outcome is None or outcome.error_code is None:
+        return {}
+    return {"transient": outcome.transient, "retry_after": outcome.retry_after}
+
+
+def _check_json(check: Check) -> Json:
+    return {
+        "fingerprint": check.fingerprint,
+        "version": check.version,
+        "download_id": check.download_id,
+        "checked_at": check.checked_at,
+        "transferred_at": check.transferred_at,
+        "validators": check.validators,
+        "stamp": check.stamp,
+        "failure": check.failure and check.failure.status,
+        "failures": check.failures,
+        "failed_at": check.failed_at,
+        "retry_at": check.retry_at,
+        **_retry_json(check.failure),
+    }
+
+
+def _claim_json(claim: Claim) -> Json:
+    return {
+        "download_id": claim.download_id,
+        "owner": claim.owner,
+        "fingerprint": claim.fingerprint,
+        "forced": claim.forced,
+        "started_at": claim.started_at,
+        "host": claim.host,
+        "targets": claim.targets,
+        "remote": claim.remote,
+        "runner": claim.runner,
+        "wanted": claim.wanted,
+        "queued": claim.queued,
+        "bytes": claim.bytes,
+        "size": claim.size,
+    }
+
+
+def _held_json(held: Held) -> Json:
+    return {
+        "content": _content_json(held.content),
+        "fingerprint": held.fingerprint,
+        "date": held.date,
+        "code": held.code,
+        "reason": held.reason,
+        "validators": held.validators,
+        "transferred_at": held.transferred_at,
+        "source": held.source,
+        "shape": held.shape,
+        "has_records": held.has_records,
+    }
+
+
+def _baseline_json(baseline: Baseline) -> Json:
+    return {"source": baseline.source, "content": _content_json(baseline.content), "shape": baseline.shape}
+
+
+def _content_json(content: Content) -> Json:
+    return {"name": content.name, "size": content.size, "crc": content.crc}
+
+
+# Reading
+
+
+def read_feed(feed_id: str, state: str, newest: Sequence[Any]) -> Feed:
+    """`newest` holds the columns of the newest version, which are all None if there is none."""
+    return _guarded(lambda: _feed(feed_id, json.loads(state), read_version(newest) if newest[0] else None))
+
+
+def read_version(row: Sequence[Any]) -> Version:
+    number, date, name, size, crc = row
+    return _guarded(lambda: Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc))))
+
+
+def read_attempt(text: str) -> Attempt:
+    def read() -> Attempt:
+        data = json.loads(text)
+        return {"status": _final(data["status"]), "duration": _time(data["duration"]), "bytes": _int(data["bytes"])}
+
+    return _guarded(read)
+
+
+def read_outcome(attempt: str) -> Outcome:
+    def read() -> Outcome:
+        data = json.loads(attempt)
+        return _outcome(data["status"], data)
+
+    return _guarded(read)
+
+
+def _guarded(read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise DamagedRow from error
+
+
+def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
+    check = _check(state["check"])
+    if "baseline" in state:
+        baseline = _optional(_baseline, state["baseline"])
+    else:  # format 1
+        baseline = Baseline("", newest.content, None) if newest else None
+    return Feed(
+        feed_id,
+        newest,
+        check,
+        claim=_optional(_claim, state["claim"]),
+        held=None if state["held"] is None else _held(state["held"], check),
+        baseline=baseline,
+        last=_optional(_final, state["last"]),
+        keep=_optional(_int, state["keep"]),
+        versions=_int(state["versions"]),
+        attempts=_int(state["attempts"]),
+        streak=_int(state["streak"]),
+    )
+
+
+def _check(data: Json) -> Check:
+    return Check(
+        fingerprint=_text(data["fingerprint"]),
+        version=_int(data["version"]),
+        download_id=_text(data["download_id"]),
+        checked_at=_time(data["checked_at"]),
+        transferred_at=_time(data["transferred_at"]),
+        validators=_texts(data["validators"]),
+        stamp=_text(data["stamp"]),
+        failure=None if data["failure"] is None else _outcome(data["failure"], data),
+        failures=_int(data["failures"]),
+        failed_at=_time(data["failed_at"]),
+        retry_at=_time(data["retry_at"]),
+    )
+
+
+def _claim(data: Json) -> Claim:
+    return Claim(
+        download_id=_text(data["download_id"]),
+        owner=_name(data["owner"]),
+        fingerprint=_text(data["fingerprint"]),
+        forced=bool(data["forced"]),
+        started_at=_time(data["started_at"]),
+        host=_text(data["host"]),
+        targets=_texts(data["targets"]),
+        remote=bool(data["remote"]),
+        runner=_name(data["runner"]),
+        wanted=bool(data["wanted"]),
+        queued=bool(data["queued"]),
+        bytes=_int(data["bytes"]),
+        size=_optional(_int, data["size"]),
+    )
+
+
+def _held(data: Json, check: Check) -> Held:
+    content, fingerprint = _content(data["content"]), _text(data["fingerprint"])
+    if "reason" not in data:  # format 1, in which only `max_shrink` held a download
+        return Held(content, fingerprint, check.failed_at, FeedShrank.code, "it shrank by more than `max_shrink`")
+    return Held(
+        content,
+        fingerprint,
+        date=_time(data["date"]),
+        code=_text(data["code"]),
+        reason=_text(data["reason"]),
+        validators=_texts(data["validators"]),
+        transferred_at=_time(data["transferred_at"]),
+        source=_text(data["source"]),
+        shape=_optional(_text, data["shape"]),
+        has_records=bool(data["has_records"]),
+    )
+
+
+def _baseline(data: Json) -> Baseline:
+    return Baseline(_text(data["source"]), _content(data["content"]), _optional(_text, data["shape"]))
+
+
+def _content(data: Json) -> Content:
+    return Content(_name(data["name"]), _int(data["size"]), _int(data["crc"]))
+
+
+def _outcome(status: Json, retry: Json) -> Outcome:
+    return Outcome(_final(status), bool(retry.get("transient")), _number(retry.get("retry_after", 0)))
+
+
+def _final(status: Any) -> Final:
+    for name in STATUS_TEXTS[status["state"]]:
+        _text(status[name])
+    if status["state"] == "finished" and type(status["changed"]) is not bool:
+        raise TypeError
+    final: Final = status
+    return final
+
+
+def _optional(read: Callable[[Any], T], value: object) -> T | None:
+    return None if value is None else read(value)
+
+
+def _text(value: object) -> str:
+    if type(value) is not str:
+        raise TypeError
+    return value
+
+
+def _name(value: object) -> str:
+    """Text that becomes a file's name."""
+    name = _text(value)
+    if "/" in name or not name.isprintable():
+        raise ValueError
+    return name
+
+
+def _texts(value: Any) -> dict[str, str]:
+    return {name: _text(text) for name, text in value.items()}
+
+
+def _int(value: object) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError
+    return value
+
+
+def _number(value: Any) -> float:
+    if not 0 <= value < float("inf"):
+        raise ValueError
+    number: float = value
+    return number
+
+
+def _time(value: Any) -> float:
+    if not 0 <= value < YEAR_10000:
+        raise ValueError
+    time: float = value
+    return time

@@ -1,0 +1,56 @@
+"""Builds the summaries that `list_feeds` and `status_download` return. It runs on the caller's thread."""
+
+from __future__ import annotations
+
+from feedkit import errors, policy, status
+from feedkit.cache.catalog import Catalog, damaged
+from feedkit.cache.store import Store
+from feedkit.feed_state import Feed, Outcome
+from feedkit.status import Status, Summary
+
+
+def summaries(store: Store, feed_ids: list[str] | None) -> list[Summary]:
+    """One for each of these feeds; by default for all that are stored, in the order of their ids."""
+    found, unowned = store.read(lambda catalog: _read(catalog, feed_ids))
+    if unowned:  # an owner may have finished and left since the snapshot was taken, so look at those again
+        found |= store.read(lambda catalog: _read(catalog, unowned))[0]
+    return list(found.values())
+
+
+def _read(catalog: Catalog, feed_ids: list[str] | None) -> tuple[dict[str, Summary], list[str]]:
+    """The summaries by id, and the ids of the feeds whose claim has no living owner."""
+    if feed_ids is None:
+        feed_ids = sorted(feed.feed_id for feed in catalog.all_feeds() if feed.stored)
+    catalog.load(feed_ids)
+    feeds = [catalog.feed(feed_id) for feed_id in feed_ids]
+    unowned = [feed.feed_id for feed in feeds if feed.claim and not catalog.holds(feed.claim)]
+    return {feed.feed_id: _summary(catalog, feed) for feed in feeds}, unowned
+
+
+def _summary(catalog: Catalog, feed: Feed) -> Summary:
+    checked_at = feed.newest and max(feed.check.checked_at, feed.newest.date)
+    return {
+        "feed_id": feed.feed_id,
+        "status": _status(catalog, feed),
+        "newest": feed.newest.entry(feed.feed_id) if feed.newest else None,
+        "checked": status.date(checked_at) if checked_at else None,
+        "failures": feed.streak,
+        "held": feed.held is not None,
+        "hold": feed.held.summary() if feed.held else None,
+    }
+
+
+def _status(catalog: Catalog, feed: Feed) -> Status:
+    if feed.damaged:
+        return Outcome.failed(feed.feed_id, "", catalog.now, damaged(feed.feed_id)).status
+    if claim := feed.claim:
+        if catalog.holds(claim):
+            return claim.in_progress(feed.feed_id, catalog.now)
+        return Outcome.failed(feed.feed_id, claim.download_id, claim.started_at, errors.interrupted()).status
+    if not feed.last:
+        return {"state": "never_fetched", "feed_id": feed.feed_id}
+    if feed.last["state"] == "failed":
+        feed.last.pop("retry_at", None)
+        if policy.backing_off(feed.check, catalog.now):
+            feed.last["retry_at"] = status.date(feed.check.retry_at)
+    return feed.last

@@ -1,0 +1,47 @@
+"""The commands that wait for the actor's next write transaction. Only the actor's thread uses it."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from feedkit.engine.messages import Accept, Cancel, Command, Finish, Forget, Submit
+
+BATCH = 256  # the most commands in one transaction
+
+
+class Backlog:
+    """Other commands overtake submits, so that a blocking call does not wait behind a sweep's thousands."""
+
+    def __init__(self) -> None:
+        self._first: deque[Command] = deque()
+        self._submits: deque[Submit] = deque()
+        self.due = False  # a transaction should begin now
+
+    def __bool__(self) -> bool:
+        return bool(self._first or self._submits)
+
+    def add(self, command: Command, *, can_wait: bool = False) -> None:
+        """A command that `can_wait` makes no transaction due, until there are enough for a full one."""
+        if isinstance(command, Submit):
+            self._submits.append(command)
+        else:
+            if isinstance(command, Cancel | Accept | Forget):  # these must come after their own feed's submits
+                self._first += [one for one in self._submits if one.feed_id == command.feed_id]
+                self._submits = deque(one for one in self._submits if one.feed_id != command.feed_id)
+            self._first.append(command)
+        self.due |= not can_wait or len(self._first) >= BATCH
+
+    def take(self, most: float = BATCH) -> list[Command]:
+        batch: list[Command] = []
+        for commands in self._first, self._submits:
+            while commands and len(batch) < most:
+                batch.append(commands.popleft())
+        self.due = bool(self)
+        return batch
+
+    def put_back(self, batch: list[Command]) -> None:
+        self._first.extendleft(reversed(batch))
+        self.due = bool(self)
+
+    def finishes(self) -> list[Finish]:
+        return [command for command in self._first if isinstance(command, Finish)]

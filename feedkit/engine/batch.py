@@ -1,0 +1,65 @@
+"""Applies a batch of commands inside one write transaction, on the actor's thread.
+
+It changes only the catalog, and returns what happened as data. The actor acts on that after the commit.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+from feedkit.cache.decisions import Decision
+from feedkit.cache.transitions import Transitions
+from feedkit.engine.messages import Accept, Adopt, Call, Cancel, Command, Fetch, Finish, Forget, Get
+from feedkit.errors import FeedError
+from feedkit.feed_state import Ending, Outcome
+
+CallResult = Decision | Outcome | FeedError | bool | None
+
+
+@attrs.frozen
+class Applied:
+    """What a call came to: a Decision to act on, or else its answer."""
+
+    call: Call
+    result: CallResult
+
+
+def apply_batch(transitions: Transitions, batch: list[Command], owner: str, delegates: bool) -> list[Applied | Ending]:
+    """A call that fails gets its error as its result, and the others go on."""
+    events: list[Applied | Ending] = []
+    transitions.catalog.load(command.feed_id for command in batch)
+    for command in batch:
+        if isinstance(command, Finish):
+            download = command.download
+            transitions.finish(download.spec, download.claim, command.result, download.job.bytes)
+            events += transitions.take_endings()
+            continue
+        try:
+            result = _apply(transitions, command, owner, delegates)
+        except FeedError as error:
+            result = error.with_traceback(None)
+        except OSError as error:
+            result = transitions.objects.folder.error(error)
+        events += [*transitions.take_endings(), Applied(command, result)]
+    return events
+
+
+def needs_sync(batch: list[Command]) -> bool:
+    """Whether the commit must survive a power cut. A claim need not, since its owner does not."""
+    return not all(isinstance(command, Fetch | Adopt) for command in batch)
+
+
+def _apply(transitions: Transitions, call: Call, owner: str, delegates: bool) -> CallResult:
+    match call:
+        case Fetch():
+            return transitions.begin(call.spec, owner, urgent=isinstance(call, Get), remote=delegates)
+        case Adopt():
+            return call.take_claim(transitions, owner)
+        case Cancel():
+            return transitions.cancel(call.feed_id)
+        case Accept():
+            return transitions.accept(call.feed_id, call.checksum, call.targets)
+        case Forget():
+            transitions.forget(call.feed_id)
+            return None
+    raise TypeError(call)
