@@ -41,9 +41,8 @@ def test_a_download_whose_cache_is_deleted_fails_clearly(acme, folder):
 
 
 def test_a_download_that_was_reported_as_failed_does_not_publish(acme, folder, monkeypatch):
-    monkeypatch.setattr(
-        "feedkit.engine.executor.LocalExecutor.poll_interval", 60
-    )  # so that the worker's report comes first
+    # With no poll in between, the worker's report comes first.
+    monkeypatch.setattr("feedkit.engine.executor.LocalExecutor.poll_interval", 60)
 
     def lose_the_marker(stream):
         next(folder.glob("work/*.owner")).unlink()
