@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m feedkit`, on the main thread."""
+
 import sys
 
 from feedkit.cli import main

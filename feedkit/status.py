@@ -15,7 +15,7 @@ class Ack(TypedDict):
     result: Literal["started", "cooldown", "backoff"]
 
 
-class _InProgress(TypedDict):
+class _InProgressAlways(TypedDict):
     state: Literal["in_progress"]
     feed_id: str
     download_id: str
@@ -25,7 +25,7 @@ class _InProgress(TypedDict):
     queued: bool
 
 
-class InProgress(_InProgress, total=False):
+class InProgress(_InProgressAlways, total=False):
     """A download that is queued or running."""
 
     size: int
@@ -43,7 +43,7 @@ class Finished(TypedDict):
     changed: bool
 
 
-class _Failed(TypedDict):
+class _FailedAlways(TypedDict):
     state: Literal["failed"]
     feed_id: str
     download_id: str
@@ -52,7 +52,7 @@ class _Failed(TypedDict):
     error_code: str
 
 
-class Failed(_Failed, total=False):
+class Failed(_FailedAlways, total=False):
     """A download that failed."""
 
     retry_at: str

@@ -276,3 +276,9 @@ def test_summaries_and_attempts_tell_how_feeds_are_doing(server, new_manager):
     for _ in range(20):
         manager.submit("acme").exception()
     assert len(manager.get_attempts("acme")) == 20
+
+
+@pytest.mark.parametrize("feed_id", ["acme", 17])
+def test_list_feeds_takes_one_id_as_one_feed(new_manager, cache, feed_id):
+    for lister in new_manager(), cache:
+        assert [one["feed_id"] for one in lister.list_feeds(feed_id)] == [str(feed_id)]

@@ -1,23 +1,66 @@
-"""A cache of each released format opens, whole. The samples in formats/ are never made anew."""
+"""A cache of each released format opens, whole, and its migration is safe. The samples in formats/ never change."""
 
+import itertools
+import multiprocessing
+import os
+import signal
 import sqlite3
 import time
 from contextlib import closing
 
+import psycopg
+import pytest
+
 import feedkit
+from feedkit import DownloadManager, FeedCache
+from feedkit.cache.db import migrations
 from tests.support import ROOT, csv, md5, read, until
+from tests.support.catalog import run_sql
+from tests.support.children import exit_code, forked
+from tests.support.http import Stall
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 SHOP = "https://shop.example/"
+WRITTEN_AT = 1.7e9
 
 
-def test_format_1(folder, new_manager, cache, requests_mock, monkeypatch):
+def write_format_1(folder, catalog=None):
     (folder / "objects").mkdir(parents=True)
     for rows in 1, 2, 9:
         (folder / "objects" / md5(csv(rows))).write_bytes(csv(rows))
-    with closing(sqlite3.connect(folder / "catalog.sqlite3")) as database:
-        database.executescript((ROOT / "tests/formats/1.sql").read_text() + "PRAGMA journal_mode = wal;")
-    written_at = 1.7e9
-    monkeypatch.setattr(time, "time", lambda: written_at + 10)
+    with closing(sqlite3.connect(":memory:" if catalog else folder / "catalog.sqlite3")) as sample:
+        sample.executescript((ROOT / "tests/formats/1.sql").read_text() + "PRAGMA journal_mode = wal;")
+        if catalog:
+            copy_to_postgres(sample, catalog)
+            (folder / "catalog.postgresql").write_text(sample.execute("SELECT salt FROM meta").fetchone()[0])
+
+
+def copy_to_postgres(sample, catalog):
+    with psycopg.connect(catalog) as database:
+        for kind, name, sql in sample.execute("SELECT type, name, sql FROM sqlite_master ORDER BY type DESC"):
+            if not name.startswith("sqlite_"):
+                database.execute(sql.replace("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGSERIAL PRIMARY KEY"))
+                for row in sample.execute(f"SELECT * FROM {name}") if kind == "table" else ():
+                    database.execute(f"INSERT INTO {name} VALUES ({','.join(['%s'] * len(row))})", row)
+        for table in "attempts", "outbox":
+            database.execute(f"SELECT setval('{table}_seq_seq', 1000)")
+
+
+def stored_format(cache):
+    return cache.store.read(lambda catalog: catalog.execute("SELECT format FROM meta"))[0][0]
+
+
+def require_whole(cache):
+    assert cache.check() == []
+    wanted = [("acme", 0), ("acme", "v1"), ("bücher", 0), ("bücher", "held")]
+    assert [cache.open(*one).read() for one in wanted] == [csv(2), csv(1), csv(9), csv(1)]
+    assert [one["status"].get("error_code") for one in cache.get_attempts("bücher")] == ["feed_shrank", None]
+    assert cache.list_feeds("bücher")[0]["hold"]["checksum"] == md5(csv(1))
+
+
+def test_format_1(folder, new_manager, cache, requests_mock, monkeypatch):
+    write_format_1(folder)
+    monkeypatch.setattr(time, "time", lambda: WRITTEN_AT + 10)
     dirigent = requests_mock.post(SHOP + "done")
     feeds = {"acme": SHOP + "a", "bücher": {"location": SHOP + "b", "max_shrink": 0.5}, "busy": SHOP + "c"}
     manager = new_manager(feeds, dirigent=SHOP + "done")
@@ -29,6 +72,88 @@ def test_format_1(folder, new_manager, cache, requests_mock, monkeypatch):
     until(lambda: dirigent.call_count == 3)
     assert manager.accept("bücher")["version"] == "v2"
 
-    monkeypatch.setattr(time, "time", lambda: written_at + 1000)
+    monkeypatch.setattr(time, "time", lambda: WRITTEN_AT + 1000)
     requests_mock.get(SHOP + "a", request_headers={"If-None-Match": '"2"'}, status_code=304)
     assert manager.submit("acme").result()["version"] == "v2"
+    assert stored_format(cache) == migrations.FORMAT
+
+
+def test_reading_does_not_migrate(folder, any_catalog):
+    write_format_1(folder, any_catalog)
+    with FeedCache(folder, any_catalog) as cache:
+        require_whole(cache)
+        assert stored_format(cache) == 1
+
+
+def fetch(folder, catalog, feed_id, url):
+    with DownloadManager(folder, catalog=catalog) as manager:
+        assert read(manager, feed_id, uri=url) == csv(3)
+
+
+def test_eight_processes_may_migrate_at_once(folder, any_catalog, server):
+    write_format_1(folder, any_catalog)
+    url, barrier = server.script("/feed", csv(3)), multiprocessing.get_context("fork").Barrier(8)
+
+    def race(number):
+        barrier.wait()
+        fetch(folder, any_catalog, number, url)
+
+    assert [exit_code(process) for process in [forked(race, number) for number in range(8)]] == [0] * 8
+    with FeedCache(folder, any_catalog) as cache:
+        require_whole(cache)
+        assert (stored_format(cache), len(cache.list_feeds())) == (migrations.FORMAT, 11)
+
+
+def test_a_migration_may_be_killed_after_any_statement(tmp_path, any_catalog, server, request):
+    url, real = server.script("/feed", csv(3)), migrations.migrate
+
+    def die_after(statements, folder, catalog):
+        count = itertools.count(1)
+
+        def migrate(execute, found):
+            def counted(*arguments):
+                execute(*arguments)
+                if next(count) == statements:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+            real(counted, found)
+
+        migrations.migrate = migrate
+        fetch(folder, catalog, "new", url)
+
+    for statements in itertools.count(1):
+        folder, catalog = tmp_path / str(statements), any_catalog and request.getfixturevalue("postgres").new_catalog()
+        write_format_1(folder, catalog)
+        if exit_code(forked(die_after, statements, folder, catalog)) == 0:
+            break
+        with FeedCache(folder, catalog) as cache:
+            assert stored_format(cache) == 1
+            require_whole(cache)
+            fetch(folder, catalog, "new", url)
+            require_whole(cache)
+    assert statements == len(migrations.STEPS[2]) + 2
+
+
+def test_a_download_that_a_newer_release_overtakes_with_its_migration_fails_and_publishes_nothing(
+    folder, any_catalog, server
+):
+    feeds = {"acme": server.script("/feed", csv(1), stall := Stall(csv(2)))}
+    with DownloadManager(folder, feeds, catalog=any_catalog) as manager:
+        read(manager)
+        waiting = manager.submit("acme", force_download=True)
+        stall.wait()
+        run_sql(manager.feed_cache, "UPDATE meta SET format = format + 1")
+        stall.release()
+        assert "upgrade feedkit" in str(waiting.exception(30))
+    assert os.listdir(folder / "objects") == [md5(csv(1))]
+
+
+@pytest.mark.services
+def test_a_move_that_format_1_left_just_before_its_end_is_completed(folder, postgres, server):
+    write_format_1(folder, catalog := postgres.new_catalog())
+    with psycopg.connect(catalog) as database:
+        database.execute("UPDATE meta SET format = 0")
+    with FeedCache(folder, catalog) as cache:
+        require_whole(cache)
+        fetch(folder, catalog, "new", server.script("/feed", csv(3)))
+        assert stored_format(cache) == migrations.FORMAT

@@ -1,4 +1,4 @@
-"""The Dirigent and callback URLs, and with them the outbox and the courier, on both catalogs."""
+"""The Dirigent and callback URLs, and with them the outbox and its dispatcher, on both catalogs."""
 
 import hmac
 import json
@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 
+import psycopg
 import pytest
 
 from feedkit import CacheError, ConfigError, DownloadManager, FeedShrank
@@ -22,7 +23,7 @@ def catalog(any_catalog):
 
 
 @pytest.fixture(autouse=True)
-def _quick_courier(monkeypatch):
+def _quick_deliveries(monkeypatch):
     monkeypatch.setattr(delivery, "FIRST_WAIT", 0.01)
     monkeypatch.setattr(dispatcher, "POLL", 0.05)
 
@@ -308,3 +309,31 @@ def test_bad_settings_are_refused_at_once(folder, feeds, new_manager, value):
     assert "s3cret" not in str(caught.value)
     with pytest.raises(ConfigError, match="callback"):
         new_manager(feeds).start_download("acme", callback=value)
+
+
+@pytest.mark.services
+def test_no_connection_to_postgres_is_opened_under_the_write_lock(folder, postgres, server, other_server, monkeypatch):
+    catalog, connect, own_locks = postgres.new_catalog(), psycopg.connect, []
+    sql = "SELECT count(*) FROM pg_locks WHERE relation = to_regclass('meta') AND mode = 'ExclusiveLock' AND pid = %s"
+    last_used = threading.local()
+    real_execute = psycopg.Connection.execute
+
+    def execute(connection, *arguments, **options):
+        last_used.pid = connection.info.backend_pid
+        return real_execute(connection, *arguments, **options)
+
+    def checked_connect(*arguments, **options):
+        pid = getattr(last_used, "pid", 0)
+        with connect(catalog) as observer:
+            own_locks.append(observer.execute(sql, [pid]).fetchone()[0])
+        return connect(*arguments, **options)
+
+    monkeypatch.setattr(psycopg.Connection, "execute", execute)
+    monkeypatch.setattr(psycopg, "connect", checked_connect)
+    feeds, dirigent = {"acme": server.script("/feed", csv())}, other_server.script("/done", b"")
+    with DownloadManager(folder, feeds, dirigent=dirigent, catalog=catalog) as manager:
+        for count in range(1, 4):
+            manager.start_download("acme")
+            until(lambda count=count: len(other_server.requests) == count)
+    assert len(own_locks) >= 3
+    assert set(own_locks) == {0}

@@ -51,7 +51,7 @@ def without_fork(work: Callable[[], T]) -> T:
         gate.users.discard(user)
 
 
-class _Connections(Generic[C]):
+class _PoolState(Generic[C]):
     """A pool's state in one process."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class ConnectionPool(Generic[C]):
 
     def __init__(self, connect: Callable[[], C], usable: Callable[[C], bool], close: Callable[[C, bool], None]) -> None:
         self._connect, self._usable, self._close = connect, usable, close
-        self._connections = PerProcess(_Connections[C])
+        self._connections = PerProcess(_PoolState[C])
 
     def use(self, work: Callable[[C], T]) -> T:
         """Run `work` with a connection. It must leave no transaction open when it returns or raises an Exception."""
@@ -95,7 +95,7 @@ class ConnectionPool(Generic[C]):
         self._give_back(connections, connection, reusable=True)
         return result
 
-    def _take(self, connections: _Connections[C]) -> C:
+    def _take(self, connections: _PoolState[C]) -> C:
         with connections.lock:
             connections.keep_idle = True
             while connections.idle:
@@ -109,7 +109,7 @@ class ConnectionPool(Generic[C]):
             connections.open.add(connection)
         return connection
 
-    def _give_back(self, connections: _Connections[C], connection: C, *, reusable: bool) -> None:
+    def _give_back(self, connections: _PoolState[C], connection: C, *, reusable: bool) -> None:
         with connections.lock:
             has_room = connections.keep_idle and len(connections.idle) < KEEP_IDLE
             if reusable and has_room and not in_uwsgi_master():
@@ -117,7 +117,7 @@ class ConnectionPool(Generic[C]):
             else:
                 self._drop(connections, connection)
 
-    def _drop(self, connections: _Connections[C], connection: C) -> None:
+    def _drop(self, connections: _PoolState[C], connection: C) -> None:
         connections.open.discard(connection)
         self._close(connection, not connections.open)
 

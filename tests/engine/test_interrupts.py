@@ -1,0 +1,76 @@
+"""Ctrl-C at any point of a public call, caught by the caller, leaves the manager usable."""
+
+import json
+
+import pytest
+
+from tests.support import csv
+from tests.support.children import child
+from tests.support.http import ok, static
+
+# A timer's signal raises KeyboardInterrupt wherever Python could run the handler for Ctrl-C.
+CODE = """
+import contextlib, faulthandler, random, signal
+faulthandler.dump_traceback_later(100, exit=True)
+random.seed(1)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+sys.unraisablehook = lambda _: None  # an interrupt inside a finalizer is dropped, and only printed
+server = {"url": url + "/config/{feed_id}", "ttl": 0.005}
+options = {"config_server": server, "defaults": {"allow_private": True}, "catalog": catalog or None}
+served = feedkit.DownloadManager(folder, **options)
+calls = [
+    lambda: manager.status_download("a"),
+    lambda: manager.get_feed("a").close(),
+    lambda: manager.get_feed("a", force_download=True).close(),
+    lambda: manager.submit("b", force_download=True).result(),
+    lambda: manager.submit("a").add_done_callback(bool),
+    lambda: manager.start_download("c", force_download=True, callback=bool),
+    lambda: manager.cancel_download("c"),
+    lambda: manager.forget("b"),
+    lambda: manager.accept("a"),
+    lambda: manager.list_feeds(),
+    lambda: manager.get_attempts("a"),
+    lambda: served.get_feed("d").close(),
+]
+manager.get_feed("a").close()
+served.get_feed("d").close()
+interrupts = 0
+while interrupts < 2000:
+    call = random.choice(calls)
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 10 ** random.uniform(-5.5, -2.7))
+            with contextlib.suppress(feedkit.FeedError):
+                call()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except BaseException as error:
+        # The standard library's own locks may raise another error while the interrupt passes through them.
+        while error and not isinstance(error, KeyboardInterrupt):
+            error = error.__context__
+        if not error:
+            raise
+        interrupts += 1
+
+if not (pid := os.fork()):
+    manager.get_feed("e").close()
+    manager.close()
+    os._exit(0)
+say(os.waitpid(pid, 0)[1], len(manager.get_feed("f").read()), len(served.get_feed("g").read()))
+manager.close()
+served.close()
+say(manager.feed_cache.check(), manager.list_running(), os.listdir(folder + "/work"))
+"""
+
+
+@pytest.fixture
+def catalog(any_catalog):
+    return any_catalog
+
+
+def test_2000_interrupts_leave_the_manager_usable(server, folder, catalog):
+    feed, settings = static(csv()), ok(json.dumps({"location": server.url}).encode())
+    server.fallback = lambda exchange: (settings if exchange.target.startswith("/config") else feed)(exchange)
+    with child(CODE, folder, server.url, catalog) as process:
+        assert process.stdout.read().splitlines() == [f"0 {len(csv())} {len(csv())}", "[] [] []"]
+        assert process.wait() == 0

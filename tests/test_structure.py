@@ -1,0 +1,30 @@
+"""Rules that keep the package readable."""
+
+import ast
+import inspect
+from collections import Counter
+
+import pytest
+
+import feedkit
+from tests.support import ROOT
+
+MODULES = {path: ast.parse(path.read_text()) for path in (ROOT / "feedkit").rglob("*.py")}
+
+
+def test_every_module_has_a_docstring():
+    assert [path.name for path, tree in MODULES.items() if not ast.get_docstring(tree)] == []
+
+
+def test_no_two_classes_share_a_name():
+    classes = [node for tree in MODULES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    assert [name for name, count in Counter(node.name.lstrip("_") for node in classes).items() if count > 1] == []
+
+
+@pytest.mark.parametrize("public", [feedkit.DownloadManager, feedkit.FeedCache])
+def test_every_public_call_documents_its_arguments_and_result(public):
+    for name, method in inspect.getmembers(public, inspect.isroutine):
+        if name == "__init__" or not name.startswith("_"):
+            signature, text = inspect.signature(method), inspect.getdoc(public if name == "__init__" else method)
+            assert [one for one in signature.parameters if one != "self" and f"{one}:" not in text] == [], name
+            assert signature.return_annotation == "None" or "Returns:" in text, name
