@@ -26,12 +26,25 @@ from feedkit.errors import (
     VersionNotFound,
 )
 from feedkit.manager import DownloadManager
-from feedkit.status import Ack, Attempt, Failed, Finished, HistoryEntry, Hold, InProgress, NeverFetched, Status, Summary
+from feedkit.status import (
+    Ack,
+    Attempt,
+    BackupReport,
+    Failed,
+    Finished,
+    HistoryEntry,
+    Hold,
+    InProgress,
+    NeverFetched,
+    Status,
+    Summary,
+)
 from feedkit.version import VERSION as __version__
 
 __all__ = [
     "Ack",
     "Attempt",
+    "BackupReport",
     "BrokenPipe",
     "CacheError",
     "ConfigError",

@@ -206,7 +206,9 @@ class Feed:
     held: Held | None = None
     baseline: Baseline | None = None
     last: status.Final | None = None  # how the last download ended
-    keep: int | None = None  # the `history` of the last caller that had config for the feed
+    keep: int | None = None  # the `history` that applies to it
+    keep_for: float = 0  # the `keep_for` that applies to it
+    pruned: int = 0  # all versions up to this number are known to be gone
     versions: int = 0  # ever published, so that no id is reused
     attempts: int = 0
     streak: int = 0  # failed downloads in a row

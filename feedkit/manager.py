@@ -19,6 +19,7 @@ import attrs
 
 from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit.cache.decisions import FetchSpec, decide, newest_from_same_settings
+from feedkit.cache.files import reserve
 from feedkit.cache.reader import HELD, FeedCache, FeedIds, FeedStream, open_content
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
@@ -26,8 +27,9 @@ from feedkit.config.server import ConfigServer
 from feedkit.engine.executor import LocalExecutor, NewExecutor
 from feedkit.engine.futures import FeedFuture
 from feedkit.engine.lifecycle import Engine
+from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Accept, Call, Cancel, Forget, Get, Start, Submit
-from feedkit.errors import CacheError, ConfigError, FeedError, VersionNotFound, missing_extra
+from feedkit.errors import CacheError, ConfigError, FeedError, UnknownFeed, VersionNotFound, missing_extra
 from feedkit.feed_state import Version
 from feedkit.notify.bus import broker_name
 from feedkit.notify.dispatcher import Dispatcher
@@ -56,6 +58,7 @@ class DownloadManager:
         callback: A callable or a URL. It gets the final status after each ACK, and of each new version.
         workers: How many downloads run at once.
         per_host: How many of them may be from one host.
+        max_cache_size: A budget for all stored versions, in bytes or as "50GB". The oldest versions go first.
         config_server: Where to look up the feeds that `feeds` does not have.
         dirigent: A URL that hears what `callback` hears.
         messaging: A message bus that hears of every ended download.
@@ -76,6 +79,7 @@ class DownloadManager:
         callback: Callback | Service | None = None,
         workers: int = 32,
         per_host: int = 4,
+        max_cache_size: int | str | None = None,
         config_server: Service | None = None,
         dirigent: Service | None = None,
         messaging: Service | None = None,
@@ -86,6 +90,8 @@ class DownloadManager:
         base = Path(os.path.abspath(base_dir))
         for key, value in ("workers", workers), ("per_host", per_host):
             checked(f"{key} = {value!r:.40}", partial(values.count(1), value))
+        budget = None if max_cache_size is None else checked("max_cache_size", partial(values.size, max_cache_size))
+        limits = Limits(workers, per_host, budget)
         if not isinstance(feed_cache, FeedCache):
             feed_cache = FeedCache(feed_cache, None if catalog is None else neighbours.text("catalog", catalog, base))
         elif catalog is not None:
@@ -101,7 +107,7 @@ class DownloadManager:
         self._subscribers = Subscribers.of(callback, dirigent, messaging, base)
         executor, receivers = _executor_for(self.broker), self._subscribers.receivers
         # Threads don't survive a fork, so each process gets its own engine.
-        engines = PerProcess(lambda: Engine(store, executor, Dispatcher(store, receivers), workers, per_host))
+        engines = PerProcess(lambda: Engine(store, executor, Dispatcher(store, receivers), limits))
         self._engines = engines
         # A manager that is dropped finishes its work and ends its threads.
         weakref.finalize(self, lambda: engines.get().inbox.close(abort=False)).atexit = False
@@ -112,7 +118,8 @@ class DownloadManager:
 
         Args:
             path: The file. Relative paths in it start from its folder.
-            **overrides: Arguments that replace the file's, such as a callable, which a file can't hold.
+            **overrides: Arguments that go over the file's, such as a callable, which a file can't hold. A table is
+                merged with the file's by key, so `defaults={"validate": f}` keeps the rest of `[defaults]`.
 
         Returns:
             The manager.
@@ -121,8 +128,7 @@ class DownloadManager:
             ConfigError: The file can't be read, or has an unknown key or a bad value.
         """
         path = Path(os.path.abspath(os.path.expanduser(path)))
-        arguments: dict[str, Any] = {"base_dir": path.parent, **file.load(path), **overrides}
-        return cls(**arguments)
+        return cls(**file.merged({"base_dir": path.parent, **file.load(path)}, overrides))
 
     # Calls that may download
 
@@ -268,7 +274,14 @@ class DownloadManager:
             DownloadStillRunning: A download of this feed is running or queued.
         """
         with self._engine() as engine:
-            _ask(engine, Forget(feed_id_of(feed_id)))
+            try:
+                _ask(engine, Forget(feed_id_of(feed_id)))
+            except CacheError as error:  # the disk may be too full even for this commit
+                if error.transient or not reserve.release(self._store.folder):
+                    raise
+                with suppress(UnknownFeed):  # the first commit may have gone through after all
+                    _ask(engine, Forget(feed_id_of(feed_id)))
+            reserve.keep(self._store.folder)
 
     def close(self, cancel: bool = False) -> None:
         """Wait for the accepted downloads and their callbacks, and end this manager's threads.

@@ -109,5 +109,14 @@ class Summary(TypedDict):
     hold: Hold | None
 
 
+class BackupReport(TypedDict):
+    """What a backup holds, and how many files and bytes this run had to copy."""
+
+    feeds: int
+    versions: int
+    copied: int
+    copied_bytes: int
+
+
 def date(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

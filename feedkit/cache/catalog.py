@@ -6,19 +6,19 @@ One `Catalog` lives for one transaction, on the thread that began it.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from feedkit.cache import rows
-from feedkit.cache.db.base import Database, Transaction
+from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, marks, parts
 from feedkit.cache.rows import DamagedRow, key
+from feedkit.cache.usage import Usage, UsageCounter
 from feedkit.errors import CacheError
 from feedkit.feed_state import Claim, Ending, Feed, Outcome, Version
 from feedkit.status import Attempt
 
 ATTEMPTS_KEPT = 20
-MOST_VALUES = 900  # old SQLite builds bind at most 999 per statement
 
 _FEEDS = """SELECT f.feed_id, state, number, date, object, size, crc
     FROM feeds f LEFT JOIN versions v ON v.feed_id = f.feed_id AND v.number = f.newest"""
@@ -39,6 +39,8 @@ class Catalog:
         self._attempts: list[tuple[str, int, str | None]] = []
         self._versions: list[tuple[object, ...]] = []
         self._alive: dict[str, bool] = {}
+        self._usage = UsageCounter(self.execute)
+        self._holds_loaded = False
         self.trashed = False
 
     def fingerprint(self, identity: bytes) -> str:
@@ -62,8 +64,8 @@ class Catalog:
     def load(self, feed_ids: Iterable[str]) -> None:
         """Read these feeds in few statements, so that `feed` needs none."""
         missing = [feed_id for feed_id in feed_ids if feed_id not in self._feeds]
-        for part in _parts(missing, MOST_VALUES):
-            self._select(f"f.feed_id IN ({_marks(len(part))})", [key(feed_id) for feed_id in part])
+        for part in parts(missing, MOST_VALUES):
+            self._select(f"f.feed_id IN ({marks(len(part))})", [key(feed_id) for feed_id in part])
         self._feeds.update((feed_id, Feed(feed_id)) for feed_id in missing if feed_id not in self._feeds)
 
     def feed(self, feed_id: str) -> Feed:
@@ -77,6 +79,16 @@ class Catalog:
         if feed.damaged:
             raise damaged(feed_id)
         return feed
+
+    def feed_ids(self) -> list[str]:
+        """Of every row, also of forgotten feeds, whose counters stay."""
+        return sorted(rows.feed_id_of_key(stored_id) for (stored_id,) in self.execute("SELECT feed_id FROM feeds"))
+
+    def feeds_with_holds(self) -> list[Feed]:
+        if not self._holds_loaded:
+            self._select("held IS NOT NULL")
+            self._holds_loaded = True
+        return [feed for feed in self._feeds.values() if feed.held]
 
     def all_feeds(self) -> list[Feed]:
         return self._select("1 = 1")
@@ -99,20 +111,34 @@ class Catalog:
     def save(self, feed: Feed) -> None:
         self._feeds[feed.feed_id] = self._changed[feed.feed_id] = feed
 
+    def replace_feed(self, feed: Feed, versions: list[Version], attempt_rows: list[Any]) -> None:
+        """Make these all of the feed's rows. The objects that only its earlier rows named go to the trash."""
+        feed_id = feed.feed_id
+        self.flush()
+        self.trash(name for (name,) in self.execute("SELECT held FROM feeds WHERE feed_id = ?", [key(feed_id)]) if name)
+        if not versions or self.versions(feed_id) != versions:
+            self._drop_versions("feed_id = ?", [key(feed_id)])
+            for version in versions:
+                self.add_version(feed_id, version, replaced=version != feed.newest)
+        self.execute("DELETE FROM attempts WHERE feed_id = ?", [key(feed_id)])
+        self._attempts += attempt_rows
+        self.save(feed)
+
     def flush(self) -> None:
         self.insert("feeds", [rows.feed_row(feed) for feed in self._changed.values()], _SAVE)
         self.insert("versions", self._versions)
         self.insert("attempts (feed_id, number, attempt)", self._attempts)
         old = [(feed, number - ATTEMPTS_KEPT) for feed, number, _ in self._attempts if number > ATTEMPTS_KEPT]
-        for part in _parts(old, 200):
+        for part in parts(old, 200):
             match = " OR ".join(["(feed_id = ? AND number = ?)"] * len(part))
             self.execute(f"DELETE FROM attempts WHERE {match}", [value for row in part for value in row])
         self._changed, self._versions, self._attempts = {}, [], []
+        self._usage.flush()
 
     def insert(self, table: str, new_rows: Sequence[Sequence[object]], suffix: str = "") -> None:
-        for part in _parts(new_rows, MOST_VALUES // len(new_rows[0]) if new_rows else 1):
-            marks = ",".join([f"({_marks(len(part[0]))})"] * len(part))
-            self.execute(f"INSERT INTO {table} VALUES {marks} {suffix}", [v for row in part for v in row])
+        for part in parts(new_rows, MOST_VALUES // len(new_rows[0]) if new_rows else 1):
+            tuples = ",".join([f"({marks(len(part[0]))})"] * len(part))
+            self.execute(f"INSERT INTO {table} VALUES {tuples} {suffix}", [v for row in part for v in row])
 
     def _select(self, where: str, values: Sequence[object] = ()) -> list[Feed]:
         feeds = []
@@ -155,22 +181,49 @@ class Catalog:
             versions.append((rows.feed_id_of_key(stored_id), version))
         return versions
 
-    def add_version(self, feed_id: str, version: Version) -> None:
-        self._versions.append(rows.version_row(feed_id, version))
+    def add_version(self, feed_id: str, version: Version, *, replaced: bool = False) -> None:
+        self._versions.append(rows.version_row(feed_id, version, replaced))
+        self._usage.note(version.content.name, version.content.size, uses=1, newest_uses=0 if replaced else 1)
 
-    def drop_versions(self, feed_id: str, up_to: int) -> None:
-        """Delete the versions up to this number, and put their objects in the trash."""
-        where, values = "FROM versions WHERE feed_id = ? AND number <= ?", [key(feed_id), up_to]
-        self.trash(name for (name,) in self.execute(f"SELECT object {where}", values))
-        self.execute(f"DELETE {where}", values)
+    def mark_replaced(self, feed_id: str, version: Version) -> None:
+        """The version is no longer its feed's newest."""
+        if any(row[0] == key(feed_id) for row in self._versions):
+            self.flush()
+        sql = "UPDATE versions SET replaced = 1 WHERE feed_id = ? AND number = ?"
+        self.execute(sql, [key(feed_id), version.number])
+        self._usage.note(version.content.name, version.content.size, uses=0, newest_uses=-1)
 
-    def drop_feed(self, feed_id: str) -> None:
-        """Delete all of a feed's versions and attempts, and put its objects in the trash, the held one too."""
+    def drop_versions(self, feed_id: str, up_to: int, published_before: float | None = None) -> int:
+        """Delete the feed's versions up to this number, but never its newest. Returns how many there were."""
+        where, values = "feed_id = ? AND number <= ? AND replaced = 1", [key(feed_id), up_to]
+        if published_before is None:
+            return self._drop_versions(where, values)
+        return self._drop_versions(f"{where} AND date <= ?", [*values, published_before])
+
+    def _drop_versions(self, where: str, values: Sequence[object]) -> int:
+        """Their objects go to the trash."""
+        found = self.execute(f"SELECT object, size, replaced FROM versions WHERE {where}", values)
+        for name, size, replaced in found:
+            self._usage.note(name, rows.read_size(size), uses=-1, newest_uses=0 if replaced else -1)
+        if found:
+            self.trash(name for name, _, _ in found)
+            self.execute(f"DELETE FROM versions WHERE {where}", values)
+        return len(found)
+
+    def oldest_replaced(self, most: int) -> list[tuple[str, int, int]]:
+        """The feed id, number and size of the oldest versions that are not their feed's newest."""
+        sql = "SELECT feed_id, number, size FROM versions WHERE replaced = 1 ORDER BY date, feed_id, number LIMIT ?"
+        found = self.execute(sql, [most])
+        return [(rows.feed_id_of_key(stored_id), number, rows.read_size(size)) for stored_id, number, size in found]
+
+    def usage(self) -> Usage:
         self.flush()
-        objects = "SELECT object FROM versions WHERE feed_id = ? UNION SELECT held FROM feeds WHERE feed_id = ?"
-        self.trash(name for (name,) in self.execute(objects, [key(feed_id)] * 2) if name)
-        for table in "versions", "attempts":
-            self.execute(f"DELETE FROM {table} WHERE feed_id = ?", [key(feed_id)])
+        return self._usage.read()
+
+    def newest_uses(self, name: str) -> int:
+        """Of how many feeds this object is the newest version: 0, 1, or 2 for several."""
+        self.flush()
+        return len(self.execute("SELECT 1 FROM versions WHERE object = ? AND replaced = 0 LIMIT 2", [name]))
 
     def known_objects(self) -> set[str]:
         sql = "SELECT object FROM versions UNION SELECT held FROM feeds UNION SELECT object FROM trash"
@@ -208,6 +261,11 @@ class Catalog:
                 attempts.append(rows.read_attempt(attempt))
         return attempts
 
+    def attempt_rows(self, feed_id: str) -> list[Any]:
+        """As they are stored, for `replace_feed`."""
+        sql = "SELECT feed_id, number, attempt FROM attempts WHERE feed_id = ? ORDER BY number"
+        return self.execute(sql, [key(feed_id)])
+
     def log_position(self) -> int:
         self.flush()
         return int(self.execute("SELECT COALESCE(MAX(seq), 0) FROM attempts")[0][0])
@@ -237,14 +295,6 @@ class Catalog:
         """Seconds left, by host."""
         found = self.execute("SELECT host, until FROM pauses WHERE until > ?", [self.now])
         return {host: until - self.now for host, until in found}
-
-
-def _marks(count: int) -> str:
-    return ",".join("?" * count)
-
-
-def _parts(items: Sequence[Any], most: int) -> Iterator[Sequence[Any]]:
-    return (items[start : start + most] for start in range(0, len(items), most))
 
 
 def damaged(feed_id: str) -> CacheError:

@@ -1,4 +1,4 @@
-"""Looks for damage in a cache, for `FeedCache.check`. It only reads, on the caller's thread."""
+"""Looks for damage in a cache, and removes the files that no row names. It runs on the caller's thread."""
 
 from __future__ import annotations
 
@@ -8,10 +8,16 @@ import os
 import attrs
 
 from feedkit.cache.catalog import Catalog, damaged
-from feedkit.cache.files.folder import names
+from feedkit.cache.db import sqlite
+from feedkit.cache.files import journal
+from feedkit.cache.files.folder import names, remove
 from feedkit.cache.files.objects import md5_of
 from feedkit.cache.store import Store
+from feedkit.cache.transitions import Transitions
+from feedkit.errors import CacheError
 from feedkit.feed_state import Content
+
+STRAY = "belongs to no version"
 
 
 @attrs.frozen
@@ -25,12 +31,12 @@ class Inventory:
 
 def problems(store: Store) -> list[str]:
     """A sentence for each problem. What is pruned or published meanwhile is not taken for one."""
+    if absence := _absence(store):
+        return [absence]
     found, before = store.read(lambda catalog: (catalog.problems(), _inventory(catalog)))
     suspects = [content for content in before.uses if _fault(store, content)]
     try:
-        strays = set(names(store.folder.objects)) - before.known_objects
-        if names(store.folder.work):  # a publish may be under way, or a sweep is yet to come
-            strays.clear()
+        strays = _strays(store, before.known_objects)
     except OSError as error:
         raise store.folder.error(error) from error
 
@@ -40,7 +46,41 @@ def problems(store: Store) -> list[str]:
         if fault := _fault(store, content):
             found += [f"{use}: objects/{content.name} {fault}" for use in after.uses.get(content, [])]
     strays = {name for name in strays - after.known_objects if os.path.exists(store.objects.path(name))}
-    return found + [f"objects/{name!r} belongs to no version" for name in sorted(strays)]
+    return found + [f"objects/{name!r} {STRAY}" for name in sorted(strays)]
+
+
+def remove_strays(store: Store) -> list[str]:
+    """Delete the files in `objects/` that no row names, and return their names."""
+
+    def remove_all(transitions: Transitions) -> list[str]:
+        strays = sorted(_strays(store, transitions.catalog.known_objects()))
+        for name in strays:
+            remove(store.objects.path(name))
+        return strays
+
+    require_cache(store)
+    return store.write(remove_all, durable=False)
+
+
+def require_cache(store: Store) -> None:
+    if absence := _absence(store):
+        raise CacheError(absence)
+
+
+def _absence(store: Store) -> str:
+    """Says so if the folder holds no cache. Any other call would take it for an empty one."""
+    try:
+        if {sqlite.FILE, sqlite.MOVED}.intersection(names(store.folder.path)) or names(store.folder.objects):
+            return ""
+    except OSError as error:
+        raise store.folder.error(error) from error
+    return f"there is no cache at {store.folder.path!r}; check `feed_cache`, and that its disk is mounted"
+
+
+def _strays(store: Store, known_objects: set[str]) -> set[str]:
+    """A file in a journal is none: its row is about to be committed, or a sweep will delete it."""
+    unknown = set(names(store.folder.objects)) - known_objects
+    return unknown - journal.read(store.folder, names(store.folder.work))
 
 
 def _inventory(catalog: Catalog) -> Inventory:

@@ -13,7 +13,8 @@ from collections.abc import Iterable
 
 import attrs
 
-from feedkit.cache.catalog import MOST_VALUES, Catalog
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.db.base import MOST_VALUES, marks, parts
 from feedkit.cache.rows import key, to_json
 from feedkit.status import Final
 
@@ -110,9 +111,8 @@ class Outbox:
         # The newest tenth is kept. Otherwise a dead receiver's backlog would push out a live one's new messages.
         old = sorted(rows[: len(rows) - LIMIT // 10], key=lambda row: row[3] + (row[0] in newest))
         dropped = old[: len(rows) - LIMIT + LIMIT // 100]  # a little more, so that this is not needed again at once
-        for start in range(0, len(dropped), MOST_VALUES):
-            seqs = [row[0] for row in dropped[start : start + MOST_VALUES]]
-            execute(f"DELETE FROM outbox WHERE seq IN ({','.join('?' * len(seqs))})", seqs)
+        for seqs in parts([row[0] for row in dropped], MOST_VALUES):
+            execute(f"DELETE FROM outbox WHERE seq IN ({marks(len(seqs))})", seqs)
         for _, target, feed_key, _ in dropped:
             if not target.endswith(BEHIND):
                 self._move_up(target, feed_key)

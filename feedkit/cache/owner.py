@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.db.base import OwnerLock
+from feedkit.cache.files import journal, reserve
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import FeedError
@@ -61,22 +62,26 @@ class Owner:
         Returns, in order: the endings that other managers have logged, what `work` returned, and the sweep's endings.
         Raises CatalogBusy, having changed nothing, if the write lock is not free soon.
         """
-        store, leftovers, needs_clean_up = self._store, [], False
+        store, leftovers, needs_clean_up, placed_a_file = self._store, [], False, False
         if not self._lock:
-            self._lock, self._swept_at = store.database.take_owner_lock(LOCK_WAIT), float("-inf")
+            self._lock, self._swept_at = store.take_owner_lock(LOCK_WAIT), float("-inf")
 
         def run(transitions: Transitions) -> list[T | Ending]:
-            nonlocal leftovers, needs_clean_up
+            nonlocal leftovers, needs_clean_up, placed_a_file
             events: list[T | Ending] = [*self.read_endings(transitions.catalog), *work(transitions)]
             if transitions.found_dead_owner or time.monotonic() - self._swept_at > SWEEP_EVERY:
                 leftovers, self._swept_at = store.sweep(transitions), time.monotonic()
             self._log_position = transitions.catalog.log_position()
             needs_clean_up = transitions.catalog.trashed or bool(leftovers)
+            placed_a_file = transitions.placed_a_file
             return [*events, *transitions.take_endings()]
 
         events = store.write(run, durable=durable, wait=LOCK_WAIT)
         if needs_clean_up:
             store.clean_up(leftovers, 20 * LOCK_WAIT)
+        if placed_a_file:
+            journal.clear(store.folder, self.name)
+            reserve.keep(store.folder)
         return events
 
     def leave(self, error: FeedError, *, clean: bool) -> None:

@@ -1,4 +1,4 @@
-"""FeedCache, the cache as its readers see it. It needs no manager, no config and no write access.
+"""FeedCache, the cache as its readers see it. Reading needs no manager, no config and no write access.
 
 Each call runs on the caller's thread.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from feedkit.cache import integrity
+from feedkit.cache.backup import back_up
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
 from feedkit.cache.summaries import summaries
@@ -20,7 +21,7 @@ from feedkit.errors import CacheError, VersionNotFound
 from feedkit.feed_state import Content, Version
 from feedkit.settings import values
 from feedkit.settings.feed import checked, feed_id_of
-from feedkit.status import Attempt, HistoryEntry, Summary
+from feedkit.status import Attempt, BackupReport, HistoryEntry, Summary
 
 Self = TypeVar("Self", bound="FeedCache")
 FeedIds = Iterable[str | int] | str | int
@@ -139,9 +140,39 @@ class FeedCache:
         """Read all that is stored again, and look for damage. Safe while downloads run.
 
         Returns:
-            A sentence for each problem. Empty if the cache is sound.
+            A sentence for each problem. Empty if the cache is sound. A folder that holds no cache is a problem too.
         """
         return integrity.problems(self.store)
+
+    def remove_strays(self) -> list[str]:
+        """Delete the stored files that `check` reports as belonging to no version. It needs write access.
+
+        After an older catalog was restored, those files are the versions that it does not know.
+
+        Returns:
+            The names of the deleted files.
+
+        Raises:
+            CacheError: The folder holds no cache, or a file can't be deleted.
+        """
+        return integrity.remove_strays(self.store)
+
+    def backup(self, folder: str | os.PathLike[str]) -> BackupReport:
+        """Make a sound, complete copy of the cache, with a SQLite catalog. Safe while downloads run.
+
+        Run again, it verifies the files that the backup has, copies what is new, and removes what was pruned.
+
+        Args:
+            folder: A new or empty folder, or one that holds an earlier backup of this cache.
+
+        Returns:
+            `{"feeds", "versions", "copied", "copied_bytes"}`: what the backup holds, and what this run copied.
+
+        Raises:
+            CacheError: There is no cache, `folder` holds something else or can't be written, or something in the
+                cache is damaged. In the last case, all the rest has been backed up.
+        """
+        return back_up(self.store, os.path.abspath(checked("folder", lambda: values.path(folder, Path()))))
 
 
 def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStream | None:

@@ -52,6 +52,8 @@ def feed_row(feed: Feed) -> tuple[object, ...]:
         "baseline": feed.baseline and _baseline_json(feed.baseline),
         "last": feed.last,
         "keep": feed.keep,
+        "keep_for": feed.keep_for,
+        "pruned": feed.pruned,
         "versions": feed.versions,
         "attempts": feed.attempts,
         "streak": feed.streak,
@@ -67,9 +69,9 @@ def feed_row(feed: Feed) -> tuple[object, ...]:
     )
 
 
-def version_row(feed_id: str, version: Version) -> tuple[object, ...]:
+def version_row(feed_id: str, version: Version, replaced: bool) -> tuple[object, ...]:
     content = version.content
-    return key(feed_id), version.number, version.date, content.name, content.size, content.crc
+    return key(feed_id), version.number, version.date, content.name, content.size, content.crc, int(replaced)
 
 
 def attempt_json(outcome: Outcome, duration: float, received: int) -> str:
@@ -153,6 +155,11 @@ def read_version(row: Sequence[Any]) -> Version:
     return _guarded(lambda: Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc))))
 
 
+def read_size(size: object) -> int:
+    """A version's size for the budget. That of a damaged row counts as 0, so that the row can still be deleted."""
+    return size if isinstance(size, int) else 0
+
+
 def read_attempt(text: str) -> Attempt:
     def read() -> Attempt:
         data = json.loads(text)
@@ -191,6 +198,8 @@ def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
         baseline=baseline,
         last=_optional(_final, state["last"]),
         keep=_optional(_int, state["keep"]),
+        keep_for=_number(state.get("keep_for", 0)),
+        pruned=_int(state.get("pruned", 0)),
         versions=_int(state["versions"]),
         attempts=_int(state["attempts"]),
         streak=_int(state["streak"]),

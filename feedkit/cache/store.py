@@ -6,6 +6,7 @@ Any thread may read. The actor and the delivery threads write.
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -15,6 +16,7 @@ from feedkit.cache.catalog import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
 from feedkit.cache.db.sqlite import Sqlite
+from feedkit.cache.files import journal
 from feedkit.cache.files.folder import Folder, names, remove
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import Transitions
@@ -23,6 +25,8 @@ from feedkit.errors import CacheError, missing_extra
 T = TypeVar("T")
 
 ADOPTION_SECONDS = 60  # for how long a delegated download may still be adopted after its owner has died
+
+BACKUP_MARK = "backup"  # a file that lets `backup` overwrite this folder
 
 log = logging.getLogger("feedkit")
 
@@ -54,6 +58,13 @@ class Store:
 
         return self.database.transaction(run, write=True, durable=durable, wait=wait)
 
+    def take_owner_lock(self, wait: float) -> OwnerLock:
+        """Become an owner. A backup that gets an owner is in use as a cache, and no later backup may overwrite it."""
+        lock = self.database.take_owner_lock(wait)
+        if os.path.exists(mark := f"{self.folder.path}/{BACKUP_MARK}"):
+            _try_to_remove(mark)
+        return lock
+
     def retire(self, lock: OwnerLock) -> None:
         """End an owner that has no claim and has left nothing to clean up."""
         with suppress(OSError):
@@ -61,7 +72,7 @@ class Store:
         lock.close()
 
     def sweep(self, transitions: Transitions) -> list[str]:
-        """End dead owners' claims, and trash the objects that they left without a row.
+        """End dead owners' claims, and trash the objects that they placed and may not have committed.
 
         Returns their files in `work/`. Pass those to `clean_up` after the commit.
         """
@@ -75,9 +86,7 @@ class Store:
                 may_be_adopted = claim and claim.remote and catalog.now - claim.started_at < ADOPTION_SECONDS
                 if not (may_be_adopted or catalog.holds(claim)):
                     transitions.abort(feed, errors.interrupted())
-        if leftovers:
-            catalog.flush()
-            catalog.trash(set(names(self.folder.objects)) - catalog.known_objects())
+        catalog.trash(journal.read(self.folder, leftovers))
         catalog.trashed |= bool(catalog.due_trash())
         return leftovers
 

@@ -16,13 +16,14 @@ import attrs
 from attrs import evolve
 
 from feedkit import errors, policy
+from feedkit.cache import retention
 from feedkit.cache.catalog import Catalog, damaged
 from feedkit.cache.decisions import Decision, FetchSpec, decide, newest_is_usable, source_fingerprint
 from feedkit.cache.files import folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
 from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
-from feedkit.errors import DownloadCancelled, FeedError, UnknownFeed, VersionNotFound
+from feedkit.errors import CacheError, DownloadCancelled, FeedError, UnknownFeed, VersionNotFound
 from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
 from feedkit.status import Final
 
@@ -61,7 +62,7 @@ class Transitions:
         self.messages: list[tuple[str, Final]] = []  # for the outbox: the target, and the status to send
         self.found_dead_owner = False
         self._endings: list[Ending] = []
-        self._placed_a_file = False
+        self.placed_a_file = False
         prefix = secrets.token_hex(14)
         self._new_ids = (f"{prefix}{number:04x}" for number in itertools.count())
 
@@ -73,7 +74,7 @@ class Transitions:
     def prepare_commit(self) -> None:
         self.catalog.flush()
         Outbox(self.catalog).post(self.messages)
-        if self._placed_a_file:  # a row must never name a file that a power cut could take back
+        if self.placed_a_file:  # a row must never name a file that a power cut could take back
             folder.sync_path(self.objects.folder.objects)
 
     def begin(self, spec: FetchSpec, owner: str, *, urgent: bool, remote: bool) -> Decision:
@@ -101,8 +102,8 @@ class Transitions:
         if feed.claim and self._may_report(feed, claim):
             self.set_claim(feed, evolve(feed.claim, bytes=received, size=size, queued=queued))
 
-    def finish(self, spec: FetchSpec, claim: Claim, result: AttemptResult, received: int) -> None:
-        """Record how a download ended, if it still holds the claim."""
+    def finish(self, spec: FetchSpec, claim: Claim, result: AttemptResult, received: int, budget: int | None) -> None:
+        """Record how a download ended, if it still holds the claim. `budget` is the manager's `max_cache_size`."""
         feed = self.catalog.feed(spec.feed_id)
         if feed.damaged:
             self._end_damaged(feed, claim)
@@ -113,22 +114,23 @@ class Transitions:
             self.abort(feed, result.error)
             return
         claim = evolve(claim, bytes=received)
-        if spec.settings.configured or feed.keep is None:
-            feed.keep = spec.settings.history
+        retention.update_limits(feed, spec.settings)
         content, stamp = None, result.stamp
         if result.staged:
             try:
-                content, stamp = result.staged.place()
-            except OSError as error:
-                self._fail(feed, spec, claim, self.objects.folder.error(error))
+                retention.require_room(self.catalog, feed, result.staged.content, budget, publishing=not result.error)
+                content, stamp = result.staged.place(claim.runner or claim.owner)
+            except (CacheError, OSError) as error:
+                explained = error if isinstance(error, CacheError) else self.objects.folder.error(error)
+                self._fail(feed, spec, claim, explained)
                 return
-            self._placed_a_file = True
+            self.placed_a_file = True
         if result.error:
             if content:
                 self._hold(feed, spec, claim, content, result)
             self._fail(feed, spec, claim, result.error)
-        else:
-            self._succeed(feed, spec, claim, content, evolve(result, stamp=stamp))
+        elif self._succeed(feed, spec, claim, content, evolve(result, stamp=stamp)).changed:
+            retention.make_room(self.catalog, budget)
 
     def cancel(self, feed_id: str) -> bool:
         """End the feed's download. False if none was running."""
@@ -142,7 +144,7 @@ class Transitions:
         if claim := feed.claim:
             self._end(feed, claim, Outcome.failed(feed.feed_id, claim.download_id, self.catalog.now, error))
 
-    def accept(self, feed_id: str, checksum: str | None, targets: Mapping[bytes, str]) -> Outcome:
+    def accept(self, feed_id: str, checksum: str | None, targets: Mapping[bytes, str], budget: int | None) -> Outcome:
         """Publish the held download; with a `checksum`, only if it has that one."""
         feed, now = self.catalog.sound_feed(feed_id), self.catalog.now
         self._require_idle(feed)
@@ -160,7 +162,9 @@ class Transitions:
         feed.check = Check(held.fingerprint, number, claim.download_id, now, held.transferred_at, held.validators)
         self._drop_held(feed)
         outcome = Outcome.finished(feed_id, claim.download_id, now, feed.newest, changed)
+        retention.prune(self.catalog, feed)
         self._end(feed, claim, outcome)
+        retention.make_room(self.catalog, budget)
         return outcome
 
     def forget(self, feed_id: str) -> None:
@@ -169,10 +173,9 @@ class Transitions:
         self._require_idle(feed)
         if not feed.stored:
             raise UnknownFeed(f"feed {feed_id!r}: nothing is stored under this id", feed_id)
-        self.catalog.drop_feed(feed_id)
         blank = Feed(feed_id, versions=feed.versions, attempts=feed.attempts)
+        self.catalog.replace_feed(blank, [], [])
         self.catalog.log(blank, None)  # for a waiter in another process that had not read the last attempt yet
-        self.catalog.save(blank)
 
     def set_claim(self, feed: Feed, claim: Claim | None) -> None:
         feed.claim = claim
@@ -199,7 +202,9 @@ class Transitions:
             self.abort(feed, errors.interrupted())
             self.found_dead_owner = True
 
-    def _succeed(self, feed: Feed, spec: FetchSpec, claim: Claim, new: Content | None, result: AttemptResult) -> None:
+    def _succeed(
+        self, feed: Feed, spec: FetchSpec, claim: Claim, new: Content | None, result: AttemptResult
+    ) -> Outcome:
         now, before = self.catalog.now, policy.valid_check(feed, claim.fingerprint, on_disk=True)
         changed = new is not None and self._publish(feed, new)
         assert feed.newest
@@ -212,17 +217,20 @@ class Transitions:
         self._drop_held(feed)
         if claim.forced and claim.host:
             self.catalog.resume(claim.host)
-        self._end(feed, claim, policy.outcome(feed.feed_id, feed.check, feed.newest, spec.settings, changed))
+        retention.prune(self.catalog, feed)
+        outcome = policy.outcome(feed.feed_id, feed.check, feed.newest, spec.settings, changed)
+        self._end(feed, claim, outcome)
+        return outcome
 
     def _publish(self, feed: Feed, content: Content) -> bool:
         """Make `content` the newest version. False if it already is, as when a damaged file was repaired."""
         if feed.newest and feed.newest.content == content:
             return False
+        if feed.newest:
+            self.catalog.mark_replaced(feed.feed_id, feed.newest)
         feed.versions += 1
         feed.newest = Version(feed.versions, self.catalog.now, content)
         self.catalog.add_version(feed.feed_id, feed.newest)
-        if feed.keep and feed.versions > feed.keep:
-            self.catalog.drop_versions(feed.feed_id, feed.versions - feed.keep)
         return True
 
     def _update_baseline(self, feed: Feed, source: str, shape: str | None, has_records: bool) -> None:

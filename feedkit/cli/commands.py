@@ -23,6 +23,7 @@ from typing import BinaryIO
 
 from feedkit import ConfigError, DownloadManager
 from feedkit._util import display
+from feedkit.cache.integrity import STRAY
 from feedkit.cli.terminal import say, show_json, show_table
 from feedkit.config import file as config_file
 from feedkit.errors import missing_extra
@@ -162,9 +163,21 @@ def forget(args: Namespace) -> int:
 
 def check(args: Namespace) -> int:
     with _manager_for_reading(args) as manager:
+        if args.remove_strays:
+            say(f"removed {len(manager.feed_cache.remove_strays())} files that belonged to no version")
         problems = manager.feed_cache.check()
     say(*problems or ["the cache is sound"])
+    if any(problem.endswith(STRAY) for problem in problems):
+        say("Those files may be versions that a restored catalog does not know. `check --remove-strays` deletes them.")
     return 1 if problems else 0
+
+
+def backup(args: Namespace) -> int:
+    with _manager_for_reading(args) as manager:
+        report = manager.feed_cache.backup(args.folder)
+    held = f"{report['versions']} versions of {report['feeds']} feeds"
+    say(f"the backup has {held}; copied {report['copied']} files, {display.size(report['copied_bytes'])}")
+    return 0
 
 
 def _import_extra(module: str, command: str, extra: str) -> ModuleType:

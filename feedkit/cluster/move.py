@@ -39,6 +39,7 @@ def _copy(source: Catalog, target: Postgres) -> None:
     with target.taking_over(source.salt) as transaction:
         copy = Catalog(target, transaction)
         for table, columns in TABLES.items():
+            copy.execute(f"DELETE FROM {table}")  # a new catalog has a row in `disk_usage`
             last = 0
             sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {PAGE}"
             while rows := source.execute(sql, [last]):

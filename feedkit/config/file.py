@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from feedkit.errors import ConfigError
 from feedkit.settings import values
-from feedkit.settings.feed import checked, unknown_key
+from feedkit.settings.feed import checked, feed_id_of, unknown_key
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-KEYS = (
-    *("feed_cache", "feeds", "defaults", "callback", "workers", "per_host"),
-    *("config_server", "dirigent", "messaging", "catalog", "broker"),
-)
+SERVICES = ("callback", "config_server", "dirigent", "messaging")  # each is an address, or a table with `url`
+KEYS = ("feed_cache", "feeds", "defaults", "workers", "per_host", "max_cache_size", "catalog", "broker", *SERVICES)
 
 
 def load(path: Path) -> dict[str, Any]:
@@ -37,3 +36,32 @@ def load(path: Path) -> dict[str, Any]:
     if "feed_cache" not in config:
         raise ConfigError(f'{str(path)!r}: add feed_cache = "a folder" at the top, before any [table]')
     return config | {"feed_cache": checked("feed_cache", lambda: values.path(config["feed_cache"], path.parent))}
+
+
+def merged(config: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's arguments with the overrides on top. Tables are merged by key, at any depth."""
+    result = dict(config)
+    for name, override in overrides.items():
+        own = config.get(name)
+        if name == "feeds" and isinstance(own, Mapping) and isinstance(override, Mapping):
+            given = {feed_id_of(feed_id): settings for feed_id, settings in override.items()}
+            result[name] = {**own, **{key: _over(own.get(key), value, "location") for key, value in given.items()}}
+        else:
+            result[name] = _over(own, override, "url" if name in SERVICES else None)
+    return result
+
+
+def _over(own: object, override: object, short_for: str | None = None) -> object:
+    """`short_for` is the key whose value may stand in place of the whole table, as a feed's location does."""
+    if not isinstance(override, Mapping) or _is_secret(override):
+        return override
+    if short_for and (isinstance(own, str) or _is_secret(own)):
+        own = {short_for: own}
+    if not isinstance(own, Mapping) or _is_secret(own):
+        return override
+    return {**own, **{key: _over(own.get(key), value) for key, value in override.items()}}
+
+
+def _is_secret(value: object) -> bool:
+    """`{env = "NAME"}` and `{file = "path"}` look like tables, but are single values."""
+    return isinstance(value, Mapping) and len(value) == 1 and ("env" in value or "file" in value)

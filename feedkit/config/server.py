@@ -35,7 +35,7 @@ MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
 REST = 5  # seconds after a failure in which we don't ask again
 ALL = ""  # stands for every URL in `resting`, when the whole server is silent
-LOCAL_ONLY = {"allow_private", "auth", "validate"}
+LOCAL_ONLY = {"allow_private", "auth", "keep_for", "validate"}
 
 _UNKNOWN = object()
 log = logging.getLogger("feedkit")

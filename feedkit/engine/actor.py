@@ -50,10 +50,11 @@ from feedkit.cache.transitions import AttemptResult, Transitions
 from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload, State
 from feedkit.engine.backlog import Backlog
-from feedkit.engine.batch import Applied, apply_batch, needs_sync
+from feedkit.engine.batch import Applied, ManagerFacts, apply_batch, needs_sync
 from feedkit.engine.executor import Executor
 from feedkit.engine.futures import Replies
 from feedkit.engine.inbox import Inbox
+from feedkit.engine.limits import Limits
 from feedkit.engine.messages import AttemptEnded, Call, Cancel, Fetch, Finish, Get, Message, RunCallback, Start
 from feedkit.engine.scheduler import Scheduler
 from feedkit.engine.waiters import Waiters
@@ -72,13 +73,14 @@ class Actor:
         self,
         store: Store,
         inbox: Inbox,
-        scheduler: Scheduler[ActiveDownload],
+        limits: Limits,
         executor: Executor,
         replies: Replies,
         dispatcher: Dispatcher,
         live_jobs: dict[str, Job],
     ) -> None:
-        self._store, self._inbox, self._scheduler, self._executor = store, inbox, scheduler, executor
+        self._store, self._inbox, self._limits, self._executor = store, inbox, limits, executor
+        self._scheduler = Scheduler[ActiveDownload](math.inf if executor.delegates else limits.workers, limits.per_host)
         self._replies, self._dispatcher = replies, dispatcher
         self._live_jobs = live_jobs  # by download id; callers' threads read the counters in it
         self._owner, self._backlog, self._waiters = Owner(store), Backlog(), Waiters(replies)
@@ -230,7 +232,8 @@ class Actor:
 
         def work(transitions: Transitions) -> list[Applied | Ending]:
             nonlocal has_messages
-            events = apply_batch(transitions, commands, self._owner.name, self._executor.delegates)
+            this_manager = ManagerFacts(self._owner.name, self._executor.delegates, self._limits.max_cache_size)
+            events = apply_batch(transitions, commands, this_manager)
             self._read_pauses(transitions.catalog)
             has_messages = bool(transitions.messages)
             return events

@@ -17,6 +17,15 @@ CallResult = Decision | Outcome | FeedError | bool | None
 
 
 @attrs.frozen
+class ManagerFacts:
+    """What the transitions need to know of the manager that applies the batch."""
+
+    owner: str  # its name in claims
+    delegates: bool  # its downloads run in other managers
+    budget: int | None  # its `max_cache_size`
+
+
+@attrs.frozen
 class Applied:
     """What a call came to: a Decision to act on, or else its answer."""
 
@@ -24,18 +33,18 @@ class Applied:
     result: CallResult
 
 
-def apply_batch(transitions: Transitions, batch: list[Command], owner: str, delegates: bool) -> list[Applied | Ending]:
+def apply_batch(transitions: Transitions, batch: list[Command], manager: ManagerFacts) -> list[Applied | Ending]:
     """A call that fails gets its error as its result, and the others go on."""
     events: list[Applied | Ending] = []
     transitions.catalog.load(command.feed_id for command in batch)
     for command in batch:
         if isinstance(command, Finish):
             download = command.download
-            transitions.finish(download.spec, download.claim, command.result, download.job.bytes)
+            transitions.finish(download.spec, download.claim, command.result, download.job.bytes, manager.budget)
             events += transitions.take_endings()
             continue
         try:
-            result = _apply(transitions, command, owner, delegates)
+            result = _apply(transitions, command, manager)
         except FeedError as error:
             result = error.with_traceback(None)
         except OSError as error:
@@ -49,16 +58,16 @@ def needs_sync(batch: list[Command]) -> bool:
     return not all(isinstance(command, Fetch | Adopt) for command in batch)
 
 
-def _apply(transitions: Transitions, call: Call, owner: str, delegates: bool) -> CallResult:
+def _apply(transitions: Transitions, call: Call, manager: ManagerFacts) -> CallResult:
     match call:
         case Fetch():
-            return transitions.begin(call.spec, owner, urgent=isinstance(call, Get), remote=delegates)
+            return transitions.begin(call.spec, manager.owner, urgent=isinstance(call, Get), remote=manager.delegates)
         case Adopt():
-            return call.take_claim(transitions, owner)
+            return call.take_claim(transitions, manager.owner)
         case Cancel():
             return transitions.cancel(call.feed_id)
         case Accept():
-            return transitions.accept(call.feed_id, call.checksum, call.targets)
+            return transitions.accept(call.feed_id, call.checksum, call.targets, manager.budget)
         case Forget():
             transitions.forget(call.feed_id)
             return None

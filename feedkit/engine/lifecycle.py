@@ -6,7 +6,6 @@ Callers' threads use it. The exit handlers at the end of this file run on the ma
 from __future__ import annotations
 
 import atexit
-import math
 import sys
 import threading
 import time
@@ -19,13 +18,12 @@ from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import DaemonThread
 from feedkit.cache.store import Store
 from feedkit.download.job import Job
-from feedkit.engine.active import ActiveDownload
 from feedkit.engine.actor import Actor
 from feedkit.engine.executor import NewExecutor
 from feedkit.engine.futures import Replies
 from feedkit.engine.inbox import Inbox
+from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Call, Cancel
-from feedkit.engine.scheduler import Scheduler
 from feedkit.notify.dispatcher import Dispatcher
 from feedkit.status import Status
 
@@ -38,16 +36,13 @@ _running: PerProcess[set[Engine]] = PerProcess(set)
 class Engine:
     """Safe from any thread. Making one starts nothing."""
 
-    def __init__(
-        self, store: Store, new_executor: NewExecutor, dispatcher: Dispatcher, workers: int, per_host: int
-    ) -> None:
+    def __init__(self, store: Store, new_executor: NewExecutor, dispatcher: Dispatcher, limits: Limits) -> None:
         self._store, self._dispatcher = store, dispatcher
         self.inbox = Inbox()
         self._executor = executor = new_executor(store.objects, self.inbox, self)
         self._live_jobs: dict[str, Job] = {}
         replies = Replies(self.inbox, self)
-        scheduler = Scheduler[ActiveDownload](math.inf if executor.delegates else workers, per_host)
-        self._actor = Actor(store, self.inbox, scheduler, executor, replies, dispatcher, self._live_jobs)
+        self._actor = Actor(store, self.inbox, limits, executor, replies, dispatcher, self._live_jobs)
         self._pools = [*executor.pools, replies.threads]
         self._thread: threading.Thread | None = None  # the actor's
         self._starting = threading.RLock()

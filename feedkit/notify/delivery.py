@@ -74,7 +74,7 @@ class Delivery:
         if self._abandoned:
             return None
         # This comes before the write lock, as on PostgreSQL it opens a connection, which may be slow.
-        self._owner_lock = lock = self._store.database.take_owner_lock(LONGEST_LOCK_WAIT)
+        self._owner_lock = lock = self._store.take_owner_lock(LONGEST_LOCK_WAIT)
 
         def take(transitions: Transitions) -> str | None:
             outbox, target = Outbox(transitions.catalog), transitions.catalog.fingerprint(self.receiver.identity)

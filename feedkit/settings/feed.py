@@ -27,7 +27,8 @@ class Settings:
     """Checked values, with durations in seconds, sizes in bytes and secrets read."""
 
     location: Location
-    history: int = 5
+    history: int | None = None  # None if it was not given; cache/retention.py has the default
+    keep_for: float | None = None
     cooldown: float = 300
     revalidate_after: float = 86400
     max_size: int = DEFAULT_MAX_SIZE
@@ -111,7 +112,7 @@ PLAIN: dict[str, Callable[[Any], object]] = {
     "validate": values.function,
     "auth": _auth,
     "host_key": _host_key,
-    **dict.fromkeys(("cooldown", "revalidate_after", "stale_after", "settle"), values.duration),
+    **dict.fromkeys(("cooldown", "keep_for", "revalidate_after", "stale_after", "settle"), values.duration),
     **dict.fromkeys(("timeout", "deadline"), values.positive_duration),
     **dict.fromkeys(("username", "member"), values.line),
     **dict.fromkeys(("unpack", "allow_empty", "allow_html", "allow_private"), values.flag),

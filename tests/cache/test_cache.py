@@ -83,14 +83,14 @@ def test_pruning_frees_the_disk_but_not_an_open_stream(acme, objects):
         assert first.read() == csv(1)
 
 
-def test_only_a_publish_prunes_and_a_caller_without_config_keeps_the_stored_limit(acme, server, new_manager):
+def test_a_caller_without_config_keeps_the_stored_limit(acme, server, new_manager):
     manager = acme(*map(csv, range(1, 8)), history=8)
     for _ in range(7):
         read(manager)
     assert read(new_manager(defaults={"history": 1}), uri=server.script("/other", csv(9))) == csv(9)
     assert len(versions(manager)) == 8
     read(acme(csv(9), history=2))
-    assert len(versions(manager)) == 8
+    assert versions(manager) == ["v8", "v7"]
     read(acme(csv(10), history=2))
     assert versions(manager) == ["v9", "v8"]
 

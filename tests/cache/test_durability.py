@@ -1,5 +1,6 @@
 """Fail operation N, or die there, for every N. And the order of syncs, which no kill can show."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -117,7 +118,7 @@ def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catal
         with FeedCache(folder, address) as cache:
             stored = [cache.open("acme", entry["version"]).read() for entry in cache.get_feed_history("acme")]
             assert stored == [NEW] or (error and stored == ([] if fresh else [OLD]))
-            assert cache.check() == []
+            assert cache.check() == [] or (fresh and "there is no cache" in cache.check()[0])
         server.script("/feed", NEXT)
         with manager if fault == "once" else DownloadManager(folder, feeds, catalog=address) as later:
             assert read(later) == NEXT
@@ -172,3 +173,93 @@ def test_a_failed_background_sync_fails_the_download(acme, monkeypatch):
     intercept(monkeypatch, hook)
     with pytest.raises(feedkit.CacheError, match="Input/output error"):
         read(manager)
+
+
+OPERATIONS = ["write", "fsync", "replace", "rename", "unlink", "open", "commit", "committed"]
+A, B, C, D = (csv(50, tag) for tag in "abcd")
+
+
+def stored_bodies(cache):
+    history = [entry for feed in cache.list_feeds() for entry in cache.get_feed_history(feed["feed_id"])]
+    return {cache.open(entry["feed_id"], entry["version"]).read() for entry in history}
+
+
+@pytest.mark.parametrize(
+    ("any_catalog", "fault"),
+    [("sqlite", "fail"), ("sqlite", "kill"), pytest.param("postgres", "kill", marks=pytest.mark.services)],
+    indirect=["any_catalog"],
+)
+@pytest.mark.parametrize("way", ["budget", "lower history", "keep_for", "forget", "strays", "backup"])
+def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
+    tmp_path, server, catalog, request, monkeypatch, way, fault
+):
+    """The feed has the versions A, B and C. Each way ends in its own set of versions, or leaves those three."""
+    monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
+    settings = {"lower history": {"history": 1, "keep_for": 0}, "keep_for": {"history": 2, "keep_for": 0}}.get(way, {})
+    wanted = {"budget": {C, D}, "lower history": {C}, "keep_for": {B, C}, "forget": set()}.get(way, {A, B, C})
+    struck_at = set()
+
+    def delete(folder, address):
+        server.script("/feed", D if way == "budget" else C)
+        feeds = {"acme": {"location": server.url + "/feed", "cooldown": 0, **settings}}
+        with DownloadManager(folder, feeds, catalog=address, max_cache_size=2 * len(A)) as manager:
+            if way == "forget":
+                manager.forget("acme")
+            elif way == "strays":
+                manager.feed_cache.remove_strays()
+            elif way == "backup":
+                manager.feed_cache.backup(folder.with_suffix(".backup"))
+            else:
+                manager.submit("acme").result(30)
+
+    def prepare(folder, address):
+        feeds = {"acme": {"location": server.script("/feed", D, A, B, C), "cooldown": 0, "history": 2}}
+        with DownloadManager(folder, feeds, catalog=address) as manager:
+            read(manager)
+            manager.feed_cache.backup(folder.with_suffix(".backup"))
+            manager.forget("acme")
+        with DownloadManager(folder, feeds, catalog=address, defaults={"keep_for": "1d"}) as manager:
+            assert [read(manager) for _ in range(3)] == [A, B, C]
+        (folder / "objects" / md5(b"stray")).write_bytes(b"stray")
+
+    for operation in OPERATIONS:
+        for nth in itertools.count():
+            folder = tmp_path / f"{operation}{nth}"
+            address = catalog and request.getfixturevalue("postgres").new_catalog()
+            prepare(folder, address)
+            count = itertools.count()
+
+            def hook(name, arguments, operation=operation, nth=nth, count=count, folder=folder):
+                if name == operation and next(count) == nth:
+                    folder.with_suffix(".struck").write_text("")
+                    if fault == "kill":
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    raise fail(name)
+
+            def disturbed(hook=hook, folder=folder, address=address):
+                with pytest.MonkeyPatch.context() as patch, contextlib.suppress(feedkit.CacheError):
+                    intercept(patch, hook)
+                    delete(folder, address)
+
+            if fault == "kill":
+                assert exit_code(forked(disturbed)) in (0, -signal.SIGKILL)
+            else:
+                disturbed()
+
+            with FeedCache(folder, address) as cache, FeedCache(folder.with_suffix(".backup")) as backup:
+                assert stored_bodies(cache) in ({A, B, C}, wanted)
+                assert stored_bodies(backup) in ({D}, {A, B, C})
+                assert way == "strays" or cache.check() == [f"objects/{md5(b'stray')!r} belongs to no version"]
+                if way != "forget" or stored_bodies(cache):
+                    delete(folder, address)
+                with DownloadManager(folder, catalog=address) as sweeper:
+                    sweeper.cancel_download("any")
+                files = {md5(body) for body in wanted} | (set() if way == "strays" else {md5(b"stray")})
+                assert (stored_bodies(cache), set(os.listdir(folder / "objects"))) == (wanted, files)
+                if way == "backup":
+                    assert (stored_bodies(backup), backup.check()) == (wanted, [])
+                    assert len(os.listdir(backup.path / "objects")) == 3
+            if not folder.with_suffix(".struck").exists():
+                break
+            struck_at.add(operation)
+    assert "unlink" in struck_at

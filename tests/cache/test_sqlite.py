@@ -1,6 +1,7 @@
 """What is particular to the embedded catalog."""
 
 import fcntl
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,22 +10,26 @@ import pytest
 
 import feedkit
 from feedkit import DownloadManager
-from tests.support import csv, read
+from feedkit.cache.db import sqlite
+from tests.support import csv, md5, read
+from tests.support.catalog import run_sql
+from tests.support.children import child
 from tests.support.http import Stall
 
 
 def test_a_reader_of_a_missing_cache_finds_nothing_and_creates_nothing(cache, folder):
-    assert cache.get_feed_history("acme") == cache.list_feeds() == cache.check() == []
+    assert cache.get_feed_history("acme") == cache.list_feeds() == []
+    assert "there is no cache at" in cache.check()[0]
     with pytest.raises(feedkit.VersionNotFound, match="none yet"):
         cache.open("acme")
     assert not folder.exists()
 
 
-@pytest.mark.parametrize("victim", ["", "catalog.sqlite3", "objects", "work"])
+@pytest.mark.parametrize("victim", ["", "objects", "work"])
 def test_a_cache_deleted_under_a_running_app_is_made_anew(acme, folder, cache, victim):
     manager = acme(csv(1), csv(2))
     read(manager)
-    (shutil.rmtree if (folder / victim).is_dir() else type(folder).unlink)(folder / victim)
+    shutil.rmtree(folder / victim)
     assert read(manager) == csv(2)
     manager.close()
     assert cache.open("acme").read() == csv(2)
@@ -95,3 +100,82 @@ def test_the_fingerprint_is_salted(server, tmp_path):
             read(manager, uri=server.script("/feed", csv()))
             prints.add(manager.feed_cache.store.read(lambda catalog: catalog.feed("acme").check.fingerprint))
     assert len(prints) == 2
+
+
+def store_versions(acme, count):
+    with acme(*(csv(rows) for rows in range(1, count + 1)), history=100) as manager:
+        for _ in range(count):
+            read(manager)
+
+
+def test_a_folder_whose_catalog_is_gone_is_refused_with_the_way_out(acme, folder, cache):
+    store_versions(acme, 3)
+    for path in folder.glob("catalog.sqlite3*"):
+        path.unlink()
+    manager = acme(csv())
+    for call in manager.get_feed, manager.start_download, manager.status_download, cache.open, lambda _: cache.check():
+        with pytest.raises(feedkit.CacheError, match=r"catalog.sqlite3 is gone.*restore a backup.*`objects`"):
+            call("acme")
+    assert (len(os.listdir(folder / "objects")), list(folder.glob("catalog*"))) == (3, [])
+    (folder / "objects").rename(folder.with_name("saved"))
+    assert read(manager) == csv()
+
+
+def test_after_an_older_catalog_is_restored_a_crash_costs_no_file(acme, folder, cache, server, tmp_path):
+    store_versions(acme, 2)
+    old = {path: path.read_bytes() for path in folder.glob("catalog.sqlite3*")}
+    store_versions(acme, 6)
+    for path, content in old.items():
+        path.write_bytes(content)
+    die_before_the_commit = "feedkit.cache.files.folder.sync_path = lambda _: os._exit(9); manager.get_feed('other')"
+    with child(die_before_the_commit, folder, server.script("/other", csv(50))) as process:
+        assert process.wait() == 9
+    assert (folder / "objects" / md5(csv(50))).exists()
+
+    with acme() as manager:
+        manager.cancel_download("acme")  # its first commit sweeps up
+    assert sorted(os.listdir(folder / "objects")) == sorted(md5(csv(rows)) for rows in range(1, 7))
+    strays = sorted(md5(csv(rows)) for rows in range(3, 7))
+    assert cache.check() == [f"objects/{name!r} belongs to no version" for name in strays]
+    assert (cache.remove_strays(), cache.check(), cache.open("acme").read()) == (strays, [], csv(2))
+
+
+def test_the_log_stays_short_and_is_checkpointed_only_under_the_write_lock(server, new_manager, folder, monkeypatch):
+    """Before SQLite 3.51.3, a checkpoint that overlaps a commit can lose it."""
+    monkeypatch.setattr(sqlite, "LONGEST_WAL", 200_000)
+    real, could_write = sqlite.Connection.rows, []
+
+    def rows(connection, sql, *values):
+        if "wal_checkpoint" in sql:
+            with closing(sqlite3.connect(folder / "catalog.sqlite3", timeout=0)) as other:
+                try:
+                    could_write.append(bool(other.execute("BEGIN IMMEDIATE")))
+                except sqlite3.OperationalError:
+                    could_write.append(False)
+        return real(connection, sql, *values)
+
+    monkeypatch.setattr(sqlite.Connection, "rows", rows)
+    manager = new_manager(lambda feed_id: server.script("/feed", csv()))
+    for number in range(60):
+        read(manager, number)
+    assert len(could_write) > 3
+    assert not any(could_write)
+    assert (folder / "catalog.sqlite3-wal").stat().st_size < 400_000
+    assert run_sql(manager.feed_cache, "PRAGMA wal_autocheckpoint") == [(0,)]
+
+
+def test_forget_works_on_a_disk_with_no_room_for_its_commit(acme, folder, monkeypatch):
+    manager, real = acme(csv()), sqlite.Connection.commit
+    read(manager)
+    taken = (folder / "reserve").stat().st_blocks * 512
+
+    def commit(connection):
+        if (folder / "reserve").exists():
+            raise sqlite3.OperationalError("database or disk is full")
+        real(connection)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite.Connection, "commit", commit)
+        manager.forget("acme")
+    assert (os.listdir(folder / "objects"), (folder / "reserve").stat().st_size) == ([], 1 << 20)
+    assert taken >= 1 << 20

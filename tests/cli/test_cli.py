@@ -493,3 +493,24 @@ def test_sizes(count, text):
 def test_ages(monkeypatch, age, text):
     monkeypatch.setattr("time.time", lambda: 86400 + age)
     assert display.ago("1970-01-02T00:00:00Z") == text
+
+
+def test_check_and_backup_fail_on_a_folder_that_holds_no_cache(run, configure, tmp_path):
+    configure({"acme": [csv()]})
+    for words in ["check"], ["check", "--remove-strays"], ["backup", "copy"]:
+        result = run(*words)
+        assert (result.code, "there is no cache at" in result.out + result.err) == (1, True)
+    assert os.listdir(tmp_path) == ["feedkit.toml"]
+
+
+def test_check_removes_strays_only_when_asked_and_backup_leaves_them_out(run, configure, tmp_path):
+    configure({"acme": [csv()]})
+    run("sync")
+    (tmp_path / "cache/objects/stray").write_text("")
+    assert run("backup", "copy")[:2] == (0, "the backup has 1 versions of 1 feeds; copied 1 files, 47 B\n")
+    found = run("check")
+    assert (found.code, "--remove-strays" in found.out, (tmp_path / "cache/objects/stray").exists()) == (1, True, True)
+    assert run("check", "--remove-strays")[:2] == (
+        0,
+        "removed 1 files that belonged to no version\nthe cache is sound\n",
+    )

@@ -217,3 +217,25 @@ def test_a_feed_can_switch_a_default_off_and_its_address_beats_the_default_login
     defaults = {"username": "all", "password": "x", "validate": lambda stream: 1 / 0}
     assert read(new_manager({"acme": {"location": url, "validate": False}}, defaults=defaults)) == csv()
     assert login(server.requests[0]) == "own:p%40"
+
+
+def test_overrides_are_merged_with_the_files_tables_by_key(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("TOKEN", "from the environment")
+    url, seen = server.script("/feed", *map(csv, range(1, 9))), []
+    (tmp_path / "feedkit.toml").write_text(f"""
+        feed_cache = "cache"
+        [defaults]
+        history = 7
+        cooldown = 0
+        headers = {{A = "1", B = {{file = "no such file"}}}}
+        [feeds]
+        17 = "{url}"
+        other = "{url}"
+    """)
+    defaults = {"validate": seen.append, "headers": {"B": {"env": "TOKEN"}}}
+    feeds = {17: {"headers": {"C": "3"}}, "added": url}
+    with DownloadManager.from_config(tmp_path / "feedkit.toml", defaults=defaults, feeds=feeds) as manager:
+        for _ in range(8):
+            read(manager, 17)
+        assert (len(manager.get_feed_history(17)), len(seen), manager.feed_ids()) == (7, 8, ["17", "other", "added"])
+    assert [server.requests[0].headers[name] for name in "ABC"] == ["1", "from the environment", "3"]

@@ -1,5 +1,6 @@
 """The real manager and cache against a small model, under any order of events."""
 
+import functools
 import os
 import time
 
@@ -13,7 +14,7 @@ from feedkit import DownloadManager
 from tests.support import csv, md5, read
 from tests.support.http import Stall, static, status
 
-COOLDOWN, REVALIDATE, KEEP = 300, 3000, 3
+COOLDOWN, REVALIDATE = 300, 3000
 FEEDS, PLACES = st.sampled_from(["a", "b"]), st.sampled_from(["home", "home", "away"])
 
 
@@ -21,7 +22,12 @@ class Model:
     """One feed."""
 
     def __init__(self):
-        self.versions, self.count = [], 0
+        self.count = 0
+        self.forget()
+
+    def forget(self):
+        self.versions = []  # newest first: each one's id, body and date
+        self.keep = self.keep_for = 0
         self.state = "never_fetched"
         self.start_record(None)
 
@@ -36,20 +42,37 @@ class Model:
             return "backoff"
         return "cooldown" if self.checked and now - self.checked < COOLDOWN else "started"
 
-    def download(self, place, force, now, source):
+    def download(self, place, force, now, source, limits, fits):
+        """Returns whether it published. `fits` tells whether the budget allows a body as the newest version."""
+        self.keep = limits["history"] or max(self.keep, 5)
+        self.keep_for = self.keep_for if limits["keep_for"] is None else limits["keep_for"]
         if place != self.place:
             self.start_record(place)
         if source is None:
-            self.state, self.failures = "feed_not_found", self.failures + 1
-            self.retry_at = now + min(60 * 2 ** (self.failures - 1), 3600)
-            return
-        body, etag = source
+            return self.fail("feed_not_found", now)
+        (body, etag), published = source, False
         if force or etag != self.etag or now - self.transferred >= REVALIDATE:
-            self.etag, self.transferred = etag, now
-            if not self.versions or self.versions[0][1] != body:
+            if published := not self.versions or self.versions[0][1] != body:
+                if not fits(body):
+                    return self.fail("cache_error", now)
                 self.count += 1
-                self.versions = [(f"v{self.count}", body), *self.versions][:KEEP]
+                self.versions.insert(0, (self.count, body, now))
+            self.etag, self.transferred = etag, now
+        self.versions = [
+            one for one in self.versions if one[0] > self.count - self.keep or now - one[2] < self.keep_for
+        ]
         self.state, self.checked, self.failures, self.retry_at = "finished", now, 0, 0
+        return published
+
+    def fail(self, code, now):
+        self.state = self.failure = code
+        self.failures += 1
+        self.retry_at = now + min(60 * 2 ** (self.failures - 1), 3600)
+        return False
+
+
+def total(bodies):
+    return sum(map(len, set(bodies)))
 
 
 @pytest.fixture
@@ -74,19 +97,32 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
             move(0)
             for place in "home", "away":
                 self.change(place, 1, True)
-            self.open()
+            self.open(3, None, None)
 
-        def open(self):
-            limits = {"cooldown": COOLDOWN, "revalidate_after": REVALIDATE, "history": KEEP}
+        def open(self, history, keep_for, budget):
+            self.limits, self.budget = {"history": history, "keep_for": keep_for}, budget
+            defaults = {"cooldown": COOLDOWN, "revalidate_after": REVALIDATE, **self.limits}
             feeds = dict.fromkeys("ab", server.url + "/home")
-            self.manager = DownloadManager(self.folder, feeds, defaults=limits, catalog=self.catalog)
+            options = {"defaults": defaults, "catalog": self.catalog, "max_cache_size": budget}
+            self.manager = DownloadManager(self.folder, feeds, **options)
+
+        def fits(self, feed, body):
+            others = [model.versions[0][1] for id, model in self.models.items() if id != feed and model.versions]
+            return self.budget is None or total([body, *others]) <= self.budget
+
+        def keep_to_budget(self):
+            while (
+                self.budget and total(one[1] for model in self.models.values() for one in model.versions) > self.budget
+            ):
+                old = [(model.versions[-1][2], id) for id, model in self.models.items() if len(model.versions) > 1]
+                self.models[min(old)[1]].versions.pop()
 
         def serve(self, place):
             server.script(f"/{place}", static(*self.sources[place]) if self.sources[place] else status(404))
 
         def teardown(self):
             self.manager.close()
-            assert self.manager.feed_cache.check() == []
+            assert not os.listdir(self.folder) or self.manager.feed_cache.check() == []
             self.manager.feed_cache.close()
 
         @rule(place=PLACES, rows=st.integers(1, 5), honest=st.booleans())
@@ -103,10 +139,29 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
         def wait(self, seconds):
             move(seconds)
 
-        @rule(cancel=st.booleans())
-        def reopen(self, cancel):
+        @rule(
+            cancel=st.booleans(),
+            history=st.sampled_from([None, 1, 3]),
+            keep_for=st.sampled_from([None, 0, 200]),
+            budget=st.sampled_from([None, 100, 170]),
+        )
+        def reopen(self, cancel, history, keep_for, budget):
             self.manager.close(cancel=cancel)
-            self.open()
+            self.open(history, keep_for, budget)
+
+        @rule(feed=FEEDS)
+        def forget(self, feed):
+            if self.models[feed].state != "never_fetched":
+                self.manager.forget(feed)
+                self.models[feed].forget()
+
+        @rule()
+        def back_up_and_remove_strays(self):
+            if any(model.versions for model in self.models.values()):
+                assert self.manager.feed_cache.remove_strays() == []
+                self.manager.feed_cache.backup(copy := self.folder.with_suffix(".backup"))
+                with feedkit.FeedCache(copy) as backup:
+                    assert set(os.listdir(copy / "objects")) == self.require_same_versions(backup)
 
         @rule(feed=FEEDS, place=PLACES, force=st.sampled_from([False, False, True]), rows=st.integers(0, 5))
         def get(self, feed, place, force, rows):
@@ -115,11 +170,14 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
             model, asked = self.models[feed], len(server.requests)
             verdict = model.verdict(place, force, now[0])
             if verdict == "started":
-                model.download(place, force, now[0], self.sources[place])
+                fits = functools.partial(self.fits, feed)
+                if model.download(place, force, now[0], self.sources[place], self.limits, fits):
+                    self.keep_to_budget()
             options = {"force_download": force, "uri": None if place == "home" else f"{server.url}/{place}"}
             if now[0] < model.retry_at:
-                with pytest.raises(feedkit.FeedNotFound):
+                with pytest.raises(feedkit.FeedError) as failure:
                     read(self.manager, feed, **options)
+                assert failure.value.code == model.failure
             else:
                 assert read(self.manager, feed, **options) == model.versions[0][1]
             assert len(server.requests) == asked + (verdict == "started")
@@ -135,14 +193,19 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
             assert self.manager.cancel_download(feed) is (result == "started")
             self.serve("home")
 
+        def require_same_versions(self, cache):
+            """Returns their checksums."""
+            for feed, model in self.models.items():
+                history = [(one["version"], one["checksum"]) for one in cache.get_feed_history(feed)]
+                assert history == [(f"v{number}", md5(body)) for number, body, _ in model.versions]
+            return {md5(body) for model in self.models.values() for _, body, _ in model.versions}
+
         @invariant()
         def agrees(self):
             for feed, model in self.models.items():
                 found = self.manager.status_download(feed)
                 assert found.get("error_code", found["state"]) == model.state
-                history = [(one["version"], one["checksum"]) for one in self.manager.get_feed_history(feed)]
-                assert history == [(version, md5(body)) for version, body in model.versions]
-            kept = {md5(body) for model in self.models.values() for _, body in model.versions}
+            kept = self.require_same_versions(self.manager)
             on_disk = set(os.listdir(self.folder / "objects")) if kept else set()
             assert on_disk >= kept if self.catalog else on_disk == kept  # PostgreSQL has a grace period
 

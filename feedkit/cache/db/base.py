@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import attrs
@@ -12,6 +12,7 @@ from feedkit.errors import CacheError
 T = TypeVar("T")
 
 LONGEST_LOCK_WAIT = 60.0  # for the write lock, in seconds
+MOST_VALUES = 900  # old SQLite builds bind at most 999 in one statement
 
 
 class CatalogBusy(CacheError):
@@ -71,3 +72,12 @@ class Database(Protocol):
         """What the database's own integrity check finds."""
 
     def close(self) -> None: ...
+
+
+def marks(count: int) -> str:
+    """That many placeholders."""
+    return ",".join("?" * count)
+
+
+def parts(items: Sequence[T], most: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + most] for start in range(0, len(items), most))

@@ -39,17 +39,27 @@ CREATE TABLE couriers (target TEXT PRIMARY KEY, owner TEXT NOT NULL)
 """
 
 # The statements that lead to each later format. Keys that a format adds to JSON need none: see rows.py.
-STEPS: dict[int, tuple[str, ...]] = {2: ()}
+STEPS: dict[int, tuple[str, ...]] = {
+    2: (
+        "ALTER TABLE versions ADD COLUMN replaced INTEGER NOT NULL DEFAULT 1",
+        "UPDATE versions SET replaced = 0 WHERE (feed_id, number) IN (SELECT feed_id, newest FROM feeds)",
+        "CREATE INDEX versions_replaced ON versions (date, feed_id, number) WHERE replaced = 1",
+        "CREATE TABLE disk_usage (all_bytes BIGINT NOT NULL, newest_bytes BIGINT NOT NULL)",
+        """INSERT INTO disk_usage SELECT COALESCE(SUM(size), 0), COALESCE(SUM(size * (1 - replaced)), 0)
+            FROM (SELECT MAX(size) AS size, MIN(replaced) AS replaced FROM versions GROUP BY object) AS files""",
+    )
+}
 
 # Each table after `meta`, with the columns that a copy needs.
 TABLES = {
     "feeds": "feed_id, state, newest, owner, wanted_from, running_on, held",
-    "versions": "feed_id, number, date, object, size, crc",
+    "versions": "feed_id, number, date, object, size, crc, replaced",
     "attempts": "feed_id, number, attempt",
     "trash": "object, due",
     "pauses": "host, until",
     "outbox": "target, feed_id, body, new_version, tries, due",
     "couriers": "target, owner",
+    "disk_usage": "all_bytes, newest_bytes",
 }
 
 

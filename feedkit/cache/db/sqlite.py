@@ -18,13 +18,14 @@ from urllib.parse import quote
 from feedkit.cache.db import locks, migrations
 from feedkit.cache.db.base import CatalogBusy, OwnerLock, Transaction
 from feedkit.cache.db.connections import ConnectionPool, without_fork
-from feedkit.cache.files.folder import Folder, remove, sync_path
+from feedkit.cache.files.folder import Folder, names, remove, sync_path
 from feedkit.errors import CacheError
 
 T = TypeVar("T")
 
 FILE = "catalog.sqlite3"
 MOVED = "catalog.postgresql"  # holds the salt of the catalog that serves this folder instead
+LONGEST_WAL = 4 << 20  # bytes; a longer write-ahead log is copied into the catalog's file
 
 # A child that finds one of its parent's connections here was forked without Python's fork hooks.
 _open_connections: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
@@ -60,6 +61,8 @@ class Sqlite:
                     migrations.migrate(connection.rows, found)
                 result = work(Transaction(connection.rows, salt, time.time()))
                 connection.commit()
+                if write:
+                    _checkpoint_if_due(connection)
                 return result
             finally:
                 connection.rollback()
@@ -67,6 +70,7 @@ class Sqlite:
         try:
             if not self._exists():
                 self._require_not_moved()
+                self._require_not_lost()
                 if not write:  # reading creates nothing
                     return without_fork(partial(_on_empty_catalog, run))
                 without_fork(self._create)
@@ -83,6 +87,14 @@ class Sqlite:
         except FileNotFoundError:
             return False
         return True
+
+    def _require_not_lost(self) -> None:
+        """A new, empty catalog would hide that all stored versions have lost their rows."""
+        if names(self._folder.objects) and not self._exists():  # in this order, as the catalog is created first
+            raise CacheError(
+                f"the cache at {self._folder.path!r} has stored files, but its {FILE} is gone; "
+                "restore a backup, or move the folder `objects` elsewhere to start with an empty cache"
+            )
 
     def _require_not_moved(self) -> None:
         if os.access(f"{self._folder.path}/{MOVED}", os.F_OK):
@@ -205,6 +217,22 @@ def _close(connection: Connection, last: bool) -> None:
     _open_connections.pop(id(connection), None)
 
 
+def _checkpoint_if_due(connection: Connection) -> None:
+    """Copy a long write-ahead log into the catalog's file, while no other connection can commit.
+
+    Before SQLite 3.51.3, a commit that overlaps a checkpoint can be lost: https://sqlite.org/wal.html#walresetbug.
+    SQLite's automatic checkpoints run without the write lock, so they are switched off. A connection can't checkpoint
+    inside its own transaction, so one holds the lock and a second one checkpoints.
+    If that fails, the next commit tries again.
+    """
+    with suppress(OSError, sqlite3.Error):
+        if os.stat(f"{connection.path}-wal").st_size > LONGEST_WAL and _is_current(connection):
+            connection.execute("BEGIN IMMEDIATE")  # the caller rolls it back
+            with closing(sqlite3.connect(_uri(connection.path, "rw"), factory=Connection, uri=True)) as second:
+                second.executescript("PRAGMA synchronous=FULL; PRAGMA checkpoint_fullfsync=ON")
+                second.rows("PRAGMA wal_checkpoint(PASSIVE)")
+
+
 def _begin(connection: Connection, write: bool, durable: bool, wait: float) -> tuple[int, str]:
     """Begin a transaction, and return the catalog's format and salt.
 
@@ -215,7 +243,10 @@ def _begin(connection: Connection, write: bool, durable: bool, wait: float) -> t
         try:
             if write and connection.durable != durable:
                 level = "FULL" if durable else "NORMAL"
-                connection.executescript(f"PRAGMA synchronous={level}; PRAGMA fullfsync=ON")
+                connection.executescript(
+                    f"PRAGMA synchronous={level}; PRAGMA fullfsync=ON; "
+                    f"PRAGMA wal_autocheckpoint=0; PRAGMA journal_size_limit={LONGEST_WAL}"
+                )
                 connection.durable = durable
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             for found, salt in connection.rows("SELECT format, salt FROM meta"):

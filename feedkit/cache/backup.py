@@ -1,0 +1,184 @@
+"""Copies a cache into another folder while downloads run, for `FeedCache.backup`. It runs on the caller's thread.
+
+Feeds don't depend on each other, so they are copied a page at a time: first their files, then their rows. The backup
+is thus a sound cache at every moment. It only reads the source, and its own catalog is always SQLite.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import io
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+import attrs
+
+from feedkit.cache import integrity
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.db.base import parts
+from feedkit.cache.files import folder
+from feedkit.cache.files.objects import blocks
+from feedkit.cache.files.staging import stage
+from feedkit.cache.store import BACKUP_MARK, Store
+from feedkit.cache.transitions import Transitions
+from feedkit.errors import CacheError
+from feedkit.feed_state import Check, Content, Feed, Version
+from feedkit.status import BackupReport
+
+PAGE = 200  # feeds
+MOST_NAMED = 5  # problems in one error message
+
+
+@attrs.define
+class _StoredFeed:
+    """All of one feed's rows, from one snapshot."""
+
+    feed: Feed
+    versions: list[Version]  # newest first
+    attempts: list[Any]
+
+    def files(self) -> list[Content]:
+        """The held and the newest one come first."""
+        return [*self.current_files(), *(version.content for version in self.versions[1:])]
+
+    def current_files(self) -> list[Content]:
+        return [one.content for one in (self.feed.held, *self.versions[:1]) if one]
+
+    def leave_out(self, missing: set[Content]) -> None:
+        self.versions = [version for version in self.versions if version.content not in missing]
+        if self.feed.held and self.feed.held.content in missing:
+            self.feed.held = None
+        if self.feed.newest and self.feed.newest.content in missing:
+            self.feed.newest, self.feed.check = next(iter(self.versions), None), Check()
+
+
+def back_up(source: Store, path: str) -> BackupReport:
+    integrity.require_cache(source)
+    salt, feed_ids = source.read(lambda catalog: (catalog.salt, catalog.feed_ids()))
+    target = Store(path, None)
+    try:
+        with _locked_for_backup(source, target, salt), closing(target.database):
+            return _Backup(source, target).run(salt, feed_ids)
+    except OSError as error:
+        reason = error.strerror or error
+        raise CacheError(f"the backup in {path!r} failed ({reason}); check its free space and permissions") from error
+
+
+@contextmanager
+def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None]:
+    """Take a new or empty folder, or an earlier backup of this cache. Any other holds data that we must not replace."""
+    path = target.folder.path
+    if os.path.commonpath([real := os.path.realpath(source.folder.path), os.path.realpath(path)]) == real:
+        raise CacheError(f"{path!r} is in the cache itself; back up to a folder outside of it")
+    if not os.path.isdir(path):  # as private as the cache
+        os.makedirs(path, stat.S_IMODE(os.stat(source.folder.path).st_mode) | stat.S_IRWXU)
+    others = set(folder.names(path)) - {"lost+found"}
+    refusal = CacheError(f"{path!r} is neither empty nor an unused backup of this cache; back up to another folder")
+    if others and BACKUP_MARK not in others:
+        raise refusal
+    with io.FileIO(target.folder.create(f"{path}/{BACKUP_MARK}", flags=os.O_RDWR), "r+") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CacheError(f"another backup into {path!r} is running; wait for it", transient=True) from None
+        if others <= {BACKUP_MARK}:
+            folder.write(mark.fileno(), salt.encode())
+            folder.sync(mark.fileno())
+        elif mark.read() != salt.encode():
+            raise refusal
+        yield
+
+
+class _Backup:
+    def __init__(self, source: Store, target: Store) -> None:
+        self._source, self._target = source, target
+        self._report: BackupReport = {"feeds": 0, "versions": 0, "copied": 0, "copied_bytes": 0}
+        self._problems: list[str] = []
+
+    def run(self, salt: str, feed_ids: list[str]) -> BackupReport:
+        target = self._target
+        # With the same salt, the fingerprints still fit, so cooldowns and validators survive a restore.
+        target.write(lambda transitions: transitions.catalog.execute("UPDATE meta SET salt = ?", [salt]))
+        target.folder.prepare()
+        for page in parts(feed_ids, PAGE):
+            snapshots = self._source.read(partial(_read_feeds, page))
+            copied = [self._copy_files(feed_id, stored) for feed_id, stored in zip(page, snapshots, strict=True)]
+            folder.sync_path(target.folder.objects)
+            target.write(partial(_write_feeds, [stored for stored in copied if stored]))
+        gone = set(target.read(Catalog.feed_ids)) - set(feed_ids)
+        target.write(partial(_write_feeds, [_StoredFeed(Feed(feed_id), [], []) for feed_id in gone]))
+        target.clean_up(folder.names(target.folder.work))
+        integrity.remove_strays(target)  # of a backup that was killed
+        if self._problems:
+            named = "; ".join(self._problems[:MOST_NAMED])
+            raise CacheError(f"the backup is complete but for what is damaged in the cache, as `check` shows: {named}")
+        return self._report
+
+    def _copy_files(self, feed_id: str, stored: _StoredFeed | None) -> _StoredFeed | None:
+        """Returns the rows whose files the backup now has. None keeps the rows that it had before."""
+        while stored:
+            missing = {content for content in dict.fromkeys(stored.files()) if not self._copy(content)}
+            if not missing:
+                break
+            [now] = self._source.read(partial(_read_feeds, [feed_id]))
+            still_named = missing.intersection(now.files()) if now else missing
+            damaged = {content for content in still_named if not self._copy(content)}
+            pruned = missing - still_named
+            if pruned.intersection(stored.current_files()):  # the feed has moved on, so take its present state
+                stored = now
+                continue
+            self._problems += [f"feed {feed_id!r}, objects/{content.name}" for content in damaged]
+            stored.leave_out(pruned | damaged)
+            break
+        if not stored:
+            self._problems.append(f"feed {feed_id!r}, its row in the catalog")
+        elif stored.feed.stored:
+            self._report["feeds"] += 1
+            self._report["versions"] += len(stored.versions)
+        return stored
+
+    def _copy(self, content: Content) -> bool:
+        """Make sure that the backup has a sound copy of this file. False if the cache has none either."""
+        objects = self._target.objects
+        if copy := objects.open_sound(content):
+            copy.close()
+            return True
+        try:
+            original = self._source.objects.open(content)
+        except OSError:
+            return False
+        if not original:
+            return False
+        with original:
+            path = f"{objects.folder.work}/backup.{os.urandom(8).hex()}"
+            staged = stage(blocks(original.fileno(), content.size), objects, path, None, lambda: None)
+        assert staged
+        if staged.content != attrs.evolve(content, name=content.checksum):
+            staged.discard()
+            return False
+        os.replace(path, objects.path(content.name))
+        self._report["copied"] += 1
+        self._report["copied_bytes"] += content.size
+        return True
+
+
+def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed | None]:
+    """None stands for a feed with a damaged row."""
+    catalog.load(feed_ids)
+    found: list[_StoredFeed | None] = []
+    for feed_id in feed_ids:
+        try:
+            feed = attrs.evolve(catalog.sound_feed(feed_id), claim=None)
+            found.append(_StoredFeed(feed, catalog.versions(feed_id), catalog.attempt_rows(feed_id)))
+        except CacheError:
+            found.append(None)
+    return found
+
+
+def _write_feeds(feeds: list[_StoredFeed], transitions: Transitions) -> None:
+    for stored in feeds:
+        transitions.catalog.replace_feed(stored.feed, stored.versions, stored.attempts)

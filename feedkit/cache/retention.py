@@ -1,0 +1,80 @@
+"""Which versions are deleted, and when: by a feed's `history` and `keep_for`, and by the cache's `max_cache_size`.
+
+The actor's thread runs it, as part of a transition.
+"""
+
+from __future__ import annotations
+
+from feedkit.cache.catalog import Catalog
+from feedkit.errors import CacheError
+from feedkit.feed_state import Content, Feed
+from feedkit.settings.feed import Settings
+
+DEFAULT_HISTORY = 5
+PAGE = 64  # how many of the oldest versions are looked at in one step
+
+
+def update_limits(feed: Feed, settings: Settings) -> None:
+    """Store the caller's limits with the feed. Only a limit that was given may lower a stored one."""
+    if not settings.configured and feed.keep is not None:  # a call with only `uri=` knows nothing of this feed
+        return
+    feed.keep = settings.history or max(feed.keep or 0, DEFAULT_HISTORY)
+    if settings.keep_for is not None:
+        feed.keep_for = settings.keep_for
+
+
+def prune(catalog: Catalog, feed: Feed) -> None:
+    """Delete the versions that are beyond the feed's `history` and older than its `keep_for`."""
+    last_surplus = feed.versions - feed.keep if feed.keep else 0
+    if last_surplus <= feed.pruned:
+        return
+    if feed.keep_for:
+        catalog.drop_versions(feed.feed_id, last_surplus, published_before=catalog.now - feed.keep_for)
+    else:
+        catalog.drop_versions(feed.feed_id, last_surplus)
+        feed.pruned = last_surplus
+
+
+def require_room(catalog: Catalog, feed: Feed, content: Content, budget: int | None, *, publishing: bool) -> None:
+    """Raise CacheError unless the cache could keep to its budget with `content` published, or held, for the feed."""
+    newest = feed.newest.content if feed.newest else None
+    if budget is None or content == newest:
+        return
+    needed = catalog.usage().newest_bytes + _held_bytes(catalog, except_for=feed)
+    if not (publishing and catalog.newest_uses(content.name)):
+        needed += content.size
+    if publishing and newest and catalog.newest_uses(newest.name) == 1:  # it will be an old version, which may go
+        needed -= newest.size
+    if needed > budget:
+        raise CacheError(
+            f"with it, the newest and held versions alone would take {needed} bytes, and `max_cache_size` is {budget}; "
+            "raise that, or `forget` the feeds that are no longer needed"
+        )
+
+
+def make_room(catalog: Catalog, budget: int | None) -> None:
+    """After a publish: delete the oldest versions of all feeds until the cache fits. None goes if it never could."""
+    if budget is None:
+        return
+    room = budget - _held_bytes(catalog)
+    if catalog.usage().newest_bytes > room:
+        return
+    while (excess := catalog.usage().all_bytes - room) > 0:
+        if not _drop_oldest(catalog, excess):
+            return
+
+
+def _drop_oldest(catalog: Catalog, excess: int) -> int:
+    """Delete versions whose sizes add up to `excess`, and count them. Less is freed if others share their files."""
+    dropped = 0
+    for feed_id, number, size in catalog.oldest_replaced(PAGE):
+        dropped += catalog.drop_versions(feed_id, number)
+        excess -= size
+        if excess <= 0:
+            break
+    return dropped
+
+
+def _held_bytes(catalog: Catalog, except_for: Feed | None = None) -> int:
+    files = {feed.held.content for feed in catalog.feeds_with_holds() if feed.held and feed is not except_for}
+    return sum(content.size for content in files)

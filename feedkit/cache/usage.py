@@ -1,0 +1,61 @@
+"""Keeps count of the bytes that the stored versions take, so that a budget needs no scan of them.
+
+A file that several versions share counts once. It runs on the thread that has the write transaction.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+from feedkit.cache.db.base import MOST_VALUES, Execute, marks, parts
+
+
+@attrs.frozen
+class Usage:
+    all_bytes: int
+    newest_bytes: int  # of the files that are some feed's newest version
+
+
+@attrs.define
+class _Change:
+    """How a transaction has changed the number of rows that name one file."""
+
+    size: int
+    uses: int = 0
+    newest_uses: int = 0
+
+
+class UsageCounter:
+    def __init__(self, execute: Execute) -> None:
+        self._execute = execute
+        self._changes: dict[str, _Change] = {}
+
+    def note(self, name: str, size: int, *, uses: int, newest_uses: int) -> None:
+        """Rows of `versions` that name this file were added (+1) or removed (-1), or are no longer the newest."""
+        change = self._changes.setdefault(name, _Change(size))
+        change.uses += uses
+        change.newest_uses += newest_uses
+
+    def flush(self) -> None:
+        """Update the totals. The noted changes must all be in the `versions` table by now."""
+        changes, self._changes = self._changes, {}
+        counts: dict[str, tuple[int, int]] = {}
+        for names in parts(list(changes), MOST_VALUES):
+            sql = f"SELECT object, COUNT(*), SUM(1 - replaced) FROM versions WHERE object IN ({marks(len(names))})"
+            counts |= {row[0]: row[1:] for row in self._execute(f"{sql} GROUP BY object", names)}
+        all_bytes = newest_bytes = 0
+        for name, change in changes.items():
+            uses, newest_uses = counts.get(name, (0, 0))
+            all_bytes += change.size * _came_or_went(uses - change.uses, uses)
+            newest_bytes += change.size * _came_or_went(newest_uses - change.newest_uses, newest_uses)
+        if all_bytes or newest_bytes:
+            sql = "UPDATE disk_usage SET all_bytes = all_bytes + ?, newest_bytes = newest_bytes + ?"
+            self._execute(sql, [all_bytes, newest_bytes])
+
+    def read(self) -> Usage:
+        return Usage(*self._execute("SELECT all_bytes, newest_bytes FROM disk_usage")[0])
+
+
+def _came_or_went(uses_before: int, uses_now: int) -> int:
+    """1 if a file got its first use, -1 if it lost its last, and else 0."""
+    return (uses_now > 0) - (uses_before > 0)
