@@ -1,14 +1,20 @@
-"""Four processes of four threads make random calls on one cache, and are killed at random.
+"""Four processes of four threads make random calls on one cache, and are killed and frozen at random.
 
-python -m benchmarks.soak [--calls 100000] [--kills 500] [--catalog postgresql://...]
+python -m benchmarks.soak [--calls 100000] [--kills 2000] [--postgres]
+
+Half of the kills are freezes instead, of up to twice the silence after which a process counts as dead. That silence is
+shortened here. Meanwhile each process now and then runs out of descriptors, and PostgreSQL is restarted.
 """
 
 import argparse
+import contextlib
 import gzip
 import hashlib
 import multiprocessing
 import os
 import random
+import resource
+import signal
 import tempfile
 import threading
 import time
@@ -16,7 +22,10 @@ import traceback
 from pathlib import Path
 
 import feedkit
+from feedkit.cache.db import base
+from feedkit.cache.db.postgres import RECONNECT_SECONDS
 from tests.support import csv
+from tests.support.daemons import Postgres, open_folder
 from tests.support.http import Server, ok, static, status
 
 PROCESSES, THREADS, FEEDS = 4, 4, 12
@@ -24,6 +33,8 @@ EXPECTED = (
     *(feedkit.DownloadStillRunning, feedkit.DownloadCancelled, feedkit.VersionNotFound),
     *(feedkit.BrokenPipe, feedkit.SourceUnavailable, feedkit.InvalidContent),
 )
+SILENCE = 0.6
+RESTART_EVERY = 100  # kills and freezes
 CALLS, READS, FAULTS = range(3)
 
 
@@ -56,7 +67,8 @@ def one_call(manager, allowed):
         case "submit":
             assert manager.submit(feed, force).result(120)["checksum"] in allowed[feed // 2]
         case "status":
-            assert manager.status_download(feed).get("error_code") != "cache_error"
+            found = manager.status_download(feed)
+            assert found.get("error_code") != "cache_error", found
         case "cancel":
             manager.cancel_download(feed)
         case "history":
@@ -65,6 +77,7 @@ def one_call(manager, allowed):
 
 
 def new_manager(folder, url, catalog):
+    base.LONGEST_SILENCE = SILENCE
     feeds = {feed: f"{url}/{feed // 2}" for feed in range(FEEDS)}
     return feedkit.DownloadManager(folder, feeds, defaults={"history": 3, "cooldown": 0, "retries": 1}, catalog=catalog)
 
@@ -72,23 +85,45 @@ def new_manager(folder, url, catalog):
 def user(arguments, allowed, counters, slot):
     manager = new_manager(*arguments)
 
-    def work(base):
+    def work(first):
         while True:
             try:
-                counters[base + READS] += one_call(manager, allowed)
+                counters[first + READS] += one_call(manager, allowed)
             except EXPECTED:
                 pass
-            except Exception:
-                counters[base + FAULTS] += 1
+            except Exception as error:
+                if isinstance(error, feedkit.CacheError) and error.transient:  # a new call during a fault
+                    time.sleep(0.02)
+                    continue
+                counters[first + FAULTS] += 1
                 traceback.print_exc()
-            counters[base + CALLS] += 1
+            counters[first + CALLS] += 1
 
     for number in range(THREADS):
         threading.Thread(target=work, args=(3 * (slot * THREADS + number),), daemon=True).start()
-    threading.Event().wait()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    while True:
+        time.sleep(random.uniform(0.3, 4))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        time.sleep(random.uniform(0, 0.1))
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-def soak(calls, kills, catalog):
+def freeze(process):
+    """Returns the timer that wakes it."""
+
+    def wake():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGCONT)
+
+    os.kill(process.pid, signal.SIGSTOP)
+    timer = threading.Timer(2 * SILENCE * random.random() ** 3, wake)
+    timer.start()
+    return timer
+
+
+def soak(calls, kills, postgres):
+    catalog = postgres and postgres.new_catalog()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["feedkit"])
     counters = context.RawArray("q", 3 * PROCESSES * THREADS)  # no lock, which a kill would leave held
@@ -104,27 +139,38 @@ def soak(calls, kills, catalog):
             return process
 
         users, seen, moved = [spawn(slot) for slot in range(PROCESSES)], 0, started
+        wakers = []
         while (done := sum(counters[CALLS::3])) < calls or killed < kills:
             time.sleep(random.uniform(0, 0.02))
             seen, moved = done, time.monotonic() if done > seen else moved
             assert time.monotonic() - moved < 60, "all calls hang"
             if killed < kills and done >= calls * killed / kills:
                 slot, killed = random.randrange(PROCESSES), killed + 1
-                users[slot].kill()
-                users[slot].join()
-                users[slot] = spawn(slot)
+                if killed % 2:
+                    wakers.append(freeze(users[slot]))
+                else:
+                    users[slot].kill()
+                    users[slot].join()
+                    users[slot] = spawn(slot)
+                if postgres and killed % RESTART_EVERY == RESTART_EVERY // 2:
+                    postgres.stop(signal.SIGINT)
+                    postgres.start()
+        for waker in wakers:
+            waker.join()
         for process in users:
             process.kill()
             process.join()
 
+        if postgres:  # for so long after a restart, even killed owners count as alive
+            time.sleep(RECONNECT_SECONDS)
         with new_manager(*arguments) as manager:
             for group in range(FEEDS // 2):
                 server.script(f"/{group}", bodies(group)[0])
             stuck = sum(bool(manager.submit(feed, True).exception(60)) for feed in range(FEEDS))
-        problems, leftovers = manager.feed_cache.check(), os.listdir(Path(folder, "work"))
+        problems, leftovers = manager.feed_cache.check(), [*Path(folder).glob("work/*"), *Path(folder).glob("hosts/*")]
         totals = {
             "calls": done,
-            "kills": killed,
+            "kills and freezes": killed,
             "requests": len(server.requests),
             "verified reads": sum(counters[READS::3]),
         }
@@ -144,6 +190,8 @@ def soak(calls, kills, catalog):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=100_000)
-    parser.add_argument("--kills", type=int, default=500)
-    parser.add_argument("--catalog", help="an empty PostgreSQL database, in place of SQLite")
-    raise SystemExit(soak(**vars(parser.parse_args())))
+    parser.add_argument("--kills", type=int, default=2000)
+    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server, in place of SQLite")
+    args = parser.parse_args()
+    with open_folder() as data, Postgres(data) if args.postgres else contextlib.nullcontext() as daemon:
+        raise SystemExit(soak(args.calls, args.kills, daemon))

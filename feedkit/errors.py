@@ -174,3 +174,7 @@ def interrupted() -> DownloadInterrupted:
 def still_running(feed_id: str) -> DownloadStillRunning:
     problem = "a download is running; wait for it, or cancel it"
     return DownloadStillRunning(f"feed {feed_id!r}: {problem}", feed_id, transient=True)
+
+
+def nothing_stored(feed_id: str) -> UnknownFeed:
+    return UnknownFeed(f"feed {feed_id!r}: nothing is stored under this id", feed_id)

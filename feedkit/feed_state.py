@@ -12,6 +12,8 @@ import attrs
 from feedkit import status
 from feedkit.errors import BY_CODE, FeedError
 
+HANDED_OVER = "handed-over"  # in place of a claim's owner, until another server worker carries the download on
+
 
 @attrs.frozen
 class Content:
@@ -147,6 +149,7 @@ class Claim:
     queued: bool = True
     bytes: int = 0
     size: int | None = None
+    hand_over: str = ""  # as in FetchSpec
 
     def in_progress(self, feed_id: str, now: float) -> status.InProgress:
         progress: status.InProgress = {

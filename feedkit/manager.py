@@ -20,16 +20,27 @@ import attrs
 from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit.cache.decisions import FetchSpec, decide, newest_from_same_settings
 from feedkit.cache.files import reserve
+from feedkit.cache.integrity import missing_cache
+from feedkit.cache.outbox import NEVER, ON_ACK, ON_VERSION
 from feedkit.cache.reader import HELD, FeedCache, FeedIds, FeedStream, open_content
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
 from feedkit.engine.executor import LocalExecutor, NewExecutor
 from feedkit.engine.futures import FeedFuture
+from feedkit.engine.handover import HandedOverDownloads, in_server_worker
 from feedkit.engine.lifecycle import Engine
 from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Accept, Call, Cancel, Forget, Get, Start, Submit
-from feedkit.errors import CacheError, ConfigError, FeedError, UnknownFeed, VersionNotFound, missing_extra
+from feedkit.errors import (
+    CacheError,
+    ConfigError,
+    FeedError,
+    UnknownFeed,
+    VersionNotFound,
+    missing_extra,
+    nothing_stored,
+)
 from feedkit.feed_state import Version
 from feedkit.notify.bus import broker_name
 from feedkit.notify.dispatcher import Dispatcher
@@ -57,7 +68,7 @@ class DownloadManager:
         defaults: Settings for every feed.
         callback: A callable or a URL. It gets the final status after each ACK, and of each new version.
         workers: How many downloads run at once.
-        per_host: How many of them may be from one host.
+        per_host: How many downloads may run from one host, counting those of all managers of the cache.
         max_cache_size: A budget for all stored versions, in bytes or as "50GB". The oldest versions go first.
         config_server: Where to look up the feeds that `feeds` does not have.
         dirigent: A URL that hears what `callback` hears.
@@ -105,6 +116,8 @@ class DownloadManager:
             self._server = ConfigServer(neighbours.neighbour("config_server", config_server, base))
         self._feeds = FeedDirectory(feeds, defaults, self._server, base)
         self._subscribers = Subscribers.of(callback, dirigent, messaging, base)
+        settings_of = partial(self._feeds.settings, uri=None)
+        self._handed_over = HandedOverDownloads(store, settings_of, self._subscribers.function)
         executor, receivers = _executor_for(self.broker), self._subscribers.receivers
         # Threads don't survive a fork, so each process gets its own engine.
         engines = PerProcess(lambda: Engine(store, executor, Dispatcher(store, receivers), limits))
@@ -159,6 +172,7 @@ class DownloadManager:
         if history is not None:
             if force_download or uri is not None:
                 raise ValueError("`history` reads a stored version, so it can't go with `force_download` or `uri`")
+            self._carry_on_handed_over()
             return self.feed_cache.open(feed_id, history)
         with self._engine() as engine:
             spec = self._spec(feed_id, force_download, uri, self._subscribers.targets(acknowledged=False))
@@ -168,8 +182,8 @@ class DownloadManager:
                 finished = _ask(engine, call)
                 try:
                     stream = self._open_result(spec, finished)
-                except CacheError:  # the stored file is damaged, so have a download repair it, once
-                    if spec.repair and call.began_download:
+                except CacheError as error:  # if the stored file is damaged, have a download repair it, once
+                    if error.transient or (spec.repair and call.began_download):
                         raise
                     spec = attrs.evolve(spec, repair=True)
             return stream
@@ -222,6 +236,9 @@ class DownloadManager:
         with self._engine() as engine:
             subscribers = self._subscribers if callback is None else self._subscribers.replaced_by(callback)
             spec = self._spec(feed_id, force_download, uri, subscribers.targets(acknowledged=True))
+            if spec.hand_over:  # another process can call the manager's callback, but not this call's own callable
+                occasion = ON_ACK if callback is None else "" if callable(callback) else NEVER
+                spec = attrs.evolve(spec, hand_over=occasion)
             ack: Ack = _ask(engine, Start(spec.feed_id, spec, subscribers.function, subscribers.webhooks))
             return ack
 
@@ -239,7 +256,8 @@ class DownloadManager:
             Whether a download was running or queued.
         """
         with self._engine(while_closing=True) as engine:
-            return bool(_ask(engine, Cancel(feed_id_of(feed_id))))
+            call = Cancel(feed_id_of(feed_id))
+            return not self._has_no_cache(engine) and bool(_ask(engine, call))
 
     def accept(self, feed_id: str | int, checksum: str | None = None) -> Finished:
         """Publish the download that a check has held. `get_feed(feed_id, history="held")` shows it first.
@@ -253,11 +271,15 @@ class DownloadManager:
 
         Raises:
             VersionNotFound: Nothing is held, or what is held has another checksum.
+            CacheError: Its file is damaged, or `max_cache_size` has no room for it.
             DownloadStillRunning: A download of this feed is running or queued.
         """
         with self._engine() as engine:
-            with suppress(VersionNotFound):  # opening it raises CacheError if its file was damaged while it waited
-                self.feed_cache.open(feed_id, HELD).close()
+            try:
+                self.feed_cache.open(feed_id, HELD).close()  # raises CacheError if its file was damaged meanwhile
+            except VersionNotFound:
+                if self._has_no_cache(engine):
+                    raise
             checksum = None if checksum is None else str(checksum)
             targets, callback = self._subscribers.targets(acknowledged=False), self._subscribers.function
             finished: Finished = _ask(engine, Accept(feed_id_of(feed_id), checksum, targets, callback))
@@ -265,6 +287,8 @@ class DownloadManager:
 
     def forget(self, feed_id: str | int) -> None:
         """Drop all that is stored for a feed, and free its disk space. Its version ids are not used again.
+
+        With a PostgreSQL catalog, the files go an hour later.
 
         Args:
             feed_id: The feed.
@@ -274,6 +298,8 @@ class DownloadManager:
             DownloadStillRunning: A download of this feed is running or queued.
         """
         with self._engine() as engine:
+            if self._has_no_cache(engine):
+                raise nothing_stored(feed_id_of(feed_id))
             try:
                 _ask(engine, Forget(feed_id_of(feed_id)))
             except CacheError as error:  # the disk may be too full even for this commit
@@ -333,6 +359,7 @@ class DownloadManager:
         Returns:
             `{"feed_id", "version", "date", "checksum", "size"}` for each, newest first. Empty for an unknown id.
         """
+        self._carry_on_handed_over()
         return self.feed_cache.get_feed_history(feed_id)
 
     def get_attempts(self, feed_id: str | int) -> list[Attempt]:
@@ -344,6 +371,7 @@ class DownloadManager:
         Returns:
             `{"status", "duration", "bytes"}` for each, newest first. Empty for an unknown id.
         """
+        self._carry_on_handed_over()
         return self.feed_cache.get_attempts(feed_id)
 
     def feed_ids(self) -> list[str]:
@@ -366,6 +394,7 @@ class DownloadManager:
         Returns:
             `{"feed_id", "status", "newest", "checked", "failures", "held", "hold"}` for each.
         """
+        self._carry_on_handed_over()
         summaries = self.feed_cache.list_feeds(feed_ids)
         if feed_ids is None:
             unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
@@ -391,6 +420,7 @@ class DownloadManager:
         if not while_closing:
             engine.require_open()
         self._deliver_old_messages(engine)
+        self._carry_on_handed_over()
         try:
             yield engine
         finally:
@@ -404,9 +434,20 @@ class DownloadManager:
         if self._subscribers.receivers:
             engine.start()
 
+    def _has_no_cache(self, engine: Engine) -> bool:
+        """A command that has nothing to change must not create a cache, which would hide a mistyped folder."""
+        engine.inbox.require_open(while_closing=True)
+        return engine.inbox.idle and bool(missing_cache(self._store))
+
+    def _carry_on_handed_over(self) -> None:
+        if in_server_worker() and not in_uwsgi_master():
+            self._handed_over.carry_on(self._engines.get().send)
+
     def _spec(self, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]) -> FetchSpec:
         feed_id = feed_id_of(feed_id)
-        return FetchSpec(feed_id, self._feeds.settings(feed_id, uri), bool(force), uri, targets=targets)
+        settings = self._feeds.settings(feed_id, uri)
+        hand_over = ON_VERSION if uri is None else ""  # a `uri` may hold a secret, so it is never stored
+        return FetchSpec(feed_id, settings, bool(force), uri, targets=targets, hand_over=hand_over)
 
     def _open_in_cooldown(self, spec: FetchSpec) -> FeedStream | None:
         """Answer from the cache, without the actor. None if the feed needs a download."""

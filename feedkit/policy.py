@@ -14,6 +14,9 @@ Verdict = Literal["running", "due", "backoff", "cooldown"]
 
 SHORT_WAIT = 30  # a longer Retry-After ends the download and becomes its back-off
 LONGEST_RETRY_AFTER = 86400
+# Accepted downloads wait out a passing fault on our side, such as a restart of the database or the broker.
+LONGEST_FAULT = 30.0
+FAULT_RETRY = 0.25  # seconds between tries meanwhile
 
 
 def valid_check(feed: Feed, fingerprint: str, on_disk: bool) -> Check:

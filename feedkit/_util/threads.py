@@ -16,12 +16,14 @@ T = TypeVar("T")
 log = logging.getLogger("feedkit")
 
 
-class DaemonThread(threading.Thread):
-    """`engine` marks a thread as one manager's, so that it never waits for that manager to close."""
+def daemon_thread(target: Callable[[], object], name: str, engine: object = None) -> threading.Thread:
+    """`engine` marks a thread as one manager's, so that it never waits for that manager to close.
 
-    def __init__(self, target: Callable[[], object], name: str, engine: object = None) -> None:
-        super().__init__(target=target, name=f"feedkit-{name}", daemon=True)
-        self.engine = engine
+    This is no subclass, because gevent may replace `threading.Thread` after this module is imported.
+    """
+    thread = threading.Thread(target=target, name=f"feedkit-{name}", daemon=True)
+    vars(thread)["engine"] = engine
+    return thread
 
 
 class ThreadPool:
@@ -31,12 +33,12 @@ class ThreadPool:
         self._name, self._engine, self._limit = name, engine, limit
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._threads: list[DaemonThread] = []
+        self._threads: list[threading.Thread] = []
         self._unfinished = 0
 
     def start(self) -> None:
         """Start one thread now: at interpreter exit it may be too late."""
-        thread = DaemonThread(self._work, self._name, self._engine)
+        thread = daemon_thread(self._work, self._name, self._engine)
         thread.start()
         self._threads.append(thread)
 
@@ -80,14 +82,14 @@ class HelperThread(Generic[T]):
         self._items: queue.SimpleQueue[T | None] = queue.SimpleQueue()
         self._depth = depth
         self._room: threading.Semaphore | None = None
-        self._thread: DaemonThread | None = None
+        self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
 
     def put(self, item: T, *, wait: bool = True) -> None:
         """With `wait` false, an item that finds the queue full is dropped."""
         if self._room is None:
             self._room = threading.Semaphore(self._depth)
-            thread = DaemonThread(self._drain, "helper")
+            thread = daemon_thread(self._drain, "helper")
             try:
                 thread.start()
                 self._thread = thread

@@ -11,7 +11,7 @@ import io
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ from feedkit.status import BackupReport
 
 PAGE = 200  # feeds
 MOST_NAMED = 5  # problems in one error message
+OTHER_FOLDER = "back up to a new folder"
 
 
 @attrs.define
@@ -47,6 +48,11 @@ class _StoredFeed:
 
     def current_files(self) -> list[Content]:
         return [one.content for one in (self.feed.held, *self.versions[:1]) if one]
+
+    def add_older(self, backed_up: list[Version]) -> None:
+        """Keep these versions, though the cache has pruned them: they may be the feed's last sound ones."""
+        self.versions = sorted({*self.versions, *backed_up}, key=lambda version: version.number, reverse=True)
+        self.feed.pruned = 0
 
     def leave_out(self, missing: set[Content]) -> None:
         self.versions = [version for version in self.versions if version.content not in missing]
@@ -70,14 +76,16 @@ def back_up(source: Store, path: str) -> BackupReport:
 
 @contextmanager
 def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None]:
-    """Take a new or empty folder, or an earlier backup of this cache. Any other holds data that we must not replace."""
+    """Take a new or empty folder, or an earlier backup of this cache. Any other folder holds somebody's data."""
     path = target.folder.path
     if os.path.commonpath([real := os.path.realpath(source.folder.path), os.path.realpath(path)]) == real:
         raise CacheError(f"{path!r} is in the cache itself; back up to a folder outside of it")
     if not os.path.isdir(path):  # as private as the cache
         os.makedirs(path, stat.S_IMODE(os.stat(source.folder.path).st_mode) | stat.S_IRWXU)
     others = set(folder.names(path)) - {"lost+found"}
-    refusal = CacheError(f"{path!r} is neither empty nor an unused backup of this cache; back up to another folder")
+    refusal = CacheError(
+        f"{path!r} holds other files, another cache, or a backup that a manager has used; {OTHER_FOLDER}"
+    )
     if others and BACKUP_MARK not in others:
         raise refusal
     with io.FileIO(target.folder.create(f"{path}/{BACKUP_MARK}", flags=os.O_RDWR), "r+") as mark:
@@ -85,7 +93,7 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise CacheError(f"another backup into {path!r} is running; wait for it", transient=True) from None
-        if others <= {BACKUP_MARK}:
+        if others <= {BACKUP_MARK} and not os.fstat(mark.fileno()).st_size:
             folder.write(mark.fileno(), salt.encode())
             folder.sync(mark.fileno())
         elif mark.read() != salt.encode():
@@ -101,6 +109,7 @@ class _Backup:
 
     def run(self, salt: str, feed_ids: list[str]) -> BackupReport:
         target = self._target
+        self._require_not_ahead()
         # With the same salt, the fingerprints still fit, so cooldowns and validators survive a restore.
         target.write(lambda transitions: transitions.catalog.execute("UPDATE meta SET salt = ?", [salt]))
         target.folder.prepare()
@@ -109,14 +118,22 @@ class _Backup:
             copied = [self._copy_files(feed_id, stored) for feed_id, stored in zip(page, snapshots, strict=True)]
             folder.sync_path(target.folder.objects)
             target.write(partial(_write_feeds, [stored for stored in copied if stored]))
-        gone = set(target.read(Catalog.feed_ids)) - set(feed_ids)
-        target.write(partial(_write_feeds, [_StoredFeed(Feed(feed_id), [], []) for feed_id in gone]))
-        target.clean_up(folder.names(target.folder.work))
-        integrity.remove_strays(target)  # of a backup that was killed
+        target.clean_up([f"work/{name}" for name in folder.names(target.folder.work)])
+        integrity.remove_strays(target)  # a backup that was killed may have left some
         if self._problems:
             named = "; ".join(self._problems[:MOST_NAMED])
-            raise CacheError(f"the backup is complete but for what is damaged in the cache, as `check` shows: {named}")
+            raise CacheError(f"backed up everything except what is damaged in the cache, which `check` lists: {named}")
         return self._report
+
+    def _require_not_ahead(self) -> None:
+        """A cache whose catalog was restored or cut back must not take the backup's later versions with it."""
+        for page in parts(self._target.read(Catalog.feed_ids), PAGE):
+            read = partial(_read_feeds, page)
+            for backed_up, stored in zip(self._target.read(read), self._source.read(read), strict=True):
+                if backed_up and stored and _is_ahead(backed_up, stored):
+                    problem = f"has versions of feed {backed_up.feed.feed_id!r} that the cache's catalog does not know"
+                    advice = f"restore from it, or, if the cache was restored on purpose, {OTHER_FOLDER}"
+                    raise CacheError(f"the backup in {self._target.folder.path!r} {problem}; {advice}")
 
     def _copy_files(self, feed_id: str, stored: _StoredFeed | None) -> _StoredFeed | None:
         """Returns the rows whose files the backup now has. None keeps the rows that it had before."""
@@ -132,6 +149,8 @@ class _Backup:
                 stored = now
                 continue
             self._problems += [f"feed {feed_id!r}, objects/{content.name}" for content in damaged]
+            if stored.feed.newest and stored.feed.newest.content in damaged:
+                stored.add_older(self._target.read(lambda catalog: catalog.versions(feed_id)))
             stored.leave_out(pruned | damaged)
             break
         if not stored:
@@ -155,7 +174,7 @@ class _Backup:
             return False
         with original:
             path = f"{objects.folder.work}/backup.{os.urandom(8).hex()}"
-            staged = stage(blocks(original.fileno(), content.size), objects, path, None, lambda: None)
+            staged = stage(_readable_blocks(original, content.size), objects, path, None, lambda: None)
         assert staged
         if staged.content != attrs.evolve(content, name=content.checksum):
             staged.discard()
@@ -164,6 +183,19 @@ class _Backup:
         self._report["copied"] += 1
         self._report["copied_bytes"] += content.size
         return True
+
+
+def _is_ahead(backed_up: _StoredFeed, stored: _StoredFeed) -> bool:
+    """Version numbers only grow, also across `forget`, and each keeps its content."""
+    contents = {version.number: version.content for version in stored.versions}
+    differs = any(contents.get(version.number, version.content) != version.content for version in backed_up.versions)
+    return differs or backed_up.feed.versions > stored.feed.versions
+
+
+def _readable_blocks(file: io.FileIO, size: int) -> Iterator[bytes]:
+    """They end at a read error, so that the file counts as damaged."""
+    with suppress(OSError):
+        yield from blocks(file.fileno(), size)
 
 
 def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed | None]:

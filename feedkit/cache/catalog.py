@@ -40,7 +40,7 @@ class Catalog:
         self._versions: list[tuple[object, ...]] = []
         self._alive: dict[str, bool] = {}
         self._usage = UsageCounter(self.execute)
-        self._holds_loaded = False
+        self._held_are_loaded = False
         self.trashed = False
 
     def fingerprint(self, identity: bytes) -> str:
@@ -52,7 +52,7 @@ class Catalog:
             self._alive[owner] = bool(owner) and self._database.alive(self._transaction, owner)
         return self._alive[owner]
 
-    def holds(self, claim: Claim | None) -> bool:
+    def is_live(self, claim: Claim | None) -> bool:
         """Whether the claim counts, because its owner or its runner is alive."""
         return claim is not None and (self.alive(claim.owner) or self.alive(claim.runner))
 
@@ -84,10 +84,10 @@ class Catalog:
         """Of every row, also of forgotten feeds, whose counters stay."""
         return sorted(rows.feed_id_of_key(stored_id) for (stored_id,) in self.execute("SELECT feed_id FROM feeds"))
 
-    def feeds_with_holds(self) -> list[Feed]:
-        if not self._holds_loaded:
+    def feeds_with_held_download(self) -> list[Feed]:
+        if not self._held_are_loaded:
             self._select("held IS NOT NULL")
-            self._holds_loaded = True
+            self._held_are_loaded = True
         return [feed for feed in self._feeds.values() if feed.held]
 
     def all_feeds(self) -> list[Feed]:
@@ -96,6 +96,10 @@ class Catalog:
     def claimed_by(self, owner: str, most: int = 2**31 - 1) -> list[Feed]:
         self.flush()
         return self._select("owner = ? LIMIT ?", [owner, most])
+
+    def claimed_ids(self) -> set[str]:
+        found = self.execute("SELECT feed_id FROM feeds WHERE owner IS NOT NULL")
+        return {rows.feed_id_of_key(stored_id) for (stored_id,) in found}
 
     def wanted_from(self, owner: str) -> list[Feed]:
         return self._select("wanted_from = ?", [owner])
@@ -164,12 +168,12 @@ class Catalog:
     # Versions and their objects
 
     def versions(self, feed_id: str) -> list[Version]:
-        """Newest first."""
-        found = self.execute(f"{_VERSIONS} WHERE feed_id = ? ORDER BY number DESC", [key(feed_id)])
-        try:
-            return [rows.read_version(row) for row in found]
-        except DamagedRow:
-            raise damaged(feed_id) from None
+        """Newest first. Damaged rows are left out."""
+        versions = []
+        for row in self.execute(f"{_VERSIONS} WHERE feed_id = ? ORDER BY number DESC", [key(feed_id)]):
+            with suppress(DamagedRow):
+                versions.append(rows.read_version(row))
+        return versions
 
     def all_versions(self) -> list[tuple[str, Version | None]]:
         """Each with its feed's id. None stands for a damaged row."""
@@ -219,6 +223,14 @@ class Catalog:
     def usage(self) -> Usage:
         self.flush()
         return self._usage.read()
+
+    def held_objects_with_version(self, *, newest_only: bool) -> set[str]:
+        """The held objects that are also some version's."""
+        self.flush()
+        version = f"SELECT 1 FROM versions WHERE object = held {'AND replaced = 0' if newest_only else ''}"
+        return {
+            name for (name,) in self.execute(f"SELECT held FROM feeds WHERE held IS NOT NULL AND EXISTS ({version})")
+        }
 
     def newest_uses(self, name: str) -> int:
         """Of how many feeds this object is the newest version: 0, 1, or 2 for several."""
@@ -285,16 +297,21 @@ class Catalog:
 
     def pause(self, host: str, seconds: float) -> None:
         self.execute("DELETE FROM pauses WHERE until <= ?", [self.now])
-        longer = "ON CONFLICT (host) DO UPDATE SET until = excluded.until WHERE pauses.until < excluded.until"
-        self.insert("pauses", [(host, self.now + seconds)], longer)
+        update = "SET until = excluded.until, since = excluded.since WHERE pauses.until < excluded.until"
+        self.insert("pauses", [(host, self.now + seconds, self.now)], f"ON CONFLICT (host) DO UPDATE {update}")
+
+    def restart_future_pauses(self) -> None:
+        """After the clock was set back, a pause seems to begin in the future. It then begins now, with its length."""
+        sql = "UPDATE pauses SET until = until - since + ?, since = ? WHERE since > ?"
+        self.execute(sql, [self.now, self.now, self.now])
 
     def resume(self, host: str) -> None:
         self.execute("DELETE FROM pauses WHERE host = ?", [host])
 
     def pauses(self) -> dict[str, float]:
         """Seconds left, by host."""
-        found = self.execute("SELECT host, until FROM pauses WHERE until > ?", [self.now])
-        return {host: until - self.now for host, until in found}
+        found = self.execute("SELECT host, until, since FROM pauses WHERE until > ?", [self.now])
+        return {host: until - max(since, self.now) for host, until, since in found}
 
 
 def damaged(feed_id: str) -> CacheError:

@@ -24,6 +24,9 @@ class FetchSpec:
     uri: str | None = None  # as the caller gave it; `settings.location` already is this address
     repair: bool = False  # the caller found the newest version damaged
     targets: Mapping[bytes, str] = {}  # who gets a message at the end: a receiver's identity -> the occasion
+    # Empty if only this process can run the download. Otherwise another may carry it on, and this is the occasion on
+    # which that one's callback is to be called.
+    hand_over: str = ""
 
 
 @attrs.frozen
@@ -45,7 +48,7 @@ class Decision:
 def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
     """Raises CacheError if the feed's row is damaged."""
     feed, settings, now = catalog.sound_feed(spec.feed_id), spec.settings, catalog.now
-    fingerprint, running = catalog.fingerprint(settings.identity()), catalog.holds(feed.claim)
+    fingerprint, running = catalog.fingerprint(settings.identity()), catalog.is_live(feed.claim)
     verdict_on = partial(policy.decide, running=running, force=spec.force, cooldown=settings.cooldown, now=now)
     check = policy.valid_check(feed, fingerprint, on_disk=not spec.repair)
     if verdict_on(check) in ("cooldown", "backoff"):  # otherwise the worker looks at the file

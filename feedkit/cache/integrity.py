@@ -26,13 +26,13 @@ class Inventory:
 
     uses: dict[Content, list[str]]  # each file, with the names of the versions that use it
     known_objects: set[str]  # those files, and the ones in the trash
-    damaged_feeds: list[str]
+    damaged_rows: list[str]  # a sentence for each
 
 
 def problems(store: Store) -> list[str]:
     """A sentence for each problem. What is pruned or published meanwhile is not taken for one."""
-    if absence := _absence(store):
-        return [absence]
+    if problem := missing_cache(store):
+        return [problem]
     found, before = store.read(lambda catalog: (catalog.problems(), _inventory(catalog)))
     suspects = [content for content in before.uses if _fault(store, content)]
     try:
@@ -41,7 +41,7 @@ def problems(store: Store) -> list[str]:
         raise store.folder.error(error) from error
 
     after = store.read(_inventory)
-    found += [str(damaged(feed_id)) for feed_id in after.damaged_feeds]
+    found += after.damaged_rows
     for content in suspects:
         if fault := _fault(store, content):
             found += [f"{use}: objects/{content.name} {fault}" for use in after.uses.get(content, [])]
@@ -63,12 +63,12 @@ def remove_strays(store: Store) -> list[str]:
 
 
 def require_cache(store: Store) -> None:
-    if absence := _absence(store):
-        raise CacheError(absence)
+    if problem := missing_cache(store):
+        raise CacheError(problem)
 
 
-def _absence(store: Store) -> str:
-    """Says so if the folder holds no cache. Any other call would take it for an empty one."""
+def missing_cache(store: Store) -> str:
+    """A message if the folder holds no cache. Most calls take such a folder for an empty cache."""
     try:
         if {sqlite.FILE, sqlite.MOVED}.intersection(names(store.folder.path)) or names(store.folder.objects):
             return ""
@@ -78,25 +78,26 @@ def _absence(store: Store) -> str:
 
 
 def _strays(store: Store, known_objects: set[str]) -> set[str]:
-    """A file in a journal is none: its row is about to be committed, or a sweep will delete it."""
+    """A file in a journal is not a stray: its row is about to be committed, or a clean-up will delete it."""
     unknown = set(names(store.folder.objects)) - known_objects
-    return unknown - journal.read(store.folder, names(store.folder.work))
+    unknown -= journal.read(store.folder, names(store.folder.work))
+    return {name for name in unknown if not os.path.isdir(store.objects.path(name))}  # such as lost+found
 
 
 def _inventory(catalog: Catalog) -> Inventory:
     uses: dict[Content, list[str]] = {}
-    damaged_feeds = set()
+    damaged_rows = []
     for feed_id, version in catalog.all_versions():
         if version:
             uses.setdefault(version.content, []).append(f"feed {feed_id!r} v{version.number}")
         else:
-            damaged_feeds.add(feed_id)
+            damaged_rows.append(f"feed {feed_id!r}: a version's row in the catalog is damaged, so it can't be read")
     for feed in catalog.all_feeds():
         if feed.damaged:
-            damaged_feeds.add(feed.feed_id)
+            damaged_rows.append(str(damaged(feed.feed_id)))
         if feed.held:
             uses.setdefault(feed.held.content, []).append(f"feed {feed.feed_id!r}, held")
-    return Inventory(uses, catalog.known_objects(), sorted(damaged_feeds))
+    return Inventory(uses, catalog.known_objects(), sorted(damaged_rows))
 
 
 def _fault(store: Store, content: Content) -> str:

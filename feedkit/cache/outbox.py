@@ -9,6 +9,7 @@ It runs on whichever thread has the transaction: the actor posts, and the delive
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterable
 
 import attrs
@@ -19,13 +20,15 @@ from feedkit.cache.rows import key, to_json
 from feedkit.status import Final
 
 LIMIT = 100_000
+LONGEST_WAIT = 60  # a message seems to be postponed for longer only if the clock was set back, and is then due
 BEHIND = "+"
 # The occasions that a receiver may hear of: the end of each acknowledged call, of each download, or a new version.
-ON_ACK, ON_DOWNLOAD, ON_VERSION = "ack", "download", "version"
+ON_ACK, ON_DOWNLOAD, ON_VERSION, NEVER = "ack", "download", "version", "never"
 
 log = logging.getLogger("feedkit")
 
 _LINE = "FROM outbox WHERE target = ? AND feed_id = ?"
+_IS_DUE = "target = ? AND due NOT BETWEEN ? AND ?"
 
 
 @attrs.frozen
@@ -57,7 +60,7 @@ class Outbox:
     def next_due(self, target: str) -> float | None:
         """Seconds until a message for the target can be tried; None if there is none."""
         execute, now = self.catalog.execute, self.catalog.now
-        if execute("SELECT 1 FROM outbox WHERE target = ? AND due <= ? LIMIT 1", [target, now]):
+        if execute(f"SELECT 1 FROM outbox WHERE {_IS_DUE} LIMIT 1", self._due_values(target)):
             return 0
         due = execute("SELECT MIN(due) FROM outbox WHERE target = ?", [target])[0][0]
         return None if due is None else float(due - now)
@@ -65,8 +68,8 @@ class Outbox:
     def due(self, target: str, most: int) -> list[Message]:
         """At most one for each feed. Untried messages come first, so that refused ones can't delay them."""
         columns = "seq, target, feed_id, body, tries"
-        sql = f"SELECT {columns} FROM outbox WHERE target = ? AND due <= ? ORDER BY due, seq LIMIT ?"
-        return [Message(*row) for row in self.catalog.execute(sql, [target, self.catalog.now, most])]
+        sql = f"SELECT {columns} FROM outbox WHERE {_IS_DUE} ORDER BY due, seq LIMIT ?"
+        return [Message(*row) for row in self.catalog.execute(sql, [*self._due_values(target), most])]
 
     def delivered(self, message: Message) -> None:
         self.catalog.execute("DELETE FROM outbox WHERE seq = ?", [message.seq])
@@ -91,6 +94,9 @@ class Outbox:
             if not self.catalog.alive(holder):
                 self.catalog.execute("DELETE FROM couriers WHERE target = ?", [other])
         self.catalog.insert("couriers", [(target, owner)])
+
+    def _due_values(self, target: str) -> list[object]:
+        return [target, math.nextafter(self.catalog.now, math.inf), self.catalog.now + LONGEST_WAIT]
 
     def _has_first(self, target: str, feed_key: str) -> bool:
         return bool(self.catalog.execute(f"SELECT 1 {_LINE}", [target, feed_key]))

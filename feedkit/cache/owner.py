@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.db.base import OwnerLock
+from feedkit.cache.db.base import LockState, OwnerLock
 from feedkit.cache.files import journal, reserve
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions
@@ -22,8 +22,8 @@ from feedkit.feed_state import Ending
 T = TypeVar("T")
 
 LOCK_WAIT = 0.05  # for the write lock. Then the actor looks after its downloads, and tries again.
-SWEEP_EVERY = 5
-MOST_ABORTS = 2000  # what can be recorded within close(cancel=True)'s second; a later sweep ends the rest
+CLEAN_UP_EVERY = 5
+MOST_ABORTS = 2000  # what can be recorded within close(cancel=True)'s second; a later clean-up ends the rest
 END_OF_LOG = 2**62
 
 log = logging.getLogger("feedkit")
@@ -36,16 +36,24 @@ class Owner:
         self._store = store
         self._lock: OwnerLock | None = None
         self._log_position = END_OF_LOG
-        self._swept_at = float("-inf")
+        self._cleaned_up_at = float("-inf")
+        self.commit_in_doubt = False  # the last commit failed, but the database may have carried it out
 
     @property
     def name(self) -> str:
         """What its claims carry. Empty while it has no lock."""
         return self._lock.owner if self._lock else ""
 
-    def lost_lock(self) -> bool:
-        """Whether the lock is gone, because the cache was deleted or the database restarted."""
-        return self._lock is not None and not (self._lock.held() and os.path.isdir(self._store.folder.objects))
+    def keep_alive(self) -> LockState:
+        """Give a sign of life. Call it at least every `sign_of_life_interval()`. Raises CacheError."""
+        if not self._lock:
+            return LockState.HELD
+        state = self._lock.keep_alive()
+        folder = self._store.folder
+        return state if os.path.isdir(folder.objects) and os.path.isdir(folder.hosts) else LockState.DELETED
+
+    def since_clean_up(self) -> float:
+        return time.monotonic() - self._cleaned_up_at
 
     def read_endings(self, catalog: Catalog) -> list[Ending]:
         """The downloads that other managers have ended since the last call or commit."""
@@ -57,46 +65,56 @@ class Owner:
         self._log_position = END_OF_LOG
 
     def commit(self, work: Callable[[Transitions], list[T]], *, durable: bool) -> list[T | Ending]:
-        """Run `work` in a write transaction, and sweep up after dead managers if that is due.
+        """Run `work` in a write transaction, and clean up after dead managers if that is due.
 
-        Returns, in order: the endings that other managers have logged, what `work` returned, and the sweep's endings.
+        Returns, in order: the endings that other managers have logged, what `work` returned, and the clean-up's.
         Raises CatalogBusy, having changed nothing, if the write lock is not free soon.
         """
         store, leftovers, needs_clean_up, placed_a_file = self._store, [], False, False
-        if not self._lock:
-            self._lock, self._swept_at = store.take_owner_lock(LOCK_WAIT), float("-inf")
+        log_position = self._log_position
+        if is_first := not self._lock:
+            self._lock, self._cleaned_up_at = store.take_owner_lock(LOCK_WAIT), float("-inf")
 
         def run(transitions: Transitions) -> list[T | Ending]:
-            nonlocal leftovers, needs_clean_up, placed_a_file
-            events: list[T | Ending] = [*self.read_endings(transitions.catalog), *work(transitions)]
-            if transitions.found_dead_owner or time.monotonic() - self._swept_at > SWEEP_EVERY:
-                leftovers, self._swept_at = store.sweep(transitions), time.monotonic()
-            self._log_position = transitions.catalog.log_position()
+            nonlocal leftovers, needs_clean_up, placed_a_file, log_position
+            transitions.catalog.restart_future_pauses()
+            events: list[T | Ending] = [*transitions.catalog.ended_since(self._log_position)[0], *work(transitions)]
+            if transitions.found_dead_owner or self.since_clean_up() > CLEAN_UP_EVERY:
+                leftovers, self._cleaned_up_at = store.end_dead_owners(transitions), time.monotonic()
+            log_position = transitions.catalog.log_position()
+            self.commit_in_doubt = True
             needs_clean_up = transitions.catalog.trashed or bool(leftovers)
             placed_a_file = transitions.placed_a_file
             return [*events, *transitions.take_endings()]
 
-        events = store.write(run, durable=durable, wait=LOCK_WAIT)
+        # We outlive a restart of a database server, and so must our claims.
+        events = store.write(run, durable=durable or store.database.may_restart, wait=LOCK_WAIT)
+        self._log_position, self.commit_in_doubt = log_position, False
         if needs_clean_up:
             store.clean_up(leftovers, 20 * LOCK_WAIT)
         if placed_a_file:
             journal.clear(store.folder, self.name)
+        if placed_a_file or is_first:
             reserve.keep(store.folder)
         return events
 
-    def leave(self, error: FeedError, *, clean: bool) -> None:
+    def leave(self, error: FeedError, *, clean: bool, hand_over: bool = False) -> None:
         """End our claims with `error`, if the catalog lets us, and release the lock, which voids any that remain.
 
-        Unless all is known to be `clean`, the marker stays, so that the next sweep looks for files that we left.
+        Unless we are `clean` of files in `work/`, our marker file stays there, so that the next manager removes them.
+        With `hand_over`, the downloads that another server worker could carry on are not ended.
         """
         if not (lock := self._lock):
             return
-        self._lock = None
+        self._lock, self.commit_in_doubt = None, False
 
         def abort_claims(transitions: Transitions) -> tuple[int, bool]:
             feeds = transitions.catalog.claimed_by(lock.owner, MOST_ABORTS)
             for feed in feeds:
-                transitions.abort(feed, error)
+                if hand_over and feed.claim and feed.claim.hand_over:
+                    transitions.hand_over(feed)
+                else:
+                    transitions.abort(feed, error)
             return len(feeds), bool(transitions.catalog.due_trash())
 
         aborted_all = False

@@ -180,8 +180,8 @@ def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStr
     try:
         file = store.objects.open_sound(content)
     except OSError as error:
-        feed_id = entry["feed_id"]
-        raise CacheError(f"feed {feed_id!r}: {store.folder.error(error)}", feed_id) from error
+        feed_id, cause = entry["feed_id"], store.folder.error(error)
+        raise CacheError(f"feed {feed_id!r}: {cause}", feed_id, transient=cause.transient) from error
     if not file:
         return None
     stream = FeedStream(file)

@@ -40,27 +40,30 @@ def require_room(catalog: Catalog, feed: Feed, content: Content, budget: int | N
     newest = feed.newest.content if feed.newest else None
     if budget is None or content == newest:
         return
-    needed = catalog.usage().newest_bytes + _held_bytes(catalog, except_for=feed)
-    if not (publishing and catalog.newest_uses(content.name)):
+    # The files that no budget may delete, as they would be afterwards.
+    others_held = {
+        other.held.content for other in catalog.feeds_with_held_download() if other.held and other is not feed
+    }
+    needed = catalog.usage().newest_bytes + _bytes_beyond_versions(catalog, others_held, newest_only=True)
+    if content not in others_held and not catalog.newest_uses(content.name):
         needed += content.size
-    if publishing and newest and catalog.newest_uses(newest.name) == 1:  # it will be an old version, which may go
-        needed -= newest.size
+    if publishing and newest and newest not in others_held and catalog.newest_uses(newest.name) == 1:
+        needed -= newest.size  # it will be an old version
     if needed > budget:
         raise CacheError(
-            f"with it, the newest and held versions alone would take {needed} bytes, and `max_cache_size` is {budget}; "
-            "raise that, or `forget` the feeds that are no longer needed"
+            f"with this download, the newest and held versions alone would take {needed} bytes, and `max_cache_size` "
+            f"is {budget}; raise that or `forget` some feeds, then force a download or wait for the back-off"
         )
 
 
 def make_room(catalog: Catalog, budget: int | None) -> None:
-    """After a publish: delete the oldest versions of all feeds until the cache fits. None goes if it never could."""
+    """After a publish that `require_room` allowed: delete the oldest versions of all feeds until the cache fits."""
     if budget is None:
         return
-    room = budget - _held_bytes(catalog)
-    if catalog.usage().newest_bytes > room:
-        return
-    while (excess := catalog.usage().all_bytes - room) > 0:
-        if not _drop_oldest(catalog, excess):
+    held = {feed.held.content for feed in catalog.feeds_with_held_download() if feed.held}
+    while True:
+        excess = catalog.usage().all_bytes + _bytes_beyond_versions(catalog, held, newest_only=False) - budget
+        if excess <= 0 or not _drop_oldest(catalog, excess):
             return
 
 
@@ -75,6 +78,7 @@ def _drop_oldest(catalog: Catalog, excess: int) -> int:
     return dropped
 
 
-def _held_bytes(catalog: Catalog, except_for: Feed | None = None) -> int:
-    files = {feed.held.content for feed in catalog.feeds_with_holds() if feed.held and feed is not except_for}
-    return sum(content.size for content in files)
+def _bytes_beyond_versions(catalog: Catalog, held: set[Content], *, newest_only: bool) -> int:
+    """The size of these held files, apart from those that the catalog's totals count already."""
+    counted = catalog.held_objects_with_version(newest_only=newest_only) if held else set()
+    return sum(content.size for content in held if content.name not in counted)

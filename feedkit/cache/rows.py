@@ -116,6 +116,7 @@ def _claim_json(claim: Claim) -> Json:
         "queued": claim.queued,
         "bytes": claim.bytes,
         "size": claim.size,
+        "hand_over": claim.hand_over,
     }
 
 
@@ -237,6 +238,7 @@ def _claim(data: Json) -> Claim:
         queued=bool(data["queued"]),
         bytes=_int(data["bytes"]),
         size=_optional(_int, data["size"]),
+        hand_over=_text(data.get("hand_over", "")),
     )
 
 

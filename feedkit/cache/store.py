@@ -21,12 +21,15 @@ from feedkit.cache.files.folder import Folder, names, remove
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError, missing_extra
+from feedkit.feed_state import HANDED_OVER, Claim
 
 T = TypeVar("T")
 
-ADOPTION_SECONDS = 60  # for how long a delegated download may still be adopted after its owner has died
+# For how long a claim without a living owner is left to wait for another.
+ADOPTION_SECONDS = 60  # a delegated download, for a worker
+HAND_OVER_SECONDS = 86400  # one that a server's worker has handed over, for the next
 
-BACKUP_MARK = "backup"  # a file that lets `backup` overwrite this folder
+BACKUP_MARK = "feedkit-backup"  # a file that lets `backup` overwrite this folder
 
 log = logging.getLogger("feedkit")
 
@@ -71,44 +74,51 @@ class Store:
             remove(marker(self.folder, lock.owner))
         lock.close()
 
-    def sweep(self, transitions: Transitions) -> list[str]:
+    def end_dead_owners(self, transitions: Transitions) -> list[str]:
         """End dead owners' claims, and trash the objects that they placed and may not have committed.
 
-        Returns their files in `work/`. Pass those to `clean_up` after the commit.
+        Returns their other files, relative to the cache folder. Pass those to `clean_up` after the commit.
         """
         catalog = transitions.catalog
-        leftovers = [name for name in names(self.folder.work) if not catalog.alive(name.partition(".")[0])]
+        in_work, in_hosts = (_of_dead_owners(catalog, path) for path in (self.folder.work, self.folder.hosts))
         for owner in catalog.owners():
             if catalog.alive(owner):
                 continue
             for feed in catalog.claimed_by(owner):
-                claim = feed.claim
-                may_be_adopted = claim and claim.remote and catalog.now - claim.started_at < ADOPTION_SECONDS
-                if not (may_be_adopted or catalog.holds(claim)):
+                if feed.claim and not (catalog.is_live(feed.claim) or _awaits_new_owner(feed.claim, catalog.now)):
                     transitions.abort(feed, errors.interrupted())
-        catalog.trash(journal.read(self.folder, leftovers))
+        catalog.trash(journal.read(self.folder, in_work))
         catalog.trashed |= bool(catalog.due_trash())
-        return leftovers
+        return [f"work/{name}" for name in in_work] + [f"hosts/{name}" for name in in_hosts]
 
     def clean_up(self, leftovers: list[str], wait: float = LONGEST_LOCK_WAIT) -> None:
-        """Delete the objects in the trash, and these files in `work/`. What fails is left to a later sweep.
+        """Delete the objects in the trash, and the `leftovers`. What fails is left to a later clean-up.
 
         Files go in a later transaction than their rows, so a rollback never leaves a row without its file.
         """
         try:
             self.write(self._empty_trash, durable=False, wait=wait)
         except CatalogBusy:
-            log.debug("the catalog is busy; the next sweep cleans up")
+            log.debug("the catalog is busy; it is cleaned up later")
         except CacheError as error:
             log.warning("cleaning the cache failed and will be tried again: %s", error)
         for name in leftovers:
-            _try_to_remove(f"{self.folder.work}/{name}")
+            _try_to_remove(f"{self.folder.path}/{name}")
 
     def _empty_trash(self, transitions: Transitions) -> None:
         catalog = transitions.catalog
         for name in catalog.due_trash():
             if catalog.in_use(name) or _try_to_remove(self.objects.path(name)):
                 catalog.drop_trash(name)
+
+
+def _of_dead_owners(catalog: Catalog, folder: str) -> list[str]:
+    return [name for name in names(folder) if not catalog.alive(name.partition(".")[0])]
+
+
+def _awaits_new_owner(claim: Claim, now: float) -> bool:
+    age = now - claim.started_at
+    return age < HAND_OVER_SECONDS if claim.owner == HANDED_OVER else claim.remote and age < ADOPTION_SECONDS
 
 
 def _try_to_remove(path: str) -> bool:

@@ -23,7 +23,7 @@ def _read(catalog: Catalog, feed_ids: list[str] | None) -> tuple[dict[str, Summa
         feed_ids = sorted(feed.feed_id for feed in catalog.all_feeds() if feed.stored)
     catalog.load(feed_ids)
     feeds = [catalog.feed(feed_id) for feed_id in feed_ids]
-    unowned = [feed.feed_id for feed in feeds if feed.claim and not catalog.holds(feed.claim)]
+    unowned = [feed.feed_id for feed in feeds if feed.claim and not catalog.is_live(feed.claim)]
     return {feed.feed_id: _summary(catalog, feed) for feed in feeds}, unowned
 
 
@@ -44,7 +44,7 @@ def _status(catalog: Catalog, feed: Feed) -> Status:
     if feed.damaged:
         return Outcome.failed(feed.feed_id, "", catalog.now, damaged(feed.feed_id)).status
     if claim := feed.claim:
-        if catalog.holds(claim):
+        if catalog.is_live(claim):
             return claim.in_progress(feed.feed_id, catalog.now)
         return Outcome.failed(feed.feed_id, claim.download_id, claim.started_at, errors.interrupted()).status
     if not feed.last:

@@ -23,8 +23,8 @@ from feedkit.cache.files import folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
 from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
-from feedkit.errors import CacheError, DownloadCancelled, FeedError, UnknownFeed, VersionNotFound
-from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
+from feedkit.errors import CacheError, DownloadCancelled, FeedError, VersionNotFound
+from feedkit.feed_state import HANDED_OVER, Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
 from feedkit.status import Final
 
 
@@ -91,10 +91,38 @@ class Transitions:
         else:
             fingerprint, host = decision.check.fingerprint, spec.settings.location.host
             targets, now = self._fingerprints(spec.targets), self.catalog.now
-            claim = Claim(next(self._new_ids), owner, fingerprint, spec.force, now, host, targets, remote)
+            claim = Claim(
+                next(self._new_ids),
+                owner,
+                fingerprint,
+                spec.force,
+                now,
+                host,
+                targets,
+                remote,
+                hand_over=spec.hand_over,
+            )
             self.set_claim(feed, claim)
             return evolve(decision, claim=claim)
         return decision
+
+    def hand_over(self, feed: Feed) -> None:
+        """Give up the claim without ending the download, so that another server worker may carry it on."""
+        assert feed.claim
+        self.set_claim(feed, evolve(feed.claim, owner=HANDED_OVER, wanted=False, queued=True, bytes=0))
+
+    def carry_on(self, spec: FetchSpec, download_id: str, owner: str, *, remote: bool) -> Decision | None:
+        """Become the owner of a download that was handed over. None if it is gone, or has other settings."""
+        feed = self.catalog.feed(spec.feed_id)
+        claim, fingerprint = feed.claim, self.catalog.fingerprint(spec.settings.identity())
+        if not claim or (claim.download_id, claim.owner) != (download_id, HANDED_OVER):
+            return None
+        if (claim.fingerprint, claim.remote) != (fingerprint, remote):
+            return None
+        self.set_claim(feed, evolve(claim, owner=owner))
+        return evolve(
+            decide(self.catalog, self.objects, spec), verdict="due", claim=evolve(claim, owner=owner, runner="")
+        )
 
     def progress(self, feed_id: str, claim: Claim, received: int, size: int | None, queued: bool) -> None:
         """Store a download's counters, for other processes to read."""
@@ -122,6 +150,8 @@ class Transitions:
                 content, stamp = result.staged.place(claim.runner or claim.owner)
             except (CacheError, OSError) as error:
                 explained = error if isinstance(error, CacheError) else self.objects.folder.error(error)
+                if explained.transient:  # the actor tries the whole transaction again
+                    raise
                 self._fail(feed, spec, claim, explained)
                 return
             self.placed_a_file = True
@@ -135,7 +165,7 @@ class Transitions:
     def cancel(self, feed_id: str) -> bool:
         """End the feed's download. False if none was running."""
         feed = self.catalog.sound_feed(feed_id)
-        running = self.catalog.holds(feed.claim)
+        running = self.catalog.is_live(feed.claim)
         self.abort(feed, errors.cancelled() if running else errors.interrupted())
         return running
 
@@ -154,6 +184,7 @@ class Transitions:
         if checksum is not None and checksum.lower() != held.content.checksum:
             problem = f"the held download has the checksum {held.content.checksum}, not {checksum!r:.40}"
             raise VersionNotFound(f"feed {feed_id!r}: {problem}; look at it again before you accept it", feed_id)
+        retention.require_room(self.catalog, feed, held.content, budget, publishing=True)
         changed = self._publish(feed, held.content)
         assert feed.newest
         self._update_baseline(feed, held.source, held.shape, held.has_records)
@@ -164,7 +195,8 @@ class Transitions:
         outcome = Outcome.finished(feed_id, claim.download_id, now, feed.newest, changed)
         retention.prune(self.catalog, feed)
         self._end(feed, claim, outcome)
-        retention.make_room(self.catalog, budget)
+        if changed:
+            retention.make_room(self.catalog, budget)
         return outcome
 
     def forget(self, feed_id: str) -> None:
@@ -172,10 +204,11 @@ class Transitions:
         feed = self.catalog.feed(feed_id)
         self._require_idle(feed)
         if not feed.stored:
-            raise UnknownFeed(f"feed {feed_id!r}: nothing is stored under this id", feed_id)
+            raise errors.nothing_stored(feed_id)
         blank = Feed(feed_id, versions=feed.versions, attempts=feed.attempts)
         self.catalog.replace_feed(blank, [], [])
         self.catalog.log(blank, None)  # for a waiter in another process that had not read the last attempt yet
+        self._endings.append(Ending(feed_id, None))  # a damaged row may have hidden a download's claim
 
     def set_claim(self, feed: Feed, claim: Claim | None) -> None:
         feed.claim = claim
@@ -198,7 +231,7 @@ class Transitions:
             raise errors.still_running(feed.feed_id)
 
     def _release_dead_claim(self, feed: Feed) -> None:
-        if feed.claim and not self.catalog.holds(feed.claim):
+        if feed.claim and not self.catalog.is_live(feed.claim):
             self.abort(feed, errors.interrupted())
             self.found_dead_owner = True
 

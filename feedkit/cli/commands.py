@@ -175,8 +175,8 @@ def check(args: Namespace) -> int:
 def backup(args: Namespace) -> int:
     with _manager_for_reading(args) as manager:
         report = manager.feed_cache.backup(args.folder)
-    held = f"{report['versions']} versions of {report['feeds']} feeds"
-    say(f"the backup has {held}; copied {report['copied']} files, {display.size(report['copied_bytes'])}")
+    contents = f"{report['versions']} versions of {report['feeds']} feeds"
+    say(f"the backup has {contents}; copied {report['copied']} files, {display.size(report['copied_bytes'])}")
     return 0
 
 

@@ -7,6 +7,7 @@ The actor's thread calls the executor, and one sender thread does all the talkin
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from functools import partial
@@ -18,7 +19,7 @@ from feedkit.cache.catalog import Catalog
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import AttemptResult
 from feedkit.cluster.broker import Sender
-from feedkit.engine.active import ActiveDownload
+from feedkit.engine.active import ActiveDownload, State
 from feedkit.engine.executor import LocalExecutor
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.messages import AttemptEnded
@@ -26,6 +27,7 @@ from feedkit.errors import SourceUnavailable
 
 LOOK_EVERY = 1.0  # for lost messages and dead workers, in seconds
 OVERDUE = 8.0  # seconds after which a message that no worker has adopted may be lost
+NEW_CALL_SECONDS = 1.0
 MOST_DEATHS = 5  # of workers, during one download
 MOST_OVERTAKEN = 64  # the most messages that are sent again at once, while the queue is not empty
 
@@ -51,11 +53,13 @@ class CeleryExecutor:
         self._sent: dict[ActiveDownload, _Sent] = {}  # oldest first
         self._looked_at = 0.0
         self._checking_queue = threading.Event()
-        self._queue_length = 0  # only the sender thread uses it
+        # Only the sender thread uses these.
+        self._queue_length = 0
+        self._broker_worked_at = 0.0
 
-    def host_slot(self, download: ActiveDownload) -> str:
+    def counts_for_host(self, download: ActiveDownload) -> bool:
         """Workers enforce `per_host` when they adopt a download. Counting here too spares them most refusals."""
-        return download.claim.host if download.runs_elsewhere and not download.urgent else ""
+        return download.runs_elsewhere and not download.urgent
 
     def start(self, download: ActiveDownload) -> None:
         if download.runs_elsewhere:
@@ -80,6 +84,8 @@ class CeleryExecutor:
         runners = {feed.claim.download_id: feed.claim.runner for feed in catalog.running() if feed.claim}
         overdue = []
         for download, sent in self._sent.items():
+            if download.state is not State.DELEGATED:  # it waits for the broker to come back
+                continue
             runner = runners.get(download.claim.download_id)
             if runner and catalog.alive(runner):
                 continue
@@ -101,7 +107,7 @@ class CeleryExecutor:
             self.hurry(download)
         else:
             error = SourceUnavailable(f"{MOST_DEATHS} workers died while they fetched it; see their logs")
-            self._inbox.report(AttemptEnded(download, AttemptResult(error=error)))
+            self._inbox.report(AttemptEnded(download, download.job, AttemptResult(error=error)))
 
     # On the sender thread
 
@@ -109,8 +115,14 @@ class CeleryExecutor:
         try:
             if not download.job.stopped:
                 self._sender.send(download.spec, download.claim.download_id, download.urgent)
+                self._broker_worked_at = time.monotonic()
         except SourceUnavailable as error:
-            self._inbox.report(AttemptEnded(download, AttemptResult(error=error, blameless=True)))
+            # A new call fails at once. A download that was accepted before the broker failed waits for it.
+            was_queued = download.attempt_began - download.accepted_at > NEW_CALL_SECONDS
+            accepted = was_queued or download.accepted_at < self._broker_worked_at or download.fault_since < math.inf
+            self._inbox.report(
+                AttemptEnded(download, download.job, AttemptResult(error=error, blameless=True), accepted)
+            )
 
     def _send_again(self, downloads: list[ActiveDownload], *, urgent: bool) -> None:
         try:

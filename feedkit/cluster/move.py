@@ -34,7 +34,7 @@ def migrate(path: str | os.PathLike[str], catalog: str) -> None:
 
 
 def _copy(source: Catalog, target: Postgres) -> None:
-    if any(source.holds(feed.claim) for feed in source.all_feeds()):
+    if any(source.is_live(feed.claim) for feed in source.all_feeds()):
         raise CacheError("downloads are running; stop the programs that use this cache first")
     with target.taking_over(source.salt) as transaction:
         copy = Catalog(target, transaction)

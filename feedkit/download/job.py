@@ -19,6 +19,7 @@ class Job:
         self.bytes = 0
         self.size: int | None = None
         self.resumes = 0  # of a broken transfer, within one attempt; each uses up a retry
+        self.transferring = True  # false once the source is closed, while the checks run
         # The actor writes these.
         self.queued = True
         self.retries = 0  # attempts after the first
@@ -34,6 +35,10 @@ class Job:
 
     def has_retry_left(self) -> bool:
         return self.retries_used < self._retries_allowed
+
+    def successor(self) -> Job:
+        """A new job for the same download, after this one was stopped. It has the retries that are left."""
+        return Job(self._retries_allowed - self.retries_used)
 
     def stop(self) -> None:
         """Wake the worker from any blocked read or handshake, and make its next `check` raise."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import math
+import time
 
 import attrs
 
@@ -30,9 +32,13 @@ class ActiveDownload:
     state: State
     job: Job  # its counters and its cancel token, which its worker shares
     urgent: bool = False  # a blocking call waits for it
+    accepted_at: float = attrs.Factory(time.monotonic)
     not_before: float = 0  # when its next attempt may start
     attempt_began: float = 0
     seconds_used: float = 0  # of its deadline, by earlier attempts and the waits after them
+    measured_from: tuple[float, int] = (0, 0)  # the time and the bytes from which its speed is being measured
+    gave_way: bool = False  # it was sent to the back of the queue for being slow
+    fault_since: float = math.inf  # since when a passing fault on our side has failed its attempts
     stored_counters: object = None  # as other processes last saw them
 
     @property

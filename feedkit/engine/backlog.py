@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from feedkit.engine.messages import Accept, Cancel, Command, Finish, Forget, Submit
+from feedkit.engine.messages import Accept, Call, Cancel, Command, Finish, Forget, Submit
 
 BATCH = 256  # the most commands in one transaction
 
@@ -42,6 +42,16 @@ class Backlog:
     def put_back(self, batch: list[Command]) -> None:
         self._first.extendleft(reversed(batch))
         self.due = bool(self)
+
+    def take_calls_since(self, since: float) -> list[Call]:
+        """Remove the calls that were made after this time."""
+        commands = [*self._first, *self._submits]
+        calls = [command for command in commands if isinstance(command, Call) and command.made_at > since]
+        if taken := set(calls):
+            self._first = deque(command for command in self._first if command not in taken)
+            self._submits = deque(command for command in self._submits if command not in taken)
+            self.due = bool(self)
+        return calls
 
     def finishes(self) -> list[Finish]:
         return [command for command in self._first if isinstance(command, Finish)]

@@ -5,11 +5,14 @@ It changes only the catalog, and returns what happened as data. The actor acts o
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import attrs
 
+from feedkit import errors
 from feedkit.cache.decisions import Decision
 from feedkit.cache.transitions import Transitions
-from feedkit.engine.messages import Accept, Adopt, Call, Cancel, Command, Fetch, Finish, Forget, Get
+from feedkit.engine.messages import Accept, Adopt, Call, Cancel, CarryOn, Command, Fetch, Finish, Forget, Get
 from feedkit.errors import FeedError
 from feedkit.feed_state import Ending, Outcome
 
@@ -35,7 +38,7 @@ class Applied:
 
 def apply_batch(transitions: Transitions, batch: list[Command], manager: ManagerFacts) -> list[Applied | Ending]:
     """A call that fails gets its error as its result, and the others go on."""
-    events: list[Applied | Ending] = []
+    events: list[Applied | Ending] = [*transitions.take_endings()]
     transitions.catalog.load(command.feed_id for command in batch)
     for command in batch:
         if isinstance(command, Finish):
@@ -49,8 +52,17 @@ def apply_batch(transitions: Transitions, batch: list[Command], manager: Manager
             result = error.with_traceback(None)
         except OSError as error:
             result = transitions.objects.folder.error(error)
+            if result.transient:  # the whole transaction is tried again
+                raise
         events += [*transitions.take_endings(), Applied(command, result)]
     return events
+
+
+def end_forgotten_claims(transitions: Transitions, owner: str, active: Mapping[str, object]) -> None:
+    """A commit that seemed to fail may have made claims that no download of ours knows of."""
+    for feed in transitions.catalog.claimed_by(owner):
+        if feed.feed_id not in active:
+            transitions.abort(feed, errors.interrupted())
 
 
 def needs_sync(batch: list[Command]) -> bool:
@@ -60,6 +72,8 @@ def needs_sync(batch: list[Command]) -> bool:
 
 def _apply(transitions: Transitions, call: Call, manager: ManagerFacts) -> CallResult:
     match call:
+        case CarryOn():
+            return transitions.carry_on(call.spec, call.download_id, manager.owner, remote=manager.delegates)
         case Fetch():
             return transitions.begin(call.spec, manager.owner, urgent=isinstance(call, Get), remote=manager.delegates)
         case Adopt():

@@ -9,9 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from feedkit._util import descriptors
 from feedkit._util.threads import ThreadPool
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.files.objects import Objects
+from feedkit.cache.transitions import AttemptResult
 from feedkit.download.attempt import DownloadAttempt
 from feedkit.download.sources.http.client import Connections
 from feedkit.engine.active import ActiveDownload
@@ -24,8 +26,8 @@ class Executor(Protocol):
     poll_interval: float  # how often the actor reads the catalog while it has downloads, in seconds
     pools: list[ThreadPool]  # the engine starts and stops these
 
-    def host_slot(self, download: ActiveDownload) -> str:
-        """The host against whose `per_host` limit the scheduler counts the download. Empty for none."""
+    def counts_for_host(self, download: ActiveDownload) -> bool:
+        """Whether the scheduler holds the download to `per_host`. One that runs here needs a host slot in any case."""
 
     def start(self, download: ActiveDownload) -> None:
         """Begin an attempt. Its end arrives as an AttemptEnded, or, if it is delegated, in the catalog's log."""
@@ -59,8 +61,8 @@ class LocalExecutor:
         self._workers = ThreadPool("worker", engine)
         self.pools = [self._workers]
 
-    def host_slot(self, download: ActiveDownload) -> str:
-        return download.claim.host
+    def counts_for_host(self, download: ActiveDownload) -> bool:
+        return True
 
     def start(self, download: ActiveDownload) -> None:
         owner = download.claim.runner or download.claim.owner
@@ -81,4 +83,7 @@ class LocalExecutor:
 
     def _work(self, download: ActiveDownload, attempt: DownloadAttempt) -> None:
         """On a worker's thread."""
-        self._inbox.report(AttemptEnded(download, attempt.run()))
+        result = attempt.run()
+        if passing_fault := bool(result.error and not result.staged and descriptors.are_to_blame(result.error)):
+            result = AttemptResult(error=descriptors.OutOfDescriptors(), blameless=True)
+        self._inbox.report(AttemptEnded(download, attempt.job, result, passing_fault))

@@ -19,6 +19,7 @@ class Inbox:
         self._unfinished: set[Call | RunCallback] = set()
         self.closing = False
         self.aborted = False  # it is closing, and the unfinished work is to be interrupted
+        self.hands_over = False  # what it interrupts is left to another server worker, where that can be
 
     @property
     def idle(self) -> bool:
@@ -70,8 +71,9 @@ class Inbox:
             if message := self._queue.get():
                 yield message
 
-    def close(self, *, abort: bool) -> None:
+    def close(self, *, abort: bool, hand_over: bool = False) -> None:
         with self._lock:
             self.closing = True
+            self.hands_over |= hand_over
             self.aborted |= abort
             self._queue.put(None)

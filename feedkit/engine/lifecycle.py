@@ -6,6 +6,7 @@ Callers' threads use it. The exit handlers at the end of this file run on the ma
 from __future__ import annotations
 
 import atexit
+import math
 import sys
 import threading
 import time
@@ -15,12 +16,13 @@ from functools import partial
 
 from feedkit._util.fork import PerProcess
 from feedkit._util.future import InterruptSafeFuture
-from feedkit._util.threads import DaemonThread
+from feedkit._util.threads import daemon_thread
 from feedkit.cache.store import Store
 from feedkit.download.job import Job
 from feedkit.engine.actor import Actor
 from feedkit.engine.executor import NewExecutor
 from feedkit.engine.futures import Replies
+from feedkit.engine.handover import in_multiprocessing_child, in_server_worker
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Call, Cancel
@@ -29,6 +31,7 @@ from feedkit.status import Status
 
 ABORT_SECONDS = 0.8  # how long `close(cancel=True)` waits for the actor
 EXIT_POLL = 0.01
+SERVER_EXIT_SECONDS = 0.6  # how long a server's worker waits for its work at exit, before it hands it over
 
 _running: PerProcess[set[Engine]] = PerProcess(set)
 
@@ -61,7 +64,7 @@ class Engine:
         """Start the threads, unless they run. The actor's thread starts the others, where no Ctrl-C can strike."""
         if not (self._thread or self.inbox.closing):
             started = InterruptSafeFuture[None]()
-            DaemonThread(partial(self._run, started), "actor", self).start()
+            daemon_thread(partial(self._run, started), "actor", self).start()
             started.result()
 
     def send(self, call: Call) -> None:
@@ -144,17 +147,23 @@ def _ends_in_ctrl_c() -> bool:
 
 def _wait_for_all_work(*, close: bool) -> None:
     """All managers stay open until all are idle, because one's callback may call another."""
-    interrupted = _ends_in_ctrl_c()
+    interrupted, hand_over = _ends_in_ctrl_c(), in_server_worker()
+    until = time.monotonic() + (SERVER_EXIT_SECONDS if hand_over else math.inf)
     try:
-        while not interrupted and _any_busy(list(_running.get())):
+        while not interrupted and time.monotonic() < until and _any_busy(list(_running.get())):
             for engine in list(_running.get()):
                 engine.exiting = True
             time.sleep(EXIT_POLL)
     except KeyboardInterrupt:
         interrupted = True
-    if close or interrupted:
+    if interrupted or (hand_over and (close or _any_busy(list(_running.get())))):
+        for engine in (engines := list(_running.get())):  # first tell all, so that they end side by side
+            engine.inbox.close(abort=True, hand_over=hand_over)
+        for engine in engines:
+            engine.close(cancel=True)
+    elif close:
         for engine in list(_running.get()):
-            engine.close(cancel=interrupted)
+            engine.close(cancel=False)
 
 
 def _any_busy(engines: list[Engine]) -> bool:
@@ -169,8 +178,7 @@ def _close_after_other_threads() -> None:
 
 def _on_main_thread_end() -> None:
     """Runs before the `atexit` handlers, which a multiprocessing child does not run at all."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    is_child = bool(multiprocessing and multiprocessing.parent_process())
+    is_child = in_multiprocessing_child()
     if not _other_threads() or _ends_in_ctrl_c():
         _wait_for_all_work(close=is_child)
     elif is_child:

@@ -5,6 +5,7 @@ A caller's thread makes a Call, and a worker's thread an AttemptEnded. Once sent
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -14,6 +15,7 @@ import attrs
 from feedkit._util.future import InterruptSafeFuture
 from feedkit.cache.decisions import Decision, FetchSpec
 from feedkit.cache.transitions import AttemptResult, Transitions
+from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload
 from feedkit.notify.receiver import Receiver
 from feedkit.status import Callback
@@ -25,6 +27,7 @@ class Call:
 
     feed_id: str
     answer: Future[Any] = attrs.field(factory=InterruptSafeFuture, kw_only=True)
+    made_at: float = attrs.field(factory=time.monotonic, init=False)
 
 
 @attrs.define(eq=False)
@@ -42,6 +45,13 @@ class Start(Fetch):
 
     webhooks: tuple[Receiver, ...]  # the URLs that get the final status
     acknowledged_id: str | None = attrs.field(default=None, init=False)  # the download's id, once the ACK is given
+
+
+@attrs.define(eq=False)
+class CarryOn(Start):
+    """Run a download that an exiting server worker has handed over. The answer is an ACK, or None if it is not ours."""
+
+    download_id: str
 
 
 @attrs.define(eq=False)
@@ -96,7 +106,9 @@ class AttemptEnded:
     """From an executor: one attempt at the download is over. The actor retries it or finishes it."""
 
     download: ActiveDownload
+    job: Job  # tells it from the download's other attempts
     result: AttemptResult
+    passing_fault: bool = False  # it failed on our side, for a cause that is worth waiting out
 
 
 @attrs.frozen(eq=False)

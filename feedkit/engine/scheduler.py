@@ -19,51 +19,75 @@ from feedkit.policy import LONGEST_RETRY_AFTER, SHORT_WAIT
 T = TypeVar("T")
 
 URGENT = -(2**62)  # added to an urgent item's rank
+EXTRA_AFTER = 1.0  # seconds
 
 
 @attrs.frozen(eq=False)
 class _Entry(Generic[T]):
     item: T
     host: str
+    counts_for_host: bool
     not_before: float
+    urgent_since: float | None
     rank: int  # the lowest goes first
 
 
 class Scheduler(Generic[T]):
-    """First come, first served, with urgent items first. At most `workers` run, and `per_host` for one host."""
+    """First come, first served, with urgent items first. At most `workers` run, and `per_host` for one host.
 
-    def __init__(self, workers: float, per_host: int) -> None:
-        self._workers, self._per_host = workers, per_host
+    An urgent item that has waited for EXTRA_AFTER may take one of the `extra_workers`.
+    """
+
+    def __init__(self, workers: float, per_host: int, extra_workers: int = 0) -> None:
+        self._workers, self._per_host, self._extra_workers = workers, per_host, extra_workers
         self._arrivals = itertools.count()
         self._waiting: dict[T, _Entry[T]] = {}  # an entry that is in a heap but not here has been withdrawn
         # Each waiting entry is in one of these heaps: ready to be tried, waiting for a time, or for its host.
         self._ready: list[tuple[int, _Entry[T]]] = []
         self._timers: list[tuple[float, int, _Entry[T]]] = []
         self._parked: defaultdict[str, list[tuple[int, _Entry[T]]]] = defaultdict(list)
-        self._running: dict[T, str] = {}  # each with its host
+        self._running: dict[T, _Entry[T]] = {}
         self._running_on: Counter[str] = Counter()
+        self._taken_elsewhere: dict[str, float] = {}  # hosts whose slots other managers have, and when to try again
         # Until when each host has asked to be left alone.
         self._short_pauses: dict[str, float] = {}
         self._stored_pauses: dict[str, float] = {}
 
-    def add(self, item: T, host: str, *, urgent: bool, not_before: float = 0) -> None:
+    def add(
+        self, item: T, host: str, *, urgent_since: float | None, not_before: float = 0, counts_for_host: bool = True
+    ) -> None:
         """Queue an item, or, if it already waits, queue it anew. An empty `host` has no limit."""
-        rank = next(self._arrivals) + (URGENT if urgent else 0)
-        entry = self._waiting[item] = _Entry(item, host, not_before, rank)
+        rank = next(self._arrivals) + (0 if urgent_since is None else URGENT)
+        entry = _Entry(item, host, counts_for_host and bool(host), not_before, urgent_since, rank)
+        self._waiting[item] = entry
         heapq.heappush(self._ready, (rank, entry))
 
     def remove(self, item: T) -> None:
         """Drop a waiting item, or free a running one's worker and slot."""
         self._waiting.pop(item, None)
-        if (host := self._running.pop(item, None)) is not None:
-            self._running_on[host] -= 1
-            if not self._running_on[host]:
-                del self._running_on[host]
-            self._unpark(host)
+        if (entry := self._running.pop(item, None)) and entry.counts_for_host:
+            self._running_on[entry.host] -= 1
+            if not self._running_on[entry.host]:
+                del self._running_on[entry.host]
+            self._taken_elsewhere.pop(entry.host, None)
+            self._unpark(entry.host)
+
+    def put_back(self, item: T, until: float) -> None:
+        """Undo `start_next`, as other managers have the host's slots. The item keeps its place in the queue."""
+        entry = self._running[item]
+        self.remove(item)
+        self._waiting[item] = entry
+        heapq.heappush(self._parked[entry.host], (entry.rank, entry))
+        self._taken_elsewhere[entry.host] = until
 
     def has_waiting(self) -> bool:
         """Whether any item waits for a worker or a host slot."""
         return bool(self._ready or self._parked)
+
+    def is_in_the_way(self, item: T) -> bool:
+        """Whether another item waits for this running one's worker or host slot."""
+        rivals = itertools.chain(self._ready, self._parked.get(self._running[item].host, ()))
+        return any(self._waiting.get(entry.item) is entry for _, entry in rivals)
 
     def pause(self, host: str, seconds: float, now: float) -> None:
         """Obey a Retry-After. A long one lasts only until `replace_pauses`, as the catalog is to keep it."""
@@ -80,10 +104,8 @@ class Scheduler(Generic[T]):
 
     def start_next(self, now: float) -> T | None:
         """The item to start, which now counts as running. One whose host has a long pause comes too, to be failed."""
-        while self._timers and self._timers[0][0] <= now:
-            _, rank, entry = heapq.heappop(self._timers)
-            heapq.heappush(self._ready, (rank, entry))
-        while self._ready and len(self._running) < self._workers:
+        self._wake(now)
+        while self._ready and self._has_worker_for(self._ready[0][1], now):
             rank, entry = heapq.heappop(self._ready)
             host, pause = entry.host, self.pause_left(entry.host, now)
             start = max(entry.not_before, now + pause if pause <= SHORT_WAIT else 0)
@@ -92,18 +114,35 @@ class Scheduler(Generic[T]):
             elif start > now:
                 heapq.heappush(self._timers, (start, rank, entry))
                 self._unpark(host)
-            elif host and self._running_on[host] >= self._per_host:
+            elif host in self._taken_elsewhere or (entry.counts_for_host and self._is_full(host)):
                 heapq.heappush(self._parked[host], (rank, entry))
             else:
-                del self._waiting[entry.item]
-                self._running_on[host] += 1
-                self._running[entry.item] = host
+                self._running[entry.item] = self._waiting.pop(entry.item)
+                if entry.counts_for_host:
+                    self._running_on[host] += 1
+                if not self._is_full(host):
+                    self._unpark(host)
                 return entry.item
         return None
 
     def next_timer(self) -> float:
-        """When `start_next` may have an item that it has not now."""
-        return self._timers[0][0] if self._timers else math.inf
+        """When `start_next` may have an item that it has not now, apart from those that wait for an extra worker."""
+        return min(self._timers[0][0] if self._timers else math.inf, *self._taken_elsewhere.values(), math.inf)
+
+    def _wake(self, now: float) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            _, rank, entry = heapq.heappop(self._timers)
+            heapq.heappush(self._ready, (rank, entry))
+        for host in [host for host, until in self._taken_elsewhere.items() if until <= now]:
+            del self._taken_elsewhere[host]
+            self._unpark(host)
+
+    def _has_worker_for(self, entry: _Entry[T], now: float) -> bool:
+        may_take_extra = entry.urgent_since is not None and now - entry.urgent_since >= EXTRA_AFTER
+        return len(self._running) < self._workers + (self._extra_workers if may_take_extra else 0)
+
+    def _is_full(self, host: str) -> bool:
+        return self._running_on[host] >= self._per_host
 
     def _unpark(self, host: str) -> None:
         """Give the host's first parked item another try."""

@@ -8,7 +8,7 @@ import attrs
 
 from feedkit import errors
 from feedkit.engine.futures import Replies
-from feedkit.engine.messages import Call, Fetch, Get, Submit
+from feedkit.engine.messages import Call, Fetch, Get, Start, Submit
 from feedkit.errors import DownloadInterrupted, FeedError
 from feedkit.feed_state import Outcome
 
@@ -52,8 +52,12 @@ class Waiters:
                 again.append(call)
         return again
 
-    def fail_all(self, error: FeedError) -> None:
+    def fail_all(self, error: FeedError, *, hand_over: bool = False) -> None:
+        """With `hand_over`, the callback of an ACK is left to the manager that carries the download on."""
         by_feed, self._by_feed = self._by_feed, {}
         for waiters in by_feed.values():
             for waiter in waiters:
-                self._replies.fail(waiter.call, error)
+                if hand_over and isinstance(waiter.call, Start) and waiter.call.spec.hand_over:
+                    self._replies.reply(waiter.call, None)
+                else:
+                    self._replies.fail(waiter.call, error)

@@ -10,7 +10,7 @@ import threading
 import time
 
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.db.base import LONGEST_LOCK_WAIT, OwnerLock
+from feedkit.cache.db.base import LONGEST_LOCK_WAIT, LockState, OwnerLock
 from feedkit.cache.outbox import Message, Outbox
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions
@@ -95,8 +95,11 @@ class Delivery:
             self._owner_lock = None
 
     def _holds_lease(self) -> bool:
+        """False also if this process was frozen for so long that another may have taken the lease."""
         with self._lock:
-            return not self._abandoned and self._owner_lock is not None and self._owner_lock.held()
+            return (
+                not self._abandoned and self._owner_lock is not None and self._owner_lock.keep_alive() is LockState.HELD
+            )
 
     def _deliver_all(self, target: str) -> float:
         """Returns the seconds for which the receiver is to be left alone."""

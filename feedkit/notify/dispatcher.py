@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from functools import partial
 from math import inf
 
-from feedkit._util.threads import DaemonThread, ThreadPool
+from feedkit._util.threads import ThreadPool, daemon_thread
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError
@@ -44,7 +44,7 @@ class Dispatcher:
         self._temporary_pool = ThreadPool("delivery", None, TEMPORARY_THREADS)
         self._lock = threading.Lock()
         self._woken, self._ended = threading.Event(), threading.Event()
-        self._thread: DaemonThread | None = None
+        self._thread: threading.Thread | None = None
         self._stopped_at = self._tidied_at = inf
 
     def add(self, receiver: Receiver) -> None:
@@ -67,7 +67,7 @@ class Dispatcher:
             if self._deliveries and not self._thread:
                 for _ in self._deliveries.keys() - self._temporary.keys():
                     self._permanent_pool.start()
-                thread = DaemonThread(self._watch, "dispatcher")
+                thread = daemon_thread(self._watch, "dispatcher")
                 thread.start()
                 self._thread = thread
 

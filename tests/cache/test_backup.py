@@ -126,7 +126,7 @@ def test_every_backup_is_sound_while_downloads_run(server, new_manager, cache, c
 
 def test_damage_in_the_cache_is_reported_and_the_rest_is_backed_up(server, new_manager, cache, copy, folder):
     feeds = {"acme": server.script("/a", csv(1), csv(2)), "b": server.script("/b", csv(9))}
-    manager = new_manager(feeds, defaults={"cooldown": 0})
+    manager = new_manager(feeds, defaults={"cooldown": 0, "history": 1})
     for feed_id in "acme", "b":
         read(manager, feed_id)
     cache.backup(copy.path)
@@ -143,7 +143,7 @@ def test_it_overwrites_nothing_but_an_unused_backup_of_this_cache(acme, server, 
         cache.backup(tmp_path / "early")
     read(acme(csv()))
     (tmp_path / "papers").mkdir()
-    (tmp_path / "papers" / "letter.txt").write_text("")
+    (tmp_path / "papers" / "backup").write_text("")
     cache.backup(tmp_path / "used")
     for name in "other", "used":
         with DownloadManager(tmp_path / name) as manager:
@@ -151,12 +151,12 @@ def test_it_overwrites_nothing_but_an_unused_backup_of_this_cache(acme, server, 
     with FeedCache(tmp_path / "other") as other:
         other.backup(tmp_path / "backup of other")
     for name in "papers", "other", "used", "backup of other":
-        with pytest.raises(feedkit.CacheError, match="neither empty nor an unused backup"):
+        with pytest.raises(feedkit.CacheError, match="holds other files"):
             cache.backup(tmp_path / name)
     for inside in folder, folder / "objects" / "copy":
         with pytest.raises(feedkit.CacheError, match="in the cache itself"):
             cache.backup(inside)
-    assert (os.listdir(tmp_path / "papers"), (tmp_path / "early").exists()) == (["letter.txt"], False)
+    assert (os.listdir(tmp_path / "papers"), (tmp_path / "early").exists()) == (["backup"], False)
 
 
 def test_two_backups_into_one_folder_do_not_overlap_and_a_private_cache_stays_private(acme, cache, folder, copy):
@@ -164,7 +164,24 @@ def test_two_backups_into_one_folder_do_not_overlap_and_a_private_cache_stays_pr
     read(acme(csv()))
     cache.backup(copy.path)
     assert copy.path.stat().st_mode & 0o077 == 0
-    with (copy.path / "backup").open() as mark:
+    with (copy.path / "feedkit-backup").open() as mark:
         fcntl.flock(mark, fcntl.LOCK_EX)
         with pytest.raises(feedkit.CacheError, match="another backup"):
             cache.backup(copy.path)
+
+
+@pytest.mark.parametrize("downloads_since", [0, 3], ids=["fewer versions", "other versions"])
+def test_a_cache_that_has_gone_back_in_time_does_not_take_the_backup_with_it(
+    acme, server, cache, copy, tmp_path, downloads_since
+):
+    manager = acme(*map(csv, range(1, 9)))
+    read(manager)
+    cache.backup(tmp_path / "monday")
+    read(manager)
+    cache.backup(copy.path)
+    with DownloadManager(tmp_path / "monday") as restored:
+        for _ in range(downloads_since):
+            read(restored, uri=server.url + "/feed", force_download=True)
+        with pytest.raises(feedkit.CacheError, match=r"versions of feed 'acme' that.*a new folder"):
+            restored.feed_cache.backup(copy.path)
+    assert everything(copy) == everything(cache)

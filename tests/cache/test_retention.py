@@ -124,3 +124,17 @@ def test_a_lowered_budget_leaves_unchanged_feeds_alone(fleet, server):
 def test_a_bad_budget_is_refused(fleet, value):
     with pytest.raises(feedkit.ConfigError, match="max_cache_size"):
         fleet(max_cache_size=value)
+
+
+def test_a_held_file_that_is_also_a_versions_counts_once(fleet, server):
+    small = len(csv(20))
+    manager = fleet(max_cache_size=3 * SIZE + small, defaults={"max_shrink": 0.2})
+    publish(manager, server, "x", "a", rows=20)
+    publish(manager, server, "x", "b")
+    with pytest.raises(feedkit.FeedShrank):
+        publish(manager, server, "x", "a", rows=20)
+    for feed_id, tag in "yc", "zd":
+        publish(manager, server, feed_id, tag)
+    assert numbers(manager, "x") == [2, 1]
+    with pytest.raises(feedkit.CacheError, match="`max_cache_size`"):
+        fleet(max_cache_size=2 * SIZE).accept("x")

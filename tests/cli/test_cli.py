@@ -497,6 +497,7 @@ def test_ages(monkeypatch, age, text):
 
 def test_check_and_backup_fail_on_a_folder_that_holds_no_cache(run, configure, tmp_path):
     configure({"acme": [csv()]})
+    assert [run(command, "acme").code for command in ("cancel", "accept", "forget")] == [0, 1, 2]
     for words in ["check"], ["check", "--remove-strays"], ["backup", "copy"]:
         result = run(*words)
         assert (result.code, "there is no cache at" in result.out + result.err) == (1, True)

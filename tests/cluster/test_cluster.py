@@ -210,13 +210,12 @@ def test_a_restart_of_postgresql_gives_clear_errors_and_loses_nothing(tmp_path, 
         waiting = manager.submit("acme")
         stall.wait()
         own.stop(signal.SIGQUIT)
-        assert isinstance(waiting.exception(30), feedkit.CacheError)
-        assert stall.dropped.wait(30)
         for call in manager.get_feed, manager.status_download, manager.start_download:
             with pytest.raises(feedkit.CacheError, match="the catalog postgresql://"):
                 call("acme")
+        stall.release()
         own.start()
-        assert read(manager) == csv(3)
+        assert waiting.result(30)["checksum"] == md5(csv(2))
         assert (read(manager, history=1), manager.feed_cache.check()) == (csv(1), [])
 
 
@@ -311,3 +310,17 @@ def test_an_unreachable_database_is_named_without_its_password(folder):
     with pytest.raises(feedkit.CacheError, match=r"postgresql://127\.0\.0\.1") as caught:
         FeedCache(folder, f"postgresql://me:SECRET@127.0.0.1:{free_port()}/feeds").list_feeds()
     assert "SECRET" not in str(caught.value)
+
+
+def test_queued_downloads_wait_out_a_restart_of_redis(cluster, server, redis):
+    server.fallback = stall = Stall(csv())
+    manager = cluster.configure({str(number): f"{server.url}/{number}" for number in range(30)}, per_host=2)
+    cluster.worker()
+    futures = [manager.submit(number) for number in range(30)]
+    until(lambda: len(server.requests) == 2)
+    redis.stop(signal.SIGKILL)
+    stall.release()
+    assert futures[1].result(30)
+    time.sleep(0.5)  # the length of the fault
+    redis.start()
+    assert {future.exception(60) for future in futures} == {None}

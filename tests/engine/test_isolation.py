@@ -109,7 +109,7 @@ def test_after_a_long_retry_after_no_second_request_goes_out(server, new_manager
         until(lambda: len(manager.list_feeds()) == 300)
         with write_lock(cache):
             stall.release()
-            until(lambda: len(manager._engines.get()._actor._scheduler._waiting) == 0)
+            until(lambda: len(manager._engines.get()._actor._attempts._scheduler._waiting) == 0)
     stall.release()
     assert {type(future.exception(30)) for future in waiting} == {feedkit.SourceUnavailable}
     assert len(server.requests) == 1
@@ -166,3 +166,23 @@ def test_an_interrupted_download_is_transient_and_a_cancelled_one_is_not(server,
     assert manager.cancel_download("a")
     manager.close(cancel=True)
     assert (cancelled.exception(30).transient, interrupted.exception(30).transient) == (False, True)
+
+
+def test_a_damaged_row_of_an_old_version_costs_only_that_version(acme, cache):
+    manager = acme(csv(1), csv(2), csv(3))
+    for _ in range(3):
+        read(manager)
+    run_sql(cache, "UPDATE versions SET size = -1 WHERE number = 2")
+    assert [read(manager), read(manager, history=1)] == [csv(3), csv(1)]
+    assert ["a version's row" in problem for problem in cache.check()] == [True]
+
+
+def test_a_download_whose_claim_vanishes_strands_nobody(acme, cache, monkeypatch):
+    monkeypatch.setattr("feedkit.engine.actor.VERIFY_EVERY", 0.1)
+    manager, other = acme(stall := Stall(csv(1)), csv(2)), acme()
+    waiting = [manager.submit("acme")]
+    stall.wait()
+    waiting.append(other.submit("acme"))
+    until(lambda: other._engines.get()._actor._downloads)
+    run_sql(cache, "DELETE FROM feeds")  # as if an older catalog had been put back
+    assert [future.result(30)["checksum"] for future in waiting] == [md5(csv(2))] * 2

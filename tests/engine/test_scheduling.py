@@ -96,11 +96,11 @@ def test_the_schedule_always_starts_the_best_item_that_may_run(steps, workers, p
             running.pop(item, None)
         elif step == "hurry":
             if item in waiting and waiting[item][0][0]:
-                schedule.add(item, waiting[item][1], urgent=True, not_before=waiting[item][2])
+                schedule.add(item, waiting[item][1], urgent_since=now, not_before=waiting[item][2])
                 waiting[item] = (0, now), *waiting[item][1:]
         else:
             waiting[now] = (step != "urgent", now), host, now + 3 * (step == "later")
-            schedule.add(now, host, urgent=step == "urgent", not_before=waiting[now][2])
+            schedule.add(now, host, urgent_since=now if step == "urgent" else None, not_before=waiting[now][2])
         while True:
             busy = list(running.values())
             fit = [item for item, (_, host, start) in waiting.items() if start <= now and busy.count(host) < per_host]

@@ -108,6 +108,20 @@ class Postgres(Daemon):
         super().__init__([program("postgres"), *options], port, cwd=folder, **user)
         self._url, self._count = f"postgresql://feeds@127.0.0.1:{port}/", 0
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """Each of its processes leads a group of its own, so a signal to ours would not reach them."""
+        pid = self.process.pid
+        os.kill(pid, signal.SIGSTOP)
+        children = [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+        try:
+            for one in children:
+                os.kill(one, signal.SIGSTOP)
+            yield
+        finally:
+            for one in *children, pid:
+                os.kill(one, signal.SIGCONT)
+
     def ready(self):
         import psycopg
 

@@ -4,6 +4,7 @@ import concurrent.futures
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,8 @@ SERVERS = {
     "gunicorn": GUNICORN,
     "gunicorn threads": [*GUNICORN, "--threads", "4"],
     "gunicorn preload": [*GUNICORN, "--preload"],
+    "gunicorn gevent": [*GUNICORN, "-k", "gevent"],
+    "gunicorn gevent preload": [*GUNICORN, "-k", "gevent", "--preload"],
     "uwsgi": [*UWSGI, "--master"],
     "uwsgi threads without master": [*UWSGI, "--threads", "2"],
     "waitress": [sys.executable, "-m", "waitress", "--listen", "127.0.0.1:{port}", "site_app:app"],
@@ -134,3 +137,74 @@ def test_it_works_in_apache_with_mod_wsgi_and_two_interpreters_per_process(serve
             exercise(server, [f"http://127.0.0.1:{port}", f"http://127.0.0.1:{port}/second"], workers=3)
         finally:
             print((site / "apache.log").read_text())
+
+
+@pytest.mark.parametrize("name", ["gunicorn gevent", "gunicorn gevent preload"])
+@pytest.mark.parametrize("used_before_fork", [True, False])
+def test_under_gevent_https_and_large_feeds_work(site, tls_server, ca, name, used_before_fork):
+    body, port = csv(500_000), free_port()
+    feeds = f'boot = "{tls_server.script("/boot", csv(1))}"\nlarge = "{tls_server.script("/large", body)}"'
+    (site / "feedkit.toml").write_text(f'feed_cache = "cache"\n[defaults]\nverify = "{ca.path}"\n[feeds]\n{feeds}')
+    if not used_before_fork:
+        (site / "site_app.py").write_text(APP.replace("manager.get_feed(", "# ").replace("manager.submit(", "# "))
+    with Daemon([word.format(port=port) for word in SERVERS[name]], port, cwd=site) as daemon:
+        urls = [f"http://127.0.0.1:{port}/feeds/{feed_id}/content" for feed_id in ("large", "boot") * 3]
+        with concurrent.futures.ThreadPoolExecutor(6) as pool:
+            assert list(pool.map(lambda url: requests.get(url, timeout=20).content, urls)) == [body, csv(1)] * 3
+        assert "Traceback" not in daemon.output()
+
+
+HANDING_OVER = """
+import json, os, feedkit
+def note(who):
+    line = who + " {feed_id} {download_id} {error_code}\\n"
+    return lambda final: os.write(2, line.format_map({"error_code": "finished"} | final).encode())
+manager = feedkit.DownloadManager.from_config("feedkit.toml", callback=note("manager"))
+
+def app(environ, start_response):
+    if environ["REQUEST_METHOD"] == "POST":
+        answer = manager.start_download("slow")
+        manager.start_download("shared", callback=note("own"))
+        manager.start_download("elsewhere", uri=environ["QUERY_STRING"])
+    else:
+        answer = manager.status_download("slow")
+    start_response("200 OK", [("Worker", str(os.getpid()))])
+    return [json.dumps(answer).encode()]
+"""
+RECYCLING = {
+    "gunicorn max-requests": ([*GUNICORN, "-w", "1", "--max-requests", "1"], None),
+    "gunicorn reload": ([*GUNICORN, "-w", "1", "--threads", "2", "--preload"], signal.SIGHUP),
+    "gunicorn gevent": ([*GUNICORN, "-w", "1", "-k", "gevent", "--preload"], signal.SIGHUP),
+    "uwsgi max-requests": ([*UWSGI[:-1], "1", "--master", "--max-requests", "1", "--min-worker-lifetime", "0"], None),
+}
+
+
+@pytest.mark.parametrize("name", RECYCLING)
+def test_a_worker_that_is_replaced_exits_and_the_next_one_carries_its_download_on(server, site, name):
+    (site / "site_app.py").write_text(HANDING_OVER)
+    server.script("/slow", first := Stall(csv(5), after=5), csv(5))
+    server.fallback = Stall(csv())
+    (command, reload), port = RECYCLING[name], free_port()
+    url = f"http://127.0.0.1:{port}"
+    with Daemon([word.format(port=port) for word in command], port, cwd=site) as daemon:
+        started = requests.post(f"{url}?{server.url}/elsewhere", timeout=30)
+        first.wait()
+        if reload:
+            daemon.process.send_signal(reload)
+        until(lambda: not os.path.exists(f"/proc/{started.headers['Worker']}"), 20)
+
+        with feedkit.DownloadManager.from_config(site / "feedkit.toml") as script:
+            script.get_feed("boot").close()
+            codes = [script.status_download(feed_id)["error_code"] for feed_id in ("slow", "shared", "elsewhere")]
+        assert (codes, [one.target for one in server.requests].count("/slow")) == (["interrupted"] * 3, 1)
+
+        download_id = started.json()["download_id"]
+        carried_on = requests.get(url, timeout=30).json()
+        assert (carried_on["download_id"], carried_on["state"] != "failed") == (download_id, True)
+        until(lambda: f"manager slow {download_id} finished" in daemon.output())
+        heard = [line.split() for line in daemon.output().splitlines() if line.startswith(("manager ", "own "))]
+    assert sorted((who, feed_id, end) for who, feed_id, _, end in heard) == [
+        ("manager", "elsewhere", "interrupted"),
+        ("manager", "slow", "finished"),
+        ("own", "shared", "interrupted"),
+    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -12,6 +13,7 @@ from feedkit.errors import CacheError
 T = TypeVar("T")
 
 LONGEST_LOCK_WAIT = 60.0  # for the write lock, in seconds
+LONGEST_SILENCE = 30.0  # an owner that gives no sign of life for longer counts as dead
 MOST_VALUES = 900  # old SQLite builds bind at most 999 in one statement
 
 
@@ -38,15 +40,33 @@ class Transaction:
     now: float
 
 
+def sign_of_life_interval() -> float:
+    return LONGEST_SILENCE / 6
+
+
+class LockState(enum.Enum):
+    HELD = enum.auto()
+    REGAINED = enum.auto()  # the owner counted as dead for a while, but nobody has cleaned up after it
+    TAKEN_OVER = enum.auto()  # it counted as dead, and another manager has ended its claims
+    DELETED = enum.auto()  # its marker is gone for no such reason
+
+
 class OwnerLock(Protocol):
-    """A lock that shows that its owner, such as a manager, is alive. It ends with the owner's process.
+    """A lock that shows that its owner, such as a manager, is alive.
+
+    It ends with the owner's process. It also stops counting after LONGEST_SILENCE without `keep_alive`, as when the
+    process is frozen.
 
     Each owner also has a marker file in `work/`. A marker without its lock tells others to clean up after that owner.
     """
 
     owner: str
 
-    def held(self) -> bool: ...
+    def keep_alive(self) -> LockState:
+        """Give a sign of life, and regain the lock if it has lapsed. Raises CacheError if the database is down."""
+
+    def held(self) -> bool:
+        """Whether the lock seems to be ours, without asking the database."""
 
     def close(self) -> None:
         """Release the lock, and leave the marker."""
@@ -54,6 +74,7 @@ class OwnerLock(Protocol):
 
 class Database(Protocol):
     grace: float  # how long a pruned object stays on disk, in seconds
+    may_restart: bool  # while its users go on
 
     def transaction(self, work: Callable[[Transaction], T], *, write: bool, durable: bool, wait: float) -> T:
         """Run `work` in a transaction and commit. All failures of the database are raised as CacheError.

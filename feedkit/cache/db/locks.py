@@ -14,6 +14,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from feedkit.cache.db import base
+from feedkit.cache.db.base import LockState
 from feedkit.cache.files.folder import Folder, names
 from feedkit.errors import CacheError
 
@@ -23,25 +25,46 @@ def marker(folder: Folder, owner: str) -> str:
 
 
 class FileOwnerLock:
-    """The owner is alive while it holds a POSIX lock on its marker, which children don't inherit."""
+    """The owner is alive while it holds a POSIX lock on its marker, which children don't inherit.
+
+    The marker's modification time is its last sign of life. That is a reading of the monotonic clock, which all
+    processes of a machine share, so that setting the date makes nobody look dead.
+    """
 
     def __init__(self, folder: Folder) -> None:
         token = secrets.token_hex(6)
         self._fd = folder.create(marker(folder, token))
         self.owner = f"{os.getpid()}-{self._fd}-{token}"
         self._path = marker(folder, self.owner)
+        self._has_lapsed = False
         try:
             fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._give_sign_of_life()
             os.rename(marker(folder, token), self._path)
         except BaseException:
             os.close(self._fd)
             raise
+
+    def keep_alive(self) -> LockState:
+        silence = time.monotonic() - self._last_sign
+        lapsed = silence > base.LONGEST_SILENCE
+        self._has_lapsed |= lapsed
+        if silence >= base.sign_of_life_interval() / 2:
+            self._give_sign_of_life()
+        if not self.held():
+            return LockState.TAKEN_OVER if self._has_lapsed else LockState.DELETED
+        return LockState.REGAINED if lapsed else LockState.HELD
 
     def held(self) -> bool:
         return _is_open_as(self._path, self._fd)
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def _give_sign_of_life(self) -> None:
+        self._last_sign = time.monotonic()
+        with suppress(OSError):  # a marker whose time can't be set keeps the date, and so never looks silent
+            os.utime(self._fd, (self._last_sign, self._last_sign))
 
 
 def _is_open_as(path: str, fd: int) -> bool:
@@ -52,6 +75,14 @@ def _is_open_as(path: str, fd: int) -> bool:
 
 
 def is_alive(folder: Folder, owner: str) -> bool:
+    try:
+        last_sign = os.stat(marker(folder, owner)).st_mtime
+    except FileNotFoundError:
+        return False
+    return time.monotonic() - last_sign <= base.LONGEST_SILENCE and _is_locked(folder, owner)
+
+
+def _is_locked(folder: Folder, owner: str) -> bool:
     # Closing any descriptor of a file drops the process's lock on it, so we must not open our own process's markers.
     # Their names hold the pid and the descriptor. That also works across mod_wsgi's interpreters, which share a
     # process but no Python state.

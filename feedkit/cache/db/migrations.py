@@ -44,6 +44,7 @@ STEPS: dict[int, tuple[str, ...]] = {
         "ALTER TABLE versions ADD COLUMN replaced INTEGER NOT NULL DEFAULT 1",
         "UPDATE versions SET replaced = 0 WHERE (feed_id, number) IN (SELECT feed_id, newest FROM feeds)",
         "CREATE INDEX versions_replaced ON versions (date, feed_id, number) WHERE replaced = 1",
+        "ALTER TABLE pauses ADD COLUMN since DOUBLE PRECISION NOT NULL DEFAULT 0",
         "CREATE TABLE disk_usage (all_bytes BIGINT NOT NULL, newest_bytes BIGINT NOT NULL)",
         """INSERT INTO disk_usage SELECT COALESCE(SUM(size), 0), COALESCE(SUM(size * (1 - replaced)), 0)
             FROM (SELECT MAX(size) AS size, MIN(replaced) AS replaced FROM versions GROUP BY object) AS files""",
@@ -56,7 +57,7 @@ TABLES = {
     "versions": "feed_id, number, date, object, size, crc, replaced",
     "attempts": "feed_id, number, attempt",
     "trash": "object, due",
-    "pauses": "host, until",
+    "pauses": "host, until, since",
     "outbox": "target, feed_id, body, new_version, tries, due",
     "couriers": "target, owner",
     "disk_usage": "all_bytes, newest_bytes",

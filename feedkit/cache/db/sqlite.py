@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from feedkit._util.descriptors import OutOfDescriptors
 from feedkit.cache.db import locks, migrations
 from feedkit.cache.db.base import CatalogBusy, OwnerLock, Transaction
 from feedkit.cache.db.connections import ConnectionPool, without_fork
@@ -44,6 +45,7 @@ class Connection(sqlite3.Connection):
 
 class Sqlite:
     grace = 0.0  # on a local disk an open file survives its deletion
+    may_restart = False
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -76,6 +78,9 @@ class Sqlite:
                 without_fork(self._create)
             return self._pool.use(run)
         except (OSError, sqlite3.OperationalError) as error:
+            # SQLite does not say why. If we may use the file, it lacked a descriptor, though one may be free by now.
+            if "unable to open" in str(error) and all(map(_is_usable, (self._path, self._folder.path))):
+                raise OutOfDescriptors from error
             raise self._folder.error(error) from error
         except sqlite3.DatabaseError as error:
             problem = f"is damaged ({error}); restore it from a backup, or start with an empty folder"
@@ -128,7 +133,7 @@ class Sqlite:
             self._folder.prepare()
             taken.append(locks.FileOwnerLock(self._folder))
 
-        try:  # under the write lock, so that no sweep sees the marker before it is locked
+        try:  # under the write lock, so that no clean-up sees the marker before it is locked
             self.transaction(take, write=True, durable=False, wait=wait)
         except BaseException:
             for lock in taken:
@@ -144,6 +149,10 @@ class Sqlite:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _is_usable(path: str) -> bool:
+    return os.access(path, os.R_OK | os.W_OK)
 
 
 def _on_empty_catalog(work: Callable[[Connection], T]) -> T:
@@ -264,3 +273,5 @@ def _begin(connection: Connection, write: bool, durable: bool, wait: float) -> t
                 time.sleep(0.01)
             elif waited >= wait:
                 raise CatalogBusy from None
+            else:
+                time.sleep(0.0001)  # SQLite has waited in C. Under gevent, this lets other greenlets run.

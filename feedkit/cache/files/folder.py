@@ -8,6 +8,7 @@ import stat
 import sys
 from contextlib import suppress
 
+from feedkit._util import descriptors
 from feedkit.errors import CacheError
 
 
@@ -16,12 +17,13 @@ class Folder:
         self.path = path
         self.objects = os.path.join(path, "objects")
         self.work = os.path.join(path, "work")  # each file's name begins with its owner's and a dot
+        self.hosts = os.path.join(path, "hosts")  # likewise
 
     def prepare(self) -> None:
         """Create what is missing, durably. Also mends the modes that a killed creator left unset."""
         _make_folders(self.path)
         root = os.stat(self.path)
-        for path in self.objects, self.work:
+        for path in self.objects, self.work, self.hosts:
             _make_folders(path)
             with suppress(OSError):  # another user's, or a link, which root must not follow
                 fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -43,7 +45,11 @@ class Folder:
         return fd
 
     def error(self, cause: Exception) -> CacheError:
+        if descriptors.are_to_blame(cause):
+            return descriptors.OutOfDescriptors()
         reason = getattr(cause, "strerror", None) or cause
+        if os.path.dirname(file := str(getattr(cause, "filename", ""))) == self.objects:
+            return CacheError(f"the stored file {file!r} cannot be used ({reason}); if it is damaged, delete it")
         return CacheError(f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions")
 
 

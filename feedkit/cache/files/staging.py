@@ -47,12 +47,14 @@ class Staged:
                 journal.note(self.objects.folder, owner, self.content.name)
             os.replace(self.path, target)
             self.path = ""
-        self.objects.remember_sound(self.content, seen := stamp(target))
-        return self.content, seen
+        # If the commit fails and is tried again, the file is already in place.
+        self.existing_stamp, self.duplicate = stamp(target), True
+        self.objects.remember_sound(self.content, self.existing_stamp)
+        return self.content, self.existing_stamp
 
     def discard(self) -> None:
         if self.path:
-            with suppress(OSError):  # the sweep gets it
+            with suppress(OSError):  # it is cleaned up once its owner has gone
                 os.unlink(self.path)
 
 

@@ -53,6 +53,14 @@ class _TlsSocket(ssl.SSLSocket, _TcpSocket):
         return count
 
 
+def _own_classes_fit() -> bool:
+    """False if gevent has replaced the standard socket classes since ours were derived from them.
+
+    That happens under `gunicorn --preload`. Our sockets would then block all greenlets, so the plain ones must do.
+    """
+    return issubclass(_TcpSocket, socket.socket)
+
+
 def is_public(address: str) -> bool:
     """Whether an IP address is on the internet, also when it is an IPv4 address wrapped in IPv6."""
     ip = ipaddress.ip_address(address)
@@ -88,7 +96,7 @@ def connect(host: str, port: int, timeout: float, job: Job, public_only: bool) -
     for family, kind, protocol, _, address in resolve(host, port, public_only):
         job.check()
         try:
-            sock = _TcpSocket(family, kind, protocol)
+            sock = (_TcpSocket if _own_classes_fit() else socket.socket)(family, kind, protocol)
         except OSError as error:
             failure = error
             continue
@@ -175,7 +183,8 @@ def tls_context(verify: bool | str, protocol: str) -> ssl.SSLContext:
 def _new_context(bundle: str | None, *_key: object) -> ssl.SSLContext:
     """Build a context that trusts `bundle`, or verifies nothing if that is None. `_key` only extends the cache key."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.sslsocket_class = _TlsSocket
+    if _own_classes_fit():
+        context.sslsocket_class = _TlsSocket
     if bundle is None:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -49,6 +49,7 @@ class Transfer:
     def open(self, validators: Mapping[str, str] = {}, offset: int = 0, identity: object = None) -> bool:
         """Send a request to the source. Return False if the validators show that the file is unchanged."""
         self.close()
+        self._job.transferring = True
         request = SourceRequest(self._settings, self._job, validators, offset, identity)
         reply = self._stack.enter_context(self._source(request))
         self._job.check()
@@ -64,6 +65,7 @@ class Transfer:
             self._stack.close()
         finally:
             self._job.unwatch()
+            self._job.transferring = False
 
     def __iter__(self) -> Iterator[bytes]:
         pieces: list[bytes] = []

@@ -131,7 +131,7 @@ class HttpSession(requests.Session):
     def call(self, at: Location, headers: Mapping[str, str], body: bytes | None = None) -> requests.Response:
         """GET, or POST a body. The response is unread, and the caller must `release` it."""
         settings, state = self._settings, self._state
-        wire.current.state = state
+        wire.current.set(state)
         try:
             context = network.tls_context(settings.verify, "http") if at.scheme == "https" else None
             pool = self._connections.pool(at, context, state.public_only)

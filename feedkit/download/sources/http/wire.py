@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import http.client
 import socket
-import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -32,11 +32,8 @@ class RequestState:
     reused: bool = False  # the connection had served before, so the server may just have dropped it
 
 
-class _PerThread(threading.local):
-    state: RequestState
-
-
-current = _PerThread()  # urllib3 offers no way to pass a value down to a connection
+# urllib3 offers no way to pass a value down to a connection. A thread-local one would be shared by gevent's greenlets.
+current: ContextVar[RequestState] = ContextVar("request_state")
 
 
 class TolerantResponse(http.client.HTTPResponse):
@@ -110,14 +107,14 @@ class _StoppableHttpConnection(HTTPConnection):
     used = False
 
     def _new_conn(self) -> socket.socket:
-        state, timeout = current.state, self.timeout
+        state, timeout = current.get(), self.timeout
         assert isinstance(timeout, int | float)
         sock = network.connect(self._dns_host, self.port, timeout, state.job, state.public_only and not self.proxy)
         self.peer, self.used = sock.getpeername()[0], False
         return sock
 
     def request(self, *args: Any, **kwargs: Any) -> None:
-        state = current.state
+        state = current.get()
         state.reused = self.used and self.sock is not None
         if state.reused:
             state.job.watch(self.sock, final=isinstance(self.sock, socket.socket))
@@ -133,7 +130,7 @@ class HttpPool(urllib3.HTTPConnectionPool):
     ConnectionCls = _StoppableHttpConnection
 
     def _put_conn(self, conn: Any) -> None:
-        current.state.job.unwatch()  # otherwise a late cancel would cut the next job's transfer
+        current.get().job.unwatch()  # otherwise a late cancel would cut the next job's transfer
         super()._put_conn(conn)
 
 

@@ -1,0 +1,252 @@
+"""Starts queued downloads, and decides what follows each attempt: a retry, or a Finish for the actor to commit.
+
+It moves a download between QUEUED, RUNNING, DELEGATED and ENDING; the table in actor.py has those steps. Only the
+actor's thread uses it.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+
+from feedkit import policy
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.slots import HostFile, HostSlots
+from feedkit.cache.transitions import AttemptResult
+from feedkit.download.job import Job
+from feedkit.engine.active import ActiveDownload, State
+from feedkit.engine.backlog import Backlog
+from feedkit.engine.executor import Executor
+from feedkit.engine.hung_hosts import HungHosts
+from feedkit.engine.limits import Limits
+from feedkit.engine.messages import AttemptEnded, Finish
+from feedkit.engine.scheduler import Scheduler
+from feedkit.errors import FeedError, InvalidContent, SourceUnavailable
+
+LOOK_AGAIN = 0.05  # seconds until the next look at something that another process or thread must let go of
+SLOW = 1000  # bytes a second
+SHOW_PROGRESS_AFTER = 0.1  # a shorter attempt is not worth a write of its counters
+
+
+class Attempts:
+    def __init__(
+        self, limits: Limits, executor: Executor, slots: HostSlots, backlog: Backlog, live_jobs: dict[str, Job]
+    ) -> None:
+        self._executor, self._slots, self._backlog = executor, slots, backlog
+        self._live_jobs = live_jobs  # by download id; callers' threads read the counters in it
+        workers = math.inf if executor.delegates else limits.workers
+        self._scheduler = Scheduler[ActiveDownload](workers, limits.per_host, extra_workers=limits.workers // 4)
+        self._hung_hosts = HungHosts()
+        self._host_slots: dict[ActiveDownload, HostFile] = {}
+        self._attempted: set[ActiveDownload] = set()  # those that have had an attempt here, and so have progress
+        self._on_workers: dict[str, Job] = {}  # by feed id: the last attempt whose thread has not returned
+
+    def add(self, download: ActiveDownload) -> None:
+        if not download.runs_elsewhere:
+            self._live_jobs[download.claim.download_id] = download.job
+        self._enqueue(download)
+
+    def hurry(self, download: ActiveDownload) -> None:
+        """A blocking call waits for it."""
+        if download.urgent:
+            return
+        download.urgent = True
+        if download.state is State.QUEUED:
+            self._enqueue(download)
+        elif download.state is State.DELEGATED:
+            self._executor.hurry(download)
+
+    def finish(self, download: ActiveDownload, result: AttemptResult, *, can_wait: bool = False) -> None:
+        """Free the download's worker and slot at once, and have the next commit record its result."""
+        self._stop(download)
+        self._backlog.add(Finish(download, result), can_wait=can_wait)
+
+    def remove(self, download: ActiveDownload) -> None:
+        """The download is no longer active."""
+        self._stop(download)
+        self._live_jobs.pop(download.claim.download_id, None)
+
+    def next_timer(self) -> float:
+        return self._scheduler.next_timer()
+
+    # Starting
+
+    def start_due(self) -> None:
+        now = time.monotonic()
+        try:
+            while download := self._scheduler.start_next(now):
+                self._start(download, now)
+        finally:
+            self._slots.release_unused(now)
+
+    def release_all_slots(self) -> None:
+        """Call it when no download is left."""
+        self._slots.release_unused(math.inf)
+
+    def _start(self, download: ActiveDownload, now: float) -> None:
+        earlier = self._on_workers.get(download.feed_id)
+        if error := self._host_is_paused(download, now) or self._hung_hosts.error_for(download, now):
+            self.finish(download, AttemptResult(error=error))
+        elif download.runs_elsewhere:
+            download.state, download.attempt_began = State.DELEGATED, now
+            self._executor.start(download)
+        elif earlier and not earlier.transferring:
+            self._wait_for_earlier_checks(download, now)
+        elif self._take_host_slot(download, now):
+            download.state, download.job.queued = State.RUNNING, False
+            download.attempt_began, download.measured_from = now, (now, 0)
+            self._attempted.add(download)
+            self._on_workers[download.feed_id] = download.job
+            self._executor.start(download)
+
+    def _host_is_paused(self, download: ActiveDownload, now: float) -> FeedError | None:
+        pause = self._scheduler.pause_left(download.claim.host, now)
+        if pause <= policy.SHORT_WAIT or download.spec.force:
+            return None
+        problem = f"{download.claim.host} asked for a pause, of which {pause:.0f} s are left; try later"
+        return SourceUnavailable(problem, transient=True, retry_after=pause)
+
+    def _wait_for_earlier_checks(self, download: ActiveDownload, now: float) -> None:
+        """A stopped attempt is still in `validate`, which nothing can interrupt. A second one could hang there too."""
+        settings = download.spec.settings
+        if now - download.accepted_at < min(settings.timeout, settings.deadline):
+            self._enqueue(download, now + LOOK_AGAIN)
+        else:
+            problem = (
+                "`validate` has not returned from an earlier download; give it a time limit, and restart the process"
+            )
+            self.finish(download, AttemptResult(error=InvalidContent(problem), blameless=True))
+
+    def _take_host_slot(self, download: ActiveDownload, now: float) -> bool:
+        if not download.claim.host:
+            return True
+        slot = None
+        try:
+            if slot := self._slots.take(download.claim.host, now):
+                self._host_slots[download] = slot
+        finally:
+            if not slot:
+                self._scheduler.put_back(download, now + LOOK_AGAIN)
+        return slot is not None
+
+    # After an attempt
+
+    def ended(self, ended: AttemptEnded) -> None:
+        download, result, now = ended.download, ended.result, time.monotonic()
+        if self._on_workers.get(download.feed_id) is ended.job:
+            del self._on_workers[download.feed_id]
+        if ended.job is not download.job or download.state not in (State.RUNNING, State.DELEGATED):
+            result.discard()  # that attempt was stopped
+            return
+        if ended.passing_fault:
+            download.fault_since = min(download.fault_since, now)
+            if now - download.fault_since < policy.LONGEST_FAULT:
+                self._enqueue(download, now + policy.FAULT_RETRY)
+                return
+        elif download.state is State.RUNNING:
+            download.fault_since = math.inf
+            self._note_for_host(download, result.error, now)
+            if result.error and self._retry(download, result.error, now):
+                return
+        # In a sweep, the results wait for the next poll and share one commit.
+        in_sweep = self._scheduler.has_waiting() and not download.urgent and not result.error
+        self.finish(download, result, can_wait=in_sweep)
+
+    def _note_for_host(self, download: ActiveDownload, error: FeedError | None, now: float) -> None:
+        if not error or not error.transient:
+            self._hung_hosts.note_answer(download)
+            return
+        self._obey_retry_after(download, error, now)
+        took = now - download.attempt_began
+        if took >= download.spec.settings.timeout and download.job.bytes < SLOW * took:
+            self._hung_hosts.note_timeout(download, now)
+
+    def _obey_retry_after(self, download: ActiveDownload, error: FeedError, now: float) -> None:
+        if error.retry_after:
+            self._scheduler.pause(download.claim.host, error.retry_after, now)
+
+    def _retry(self, download: ActiveDownload, error: FeedError, now: float) -> bool:
+        """Queue the download again, if the error is transient and retries and time are left."""
+        job = download.job
+        wait = policy.retry_wait(error, job.retries_used, random.random())
+        if wait is None or not job.has_retry_left() or download.past_deadline(now + wait):
+            return False
+        job.retries += 1
+        download.seconds_used += now + wait - download.attempt_began
+        self._enqueue(download, now + wait)
+        return True
+
+    # At each poll
+
+    def read_pauses(self, catalog: Catalog) -> None:
+        now = time.monotonic()
+        self._scheduler.replace_pauses(catalog.pauses(), now)
+        for finish in self._backlog.finishes():  # the catalog does not know of their pauses yet
+            if finish.result.error:
+                self._obey_retry_after(finish.download, finish.result.error, now)
+
+    def check_running(self) -> None:
+        """End the downloads that have passed their deadline, and make very slow ones give way."""
+        now = time.monotonic()
+        for download in [one for one in self._attempted if one.state is State.RUNNING]:
+            settings = download.spec.settings
+            if download.past_deadline(now):
+                problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
+                self.finish(download, AttemptResult(error=SourceUnavailable(f"{settings.location} {problem}")))
+            elif _stayed_slow(download, now) and self._keeps_others_waiting(download):
+                self._send_to_back(download, now)
+
+    def with_new_progress(self) -> list[ActiveDownload]:
+        began_before = time.monotonic() - SHOW_PROGRESS_AFTER
+        shown = [download for download in self._attempted if download.attempt_began < began_before]
+        return [download for download in shown if download.stored_counters != download.counters()]
+
+    def _keeps_others_waiting(self, download: ActiveDownload) -> bool:
+        host = download.claim.host
+        return self._scheduler.is_in_the_way(download) or bool(host and self._slots.wanted_by_others(host))
+
+    def _send_to_back(self, download: ActiveDownload, now: float) -> None:
+        self._executor.stop(download)
+        download.job = download.job.successor()
+        download.gave_way = True
+        download.seconds_used += now - download.attempt_began
+        self.add(download)
+
+    # The steps that all of the above share
+
+    def _enqueue(self, download: ActiveDownload, not_before: float = 0) -> None:
+        self._free_slots(download)
+        download.state, download.job.queued = State.QUEUED, True
+        download.not_before = max(download.not_before, not_before)
+        self._scheduler.add(
+            download,
+            download.claim.host,
+            urgent_since=time.monotonic() if download.urgent else None,
+            not_before=download.not_before,
+            counts_for_host=self._executor.counts_for_host(download),
+        )
+
+    def _stop(self, download: ActiveDownload) -> None:
+        download.state = State.ENDING
+        self._executor.stop(download)
+        self._free_slots(download)
+        self._attempted.discard(download)
+
+    def _free_slots(self, download: ActiveDownload) -> None:
+        self._scheduler.remove(download)
+        if slot := self._host_slots.pop(download, None):
+            self._slots.give_back(slot)
+
+
+def _stayed_slow(download: ActiveDownload, now: float) -> bool:
+    """Whether the transfer has been under SLOW for a whole `timeout`. If it was faster, a new measurement begins."""
+    since, bytes_then = download.measured_from
+    job, seconds = download.job, now - since
+    # The margin lets a silent server run into its timeout first.
+    if download.gave_way or download.urgent or not job.transferring or seconds < 1.1 * download.spec.settings.timeout:
+        return False
+    if 0 <= job.bytes - bytes_then < SLOW * seconds:
+        return True
+    download.measured_from = now, job.bytes
+    return False
