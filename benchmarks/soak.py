@@ -104,7 +104,7 @@ def user(arguments, allowed, counters, slot):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     while True:
         time.sleep(random.uniform(0.3, 4))
-        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
         time.sleep(random.uniform(0, 0.1))
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 

@@ -100,7 +100,7 @@ manager.get_feed('first').close()
 futures = [manager.submit(number) for number in range(300)]
 futures[20].result()
 limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
 try: manager.start_download('new')
 except feedkit.CacheError as error: message = str(error)
 time.sleep(0.3)

@@ -240,7 +240,7 @@ class SessionOwnerLock:
         return _is_quiet(self.connection)
 
     def close(self) -> None:
-        with suppress(psycopg.Error):  # the server would notice the closed socket only a moment later
+        with suppress(psycopg.Error, OSError):  # the server would notice the closed socket only a moment later
             if self.held():
                 self.connection.execute("SELECT pg_advisory_unlock_all()")
         self.connection.close()
