@@ -1,4 +1,4 @@
-"""Decides whether a call needs a download. It changes nothing, so the actor and callers' threads can both run it."""
+"""Decides whether a call needs a download. It changes nothing, so commits and callers' threads can both run it."""
 
 from __future__ import annotations
 

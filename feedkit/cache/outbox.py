@@ -3,7 +3,7 @@
 Only a feed's first message is stored under its target. The later ones wait under `target + BEHIND` and move up one by
 one. That keeps their order, and the query for due messages never has to skip over them.
 
-It runs on whichever thread has the transaction: the actor posts, and the delivery threads do the rest.
+It runs on whichever thread has the transaction: the commit thread posts, and the delivery threads do the rest.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """Holds the lock that shows that this manager is alive, and cleans up after dead managers.
 
-It also remembers how far this manager has read the log of ended downloads. Only the actor's thread uses it.
+It also remembers how far this manager has read the log of ended downloads. The actor's thread uses it, and
+lends it to the commit thread for each `commit`.
 """
 
 from __future__ import annotations

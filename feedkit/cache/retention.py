@@ -1,6 +1,6 @@
 """Which versions are deleted, and when: by a feed's `history` and `keep_for`, and by the cache's `max_cache_size`.
 
-The actor's thread runs it, as part of a transition.
+The commit thread runs it, as part of a transition.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """The catalog and the objects together: transactions, and cleaning up after pruning and crashes.
 
-Any thread may read. The actor and the delivery threads write.
+Any thread may read. The actor, its commit thread and the delivery threads write.
 """
 
 from __future__ import annotations

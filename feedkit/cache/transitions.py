@@ -1,4 +1,4 @@
-"""Every change to a feed's state: begin, finish, cancel, accept and forget. The actor's thread runs them.
+"""Every change to a feed's state: begin, finish, cancel, accept and forget. The actor has its commit thread run them.
 
 A download first records its id on the feed, as a claim. Only that id may report progress, fail or publish, so the
 result of a cancelled download is dropped.

@@ -1,6 +1,6 @@
 """How a Celery worker takes over a claim that a caller's manager has made.
 
-The worker's actor runs these functions in a write transaction, as the `take_claim` of an Adopt command.
+The commit thread of the worker's manager runs these functions, as the `take_claim` of an Adopt command.
 """
 
 from __future__ import annotations

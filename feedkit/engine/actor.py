@@ -28,8 +28,9 @@ A download is active here from the commit that claims its feed until the commit 
 attempts.py makes the steps between QUEUED, RUNNING, DELEGATED and ENDING. This file makes the others.
 
 Each turn of the loop receives messages, starts attempts, commits a batch of commands in one transaction, and acts on
-what was committed. Callers hear only of what is committed. While there are downloads, the actor also polls the catalog
-to learn what other processes did. It talks to no source, and runs no user code.
+what was committed. Callers hear only of what is committed. The transaction itself runs on the commit thread, while the
+actor goes on starting attempts. As long as there are downloads, the actor also polls the catalog to learn what other
+processes did. It talks to no source, and runs no user code.
 
 If this process dies, its owner lock dies with it, which voids its claims. The next manager that commits ends those
 downloads as `interrupted`, and deletes their files (cache/owner.py). The stored versions stay as they were, because
@@ -41,10 +42,10 @@ from __future__ import annotations
 import logging
 import math
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 
 from feedkit import errors, policy
-from feedkit._util import descriptors
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, LockState, sign_of_life_interval
 from feedkit.cache.decisions import Decision
@@ -56,7 +57,8 @@ from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload, State
 from feedkit.engine.attempts import Attempts
 from feedkit.engine.backlog import Backlog
-from feedkit.engine.batch import Applied, ManagerFacts, apply_batch, end_forgotten_claims, needs_sync
+from feedkit.engine.batch import Applied
+from feedkit.engine.committer import Committed, Committer
 from feedkit.engine.executor import Executor
 from feedkit.engine.futures import Replies
 from feedkit.engine.inbox import Inbox
@@ -83,11 +85,14 @@ class Actor:
         executor: Executor,
         replies: Replies,
         dispatcher: Dispatcher,
+        owner: Owner,
+        committer: Committer,
         live_jobs: dict[str, Job],
     ) -> None:
-        self._store, self._inbox, self._limits, self._executor = store, inbox, limits, executor
+        self._store, self._inbox, self._executor = store, inbox, executor
         self._replies, self._dispatcher = replies, dispatcher
-        self._owner, self._backlog, self._waiters = Owner(store), Backlog(), Waiters(replies)
+        self._owner, self._committer = owner, committer
+        self._backlog, self._waiters = Backlog(), Waiters(replies)
         slots = HostSlots(store, self._owner, limits.per_host)
         self._attempts = Attempts(limits, executor, slots, self._backlog, live_jobs)
         self._downloads: dict[str, ActiveDownload] = {}  # by feed id
@@ -126,7 +131,7 @@ class Actor:
             self._attempts.start_due()
             return
         self._keep_alive()
-        self._attempts.start_due()  # before the commit, so that no worker idles through it
+        self._attempts.start_due()
         clean_up_due = self._owner.name and self._owner.since_clean_up() > IDLE_CLEAN_UP and not self._inbox.closing
         if self._backlog or clean_up_due or self._owner.commit_in_doubt:
             self._commit()
@@ -170,41 +175,34 @@ class Actor:
     # The commit, and what follows from it
 
     def _commit(self) -> None:
-        if descriptors.none_left():  # a download that we accepted now could not begin
-            raise descriptors.OutOfDescriptors
         began, batch = time.monotonic(), self._backlog.take()
         finishes = [command for command in batch if isinstance(command, Finish)]
         # A download that is no longer active must not publish: its waiters have had another answer.
         stale = {one for one in finishes if self._downloads.get(one.feed_id) is not one.download}
-        commands, has_messages = [command for command in batch if command not in stale], False
-
-        def work(transitions: Transitions) -> list[Applied | Ending]:
-            nonlocal has_messages
-            if self._owner.commit_in_doubt:
-                end_forgotten_claims(transitions, self._owner.name, self._downloads)
-            this_manager = ManagerFacts(self._owner.name, self._executor.delegates, self._limits.max_cache_size)
-            events = apply_batch(transitions, commands, this_manager)
-            self._attempts.read_pauses(transitions.catalog)
-            has_messages = bool(transitions.messages)
-            return events
-
-        if not self._downloads:
-            self._owner.skip_endings()
+        commit = self._committer.start([command for command in batch if command not in stale], self._downloads)
         try:
-            events = self._owner.commit(work, durable=needs_sync(commands))
-        except BaseException:
-            self._backlog.put_back(batch)
-            raise
-        self._worked_at = began
+            self._serve_attempts_until(commit)
+        finally:
+            if commit.exception():
+                self._backlog.put_back(batch)
+        committed, self._worked_at = commit.result(), began
+        self._attempts.set_pauses(committed.pauses)
         for finish in finishes:
             finish.result.discard()
-        if has_messages:
+        if committed.posted_messages:
             self._dispatcher.wake()
-        for event in events:
+        for event in committed.events:
             if isinstance(event, Ending):
                 self._ended(event)
             else:
                 self._answer(event)
+
+    def _serve_attempts_until(self, commit: Future[Committed]) -> None:
+        with suppress(CacheError):  # from taking a host slot. The turn meets it again after the commit.
+            while not commit.done():
+                self._receive(min(self._attempts.next_timer() - time.monotonic(), 1))
+                if not self._inbox.aborted:
+                    self._attempts.start_due()
 
     def _answer(self, applied: Applied) -> None:
         call, result = applied.call, applied.result
@@ -284,7 +282,7 @@ class Actor:
         for feed in catalog.wanted_from(self._owner.name):
             if wanted := self._downloads.get(feed.feed_id):
                 self._attempts.hurry(wanted)
-        self._attempts.read_pauses(catalog)
+        self._attempts.set_pauses(catalog.pauses())
         self._executor.poll(catalog)
         return endings
 

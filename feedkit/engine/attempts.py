@@ -11,7 +11,6 @@ import random
 import time
 
 from feedkit import policy
-from feedkit.cache.catalog import Catalog
 from feedkit.cache.slots import HostFile, HostSlots
 from feedkit.cache.transitions import AttemptResult
 from feedkit.download.job import Job
@@ -179,9 +178,10 @@ class Attempts:
 
     # At each poll
 
-    def read_pauses(self, catalog: Catalog) -> None:
+    def set_pauses(self, seconds_left: dict[str, float]) -> None:
+        """Take over the hosts' pauses as the catalog has them."""
         now = time.monotonic()
-        self._scheduler.replace_pauses(catalog.pauses(), now)
+        self._scheduler.replace_pauses(seconds_left, now)
         for finish in self._backlog.finishes():  # the catalog does not know of their pauses yet
             if finish.result.error:
                 self._obey_retry_after(finish.download, finish.result.error, now)

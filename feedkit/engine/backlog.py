@@ -7,6 +7,7 @@ from collections import deque
 from feedkit.engine.messages import Accept, Call, Cancel, Command, Finish, Forget, Submit
 
 BATCH = 256  # the most commands in one transaction
+WORTH_A_COMMIT = 48  # commands that could wait. A longer transaction would keep the workers from the interpreter.
 
 
 class Backlog:
@@ -21,7 +22,7 @@ class Backlog:
         return bool(self._first or self._submits)
 
     def add(self, command: Command, *, can_wait: bool = False) -> None:
-        """A command that `can_wait` makes no transaction due, until there are enough for a full one."""
+        """A command that `can_wait` makes no transaction due, until there are enough of them."""
         if isinstance(command, Submit):
             self._submits.append(command)
         else:
@@ -29,7 +30,7 @@ class Backlog:
                 self._first += [one for one in self._submits if one.feed_id == command.feed_id]
                 self._submits = deque(one for one in self._submits if one.feed_id != command.feed_id)
             self._first.append(command)
-        self.due |= not can_wait or len(self._first) >= BATCH
+        self.due |= not can_wait or len(self._first) >= WORTH_A_COMMIT
 
     def take(self, most: float = BATCH) -> list[Command]:
         batch: list[Command] = []

@@ -1,15 +1,12 @@
-"""Applies a batch of commands inside one write transaction, on the actor's thread.
+"""Applies a batch of commands inside one write transaction, on the commit thread.
 
 It changes only the catalog, and returns what happened as data. The actor acts on that after the commit.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import attrs
 
-from feedkit import errors
 from feedkit.cache.decisions import Decision
 from feedkit.cache.transitions import Transitions
 from feedkit.engine.messages import Accept, Adopt, Call, Cancel, CarryOn, Command, Fetch, Finish, Forget, Get
@@ -56,13 +53,6 @@ def apply_batch(transitions: Transitions, batch: list[Command], manager: Manager
                 raise
         events += [*transitions.take_endings(), Applied(command, result)]
     return events
-
-
-def end_forgotten_claims(transitions: Transitions, owner: str, active: Mapping[str, object]) -> None:
-    """A commit that seemed to fail may have made claims that no download of ours knows of."""
-    for feed in transitions.catalog.claimed_by(owner):
-        if feed.feed_id not in active:
-            transitions.abort(feed, errors.interrupted())
 
 
 def needs_sync(batch: list[Command]) -> bool:

@@ -60,7 +60,10 @@ class Inbox:
         with self._lock:
             self._unfinished.discard(work)
             if self.finished:
-                self._queue.put(None)
+                self.wake()
+
+    def wake(self) -> None:
+        self._queue.put(None)
 
     def take(self, timeout: float) -> Iterator[Message]:
         """For the actor: wait up to `timeout` for a message, then yield those that have arrived by now."""
@@ -76,4 +79,4 @@ class Inbox:
             self.closing = True
             self.hands_over |= hand_over
             self.aborted |= abort
-            self._queue.put(None)
+            self.wake()

@@ -17,9 +17,11 @@ from functools import partial
 from feedkit._util.fork import PerProcess
 from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import daemon_thread
+from feedkit.cache.owner import Owner
 from feedkit.cache.store import Store
 from feedkit.download.job import Job
 from feedkit.engine.actor import Actor
+from feedkit.engine.committer import Committer
 from feedkit.engine.executor import NewExecutor
 from feedkit.engine.futures import Replies
 from feedkit.engine.handover import in_multiprocessing_child, in_server_worker
@@ -45,8 +47,10 @@ class Engine:
         self._executor = executor = new_executor(store.objects, self.inbox, self)
         self._live_jobs: dict[str, Job] = {}
         replies = Replies(self.inbox, self)
-        self._actor = Actor(store, self.inbox, limits, executor, replies, dispatcher, self._live_jobs)
-        self._pools = [*executor.pools, replies.threads]
+        owner = Owner(store)
+        committer = Committer(owner, self.inbox, executor.delegates, limits.max_cache_size, self)
+        self._actor = Actor(store, self.inbox, limits, executor, replies, dispatcher, owner, committer, self._live_jobs)
+        self._pools = [*executor.pools, replies.threads, committer.thread]
         self._thread: threading.Thread | None = None  # the actor's
         self._starting = threading.RLock()
         self._sending_threads: set[int] = set()

@@ -1,7 +1,7 @@
 """Notes which objects an owner has placed and not yet committed, so that a clean-up deletes only those.
 
 A file in `objects/` that no row names may also be a version that a restored, older catalog does not know.
-The actor's thread writes its own journal. Any thread may read them.
+A manager's commit thread writes its journal. Any thread may read them.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The object store: immutable files named by their MD5. Workers, the actor and callers' threads all use it."""
+"""The object store: immutable files named by their MD5. Any thread may use it."""
 
 from __future__ import annotations
 

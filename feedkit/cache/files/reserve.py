@@ -1,6 +1,6 @@
 """A file that keeps some disk space back. On a full disk, `forget` deletes it to make room for its own commit.
 
-The actor's thread makes it at its first commit, and after a publish.
+The commit thread makes it at a manager's first commit, and after a publish.
 The thread that called `forget` deletes it, and makes it again.
 """
 

@@ -1,6 +1,6 @@
 """Arriving bytes become a durable file in `work/`, unless they turn out to be the stored version.
 
-A worker thread stages the file. The actor moves it into the store, under the catalog's write lock.
+A worker thread stages the file. The commit thread moves it into the store, under the catalog's write lock.
 """
 
 from __future__ import annotations
