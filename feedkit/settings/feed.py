@@ -1,4 +1,4 @@
-"""One feed's settings: the keys, their defaults, and how raw values become checked ones."""
+"""Defines a feed's settings and their defaults, and checks the raw values. Runs on the caller's thread."""
 
 from __future__ import annotations
 
@@ -45,6 +45,8 @@ class Settings:
     member: str | None = None
     allow_empty: bool = False
     allow_html: bool = False
+    strict: bool = True
+    require: tuple[str, ...] = ()
     max_shrink: float | None = None
     ignore: re.Pattern[bytes] | None = None
     validate: Callable[[BinaryIO], object] | None = None
@@ -68,7 +70,13 @@ class Settings:
         login = self.username, self.password, self.private_key, _name(self.auth), sorted(self.headers.items())
         checks = self.max_size, self.allow_empty, self.allow_html, self.max_shrink, _name(self.validate)
         noise = self.ignore and (self.ignore.pattern, self.ignore.flags)
-        return ascii((address, login, checks, noise, self.unpack, self.member, self.settle)).encode()
+        parts: list[object] = [address, login, checks, noise, self.unpack, self.member, self.settle]
+        # Later settings count only when they are set, so that an upgrade keeps cooldowns and validators.
+        if not self.strict:
+            parts.append(("strict", False))
+        if self.require:
+            parts.append(("require", self.require))
+        return ascii(tuple(parts)).encode()
 
 
 def _name(thing: Any) -> object:
@@ -109,13 +117,13 @@ PLAIN: dict[str, Callable[[Any], object]] = {
     "max_size": values.size,
     "max_shrink": values.share,
     "ignore": values.pattern,
-    "validate": values.function,
+    "require": values.field_names,
     "auth": _auth,
     "host_key": _host_key,
     **dict.fromkeys(("cooldown", "keep_for", "revalidate_after", "stale_after", "settle"), values.duration),
     **dict.fromkeys(("timeout", "deadline"), values.positive_duration),
     **dict.fromkeys(("username", "member"), values.line),
-    **dict.fromkeys(("unpack", "allow_empty", "allow_html", "allow_private"), values.flag),
+    **dict.fromkeys(("unpack", "allow_empty", "allow_html", "allow_private", "strict"), values.flag),
 }
 # These may name a file, which is relative to the config.
 WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
@@ -123,6 +131,7 @@ WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
     "password": values.secret,
     "headers": values.headers,
     "private_key": values.path,
+    "validate": values.function_or_its_name,
     "verify": lambda value, base: value if isinstance(value, bool) else values.path(value, base),
 }
 KEYS = PLAIN.keys() | WITH_PATHS.keys()

@@ -1,17 +1,26 @@
-"""Parsers for single values. Each raises a ValueError that says what it expected and never quotes its input."""
+"""Parses single values of settings. Runs on the caller's thread.
+
+Each parser raises a ValueError that says what it expected and never quotes its input.
+"""
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable
 from datetime import timedelta
 from fractions import Fraction
+from importlib.machinery import PathFinder
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import attrs
+
+from feedkit.settings import patterns
 
 SECONDS = {"": 1, "ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 BYTES = {"": 1, "b": 1}
@@ -90,16 +99,39 @@ def pattern(value: object) -> re.Pattern[bytes]:
         value, flags = value.pattern, value.flags & ~re.UNICODE
     if not isinstance(value, str | bytes):
         raise ValueError("must be a regular expression")
-    try:
-        return re.compile(value.encode() if isinstance(value, str) else value, flags | re.MULTILINE)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"must be a regular expression: {error}") from None
+    return patterns.checked_pattern(value.encode() if isinstance(value, str) else value, flags | re.MULTILINE)
+
+
+def field_names(value: object) -> tuple[str, ...]:
+    """`false` stands for none, so that a feed can switch off a default."""
+    if value is False:
+        return ()
+    if not isinstance(value, list | tuple) or not all(isinstance(name, str) and name for name in value):
+        raise ValueError('must be a list of field names, such as ["id", "price"]')
+    return tuple(map(line, value))
 
 
 def function(value: object) -> Any:
     if not callable(value) or inspect.iscoroutinefunction(value):
         raise ValueError("must be a Python callable, and not an async one")
     return value
+
+
+def function_or_its_name(value: object, base: Path) -> Any:
+    """A callable, or "module:function". The module is looked for on Python's path, and then in `base`."""
+    if not isinstance(value, str):
+        return function(value)
+    module_name, _, attribute = value.partition(":")
+    if not all(name.isidentifier() for name in (*module_name.split("."), *attribute.split("."))):
+        raise ValueError('must be a Python callable, or its name as "module:function"')
+    package = module_name.partition(".")[0]
+    if package not in sys.modules and str(base) not in sys.path and PathFinder.find_spec(package, [str(base)]):
+        sys.path.append(str(base))
+    try:
+        found = attrgetter(attribute)(importlib.import_module(module_name))
+    except (Exception, SystemExit) as error:  # importing runs the module's code
+        raise ValueError(f"cannot be imported: {type(error).__name__}: {str(error)[:300]!r}") from None
+    return function(found)
 
 
 @attrs.frozen

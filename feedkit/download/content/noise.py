@@ -1,18 +1,31 @@
-"""The `ignore` setting: whether two files differ only in noise near their ends."""
+"""Applies the `ignore` setting: whether two files differ only in noise near their ends. Runs on a worker thread."""
 
 from __future__ import annotations
 
 import codecs
 import io
+import logging
 import re
 from typing import BinaryIO
 
 from feedkit.download.content.streams import Chunks, part
+from feedkit.settings import patterns
 
 WINDOW = 4096
 
+log = logging.getLogger("feedkit")
+
 
 def same_but_for_noise(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -> bool:
+    """False also if the pattern is too slow: the download then counts as changed, which loses nothing."""
+    try:
+        return _same_when_quiet(one, other, noise)
+    except TimeoutError:
+        log.warning("an `ignore` pattern took over %g s and was not applied; simplify it", patterns.LONGEST_SEARCH)
+        return False
+
+
+def _same_when_quiet(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -> bool:
     # Noise of another length shifts all that follows, so the chunks of the two don't line up.
     others, pending = _quiet(other, noise), b""
     for chunk in _quiet(one, noise):
@@ -35,8 +48,8 @@ def _quiet(file: BinaryIO, noise: re.Pattern[bytes]) -> Chunks:
         text = text.replace(codecs.BOM_UTF8, b"\n" * 3)
         if not re.search(rb"\r|\\r", noise.pattern):
             text = text.replace(b"\r", b"\n")
-        for match in noise.finditer(text, max(start, position) - offset):
-            if match[0] and offset + match.end() <= start + WINDOW:
-                yield from part(file, position, offset + match.start() - position)
-                position = offset + match.end()
+        for match_start, match_end in patterns.spans(noise, text, max(start, position) - offset):
+            if match_start < match_end and offset + match_end <= start + WINDOW:
+                yield from part(file, position, offset + match_start - position)
+                position = offset + match_end
     yield from part(file, position, size - position)

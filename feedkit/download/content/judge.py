@@ -1,0 +1,100 @@
+"""Decides whether a changed download is published, held or refused. Runs on a worker thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import BinaryIO
+
+import attrs
+
+from feedkit.download.content import checks, holds
+from feedkit.download.content.error_reports import calls_itself_an_error
+from feedkit.download.content.streams import cut_off
+from feedkit.download.content.surveyed import SurveyedFile
+from feedkit.errors import FeedEmpty, FeedError, InvalidContent
+from feedkit.records.scan import ScanResult, scan
+from feedkit.records.shape import Shape
+from feedkit.records.survey import survey
+from feedkit.records.text import FeedText
+from feedkit.settings.feed import Settings
+
+
+@attrs.frozen
+class LastVersion:
+    """The last published version that had records."""
+
+    file: BinaryIO | None  # None if it has been pruned
+    size: int
+    shape: str | None  # None if it has not been worked out
+
+
+@attrs.frozen
+class Verdict:
+    reason_to_hold: FeedError | None
+    shape: str | None  # to be stored with the version
+    has_records: bool  # whether later downloads are to be compared with it
+
+
+def reads_records(settings: Settings) -> bool:
+    return settings.strict or bool(settings.require)
+
+
+@attrs.frozen
+class Judge:
+    """`checkpoint` is called between chunks, and raises if the download has been cancelled."""
+
+    settings: Settings
+    last: LastVersion | None
+    newest: BinaryIO | None  # differs from `last` if it has no records, or came from another source
+    newest_size: int
+    checkpoint: Callable[[], None]
+
+    def verdict(self, file: BinaryIO, scanned: ScanResult | None) -> Verdict:
+        """For a file that has passed `checks.inspect`. Raises if it is refused.
+
+        `scanned` is the result of a scan that ran during the transfer.
+        """
+        settings, text = self.settings, FeedText(file, self.checkpoint)
+        only_a_header = checks.only_a_header(file, self.newest, settings)
+        if only_a_header and not settings.strict:
+            raise only_a_header
+        too_small = checks.shrinkage(text.size, self.newest_size, settings)
+        if not reads_records(settings):
+            return Verdict(too_small, shape=None, has_records=bool(text.head))
+
+        scanned = scanned or scan(text.raw_chunks())
+        old = self._surveyed_last()
+        found = survey(text, scanned, old.shape if old else None, settings.require)
+        new = SurveyedFile(found.shape, text.size, text)
+        reason: FeedError | None = None
+        if settings.strict:
+            _refuse_cut_or_error(text, scanned, found.shape)
+            reason = (old and only_a_header) or holds.reason_to_hold(new, found, old, settings)
+        reason = reason or holds.lacks_required(new, found, settings) or too_small
+        # A binary feed has no records, but it must end the comparison with an older version that had some.
+        has_records = found.shape.has_records or found.shape.format == "opaque"
+        return Verdict(reason, found.shape.to_json(), has_records and not isinstance(reason, FeedEmpty))
+
+    def _surveyed_last(self) -> SurveyedFile | None:
+        if self.last is None:
+            return None
+        text = FeedText(self.last.file, self.checkpoint) if self.last.file else None
+        shape = Shape.from_json(self.last.shape)
+        if shape is None and text is not None:
+            try:
+                shape = survey(text, scan(text.raw_chunks()), None).shape
+            except InvalidContent:  # it is past a limit, and was published unchecked
+                return None
+        if shape is None or not (shape.has_records or shape.format == "opaque"):
+            return None
+        return SurveyedFile(shape, self.last.size, text)
+
+
+def _refuse_cut_or_error(text: FeedText, scanned: ScanResult, shape: Shape) -> None:
+    if scanned.parsed.ends_inside:
+        raise cut_off(scanned.syntax.upper())
+    if calls_itself_an_error(text, shape):
+        raise InvalidContent(
+            "it is an error message from the supplier, sent as if it were the feed; check `location` and the login, "
+            "or set `strict = false` if it is the feed"
+        )

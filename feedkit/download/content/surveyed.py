@@ -1,0 +1,49 @@
+"""A file under comparison: its shape, and its records when they are needed. Runs on a worker thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import attrs
+
+from feedkit.records import diagnostics
+from feedkit.records.copies import has_second_copy
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.reader import Record, read_records
+from feedkit.records.shape import Shape
+from feedkit.records.text import FeedText
+
+
+@attrs.frozen(slots=False)
+class SurveyedFile:
+    shape: Shape
+    size: int
+    text: FeedText | None  # None if the file has been pruned
+
+    def records(self, path: tuple[str, ...]) -> Iterator[Record]:
+        """The records at this path. The lines of a PHP diagnostic are none."""
+        if self.text is None:
+            raise UnreadableRecords("its file is no longer stored")
+        records = read_records(self.text, attrs.evolve(self.shape, path=path))
+        if self.shape.has_diagnostics and not self.shape.is_log:
+            return (record for record in records if not _is_diagnostic(record))
+        return records
+
+    @cached_property
+    def count(self) -> int | None:
+        """The number of records; None if they can't be read."""
+        if self.shape.count is None or self.shape.has_diagnostics:
+            with suppress(UnreadableRecords):
+                return sum(1 for _ in self.records(self.shape.path))
+        return self.shape.count
+
+    @cached_property
+    def has_second_copy(self) -> bool:
+        return self.text is not None and has_second_copy(self.text, self.shape)
+
+
+def _is_diagnostic(record: Record) -> bool:
+    first_value = str(next(iter(record.values()), ""))
+    return diagnostics.is_line_of_one(first_value.encode(errors="replace"))

@@ -1,0 +1,116 @@
+"""Finds the warnings and errors that PHP prints into an export. Runs on the calling thread."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+LONGEST = 2048  # bytes of one diagnostic, with its stack trace
+
+_LEVEL = rb"(?:Warning|Notice|Deprecated|Strict Standards|(?:Catchable |Recoverable )?[Ff]atal error|Parse error)"
+# PHP starts a new line for plain text. As HTML it may follow anything, and Xdebug's form has "( ! )" before it.
+_START = rb"(?:(?:(?<![^\r\n])(?:PHP )?|\( ! \)</span> )%b|<b>%b</b>): " % (_LEVEL, _LEVEL)
+_LINE_NUMBER = rb" on line (?:<[bi]>)?\d+(?:</[bi]>)?"
+_BREAK = rb"<br ?/?>"
+
+_STARTS = re.compile(_START)
+_ENDS = re.compile(_LINE_NUMBER + rb"""(?![\d,;|\t"])""")  # before a separator, it would be a table's cell
+_FILE_NAME = re.compile(rb"Unknown|[/\\.]")
+_LEADING = re.compile(rb"\s*(?:%b\s*)?%b.{0,%d}?%b(?:%b)?" % (_BREAK, _START, LONGEST, _LINE_NUMBER, _BREAK), re.S)
+_LINE_OF_ONE = re.compile(rb"%b|%b\s*\Z" % (_START, _BREAK))
+_LOG_LINE = re.compile(rb"%b|.{0,30}\d\d:\d\d:\d\d" % _START)
+
+
+@attrs.frozen
+class DataSpans:
+    """The stretches of a format in which any text is data.
+
+    `pattern` matches one. Its group "open" is set if the input ends inside it, and `opener` continues it.
+    """
+
+    pattern: re.Pattern[bytes]
+    opener: bytes
+
+
+CDATA = DataSpans(re.compile(rb"<!\[CDATA\[.*?(?:\]\]>|(?P<open>\Z))", re.S), b"<![CDATA[")
+JSON_STRINGS = DataSpans(re.compile(rb'"[^"\r\n]*(?:"|(?P<open>\Z))'), b'"')
+
+
+def quoted_cells(separator: bytes, quote: bytes) -> DataSpans:
+    # A doubled quote ends one match and begins the next.
+    at_cell_start = rb"(?<![^\r\n %b%b])" % (re.escape(separator), quote)
+    return DataSpans(re.compile(rb"%b%b[^%b]*(?:%b|(?P<open>\Z))" % (at_cell_start, quote, quote, quote)), quote)
+
+
+def may_be_in(data: bytes) -> bool:
+    """A fast test that misses none."""
+    return b" on line " in data and _ENDS.search(data) is not None
+
+
+def is_line_of_one(line: bytes) -> bool:
+    return _LINE_OF_ONE.match(line) is not None
+
+
+def is_log(start: bytes) -> bool:
+    """Whether most lines begin with a time or a diagnostic. Printed diagnostics have a blank line between them."""
+    lines = start.strip().splitlines()[:100]
+    return len(lines) >= 2 and sum(_LOG_LINE.match(line) is not None for line in lines) > 0.7 * len(lines)
+
+
+def end_of_leading(data: bytes) -> int:
+    """The position after the diagnostics that `data` begins with."""
+    position = 0
+    while match := _LEADING.match(data, position):
+        position = match.end()
+    return position
+
+
+def found_in(chunks: Iterable[bytes], data_spans: DataSpans | None) -> bool:
+    """Whether the text has a diagnostic outside its data."""
+    before = b""
+    for chunk in _without(chunks, data_spans) if data_spans else chunks:
+        text = before + chunk
+        if may_be_in(text) and _has_whole_one(text):
+            return True
+        before = b"." + text[-LONGEST:] if len(text) > LONGEST else text  # the dot: this is no line's start
+    return False
+
+
+def _has_whole_one(text: bytes) -> bool:
+    searched_to = 0
+    for end in _ENDS.finditer(text):
+        earliest = max(searched_to, end.start() - LONGEST)
+        if start := _STARTS.search(text, earliest, end.start()):
+            _, has_place, place = text[start.end() : end.start()].rpartition(b" in ")
+            if has_place and _FILE_NAME.search(place):
+                return True
+        searched_to = end.end()
+    return False
+
+
+def _without(chunks: Iterable[bytes], spans: DataSpans) -> Iterator[bytes]:
+    """The text with an underscore in place of each stretch of data."""
+    is_open = False
+
+    def replace(match: re.Match[bytes]) -> bytes:
+        nonlocal is_open
+        is_open = match["open"] is not None
+        return b"_"
+
+    for chunk in _cut_between_words(chunks):
+        opener, is_open = spans.opener if is_open else b"", False
+        yield spans.pattern.sub(replace, opener + chunk)
+
+
+def _cut_between_words(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Move each chunk's end back to a line break or a space, so that it splits no marker."""
+    rest = b""
+    for chunk in chunks:
+        text = rest + chunk
+        earliest = max(0, len(text) - LONGEST)
+        end = text.rfind(b"\n", earliest) + 1 or text.rfind(b" ", earliest) + 1 or len(text)
+        yield text[:end]
+        rest = text[end:]
+    yield rest

@@ -1,0 +1,191 @@
+"""Reads JSON and JSON Lines with ijson. Runs on the calling thread."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import re
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+import ijson
+
+from feedkit.records import limits
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.outline import ANY_KEY, ITEM, Outline, RecordPath, is_step
+from feedkit.records.shape import ParseResult
+from feedkit.records.text import BLANK, WINDOW, FeedText, sliced
+
+Event = tuple[str, Any]
+
+# Python's own limits on numbers and text surface as the last two.
+_PARSE_ERRORS = (ijson.JSONError, ValueError, ArithmeticError)
+_OPENING = {"start_map": "object", "start_array": "array"}
+_CLOSING = ("end_map", "end_array")
+
+_TO_ASCII = bytes(range(128)) + b"x" * 128
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_TO_DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as signed bytes
+
+
+class _Nesting:
+    """Follows brackets and quotes. ijson reports no depth without a Python loop, and nothing after an error."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.deepest = 0
+        self.documents = 0
+        self.in_string = False
+
+    def add(self, chunk: bytes) -> None:
+        """`chunk` must have no escaped quotes."""
+        marks = b'"' * self.in_string + chunk.translate(_TO_DEPTH_CHANGE, _NOT_STRUCTURE)
+        stretches = marks.replace(b'""', b"").split(b'"')
+        self.in_string = len(stretches) % 2 == 0
+        if changes := b"".join(stretches[::2]):
+            depths = list(itertools.accumulate(array("b", changes), initial=self.depth))[1:]
+            self.depth = depths[-1]
+            self.deepest = max(self.deepest, max(depths))
+            self.documents += depths.count(0)
+
+
+def without_escaped_quotes(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same JSON with underscores for escaped quotes and backslashes, so that each quote begins or ends a string."""
+    backslash = b""
+    for chunk in chunks:
+        chunk, backslash = backslash + chunk, b""
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+            if chunk.endswith(b"\\"):
+                chunk, backslash = chunk[:-1], b"\\"
+        yield chunk
+    yield backslash
+
+
+def parse(first: bytes, rest: Iterable[bytes]) -> ParseResult:
+    """Check the syntax of one or more documents, in any encoding that keeps ASCII."""
+    last_event: deque[Event] = deque(maxlen=1)
+    parser = ijson.basic_parse_coro(SimpleNamespace(send=last_event.append), multiple_values=True)
+    nesting = _Nesting()
+    parses, without_event, last_byte = True, 0, b""
+    for chunk in sliced(without_escaped_quotes(itertools.chain([first], rest)), 4 * WINDOW):
+        nesting.add(chunk)
+        last_byte = chunk.rstrip(BLANK)[-1:] or last_byte
+        if not parses:
+            continue
+        last_event.clear()
+        try:
+            parser.send(chunk if chunk.isascii() else chunk.translate(_TO_ASCII))
+        except _PARSE_ERRORS:
+            parses = False
+            continue
+        if last_event:
+            without_event = 0
+        elif nesting.in_string or not chunk.isspace():
+            without_event += len(chunk)
+        if without_event > limits.LONGEST_VALUE:
+            raise limits.value_too_long("JSON")
+        if nesting.deepest > limits.DEEPEST:
+            raise limits.too_deep("JSON")
+    with suppress(*_PARSE_ERRORS):
+        parser.close()
+
+    is_open = nesting.depth > 0 or nesting.in_string
+    is_closed = last_byte in (b"]", b"}")
+    if parses:
+        return ParseResult(is_closed and not is_open, is_open, nesting.documents)
+    # After an error the count of quotes may be off, and text such as "[0, 1) small" may never have been JSON.
+    begins_with_object = re.match(rb'[\s\[]*\{\s*"', first) is not None
+    return ParseResult(False, is_open and begins_with_object and not is_closed, nesting.documents)
+
+
+def _event_batches(chunks: Iterable[bytes]) -> Iterator[tuple[int, list[Event]]]:
+    """The parser's events, with the number of bytes that they came from."""
+    events: list[Event] = []
+    parser = ijson.basic_parse_coro(SimpleNamespace(send=events.append), multiple_values=True)
+    without_event = 0
+    try:
+        for piece in codecs.iterdecode(sliced(chunks, 2 * WINDOW), "utf-8", "replace"):
+            try:
+                parser.send(piece.encode())
+            except _PARSE_ERRORS:
+                yield len(piece), events
+                raise UnreadableRecords("the JSON has a syntax error") from None
+            without_event = 0 if events else without_event + len(piece)
+            if without_event > limits.LONGEST_VALUE:
+                raise limits.record_too_long()
+            yield len(piece), events
+            events.clear()
+    finally:
+        with suppress(*_PARSE_ERRORS):
+            parser.close()
+
+
+def outline_of_head(text: FeedText) -> Outline:
+    return _outline([text.head])
+
+
+def outline_of_all(text: FeedText) -> Outline:
+    return _outline(text.chunks())
+
+
+def _outline(chunks: Iterable[bytes]) -> Outline:
+    outline = Outline("JSON")
+    depth, name = 0, ITEM
+    try:
+        for _, events in _event_batches(chunks):
+            for event, value in events:
+                if event == "map_key":
+                    name = value
+                    continue
+                if event in _OPENING:
+                    outline.enter(name if depth else _OPENING[event])
+                    depth += 1
+                elif event in _CLOSING:
+                    outline.leave()
+                    depth -= 1
+                elif depth:
+                    outline.enter(name)
+                    if value.strip() if event == "string" else value is not None:
+                        outline.add_value()
+                    outline.leave()
+                name = ITEM
+    except UnreadableRecords:
+        outline.is_broken = depth > 0 or not outline.root.count
+    outline.finish()
+    return outline
+
+
+def records(text: FeedText, path: RecordPath) -> Iterator[dict[str, Any]]:
+    """An item that is no object becomes `{"value": item}`. One that stands under its id gets that as `@key`."""
+    names: list[str] = []  # for each open container around the records, the name of its current child
+    builder, record_depth, record_size = None, 0, 0
+    for size, events in _event_batches(text.chunks()):
+        record_size += size if builder else 0
+        if record_size > limits.LONGEST_RECORD:
+            raise limits.record_too_long()
+        for event, value in events:
+            if builder is None:
+                if event == "map_key":
+                    names[-1] = value
+                elif event in _CLOSING:
+                    names.pop()
+                elif len(names) == len(path) and all(map(is_step, path, names)):
+                    builder = ijson.ObjectBuilder()
+                elif event in _OPENING:
+                    names.append(ITEM)
+            if builder is not None:
+                builder.event(event, value)
+                record_depth += (event in _OPENING) - (event in _CLOSING)
+                if not record_depth:
+                    record = builder.value if isinstance(builder.value, dict) else {"value": builder.value}
+                    yield {"@key": names[-1], **record} if path[-1:] == (ANY_KEY,) else record
+                    builder, record_size = None, 0
+            if len(names) + record_depth > limits.DEEPEST:
+                raise UnreadableRecords(f"the JSON is nested more than {limits.DEEPEST} levels deep")
+    if names or builder:
+        raise UnreadableRecords("the JSON is cut off")

@@ -1,0 +1,237 @@
+"""Works out how a table was saved: its separator, its quoting, and where its header is. Runs on the calling thread.
+
+`csv.Sniffer` can't do this: it fails on a title above the header and on ragged rows, and takes quadratic time.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from feedkit.records import diagnostics, lists
+from feedkit.records.limits import LONGEST_RECORD
+from feedkit.records.shape import field_key
+from feedkit.records.text import BLANK, FeedText, decoded
+
+Row = list[str]
+
+SEPARATORS = ",;\t|^~\x1f\x01"
+RARE_SEPARATORS = ": "  # common in other text, so they count only under a header that is known or beyond doubt
+SAMPLE_ROWS = 100
+MOST_ROWS_ABOVE = 30
+
+_USUAL_COLUMNS = {"id", "sku", "ean", "gtin", "name", "title", "price", "code", "date", "url", "link", "description"}
+_DATA_CELL = re.compile(r"[-+$€£]?\d[\d\s.,:/TZeE+%-]*\Z|\w+://")
+_DIGIT_OR_ADDRESS = re.compile(r"[\d@]|://")
+_NAMES_THE_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]')
+
+
+def _own_csv_module() -> Any:
+    """The limit on a cell's length belongs to the module. A second instance leaves the application's limit alone."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec
+    assert spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(LONGEST_RECORD)
+    return module
+
+
+csv = _own_csv_module()
+
+
+@attrs.frozen
+class TableDialect:
+    separator: str
+    quote: str | None = '"'
+    escape: str | None = None
+
+    def rows(self, lines: Iterable[bytes]) -> Iterator[Row]:
+        """The rows that have a value. NULs are padding, on which Python 3.10's reader would fail."""
+        reader = csv.reader(
+            (decoded(line).replace("\0", "") for line in lines),
+            delimiter=self.separator,
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            escapechar=self.escape,
+            skipinitialspace=True,
+        )
+        return (row for row in reader if "".join(row).strip(" \t\x1a"))
+
+
+@attrs.frozen
+class TableLayout:
+    dialect: TableDialect
+    rows_above: int  # titles and comments before the first row
+    first_row: Row
+    has_header: bool  # the first row names the columns, or at least does not look like data
+    is_named: bool  # there is evidence that it names them
+    width: int  # the cells that most rows have
+    regularity: float  # the share of rows that have that many
+    is_ragged: bool  # some row before the last has fewer
+    sampled_rows: int
+    known_columns: int  # how many of the last version's the first row has
+
+
+def find_layout(text: FeedText, known_fields: Collection[str] = (), was_table: bool = False) -> TableLayout | None:
+    """None if the text is no table. What the last version was decides doubtful cases."""
+    lines = text.head.splitlines(keepends=True)[: 20 * SAMPLE_ROWS]
+    known = set(map(field_key, known_fields))
+    layouts = [
+        layout
+        for separator in _separators(text.head, bool(known))
+        if (layout := _layout(lines, separator, known)) and _is_plausible(layout, was_table)
+    ]
+    best = max(layouts, key=_rank, default=None)
+    if best and not best.known_columns and _is_prose(text, best.dialect.separator):
+        return None
+    return best
+
+
+def _separators(head: bytes, header_is_known: bool) -> list[str]:
+    if named := _NAMES_THE_SEPARATOR.match(head):
+        return [separator for separator in decoded(named[1]) if separator not in "\"\r\0\\'"]
+    candidates = SEPARATORS + (RARE_SEPARATORS if header_is_known else ":")
+    return [separator for separator in candidates if separator.encode() in head]
+
+
+def _rank(layout: TableLayout) -> tuple[object, ...]:
+    is_usual = layout.dialect.separator not in RARE_SEPARATORS
+    return layout.known_columns, layout.is_named, is_usual, round(layout.regularity, 1), layout.width
+
+
+def _is_plausible(layout: TableLayout, was_table: bool) -> bool:
+    if layout.known_columns:
+        return True
+    if layout.dialect.separator in RARE_SEPARATORS:
+        return layout.is_named and layout.width > 2 and layout.regularity > 0.9 and layout.dialect.separator != " "
+    if layout.is_named:
+        return layout.regularity >= 0.3 and layout.rows_above <= max(3, layout.sampled_rows)
+    return layout.regularity >= (0.5 if was_table else 0.8) and layout.rows_above * 2 < layout.sampled_rows
+
+
+def _is_prose(text: FeedText, separator: str) -> bool:
+    """Whether it is a short notice whose commas are punctuation."""
+    if not lists.is_notice(text) or re.search(re.escape(separator) + r"\S", decoded(text.head)):
+        return False
+    return separator in ",;:" and all(lists.wordiness(line) > lists.CODES for line in lists.entries(text.head))
+
+
+def _layout(lines: list[bytes], separator: str, known: set[str]) -> TableLayout | None:
+    dialect, rows = _best_quoting(lines, separator)
+    table = [(number, row) for number, row in enumerate(rows) if not _is_remark(row, rows[number + 1 : number + 2])]
+    width = _usual_width([row for _, row in table])
+    if width < 2:
+        return None
+    start, known_columns = _first_row([row for _, row in table], width, known)
+    rows_above, first_row = table[start]
+    below = [row for _, row in table[start + 1 :]]
+    is_named = bool(known_columns) or _names_columns(first_row, below)
+    if len(first_row) < 2:
+        return None
+    return TableLayout(
+        dialect=dialect,
+        rows_above=rows_above,
+        first_row=[cell.strip() for cell in first_row],
+        has_header=is_named or not _has_data(first_row),
+        is_named=is_named,
+        width=width,
+        regularity=sum(len(row) == width for row in [first_row, *below]) / (len(below) + 1),
+        is_ragged=any(len(row) < min(width, len(first_row)) for row in below[:-1]),
+        sampled_rows=len(below) + 1,
+        known_columns=known_columns,
+    )
+
+
+def _best_quoting(lines: list[bytes], separator: str) -> tuple[TableDialect, list[Row]]:
+    """Double quotes, unless another way leaves clearly fewer irregular lines."""
+
+    def sample(dialect: TableDialect) -> list[Row]:
+        return list(itertools.islice(dialect.rows(lines), SAMPLE_ROWS + MOST_ROWS_ABOVE))
+
+    def faults(rows: list[Row]) -> int:
+        # A stray quote swallows the rows below it, which then stand in one cell.
+        width = _usual_width(rows)
+        inner_lines = (line for row in rows for line in "".join(row).splitlines()[1:-1])
+        swallowed = sum(line.count(separator) == width - 1 for line in inner_lines)
+        return swallowed + sum(len(row) != width for row in rows)
+
+    usual = TableDialect(separator)
+    best = usual, sample(usual)
+    head = b"".join(lines[: SAMPLE_ROWS + MOST_ROWS_ABOVE])
+    if head.startswith(b"'") or f"{separator}'".encode() in head:
+        others = [TableDialect(separator, quote="'")]
+    else:
+        others = []
+    if b'\\"' in head:
+        others.append(TableDialect(separator, escape="\\"))
+    if b'"' in head and not head.startswith(b'"'):
+        others.append(TableDialect(separator, quote=None))
+    if head.startswith(b"'") and f"'{separator}'".encode() in lines[0]:
+        return others[0], sample(others[0])
+    fewest = faults(best[1]) if others else 0
+    for dialect in others:
+        if fewest > 1 and (count := faults(rows := sample(dialect))) < fewest - 1:
+            best, fewest = (dialect, rows), count
+    return best
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """Rows of one cell don't count, as titles are such rows."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def _is_remark(row: Row, next_rows: list[Row]) -> bool:
+    """Whether it is a comment, a diagnostic or Excel's "sep=" line. A header may be written as a comment."""
+    start = row[0].encode("utf-8", "surrogateescape").strip(BLANK)
+    if start.startswith(b"sep=") or diagnostics.is_line_of_one(start):
+        return True
+    if not (start and lists.is_comment(start)):
+        return False
+    return not any(len(row) == len(other) > 1 and not other[0].startswith("#") for other in next_rows)
+
+
+def _first_row(rows: list[Row], width: int, known: set[str]) -> tuple[int, int]:
+    """The index of the header, or of the first data if there is none; and how many known columns it names."""
+    candidates = rows[:MOST_ROWS_ABOVE]
+    matches = [len(known.intersection(map(field_key, row))) for row in candidates] if known else [0]
+    if max(matches) * 2 > len(known):
+        return matches.index(max(matches)), max(matches)
+    filled = [len({cell.strip() for cell in row} - {""}) for row in candidates]
+    wide_enough = (index for index, row in enumerate(candidates) if len(row) > 1 and filled[index] * 2 > max(filled))
+    index = next(wide_enough, 0)
+    # Details of the export, or the names of groups of columns, may stand above the header.
+    for later in range(index + 1, min(index + 6, len(candidates) - 1)):
+        is_fuller = filled[later] > max(filled[index:later]) and len(rows[later]) >= width
+        if is_fuller and _names_columns(rows[later], rows[later + 1 :]) and not _has_data(rows[later]):
+            return (index if _has_usual_column(rows[index]) and len(rows[index]) >= width else later), 0
+    return index, 0
+
+
+def _has_data(row: Row) -> bool:
+    return any(_DATA_CELL.match(cell.strip()) for cell in row)
+
+
+def _has_usual_column(row: Row) -> bool:
+    return not _USUAL_COLUMNS.isdisjoint(map(field_key, row))
+
+
+def _names_columns(row: Row, below: list[Row]) -> bool:
+    """Whether it has a usual name, or a word above a column of numbers, codes or addresses."""
+    if _has_usual_column(row):
+        return True
+    if _has_data(row):
+        return False
+    for column, name in enumerate(row[:100]):
+        cells = [other[column] for other in below[:20] if column < len(other) and other[column].strip()]
+        is_word = name.strip() and not _DIGIT_OR_ADDRESS.search(name)
+        if is_word and cells and sum(bool(_DIGIT_OR_ADDRESS.search(cell)) for cell in cells) >= 0.9 * len(cells):
+            return True
+    return False

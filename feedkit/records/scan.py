@@ -1,0 +1,120 @@
+"""One fast pass over all of a feed: its syntax, runs of NULs, and signs of PHP diagnostics.
+
+`scan` runs on the calling thread. `BackgroundScan` runs it on a thread of its own while the feed is still arriving.
+"""
+
+from __future__ import annotations
+
+import itertools
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+
+import attrs
+
+from feedkit.records import diagnostics, json_feeds, xml_feeds
+from feedkit.records.formats import Syntax, syntax_of
+from feedkit.records.shape import ParseResult
+from feedkit.records.text import CHUNK, from_first_data, narrowed, wide_codec
+
+NUL_RUN = bytes(32)  # fewer are taken for the padding of a cell
+_SEAM = 64  # bytes on each side of a chunk's edge that are searched together
+
+
+@attrs.define
+class ScanResult:
+    syntax: Syntax = "text"
+    parsed: ParseResult = attrs.Factory(ParseResult)
+    has_nul_run: bool = False
+    may_have_diagnostics: bool = False
+
+
+def scan(raw_chunks: Iterable[bytes]) -> ScanResult:
+    """Raises InvalidContent past one of the limits. The first chunk must be large, or be the whole feed."""
+    result = ScanResult()
+    raw_rest = iter(raw_chunks)
+    raw_first = next(raw_rest, b"")
+    chunks = from_first_data(_searched(narrowed(itertools.chain([raw_first], raw_rest)), result))
+    first = next(chunks, b"")
+    result.syntax = syntax_of(first)
+    if result.syntax == "opaque":
+        return ScanResult("opaque")
+    if result.syntax == "xml":
+        result.parsed = xml_feeds.parse(first, chunks, was_wide=wide_codec(raw_first) is not None)
+    elif result.syntax == "json":
+        result.parsed = json_feeds.parse(first, chunks)
+        result.may_have_diagnostics |= not result.parsed.parses
+    deque(chunks, maxlen=0)  # search what no parser has read
+    return result
+
+
+def _searched(chunks: Iterable[bytes], result: ScanResult) -> Iterator[bytes]:
+    """Pass the chunks on, and note in `result` what they hold."""
+    before = b""
+    for chunk in chunks:
+        for data in before + chunk[:_SEAM], chunk:
+            if b"\0" in data and NUL_RUN in data:  # the first test is much faster
+                result.has_nul_run = True
+            # In JSON, a diagnostic outside the strings is a syntax error, so the parser does this search.
+            if result.syntax != "json" and not result.may_have_diagnostics:
+                result.may_have_diagnostics = diagnostics.may_be_in(data)
+        before = (before + chunk[-_SEAM:])[-_SEAM:]
+        yield chunk
+
+
+class BackgroundScan:
+    """One thread calls `add` with each chunk and then `result`, and in any case `close`."""
+
+    def __init__(self) -> None:
+        self._gathered: list[bytes] = []
+        self._gathered_size = 0
+        self._chunks: queue.Queue[bytes] = queue.Queue(maxsize=4)  # an empty one ends the scan
+        self._result: Future[ScanResult] = Future()
+        self._thread: threading.Thread | None = None
+        self._is_closed = False
+
+    def add(self, chunk: bytes) -> None:
+        if self._is_closed:
+            return
+        self._gathered.append(chunk)
+        self._gathered_size += len(chunk)
+        if self._gathered_size >= (CHUNK // 2 if self._thread else CHUNK):
+            self._hand_over()
+
+    def result(self) -> ScanResult | None:
+        """None if the feed was too small to be worth a thread, or none could be started."""
+        if not self._thread:
+            return None
+        if self._gathered_size:
+            self._hand_over()
+        self.close()
+        return self._result.result()
+
+    def close(self) -> None:
+        if self._thread and not self._is_closed:
+            self._chunks.put(b"")
+            self._thread.join()
+        self._is_closed = True
+        self._gathered, self._gathered_size = [], 0
+
+    def _hand_over(self) -> None:
+        if not self._thread:
+            thread = threading.Thread(target=self._run, name="feedkit-scan", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # at interpreter exit
+                self.close()
+                return
+            self._thread = thread
+        self._chunks.put(b"".join(self._gathered))
+        self._gathered, self._gathered_size = [], 0
+
+    def _run(self) -> None:
+        chunks = iter(self._chunks.get, b"")
+        try:
+            self._result.set_result(scan(chunks))
+        except BaseException as error:
+            self._result.set_exception(error)
+        deque(chunks, maxlen=0)  # so that `add` never blocks

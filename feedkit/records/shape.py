@@ -1,0 +1,78 @@
+"""A version's shape: the few facts by which the next download is judged. Any thread may use this module."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from typing import Literal
+
+import attrs
+
+FeedFormat = Literal["opaque", "xml", "json", "json lines", "table", "list"]
+
+# Raise this when a fact changes its meaning. Stored shapes are then worked out again from their files.
+REVISION = 1
+MOST_FIELDS = 100
+MOST_LISTS = 20
+
+
+@attrs.frozen
+class ParseResult:
+    """What a parser found in a whole file."""
+
+    parses: bool = True
+    ends_inside: bool = False
+    documents: int = 1
+
+
+@attrs.frozen(kw_only=True)
+class Shape:
+    """It is stored with the feed, so its size is bounded. The attribute names are the keys of the stored JSON."""
+
+    format: FeedFormat
+    has_records: bool = False  # at least one, with a value
+    count: int | None = None  # of the records; known for small files only
+    fields: tuple[str, ...] = ()  # those that most records have; none for a table that may have no header
+    # XML and JSON
+    root: str = ""  # the root element's name, or "object" or "array"
+    path: tuple[str, ...] = ()  # from the root to the records
+    top_names: tuple[str, ...] = ()  # of the root's children
+    lists: tuple[tuple[str, ...], ...] = ()  # the paths of all lists, such as a shop's categories
+    # Tables and plain lists
+    width: int = 0
+    wordiness: int = 0  # see lists.py
+    ends_with_line_break: bool = True
+    is_log: bool = False
+    # Signs of a poor version
+    is_notice: bool = False
+    parses: bool = True
+    last_row_is_whole: bool = True
+    has_nul_run: bool = False
+    has_diagnostics: bool = False
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.has_nul_run or self.has_diagnostics or not (self.parses and self.last_row_is_whole)
+
+    def to_json(self) -> str:
+        return json.dumps({"revision": REVISION, **attrs.asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | None) -> Shape | None:
+        """None if there is none, or another revision wrote it."""
+        try:
+            facts = json.loads(text or "{}")
+            if facts.pop("revision", None) != REVISION:
+                return None
+            for name in "fields", "path", "top_names":
+                facts[name] = tuple(facts[name])
+            facts["lists"] = tuple(map(tuple, facts["lists"]))
+            return cls(**facts)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            return None
+
+
+def field_key(name: str) -> str:
+    """What stays of a field's name when it is saved with another case, spacing or XML prefix."""
+    plain = unicodedata.normalize("NFC", name[:200].rpartition(":")[2] or name[:200]).casefold()
+    return "".join(filter(str.isalnum, plain))

@@ -1,0 +1,207 @@
+"""Works out a file's shape from a scan of all of it and a close look at its ends. Runs on the calling thread.
+
+The last version's shape, where there is one, says where to look for the records and the header.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Collection
+
+import attrs
+
+from feedkit.records import diagnostics, json_feeds, lists, tables, xml_feeds
+from feedkit.records.layout import TableLayout, find_layout
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.outline import ANY_KEY, ITEM, Outline, RecordPath, local_name
+from feedkit.records.scan import ScanResult
+from feedkit.records.shape import MOST_FIELDS, MOST_LISTS, FeedFormat, Shape, field_key
+from feedkit.records.text import WINDOW, FeedText
+
+# What a document holds that only reports on a request, as `field_key` spells it.
+MESSAGE_FIELDS = frozenset(
+    "code description detail details documentationurl error errorcode errormessage errors help hint hostid info"
+    " instance message messages meta msg note ok path reason requestid response result retryafter stat state status"
+    " statuscode success text time timestamp title traceid type".split()
+)
+
+
+@attrs.frozen
+class Survey:
+    shape: Shape
+    all_fields: Collection[str] = ()  # also rare ones; at the last version's path, if that still has records
+    fields_are_known: bool = True  # false if a syntax error hides the records
+    records_moved: bool = False  # the last version's path leads nowhere, and the records are elsewhere
+
+
+def survey(text: FeedText, scanned: ScanResult, last: Shape | None, wanted_fields: Collection[str] = ()) -> Survey:
+    """If one of `wanted_fields` is not in the first records, all records are searched for it."""
+    if scanned.syntax == "opaque":
+        return Survey(Shape(format="opaque"))
+    data_spans: diagnostics.DataSpans | None = None
+    chunks = text.all_chunks()
+    if scanned.syntax == "xml":
+        found, data_spans = _survey_document(text, "xml", last, wanted_fields), diagnostics.CDATA
+    elif scanned.syntax == "json":
+        found = _survey_document(text, _json_format(text, scanned, last), last, wanted_fields)
+        chunks, data_spans = json_feeds.without_escaped_quotes(chunks), diagnostics.JSON_STRINGS
+    elif layout := table_layout(text, last):
+        found = _survey_table(text, layout, last)
+        if quote := layout.dialect.quote:
+            data_spans = diagnostics.quoted_cells(layout.dialect.separator.encode(), quote.encode())
+    else:
+        found = _survey_list(text)
+    shape = attrs.evolve(
+        found.shape,
+        parses=scanned.parsed.parses,
+        has_nul_run=scanned.has_nul_run,
+        has_diagnostics=scanned.may_have_diagnostics and diagnostics.found_in(chunks, data_spans),
+    )
+    return attrs.evolve(found, shape=shape)
+
+
+def table_layout(text: FeedText, like: Shape | None) -> TableLayout | None:
+    """None if the text is a plain list."""
+    if like and like.format == "table":
+        return find_layout(text, like.fields, was_table=True)
+    layout = find_layout(text)
+    was_list_of_words = like and like.format == "list" and like.wordiness > lists.CODES and not like.is_notice
+    return None if was_list_of_words and layout and not layout.is_named else layout  # words may have commas
+
+
+def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Survey:
+    count = None
+    if text.head_is_all:
+        try:
+            count = sum(1 for _ in tables.data_rows(text, layout))
+        except UnreadableRecords:
+            count = None
+    # In a ragged table a short last row is normal, unless the line break after it has gone too.
+    lost_line_break = (last is None or last.ends_with_line_break) and not text.ends_with_line_break
+    names = [name[:200] for name in layout.first_row if field_key(name)]
+    shape = Shape(
+        format="table",
+        has_records=count != 0 or not layout.is_named,
+        count=count,
+        fields=tuple(names[:MOST_FIELDS]) if layout.is_named else (),
+        width=layout.width,
+        ends_with_line_break=text.ends_with_line_break,
+        last_row_is_whole=tables.last_row_is_whole(text, layout, layout.is_ragged and not lost_line_break),
+        is_notice=not layout.is_named and layout.sampled_rows <= 2 and lists.is_notice(text),
+    )
+    return Survey(shape, layout.first_row)
+
+
+def _survey_list(text: FeedText) -> Survey:
+    start = next(text.all_chunks(), b"")[:WINDOW]  # with any diagnostics
+    first_entries = list(itertools.islice(lists.entries(text.head), 100))
+    shape = Shape(
+        format="list",
+        has_records=any(lists.entries(start)) or bool(first_entries) or not text.head_is_all,
+        count=sum(1 for line in text.head.splitlines() if line.strip()) if text.head_is_all else None,
+        wordiness=lists.usual_wordiness(first_entries),
+        ends_with_line_break=text.ends_with_line_break,
+        is_log=diagnostics.is_log(start),
+        is_notice=lists.is_notice(text),
+    )
+    return Survey(shape, ["line", *first_entries[:1]])  # the first line may be the header of a single column
+
+
+def _json_format(text: FeedText, scanned: ScanResult, last: Shape | None) -> FeedFormat:
+    if scanned.parsed.documents > 1 and (scanned.parsed.parses or re.match(rb"[^\r\n]*[\]}]\s*[\[{]", text.head)):
+        return "json lines"
+    root = "array" if text.head.lstrip().startswith(b"[") else "object"
+    is_one_line = len(text.head.strip().splitlines()) == 1
+    return "json lines" if last and (last.format, last.root) == ("json lines", root) and is_one_line else "json"
+
+
+def _survey_document(text: FeedText, format: FeedFormat, last: Shape | None, wanted_fields: Collection[str]) -> Survey:
+    parser = xml_feeds if format == "xml" else json_feeds
+    outline = parser.outline_of_head(text)
+    found = _survey_outline(outline, format, last, is_all=text.head_is_all)
+    if text.head_is_all or outline.is_broken:
+        return found
+    lacks_a_field = bool(missing_fields(wanted_fields, found.all_fields))
+    if lacks_a_field or not _head_is_typical(text, found, last):
+        return _survey_outline(parser.outline_of_all(text), format, last, is_all=True)
+    return found
+
+
+def _head_is_typical(text: FeedText, found: Survey, last: Shape | None) -> bool:
+    """Whether the records in the head are the feed's records, and not a list that stands before them."""
+    shape = found.shape
+    if not shape.has_records or found.records_moved:
+        return False
+    if shape.format == "json lines":
+        return True
+    if last and last.has_records and last.path and last.path == shape.path:
+        # A far larger file may have gained a list, and fields that seem lost may only be rare here.
+        kept_fields = set(last.fields) <= set(found.all_fields)
+        if kept_fields and last.count is None:
+            return True
+    if not shape.path:
+        return False
+    if shape.format == "xml":
+        return re.search(rb"[<:]%b[\s/>]" % re.escape(shape.path[-1].encode()), text.middle) is not None
+    names = [b'"%b"' % name.encode() for name in shape.fields if name.isascii()]
+    is_top_list = shape.path in ((ITEM,), (ANY_KEY,))
+    return is_top_list or (all(name in text.middle for name in names) if names else b'":' not in text.middle)
+
+
+def _survey_outline(outline: Outline, format: FeedFormat, last: Shape | None, is_all: bool) -> Survey:
+    root = local_name(outline.root_name)
+    top_names = tuple(itertools.islice(map(local_name, outline.root.children), MOST_LISTS))
+    path = judged_path = () if format == "json lines" else outline.likeliest_path()
+    moved = False
+    if last and last.has_records and (last.format, last.root) == (format, root) and not outline.is_broken:
+        if outline.values_at(last.path):
+            judged_path = last.path
+            path = path if _is_better_path(path, last) else last.path
+        elif not (moved := _records_moved(outline, path, last, top_names)):
+            path = judged_path = last.path
+
+    count = outline.count_at(path)
+    usual_fields = [name for name, times in outline.fields_at(path).items() if times * 2 >= count]
+    shape = Shape(
+        format=format,
+        has_records=outline.values_at(path) > 0 or outline.is_broken,
+        count=count if is_all and not outline.is_broken else None,
+        fields=() if outline.is_broken and count < 2 else tuple(usual_fields[:MOST_FIELDS]),
+        root=root,
+        path=path,
+        top_names=top_names,
+        lists=tuple(outline.lists()[:MOST_LISTS]),
+        is_notice=_is_message(outline),
+    )
+    return Survey(shape, outline.fields_at(judged_path).keys(), not outline.is_broken, moved)
+
+
+def _is_better_path(path: RecordPath, last: Shape) -> bool:
+    """The last version may have had no products yet, or only one, so that another list was taken for the records."""
+    return bool(path) and path not in last.lists and (not last.path or path[: len(last.path)] != last.path)
+
+
+def _records_moved(outline: Outline, likeliest: RecordPath, last: Shape, top_names: tuple[str, ...]) -> bool:
+    """Called when the last version's path leads to no value: is this another document, or an empty export?"""
+    if not outline.root.values or not last.path:
+        return False
+    has_empty_json_list = last.format == "json" and len(last.path) > 1 and outline.nodes_at(last.path[:-1])
+    if has_empty_json_list or outline.nodes_at(last.path):
+        return False
+    has_new_list = bool(likeliest) and likeliest not in last.lists
+    return has_new_list or set(top_names).isdisjoint(last.top_names)
+
+
+def _is_message(outline: Outline) -> bool:
+    """Whether the document only reports on the request, as in {"message": "Try later"}."""
+    root = outline.root
+    if root.count != 1 or not 0 < root.values <= 10 or ITEM in root.children:
+        return False
+    holds_a_list = any(outline.fields_at(path) for path in outline.lists() if path != (ANY_KEY,))
+    return not holds_a_list and all(field_key(name) in MESSAGE_FIELDS for name in root.children)
+
+
+def missing_fields(wanted: Collection[str], present: Collection[str]) -> list[str]:
+    """An XML attribute may be named with or without its @."""
+    return [name for name in wanted if name not in present and f"@{name}" not in present]

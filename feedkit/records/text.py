@@ -1,0 +1,134 @@
+"""Presents a feed's bytes as text in which ASCII characters are single bytes. Runs on the calling thread.
+
+UTF-16 and UTF-32 become UTF-8. All other encodings pass unchanged, as their structure can be read without decoding.
+"""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import BinaryIO
+
+from feedkit.records import diagnostics
+from feedkit.records.limits import LONGEST_RECORD, record_too_long
+
+CHUNK = 1 << 20
+HEAD = 1 << 18
+WINDOW = 1 << 16
+BLANK = b" \t\r\n\f\v\x1a"  # with DOS's end-of-file mark
+
+_BLANK_LINES = re.compile(rb"\s*[\r\n]")
+
+
+class FeedText:
+    """An open file. Reading leaves its position alone, and calls `checkpoint`, which may raise to cancel."""
+
+    def __init__(self, file: BinaryIO, checkpoint: Callable[[], None] = lambda: None) -> None:
+        self._fd = file.fileno()
+        self._checkpoint = checkpoint
+        self.size = os.fstat(self._fd).st_size
+        self.first_bytes = os.pread(self._fd, 512, 0)
+        self.is_wide = wide_codec(self.first_bytes) is not None
+
+    def raw_chunks(self) -> Iterator[bytes]:
+        for offset in range(0, self.size, CHUNK):
+            self._checkpoint()
+            yield os.pread(self._fd, min(CHUNK, self.size - offset), offset)
+
+    def all_chunks(self) -> Iterator[bytes]:
+        yield from narrowed(self.raw_chunks())
+
+    def chunks(self) -> Iterator[bytes]:
+        """The text from its first line of data."""
+        return from_first_data(self.all_chunks())
+
+    @cached_property
+    def _start(self) -> bytes:
+        return next(self.chunks(), b"")[: HEAD + 1]
+
+    @property
+    def head(self) -> bytes:
+        return self._start[:HEAD]
+
+    @property
+    def head_is_all(self) -> bool:
+        return len(self._start) <= HEAD
+
+    @cached_property
+    def middle(self) -> bytes:
+        return self._window(self.size // 2)
+
+    @cached_property
+    def tail(self) -> bytes:
+        return self.head if self.head_is_all else self._window(max(0, self.size - WINDOW))
+
+    @property
+    def ends_with_line_break(self) -> bool:
+        return self.tail.rstrip(b" \t\x1a").endswith((b"\n", b"\r"))
+
+    def _window(self, offset: int) -> bytes:
+        data = os.pread(self._fd, WINDOW + 4, offset // 4 * 4)
+        if codec := wide_codec(self.first_bytes):
+            bom = self.first_bytes[: len("".encode(codec))]  # it gives the byte order
+            return (bom + data).decode(codec, "replace").encode()
+        return data
+
+    def lines(self) -> Iterator[bytes]:
+        """Each line with its line break, which is LF, CR LF or CR."""
+        unfinished = b""
+        for piece in sliced(self.chunks(), WINDOW):
+            *finished, unfinished = (unfinished + piece).splitlines(keepends=True)
+            if len(unfinished) > LONGEST_RECORD:
+                raise record_too_long()
+            yield from finished
+        if unfinished:
+            yield unfinished
+
+
+def wide_codec(first_bytes: bytes) -> str | None:
+    """The name of the codec, if the text is UTF-16 or UTF-32."""
+    codec = json.detect_encoding(first_bytes)
+    return None if codec.startswith("utf-8") else codec
+
+
+def narrowed(raw_chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The chunks without a BOM, and as UTF-8 if they were UTF-16 or UTF-32."""
+    rest = iter(raw_chunks)
+    first = next(rest, b"")
+    if codec := wide_codec(first):
+        return (text.encode() for text in codecs.iterdecode(itertools.chain([first], rest), codec, "replace"))
+    return itertools.chain([first.removeprefix(codecs.BOM_UTF8)], rest)
+
+
+def from_first_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Drop the blank lines and PHP diagnostics before the data. The first chunk is longer than HEAD, or is all."""
+    rest, start = iter(chunks), b""
+    for chunk in rest:
+        start += chunk
+        position = diagnostics.end_of_leading(start)
+        if blank_lines := _BLANK_LINES.match(start, position):
+            position = blank_lines.end()
+        start = start[position:].removeprefix(codecs.BOM_UTF8)
+        if len(start) > HEAD and start.isspace():
+            start = b""
+        if len(start) > HEAD:
+            break
+    if start:
+        yield start
+    yield from rest
+
+
+def sliced(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        for offset in range(0, len(chunk), size):
+            yield chunk[offset : offset + size]
+
+
+def decoded(data: bytes) -> str:
+    """Bytes that are not UTF-8 become lone surrogates, so different bytes stay different."""
+    return data.decode("utf-8", "surrogateescape")
