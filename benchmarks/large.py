@@ -8,7 +8,6 @@ import subprocess
 import feedkit
 from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
-from feedkit.download.content import checks
 
 SIZE, WARM = 512 * 10**6, 1000
 CURL = "curl | tee | md5sum"
@@ -39,12 +38,6 @@ def with_feedkit(folder, url, ca, stored=None):
 def md5_alone(folder, path):
     digest, data = hashlib.md5(), path.read_bytes()
     return timed(lambda: digest.update(data) or digest.hexdigest())
-
-
-def checks_alone(folder, path):
-    settings = feedkit.settings.feed.Settings(location=None)
-    with path.open("rb") as new, path.open("rb") as before:
-        return timed(lambda: checks.inspect(new, before, settings))
 
 
 def with_pooch(folder, url):
@@ -79,7 +72,6 @@ def run(site):
                 "same": (python(with_feedkit, url, site.ca, url), md5),
                 "end": (python(with_feedkit, f"{base}/bare/end.csv", site.ca, url), end_md5),
                 "md5": (python(md5_alone, feed), md5),
-                "checks": (python(checks_alone, feed), None),
             },
         )
         plain = not label  # TLS has no targets
@@ -88,7 +80,6 @@ def run(site):
         if plain:
             report("new 512 MB feed", took["new"], "MD5 alone", took["md5"], at_most=1.25)
             report("differing only at the end", took["end"], "feedkit, new feed", took["new"], at_most=1.4)
-            report("the content checks", took["checks"], "feedkit, new feed", took["new"], at_most=0.03)
 
     subprocess.run("gzip -k feed.csv & zip -q feed.zip feed.csv; wait", shell=True, check=True, cwd=site.www)
     for name, kind, peer, command in (

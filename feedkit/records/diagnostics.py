@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
+from feedkit._util.search import contains
+
 LONGEST = 2048  # bytes of one diagnostic, with its stack trace
 
 _LEVEL = rb"(?:Warning|Notice|Deprecated|Strict Standards|(?:Catchable |Recoverable )?[Ff]atal error|Parse error)"
@@ -46,7 +48,7 @@ def quoted_cells(separator: bytes, quote: bytes) -> DataSpans:
 
 def may_be_in(data: bytes) -> bool:
     """A fast test that misses none."""
-    return b" on line " in data and _ENDS.search(data) is not None
+    return contains(data, b" on line ") and _ENDS.search(data) is not None
 
 
 def is_line_of_one(line: bytes) -> bool:
