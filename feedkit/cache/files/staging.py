@@ -59,12 +59,20 @@ class Staged:
 
 
 def stage(
-    chunks: Iterable[bytes], objects: Objects, path: str, newest: Content | None, checkpoint: Callable[[], None]
+    chunks: Iterable[bytes],
+    objects: Objects,
+    path: str,
+    newest: Content | None,
+    checkpoint: Callable[[], None],
+    on_write: Callable[[bytes], None] = lambda chunk: None,
 ) -> Staged | None:
-    """Write `chunks` to `path`; but while they equal `newest`, write and hash nothing. None if they all do."""
+    """Write `chunks` to `path`; but while they equal `newest`, write and hash nothing. None if they all do.
+
+    `on_write` gets each chunk of the new file, so it is never called for an unchanged feed.
+    """
     rest = iter(chunks)
     if not newest or not (stored := objects.open(newest)):
-        return _write(rest, objects, path)
+        return _write(rest, objects, path, on_write)
     with stored:
         fd, same, crc = stored.fileno(), 0, 0
         seen = stamp(fd)
@@ -78,10 +86,10 @@ def stage(
             if (same, crc) == (newest.size, newest.crc):
                 objects.remember_sound(newest, seen)
                 return None
-        return _write(itertools.chain(blocks(fd, same, checkpoint), rest), objects, path)
+        return _write(itertools.chain(blocks(fd, same, checkpoint), rest), objects, path, on_write)
 
 
-def _write(chunks: Iterator[bytes], objects: Objects, path: str) -> Staged:
+def _write(chunks: Iterator[bytes], objects: Objects, path: str, on_write: Callable[[bytes], None]) -> Staged:
     """MD5 is the slowest step, so it runs on a second thread. A third syncs the file as it grows."""
     md5 = hashlib.md5(usedforsecurity=False)
     size = crc = 0
@@ -94,6 +102,7 @@ def _write(chunks: Iterator[bytes], objects: Objects, path: str) -> Staged:
             stack.callback(syncer.join)
             for chunk in chunks:
                 (md5.update if size < HASH_ON_HELPER_FROM else hasher.put)(chunk)
+                on_write(chunk)
                 folder.write(fd, chunk)
                 crc = zlib.crc32(chunk, crc)
                 size += len(chunk)
