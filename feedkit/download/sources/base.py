@@ -41,6 +41,7 @@ class SourceReply:
     offset: int = 0  # where `chunks` begins: the request's offset, or 0
     validators: Mapping[str, str] = {}  # stored in the cache, so never a path; empty if they can't be trusted
     identity: object = None  # differs for any other file or version; None if the transfer can't be resumed
+    match_date: float | None = None  # when the file was modified, if it was picked as a pattern's newest match
     proven: bool = True  # whether a clean end of `chunks` proves that all has arrived
     coding: str = ""  # a compression that the transport claims to have added
     overran: Callable[[], bool] = bool  # after the end: whether more came than was announced

@@ -84,6 +84,7 @@ def pick_up(files: FileAccess, request: SourceRequest) -> SourceReply | None:
         offset=offset,
         validators=_validators(path, stat) if trusted else {},
         identity=identity,
+        match_date=stat.modified if "*" in request.settings.location.path.rpartition("/")[2] else None,
         proven=stat.size is not None,
     )
 
