@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from datetime import datetime
 
-from feedkit.errors import FeedShrank
 from feedkit.status import InProgress, Status, Summary
 
 
@@ -45,7 +44,8 @@ def state(summary: Summary) -> str:
     status = summary["status"]
     if status["state"] == "in_progress":
         return "queued" if status["queued"] else "running"
-    if status["state"] == "failed" and status["error_code"] == FeedShrank.code and summary["held"]:
+    hold = summary["hold"]
+    if status["state"] == "failed" and hold and status["error_message"].endswith(hold["reason"]):
         return "held"
     return status["state"].replace("_", " ")
 

@@ -90,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     get.add_argument("-o", "--output", metavar="FILE", help="replace this file atomically (default: standard output)")
     history_or_force = get.add_mutually_exclusive_group()
     history_or_force.add_argument(
-        "--history", metavar="N", help="a stored version: 0 is the newest; also v3, or a checksum"
+        "--history", metavar="N", help="a stored version: 0 is the newest; also v3, a checksum, or held"
     )
     sync_command = command(sync.sync, "download all feeds that are due", "any")
     sync_command.add_argument("--watch", action="store_true", help="keep going until SIGTERM")
@@ -101,7 +101,9 @@ def _parser() -> argparse.ArgumentParser:
     for table in status, command(commands.history, "list a feed's stored versions", "one"):
         table.add_argument("--json", action="store_true", help="print a JSON list")
     command(commands.cancel, "stop a feed's download, in whichever process it runs", "one")
-    command(commands.accept, "publish the download that max_shrink holds", "one")
+    accept = command(commands.accept, "publish the download that a check has held")
+    accept.add_argument("id", metavar="ID|URL", help="the feed's id, or the URL that `get` was given")
+    accept.add_argument("--checksum", metavar="MD5", help="publish it only if it has this checksum")
     command(commands.forget, "drop all that is stored for a retired feed", "one")
     check = command(commands.check, "re-read the whole cache and report damage")
     check.add_argument("--remove-strays", action="store_true", help="delete the stored files that belong to no version")

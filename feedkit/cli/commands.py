@@ -51,7 +51,7 @@ def _manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
 
 
 def _is_url(args: Namespace) -> bool:
-    """Whether `get` was given a bare URL. A URL that is a configured feed's id is not: its settings must apply."""
+    """Whether the id is a bare URL. A URL that is a configured feed's id is not: its settings must apply."""
     if not re.match(r"\W*([a-z]+://|file:)", args.id, re.I):
         return False
     with suppress(ConfigError):
@@ -69,8 +69,12 @@ def _manager_for_url(url: str) -> tuple[DownloadManager, str]:
     return DownloadManager(folder, {feed_id: {"location": url, "cooldown": 0}}), feed_id
 
 
+def _manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
+    return _manager_for_url(args.id) if _is_url(args) else (open_manager(args), args.id)
+
+
 def get(args: Namespace) -> int:
-    manager, feed_id = _manager_for_url(args.id) if _is_url(args) else (open_manager(args), args.id)
+    manager, feed_id = _manager_and_id(args)
     with manager:
         history = None
         if args.history is not None:
@@ -123,6 +127,8 @@ def status(args: Namespace) -> int:
         when = display.ago(checked) if checked else "-"
         last = feed["status"]
         detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + display.detail(last)
+        if hold := feed["hold"]:
+            detail += f" (held: {display.size(hold['size'])}, checksum {hold['checksum']})"
         rows.append((feed["feed_id"], display.state(feed), *stored, when, detail))
     show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), rows)
     return 0
@@ -148,9 +154,10 @@ def cancel(args: Namespace) -> int:
 
 
 def accept(args: Namespace) -> int:
-    with open_manager(args) as manager:
-        manager.status_download(args.id)  # raises for an unknown id
-        say(f"{args.id}: published {manager.accept(args.id)['version']}")
+    manager, feed_id = _manager_and_id(args)
+    with manager:
+        manager.status_download(feed_id)  # raises for an unknown id
+        say(f"{feed_id}: published {manager.accept(feed_id, args.checksum)['version']}")
     return 0
 
 

@@ -2,7 +2,8 @@
 
 1. Ask the source, with the validators of the newest version or of the held download. It may say "unchanged".
 2. Receive and unpack the bytes into a staged file in `work/`.
-3. Run the checks on that file. A new check goes into content/checks.py.
+3. Run the checks on that file. content/checks.py refuses what is no feed, and content/judge.py compares a changed
+   feed with the last good version.
 4. Return an AttemptResult. The actor then publishes, holds, retries or fails the download.
 
 An attempt changes neither the catalog nor a stored version, so it may fail or be killed at any point. On a cancel, the
@@ -15,7 +16,7 @@ import io
 import itertools
 import logging
 import tempfile
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from typing import BinaryIO
 
 import attrs
@@ -25,6 +26,7 @@ from feedkit.cache.files.objects import Objects, stamp
 from feedkit.cache.files.staging import Staged, stage
 from feedkit.cache.transitions import AttemptResult
 from feedkit.download.content import checks
+from feedkit.download.content.judge import Judge, Judgement, LastVersion, reads_records
 from feedkit.download.content.noise import same_but_for_noise
 from feedkit.download.content.streams import part
 from feedkit.download.content.unpack import Unpacker
@@ -33,6 +35,7 @@ from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import StartOver, Transfer
 from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, InvalidContent, SourceUnavailable
 from feedkit.feed_state import Content
+from feedkit.records.scan import BackgroundScan
 from feedkit.settings.feed import Settings
 
 MOST_CONFIRMATIONS = 3
@@ -48,6 +51,7 @@ class DownloadAttempt:
     owner: str  # the names of its files begin with this, so that others can clean up after a crash
     connections: Connections
     _staged: Staged | None = None
+    _scan: BackgroundScan | None = None  # of the staged file
 
     @property
     def settings(self) -> Settings:
@@ -66,6 +70,8 @@ class DownloadAttempt:
             log.debug("unexpected error", exc_info=True)  # its text may hold a URL
             advice = "the DEBUG log has the traceback"
             result = AttemptResult(error=SourceUnavailable(f"unexpected {type(error).__name__}; {advice}"))
+        if self._scan:
+            self._scan.close()
         if not result.staged:
             self._discard_staged()
         return result
@@ -83,18 +89,19 @@ class DownloadAttempt:
         try:
             whole = self._receive_whole(transfer)
             transfer.close()
-            is_new = self._inspect()
+            judgement = self._inspect(transfer.reply.match_date)
         except (InvalidContent, FeedEmpty) as error:
             if whole or transfer.reply.proven:  # otherwise a cut transfer may be to blame, and a retry may help
                 error.transient = False
             raise
         # The validators of a body that may be cut would make the next check skip the good one.
         validators = transfer.reply.validators if whole else {}
-        if not (self._staged and is_new):
+        if not (self._staged and judgement):
             return AttemptResult(validators=validators)
         self._staged.find_name()
-        shrank = checks.shrinkage(self._staged.content.size, self._newest.size if self._newest else 0, self.settings)
-        return AttemptResult(self._staged, shrank, validators)
+        return AttemptResult(
+            self._staged, judgement.reason_to_hold, validators, shape=judgement.shape, has_records=judgement.has_records
+        )
 
     def _receive_whole(self, transfer: Transfer) -> bool:
         """Receive the feed. Returns whether it is known to be whole.
@@ -136,7 +143,7 @@ class DownloadAttempt:
                 path = f"{work}/{self.owner}.{next(_numbers)}"
                 try:
                     chunks = unpacker.unpack(transfer, transfer.reply.coding)
-                    self._staged = stage(chunks, self.objects, path, self._newest, self.job.check)
+                    self._staged = stage(chunks, self.objects, path, self._newest, self.job.check, self._new_scan().add)
                     break
                 except StartOver:
                     scratch.close()
@@ -147,14 +154,34 @@ class DownloadAttempt:
             raise BrokenPipe(f"{self.settings.location} sends more than its Content-Length; tell the supplier")
         return transfer.reply.proven or unpacker.sealed
 
-    def _inspect(self) -> bool:
-        """Run the checks, also on unchanged content. False if there is nothing to publish."""
-        stored = self._staged and self._newest and self.objects.open(self._newest)
-        with self._open_received() as file, stored or nullcontext() as before:
-            noise = self.settings.ignore
-            only_noise = before and noise and same_but_for_noise(file, before, noise) and self._stamp_if_sound()
-            checks.inspect(file, before, self.settings)
-        return bool(self._staged and not only_noise)
+    def _new_scan(self) -> BackgroundScan:
+        if self._scan:
+            self._scan.close()
+        self._scan = BackgroundScan()
+        if not reads_records(self.settings):
+            self._scan.close()  # so that it ignores the chunks
+        return self._scan
+
+    def _inspect(self, match_date: float | None) -> Judgement | None:
+        """Run the checks. None if there is nothing to publish or hold. Those that refuse also see unchanged content."""
+        with ExitStack() as files:
+
+            def open_stored(content: Content | None) -> BinaryIO | None:
+                file = self.objects.open(content) if content else None
+                return files.enter_context(file) if file else None
+
+            received = files.enter_context(self._open_received())
+            checks.inspect(received, self.settings, self.job.check)
+            if not self._staged:
+                return None
+            newest, noise = open_stored(self._newest), self.settings.ignore
+            if newest and noise and same_but_for_noise(received, newest, noise) and self._stamp_if_sound():
+                return None
+            last = None
+            if baseline := self.decision.baseline:
+                last = LastVersion(open_stored(baseline.content), baseline.content.size, baseline.shape)
+            judge = Judge(self.settings, last, newest, self._newest.size if self._newest else 0, self.job.check)
+            return judge.judge(received, self._scan.result() if self._scan else None, match_date)
 
     def _open_received(self) -> BinaryIO:
         if self._staged:

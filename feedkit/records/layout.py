@@ -26,7 +26,21 @@ RARE_SEPARATORS = ": "  # common in other text, so they count only under a heade
 SAMPLE_ROWS = 100
 MOST_ROWS_ABOVE = 30
 
-_USUAL_COLUMNS = {"id", "sku", "ean", "gtin", "name", "title", "price", "code", "date", "url", "link", "description"}
+_USUAL_COLUMNS = {
+    "id",
+    "sku",
+    "ean",
+    "gtin",
+    "name",
+    "title",
+    "price",
+    "code",
+    "date",
+    "url",
+    "link",
+    "status",
+    "message",
+}
 _DATA_CELL = re.compile(r"[-+$€£]?\d[\d\s.,:/TZeE+%-]*\Z|\w+://")
 _DIGIT_OR_ADDRESS = re.compile(r"[\d@]|://")
 _NAMES_THE_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]')
@@ -163,18 +177,18 @@ def _best_quoting(lines: list[bytes], separator: str) -> tuple[TableDialect, lis
         return swallowed + sum(len(row) != width for row in rows)
 
     usual = TableDialect(separator)
-    best = usual, sample(usual)
     head = b"".join(lines[: SAMPLE_ROWS + MOST_ROWS_ABOVE])
-    if head.startswith(b"'") or f"{separator}'".encode() in head:
-        others = [TableDialect(separator, quote="'")]
-    else:
-        others = []
+    single_quotes = TableDialect(separator, quote="'")
+    if head.startswith(b"'") and f"'{separator}'".encode() in lines[0]:
+        return single_quotes, sample(single_quotes)
+    others = []
+    if f"{separator}'".encode() in head:
+        others.append(single_quotes)
     if b'\\"' in head:
         others.append(TableDialect(separator, escape="\\"))
     if b'"' in head and not head.startswith(b'"'):
         others.append(TableDialect(separator, quote=None))
-    if head.startswith(b"'") and f"'{separator}'".encode() in lines[0]:
-        return others[0], sample(others[0])
+    best = usual, sample(usual)
     fewest = faults(best[1]) if others else 0
     for dialect in others:
         if fewest > 1 and (count := faults(rows := sample(dialect))) < fewest - 1:
@@ -225,10 +239,10 @@ def _has_usual_column(row: Row) -> bool:
 
 def _names_columns(row: Row, below: list[Row]) -> bool:
     """Whether it has a usual name, or a word above a column of numbers, codes or addresses."""
+    if _has_data(row):  # years can name columns
+        return _has_usual_column(row[:1])
     if _has_usual_column(row):
         return True
-    if _has_data(row):
-        return False
     for column, name in enumerate(row[:100]):
         cells = [other[column] for other in below[:20] if column < len(other) and other[column].strip()]
         is_word = name.strip() and not _DIGIT_OR_ADDRESS.search(name)

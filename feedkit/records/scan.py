@@ -76,8 +76,11 @@ class BackgroundScan:
         self._is_closed = False
 
     def add(self, chunk: bytes) -> None:
+        """Raises InvalidContent as soon as the scan has met a limit."""
         if self._is_closed:
             return
+        if self._result.done():
+            self._result.result()
         self._gathered.append(chunk)
         self._gathered_size += len(chunk)
         if self._gathered_size >= (CHUNK // 2 if self._thread else CHUNK):

@@ -33,6 +33,7 @@ class Shape:
     has_records: bool = False  # at least one, with a value
     count: int | None = None  # of the records; known for small files only
     fields: tuple[str, ...] = ()  # those that most records have; none for a table that may have no header
+    match_date: float | None = None  # of the source's file, if a pattern picked it
     # XML and JSON
     root: str = ""  # the root element's name, or "object" or "array"
     path: tuple[str, ...] = ()  # from the root to the records

@@ -20,11 +20,12 @@ from feedkit.records.shape import MOST_FIELDS, MOST_LISTS, FeedFormat, Shape, fi
 from feedkit.records.text import WINDOW, FeedText
 
 # What a document holds that only reports on a request, as `field_key` spells it.
-MESSAGE_FIELDS = frozenset(
-    "code description detail details documentationurl error errorcode errormessage errors help hint hostid info"
-    " instance message messages meta msg note ok path reason requestid response result retryafter stat state status"
-    " statuscode success text time timestamp title traceid type".split()
-)
+MESSAGE_FIELDS = {
+    *("code", "description", "detail", "details", "documentationurl", "error", "errorcode", "errormessage", "errors"),
+    *("help", "hint", "hostid", "info", "instance", "message", "messages", "meta", "msg", "note", "ok", "path"),
+    *("reason", "requestid", "response", "result", "retryafter", "stat", "state", "status", "statuscode", "success"),
+    *("text", "time", "timestamp", "title", "traceid", "type"),
+}
 
 
 @attrs.frozen
@@ -88,7 +89,7 @@ def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Su
         width=layout.width,
         ends_with_line_break=text.ends_with_line_break,
         last_row_is_whole=tables.last_row_is_whole(text, layout, layout.is_ragged and not lost_line_break),
-        is_notice=not layout.is_named and layout.sampled_rows <= 2 and lists.is_notice(text),
+        is_notice=count == 1 and all(field_key(name) in MESSAGE_FIELDS for name in names),
     )
     return Survey(shape, layout.first_row)
 

@@ -34,7 +34,7 @@ def known_id(manager: DownloadManager, feed_id: str) -> str:
 
 
 def feeds(manager: DownloadManager, request: Request) -> Response:
-    extras = "newest", "checked", "failures", "held"
+    extras = "newest", "checked", "failures", "held", "hold"
     return as_json([{**one["status"], **{key: one.get(key) for key in extras}} for one in manager.list_feeds()])
 
 
@@ -42,7 +42,8 @@ def status(manager: DownloadManager, request: Request, feed_id: str) -> Response
     return as_json(manager.status_download(feed_id))
 
 
-def start(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+def _options(request: Request) -> dict[str, object]:
+    """The arguments of an action, from the query and from a form or a JSON body."""
     options: dict[str, object] = {key: value for key, value in request.args.items() if key != "id"}
     # `curl -d '{...}'` labels JSON as a form.
     if request.is_json or request.get_data().lstrip().startswith(b"{"):
@@ -52,6 +53,11 @@ def start(manager: DownloadManager, request: Request, feed_id: str) -> Response:
             raise BadRequest("the body is not a JSON object") from None
     else:
         options |= request.form.items()
+    return options
+
+
+def start(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    options = _options(request)
     if options.keys() - {"force_download"}:
         raise BadRequest("only `force_download` is taken here; `uri` and `callback` are refused over HTTP")
     if (force := FLAGS.get(str(options.get("force_download", False)).lower())) is None:
@@ -72,8 +78,12 @@ def attempts(manager: DownloadManager, request: Request, feed_id: str) -> Respon
 
 
 def accept(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    options = _options(request)
+    # A misspelt or null checksum must not publish whatever is held.
+    if options.keys() - {"checksum"} or not isinstance(options.get("checksum", ""), str):
+        raise BadRequest("only `checksum` is taken here, as text")
     try:
-        return as_json(manager.accept(feed_id))
+        return as_json(manager.accept(feed_id, str(options["checksum"]) if options else None))
     except VersionNotFound as error:
         raise Conflict(str(error)) from None
 

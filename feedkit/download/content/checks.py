@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 import os
 import re
+from collections.abc import Callable
 from typing import BinaryIO
 
 from feedkit.download.content import pages
@@ -19,11 +20,11 @@ from feedkit.records.formats import syntax_of
 from feedkit.settings.feed import Settings
 
 
-def inspect(file: BinaryIO, settings: Settings) -> None:
+def inspect(file: BinaryIO, settings: Settings, checkpoint: Callable[[], None]) -> None:
     """Raises the error of the first check that fails."""
     ends = FileEnds.of(file)
     if not settings.allow_empty:
-        _refuse_blank(ends)
+        _refuse_blank(ends, checkpoint)
     is_php_error, is_page = pages.is_php_error(ends), pages.is_page(ends)
     if is_php_error and not settings.allow_html:
         raise InvalidContent("it begins or ends with a PHP error message; ask the supplier to repair the export")
@@ -38,11 +39,14 @@ def inspect(file: BinaryIO, settings: Settings) -> None:
     _run_validate(file, settings)
 
 
-def _refuse_blank(ends: FileEnds) -> None:
+def _refuse_blank(ends: FileEnds, checkpoint: Callable[[], None]) -> None:
     if ends.head.strip(BLANK):
         return
-    if not any(chunk.strip(BLANK.encode() + b"\0") for chunk in part(ends.file, WINDOW, ends.size)):
-        raise FeedEmpty("it is empty; ask the supplier, or set `allow_empty` if that is normal", transient=True)
+    for chunk in part(ends.file, WINDOW, ends.size):
+        checkpoint()
+        if chunk.translate(None, BLANK.encode() + b"\0"):
+            return
+    raise FeedEmpty("it is empty; ask the supplier, or set `allow_empty` if that is normal", transient=True)
 
 
 def _refuse_http_chunks(ends: FileEnds) -> None:

@@ -29,7 +29,7 @@ class LastVersion:
 
 
 @attrs.frozen
-class Verdict:
+class Judgement:
     reason_to_hold: FeedError | None
     shape: str | None  # to be stored with the version
     has_records: bool  # whether later downloads are to be compared with it
@@ -49,10 +49,10 @@ class Judge:
     newest_size: int
     checkpoint: Callable[[], None]
 
-    def verdict(self, file: BinaryIO, scanned: ScanResult | None) -> Verdict:
+    def judge(self, file: BinaryIO, scanned: ScanResult | None, match_date: float | None) -> Judgement:
         """For a file that has passed `checks.inspect`. Raises if it is refused.
 
-        `scanned` is the result of a scan that ran during the transfer.
+        `scanned` is the result of a scan that ran during the transfer, and `match_date` is as in SourceReply.
         """
         settings, text = self.settings, FeedText(file, self.checkpoint)
         only_a_header = checks.only_a_header(file, self.newest, settings)
@@ -60,20 +60,25 @@ class Judge:
             raise only_a_header
         too_small = checks.shrinkage(text.size, self.newest_size, settings)
         if not reads_records(settings):
-            return Verdict(too_small, shape=None, has_records=bool(text.head))
+            return Judgement(too_small, shape=None, has_records=bool(text.head))
 
         scanned = scanned or scan(text.raw_chunks())
         old = self._surveyed_last()
         found = survey(text, scanned, old.shape if old else None, settings.require)
-        new = SurveyedFile(found.shape, text.size, text)
+        new = SurveyedFile.of(text, found, match_date)
         reason: FeedError | None = None
         if settings.strict:
             _refuse_cut_or_error(text, scanned, found.shape)
-            reason = (old and only_a_header) or holds.reason_to_hold(new, found, old, settings)
-        reason = reason or holds.lacks_required(new, found, settings) or too_small
+            reason = (old and only_a_header) or holds.reason_to_hold(new, old, settings)
+        if reason and old and holds.may_be_poor(old):
+            # A poor version is no guide to where the records are, so look at the download without it.
+            afresh = SurveyedFile.of(text, survey(text, scanned, None, settings.require), match_date)
+            if holds.is_better(afresh, old):
+                new, reason = afresh, None
+        reason = reason or holds.lacks_required(new, settings) or too_small
         # A binary feed has no records, but it must end the comparison with an older version that had some.
-        has_records = found.shape.has_records or found.shape.format == "opaque"
-        return Verdict(reason, found.shape.to_json(), has_records and not isinstance(reason, FeedEmpty))
+        has_records = new.shape.has_records or new.shape.format == "opaque"
+        return Judgement(reason, new.shape.to_json(), has_records and not isinstance(reason, FeedEmpty))
 
     def _surveyed_last(self) -> SurveyedFile | None:
         if self.last is None:

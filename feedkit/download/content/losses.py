@@ -24,6 +24,7 @@ CUT_SHARE = 0.1
 LOST_SHARE = 0.5
 MOST_REMEMBERED = 50_000  # records of each file; a larger one is sampled
 FEWEST_KEYS = 5  # that must agree, if the values have changed
+QUICKLY_READ = 4_000_000  # bytes; a larger feed is read only if it has lost a twentieth of them
 
 _NOUNS = {"table": "rows", "list": "lines"}
 
@@ -54,12 +55,12 @@ def lost_records(new: SurveyedFile, old: SurveyedFile) -> str | None:
 
 
 def _may_have_lost_records(new: SurveyedFile, old: SurveyedFile) -> bool:
-    """Reading all records is slow, so a large feed is read only if it has lost bytes."""
+    """Reading all records is slow, so it takes a sign that some are gone."""
     if old.shape.count is not None and old.shape.count < FEWEST_RECORDS:
         return False
     if old.shape.count is not None and new.shape.count is not None and new.shape.path == old.shape.path:
         return new.shape.count < old.shape.count
-    return new.size <= old.size * (1 - CUT_SHARE / 2)
+    return new.size < old.size * (1 if old.size < QUICKLY_READ else 1 - CUT_SHARE / 2)
 
 
 def _sample_size(file: SurveyedFile) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from feedkit.records.copies import has_second_copy
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reader import Record, read_records
 from feedkit.records.shape import Shape
+from feedkit.records.survey import Survey
 from feedkit.records.text import FeedText
 
 
@@ -21,6 +22,15 @@ class SurveyedFile:
     shape: Shape
     size: int
     text: FeedText | None  # None if the file has been pruned
+    # Only a download has these; see Survey.
+    all_fields: Collection[str] = ()
+    fields_are_known: bool = True
+    records_moved: bool = False
+
+    @classmethod
+    def of(cls, text: FeedText, found: Survey, match_date: float | None) -> SurveyedFile:
+        shape = attrs.evolve(found.shape, match_date=match_date)
+        return cls(shape, text.size, text, found.all_fields, found.fields_are_known, found.records_moved)
 
     def records(self, path: tuple[str, ...]) -> Iterator[Record]:
         """The records at this path. The lines of a PHP diagnostic are none."""
