@@ -12,15 +12,20 @@ from feedkit._util.search import contains
 LONGEST = 2048  # bytes of one diagnostic, with its stack trace
 
 _LEVEL = rb"(?:Warning|Notice|Deprecated|Strict Standards|(?:Catchable |Recoverable )?[Ff]atal error|Parse error)"
-# PHP starts a new line for plain text. As HTML it may follow anything, and Xdebug's form has "( ! )" before it.
-_START = rb"(?:(?:(?<![^\r\n])(?:PHP )?|\( ! \)</span> )%b|<b>%b</b>): " % (_LEVEL, _LEVEL)
+_BEGINNINGS = (
+    rb"(?<![^\r\n])(?:PHP )?LEVEL: ",  # plain text, for which PHP starts a new line
+    rb"(?<![\s>\],;|])PHP LEVEL:  ",  # its standard error, mixed into the output in the middle of a line
+    rb"<b>LEVEL</b>: ",
+    rb"\( ! \)</span> LEVEL: ",  # Xdebug
+)
+_START = b"(?:%b)" % b"|".join(_BEGINNINGS).replace(b"LEVEL", _LEVEL)
 _LINE_NUMBER = rb" on line (?:<[bi]>)?\d+(?:</[bi]>)?"
 _BREAK = rb"<br ?/?>"
 
 _STARTS = re.compile(_START)
 _ENDS = re.compile(_LINE_NUMBER + rb"""(?![\d,;|\t"])""")  # before a separator, it would be a table's cell
 _FILE_NAME = re.compile(rb"Unknown|[/\\.]")
-_LEADING = re.compile(rb"\s*(?:%b\s*)?%b.{0,%d}?%b(?:%b)?" % (_BREAK, _START, LONGEST, _LINE_NUMBER, _BREAK), re.S)
+_LEADING = re.compile(rb"\s{0,99}(?:%b\s{0,9})?%b.{0,%d}?%b(?:%b)?" % (_BREAK, _START, LONGEST, _LINE_NUMBER, _BREAK), re.S)
 _LINE_OF_ONE = re.compile(rb"%b|%b\s*\Z" % (_START, _BREAK))
 _LOG_LINE = re.compile(rb"%b|.{0,30}\d\d:\d\d:\d\d" % _START)
 

@@ -22,8 +22,8 @@ from feedkit.records.text import BLANK, WINDOW, FeedText, sliced
 
 Event = tuple[str, Any]
 
-# Python's own limits on numbers and text surface as the last two.
-_PARSE_ERRORS = (ijson.JSONError, ValueError, ArithmeticError)
+# Python's own limits on text and numbers surface as the last three.
+_PARSE_ERRORS = (ijson.JSONError, ValueError, ArithmeticError, SystemError)
 _OPENING = {"start_map": "object", "start_array": "array"}
 _CLOSING = ("end_map", "end_array")
 
@@ -112,8 +112,10 @@ def _event_batches(chunks: Iterable[bytes]) -> Iterator[tuple[int, list[Event]]]
         for piece in codecs.iterdecode(sliced(chunks, 2 * WINDOW), "utf-8", "replace"):
             try:
                 parser.send(piece.encode())
-            except _PARSE_ERRORS:
-                yield len(piece), events
+            except _PARSE_ERRORS as error:
+                # After an integer with too many digits, ijson's last event is a broken tuple that must not be read.
+                if not isinstance(error, SystemError):
+                    yield len(piece), events
                 raise UnreadableRecords("the JSON has a syntax error") from None
             without_event = 0 if events else without_event + len(piece)
             if without_event > limits.LONGEST_VALUE:

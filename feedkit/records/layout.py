@@ -26,21 +26,7 @@ RARE_SEPARATORS = ": "  # common in other text, so they count only under a heade
 SAMPLE_ROWS = 100
 MOST_ROWS_ABOVE = 30
 
-_USUAL_COLUMNS = {
-    "id",
-    "sku",
-    "ean",
-    "gtin",
-    "name",
-    "title",
-    "price",
-    "code",
-    "date",
-    "url",
-    "link",
-    "status",
-    "message",
-}
+_USUAL_COLUMNS = {"id", "sku", "ean", "gtin", "name", "title", "price", "code", "date", "url", "status", "message"}
 _DATA_CELL = re.compile(r"[-+$€£]?\d[\d\s.,:/TZeE+%-]*\Z|\w+://")
 _DIGIT_OR_ADDRESS = re.compile(r"[\d@]|://")
 _NAMES_THE_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]')

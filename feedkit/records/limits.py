@@ -29,5 +29,9 @@ def too_many_names() -> InvalidContent:
     return InvalidContent(f"the XML has more than {MOST_XML_NAMES:,} different names; {_ADVICE}")
 
 
+def root_too_late(size: int) -> InvalidContent:
+    return InvalidContent(f"the XML has no root element in its first {size // 1024} KiB; {_ADVICE}")
+
+
 def record_too_long() -> UnreadableRecords:
     return UnreadableRecords(f"a record is longer than {LONGEST_RECORD // 10**6} MB")

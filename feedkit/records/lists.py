@@ -22,7 +22,7 @@ _STATUS_AND_WORD = re.compile(rf"\d{{3}}:? {_LETTERS}+\.?|{_LETTERS}{{4,}}:? \d{
 _COMPLAINT = re.compile(
     rb"(?<![\w.@/-])(?:error|exception|traceback|invalid|denied|forbidden|unauthori[sz]ed|unavailable|expired|exceeded"
     rb"|maintenance|failed|not (?:found|ready|allowed|available)|too many|try again|slow down|please|timed? ?out)"
-    rb"(?![\w@/-]|\.\w)",
+    rb"(?![\w@/-]|\.\w)|\A(?:null|false|none|ok)\Z",
     re.I,
 )
 

@@ -137,9 +137,9 @@ def _head_is_typical(text: FeedText, found: Survey, last: Shape | None) -> bool:
     if shape.format == "json lines":
         return True
     if last and last.has_records and last.path and last.path == shape.path:
-        # A far larger file may have gained a list, and fields that seem lost may only be rare here.
-        kept_fields = set(last.fields) <= set(found.all_fields)
-        if kept_fields and last.count is None:
+        if len(set(last.fields) - set(found.all_fields)) * 2 >= len(last.fields) > 0:
+            return False  # they may only be missing from the first records
+        if last.count is None:  # the last version was large too, so these records were found to be typical
             return True
     if not shape.path:
         return False

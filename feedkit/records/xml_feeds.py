@@ -14,7 +14,7 @@ from feedkit.records import limits
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import Outline, RecordPath, is_step
 from feedkit.records.shape import ParseResult
-from feedkit.records.text import BLANK, WINDOW, FeedText, sliced
+from feedkit.records.text import BLANK, HEAD, WINDOW, FeedText, sliced
 
 Element = Any  # lxml's stubs lack much of what is used here
 _etree: Any = etree
@@ -90,6 +90,8 @@ def parse(first: bytes, rest: Iterable[bytes], was_wide: bool) -> ParseResult:
 
     libxml2 must pull its input. When it is fed, it limits neither the depth nor what it buffers.
     """
+    if len(first) > HEAD and root_of(first[:HEAD], was_wide) is None:  # libxml2 would keep a DTD of any size
+        raise limits.root_too_late(HEAD)
     parser = _etree.XMLParser(target=_NoTree(), **_options(first, was_wide))
     with suppress(etree.XMLSyntaxError):
         _etree.parse(_ChunkFile(itertools.chain([first.lstrip(BLANK)], rest)), parser)

@@ -63,7 +63,7 @@ def _is_unclosed_xml(ends: FileEnds) -> bool:
     if not xml_feeds.begins_as_xml(head):
         return False
     if (root := xml_feeds.root_of(head)) is None:
-        return ends.size <= WINDOW
+        return ends.size <= WINDOW and "</" not in ends.head  # otherwise stray text may hide the root
     # Outside ASCII, the name's bytes depend on the encoding.
     name = r"[^\0-\x7f]+".join(map(re.escape, re.split(r"[^\0-\x7f]+", xml_feeds.name_of(root))))
     root_tag, ending = re.compile(rf"<(/?){name}(?:\s[^<]*?)?(/?)>"), ends.ending()

@@ -91,7 +91,8 @@ def is_better(new: SurveyedFile, poor: SurveyedFile) -> bool:
     if new.shape.is_notice or new.count is None:
         return False
     if not (poor.shape.is_damaged or poor.has_second_copy):
-        return new.count > (poor.count or 0)
+        is_far_larger = new.size > max(lists.LONGEST_NOTICE, 10 * poor.size)
+        return new.count > (poor.count or 0) or (new.count == poor.count and is_far_larger)
     if poor.count is None:  # it is too damaged to be read
         return new.size * 2 >= poor.size
     copies = 2 if poor.has_second_copy else 1
@@ -101,7 +102,9 @@ def is_better(new: SurveyedFile, poor: SurveyedFile) -> bool:
 def _has_no_records(new: SurveyedFile, old: SurveyedFile) -> bool:
     if new.shape.has_records or new.shape.format == "opaque":
         return False
-    return not (new.shape.format == old.shape.format == "table" and _lost_fields(new, old))
+    if new.shape.format == "table":  # a single line, which is a header only if it is the old one
+        return old.shape.format == "table" and not _lost_fields(new, old)
+    return True
 
 
 def _new_diagnostic(new: SurveyedFile, old: SurveyedFile | None) -> str | None:

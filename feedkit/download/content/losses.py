@@ -35,7 +35,7 @@ def lost_records(new: SurveyedFile, old: SurveyedFile) -> str | None:
         return None
     path = old.shape.path
     try:
-        key = _key_field(list(itertools.islice(old.records(path), _sample_size(old))))
+        key = _key_field(old.records(path))
         now = _RecordHashes.of(new.records(path), key)
         before = _RecordHashes.of(old.records(path), key, note_chain_at=now.count)
     except UnreadableRecords:
@@ -63,15 +63,16 @@ def _may_have_lost_records(new: SurveyedFile, old: SurveyedFile) -> bool:
     return new.size < old.size * (1 if old.size < QUICKLY_READ else 1 - CUT_SHARE / 2)
 
 
-def _sample_size(file: SurveyedFile) -> int:
-    return 200 if file.size < 20_000_000 else 20  # few records of a large file may be large
-
-
-def _key_field(records: list[Record]) -> str | None:
-    """A field that tells these records apart: one that is called an id if there is one, else the first."""
-    if not records:
-        return None
-    unique = [name for name in records[0] if len({repr(record.get(name)) for record in records}) == len(records)]
+def _key_field(records: Iterable[Record]) -> str | None:
+    """A field that tells the first records apart: one that is called an id if there is one, else the first."""
+    values: dict[str, set[int]] = {}
+    count = 0
+    for record in itertools.islice(records, 200):
+        count += 1
+        values = values or {name: set() for name in itertools.islice(record, 100)}
+        for name, seen in values.items():
+            seen.add(_hash(str(record.get(name))))
+    unique = [name for name, seen in values.items() if len(seen) == count]
     ids = [name for name in unique if field_key(name).endswith(("id", "sku", "key", "code", "ean", "gtin"))]
     return next(iter(ids + unique), None)
 
@@ -138,13 +139,13 @@ def ends_inside_old_line(new: SurveyedFile, old: SurveyedFile) -> bool:
 
     This finds a cut in a row's last cell, which leaves the row with all its cells.
     """
-    if new.shape.ends_with_line_break or not (new.text and old.text):
+    if new.shape.ends_with_line_break or not (new.text and new.text.tail.strip(b"\x1a") and old.text):
         return False
-    # One short line, or one from a feed that never ends in a line break, may begin another line by chance.
-    is_telling = new.shape.format == "table" and old.shape.ends_with_line_break
     lines = new.text.tail[-WINDOW:].rstrip(b"\x1a").splitlines(keepends=True)
+    # A list's line or a short one may begin another by chance, as may any in a feed that never ends in a line break.
+    is_telling = new.shape.format == "table" and old.shape.ends_with_line_break and len(lines[-1]) >= 12
     count = 1 if is_telling else 2
-    if len(lines) <= count:
+    if len(lines) <= count or lines[-1].endswith(b'"'):
         return False
     ending = lines[-count - 1][-1:] + b"".join(lines[-count:])
     found = False
