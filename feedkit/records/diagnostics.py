@@ -25,7 +25,9 @@ _BREAK = rb"<br ?/?>"
 _STARTS = re.compile(_START)
 _ENDS = re.compile(_LINE_NUMBER + rb"""(?![\d,;|\t"])""")  # before a separator, it would be a table's cell
 _FILE_NAME = re.compile(rb"Unknown|[/\\.]")
-_LEADING = re.compile(rb"\s{0,99}(?:%b\s{0,9})?%b.{0,%d}?%b(?:%b)?" % (_BREAK, _START, LONGEST, _LINE_NUMBER, _BREAK), re.S)
+_LEADING = re.compile(
+    rb"\s{0,99}(?:%b\s{0,9})?%b.{0,%d}?%b(?:%b)?" % (_BREAK, _START, LONGEST, _LINE_NUMBER, _BREAK), re.S
+)
 _LINE_OF_ONE = re.compile(rb"%b|%b\s*\Z" % (_START, _BREAK))
 _LOG_LINE = re.compile(rb"%b|.{0,30}\d\d:\d\d:\d\d" % _START)
 

@@ -205,7 +205,8 @@ def _first_row(rows: list[Row], width: int, known: set[str]) -> tuple[int, int]:
     if max(matches) * 2 > len(known):
         return matches.index(max(matches)), max(matches)
     filled = [len({cell.strip() for cell in row} - {""}) for row in candidates]
-    wide_enough = (index for index, row in enumerate(candidates) if len(row) > 1 and filled[index] * 2 > max(filled))
+    usual = min(width, max(filled))
+    wide_enough = (index for index, row in enumerate(candidates) if len(row) > 1 and filled[index] * 2 > usual)
     index = next(wide_enough, 0)
     # Details of the export, or the names of groups of columns, may stand above the header.
     for later in range(index + 1, min(index + 6, len(candidates) - 1)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator
 
@@ -40,7 +41,7 @@ def is_comment(line: bytes) -> bool:
 def entries(head: bytes) -> Iterator[str]:
     """The lines that are neither blank nor comments."""
     for line in head.splitlines():
-        if (line := line.strip(BLANK)) and not is_comment(line):
+        if (line := line.removeprefix(codecs.BOM_UTF8).strip(BLANK)) and not is_comment(line):
             yield decoded(line[:LONGEST_NOTICE])
 
 

@@ -348,6 +348,33 @@ def test_accept_publishes_what_is_held(run, configure):
     assert run("accept", "acme").code == 1
 
 
+def test_what_is_held_is_read_and_accepted_by_its_checksum(run, configure):
+    configure({"acme": [csv(100), b"id,name,price\n"]})
+    assert [run("sync", "--force").code for _ in range(2)] == [0, 1]
+    checksum, shown = md5(b"id,name,price\n"), run("status").out
+    assert (cells(shown)[1][1], checksum in shown) == ("held", True)
+    assert run("get", "acme", "--history", "held") == (0, "id,name,price\n", "")
+    assert run("accept", "acme", "--checksum", md5(csv(100))).code == 1
+    assert run("accept", "acme", "--checksum", checksum) == (0, "acme: published v2\n", "")
+
+
+def test_what_get_holds_for_a_url_accept_publishes(run, server):
+    url = server.script("/key-s3cret", csv(100), csv(5))
+    assert [run("get", url).code for _ in range(2)] == [0, 1]
+    assert run("get", url, "--history", "held").out == csv(5).decode()
+    assert re.fullmatch(r"url-\w+: published v2\n", run("accept", url).out)
+    assert run("get", url).out == csv(5).decode()
+
+
+def test_validate_names_a_module_beside_the_config(run, configure, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/shop_rules.py").write_text("def has_three_rows(stream): return len(stream.readlines()) == 4")
+    configure({"acme": [csv(3), csv(4)]}, "etc/feedkit.toml", validate="shop_rules:has_three_rows")
+    first, second = (run("get", "acme", "--force", "-c", "etc/feedkit.toml") for _ in range(2))
+    assert (first.code, second.code, "`validate` rejected it" in second.err) == (0, 1, True)
+
+
 def test_forget_frees_a_retired_feeds_disk(run, configure):
     configure({"retired": [csv()]})
     run("sync")

@@ -159,7 +159,7 @@ def test_a_download_from_start_to_history(acme):
     assert finished["download_id"] == started.json["download_id"]
     assert (ask("/feeds/acme").json, ask("/feeds/acme/history").json) == (finished, versions)
     assert [attempt["status"] for attempt in ask("/feeds/acme/attempts").json] == [finished]
-    more = {"newest": versions[0], "checked": finished["date"], "failures": 0, "held": False}
+    more = {"newest": versions[0], "checked": finished["date"], "failures": 0, "held": False, "hold": None}
     assert ask("/feeds").json == [finished | more]
 
 
@@ -207,6 +207,19 @@ def test_accept_publishes_what_is_held_once(acme):
     assert ask("/feeds/acme/content").data == csv(5)
     assert ask("/feeds/acme/accept", "POST").status_code == 409
     assert ">Accept<" not in ask("/").text
+
+
+def test_what_is_held_is_read_and_accepted_by_its_checksum(acme):
+    ask = visitor(manager := acme(csv(100), b"Invalid key"))
+    assert [bool(manager.submit("acme").exception()) for _ in range(2)] == [False, True]
+    checksum = ask("/feeds").json[0]["hold"]["checksum"]
+    assert f"checksum={checksum}" in ask("/?state=held").text
+    assert "history=held" in ask("/?feed=acme").text
+    assert ask("/feeds/acme/content?history=held").data == b"Invalid key"
+    assert ask("/feeds/acme/accept?checksum=" + "0" * 32, "POST").status_code == 409
+    for body in {"md5": checksum}, {"checksum": None}:
+        assert ask("/feeds/acme/accept", "POST", json=body).status_code == 400
+    assert ask("/feeds/acme/accept", "POST", json={"checksum": checksum}).json["version"] == "v2"
 
 
 @pytest.mark.parametrize("feed_id", ["acne", "x" * 256, "..%2F..%2Fcatalog"])

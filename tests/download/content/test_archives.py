@@ -227,7 +227,7 @@ def test_a_hostile_archive_is_refused_in_bounded_memory(acme, folder, make, max_
 
 PAYLOADS = st.builds(lambda unit, times, end: unit * times + end, st.binary(), st.integers(1, 3000), st.binary())
 LAYERS = st.lists(st.sampled_from(sorted(PACKERS)), max_size=5)
-ANYTHING = {"allow_empty": True, "allow_html": True, "cooldown": 0}
+ANYTHING = {"allow_empty": True, "allow_html": True, "strict": False, "cooldown": 0}
 
 
 def wrapped(payload, layers):

@@ -30,8 +30,6 @@ PAGES = [
     "<h1>Service Unavailable</h1>Please try later",
     "<h1>Wartung</h1>\nWir sind bald wieder da.\n",
     "<div class='error'>\nNo export today\n</div>",
-    "<br />\n<b>Fatal error</b>:  Allowed memory size exhausted in <b>/feed.php</b><br />\n",
-    "<br />\n<b>Warning</b>:  Undefined index<br />\nid,name\n1,a\n",
     'Sorry, we are "down"\n<!DOCTYPE html><html></html><!-- cached -->',
     "<!doctypehtml><title>a</title>",
     "<head>\t<title>Login</title>\n",
@@ -39,10 +37,14 @@ PAGES = [
     "<h1>Service Unavailable</h1>The server is down.\nTry later.",
     "<main>\nBack soon\n</main>",
     "<?php\necho feed();",
-    "\nFatal error: Uncaught Error in /feed.php:3\nStack trace:\n#0 {main}\n  thrown in /feed.php on line 3\n",
-    "id,name\n1,a\n2,<br />\n<b>Fatal error</b>:  Maximum execution time in <b>/a.php</b> on line <b>9</b><br />\n",
     "id,name\n1,a\n<!DOCTYPE html>\n<html>500</html>\n",
     "Notice: undefined index\n<!DOCTYPE html><html></html>",
+]
+PHP_ERRORS = [
+    "<br />\n<b>Fatal error</b>:  Allowed memory size exhausted in <b>/feed.php</b><br />\n",
+    "<br />\n<b>Warning</b>:  Undefined index<br />\nid,name\n1,a\n",
+    "\nFatal error: Uncaught Error in /feed.php:3\nStack trace:\n#0 {main}\n  thrown in /feed.php on line 3\n",
+    "id,name\n1,a\n2,<br />\n<b>Fatal error</b>:  Maximum execution time in <b>/a.php</b> on line <b>9</b><br />\n",
 ]
 FEEDS = [
     'id,text\n1,"<html><body>A shirt</body></html>"\n',
@@ -100,6 +102,13 @@ def test_a_web_page_is_not_the_feed_unless_allowed(acme, page):
     with pytest.raises(feedkit.InvalidContent):
         read(acme(zipped({"a.csv": page.encode()})))
     assert read(acme(page.encode(), allow_html=True)) == page.encode()
+
+
+@pytest.mark.parametrize("output", PHP_ERRORS, ids=short)
+def test_a_php_error_is_refused_and_not_called_a_page(acme, output):
+    for encoding in ENCODINGS:
+        with pytest.raises(feedkit.InvalidContent, match="PHP error message; ask the supplier"):
+            read(acme(output.encode(encoding)))
 
 
 @pytest.mark.parametrize("feed", FEEDS, ids=short)
@@ -189,6 +198,33 @@ def test_validate_sees_the_unpacked_bytes_read_only_and_may_reject_them(acme):
         read(manager, force_download=True)
 
 
+def test_validate_rejects_by_returning_false_and_before_anything_is_held(acme, cache):
+    manager = acme(csv(100), csv(5), validate=lambda stream: None if len(stream.read()) > 500 else False)
+    read(manager)
+    with pytest.raises(feedkit.InvalidContent, match="returned False"):
+        read(manager)
+    assert cache.list_feeds()[0]["hold"] is None
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"validate": "json.loads"}, {"validate": "json:nothing"}, {"validate": "json:__name__"}, {"require": "id"}],
+    ids=str,
+)
+def test_a_bad_check_is_a_config_error(acme, settings):
+    with pytest.raises(feedkit.ConfigError, match=next(iter(settings))):
+        acme(**settings)
+
+
+def test_strict_and_require_restart_the_cooldown_only_when_they_are_set(acme, server):
+    for settings in {}, {"strict": True, "require": []}, {"require": False}:
+        read(acme(csv(), cooldown=60, **settings))
+    assert len(server.requests) == 1
+    for settings in {"strict": False}, {"require": ["id"]}:
+        read(acme(cooldown=60, **settings))
+    assert len(server.requests) == 3
+
+
 def test_a_new_check_also_judges_unchanged_content(acme):
     read(acme(static(b"<html></html>"), allow_html=True))
     with pytest.raises(feedkit.InvalidContent):
@@ -230,6 +266,7 @@ def test_noise_hides_no_real_change(server, folder, old, new, rows, data):
     changes = [middle, middle[:at] + b"!" + middle[at + 1 :], middle + b"!\n", middle[:-2] + b"\n"]
     changed = data.draw(st.sampled_from(changes + [middle[:8000] + b"time=1" + middle[8000:]] * (rows == 1000)))
     url = server.script("/feed", export(old, middle), export(new, changed))
-    with DownloadManager(folder, {"acme": url}, defaults={"ignore": re.compile(r"time=\d+"), "cooldown": 0}) as manager:
+    defaults = {"ignore": re.compile(r"time=\d+"), "cooldown": 0, "strict": False}
+    with DownloadManager(folder, {"acme": url}, defaults=defaults) as manager:
         read(manager)
         assert manager.submit("acme").result()["changed"] is (changed != middle)

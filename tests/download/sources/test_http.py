@@ -130,7 +130,7 @@ def test_a_partial_answer_that_nobody_asked_for_is_not_the_feed(acme):
     ],
 )
 def test_a_shorter_feed_without_proof_of_its_end_is_confirmed(acme, server, fetches, expected):
-    manager = acme(BODY, *map(unsized, fetches), retries=0)
+    manager = acme(BODY, *map(unsized, fetches), retries=0, strict=False)
     read(manager)
     assert read(manager) == expected
     assert len(server.requests) == 1 + len(fetches)
@@ -310,7 +310,7 @@ def test_an_encoding_that_we_cannot_read_is_refused(acme):
 
 def test_without_unpacking_only_the_transports_gzip_is_undone(acme, server):
     packed = ok(gzip.compress(BODY, mtime=0), {"Content-Encoding": "gzip"})
-    manager = acme(packed, unpack=False)
+    manager = acme(packed, unpack=False, strict=False)
     assert read(manager) == BODY
     assert read(manager, uri=server.script("/feed.csv.gz", packed)) == gzip.compress(BODY, mtime=0)
     assert server.requests[0].headers["Accept-Encoding"] == "identity"
@@ -487,13 +487,13 @@ def test_certificates_are_verified(new_manager, tls_server, ca, monkeypatch):
 def test_tls_carries_a_large_feed_shows_progress_and_resumes(new_manager, tls_server, ca):
     body = csv(200_000)
     stall = Stall(body, 100_003)
-    url = tls_server.script("/feed", stall, static(body + b"x", cut=2_000_000), static(body + b"x"))
+    url = tls_server.script("/feed", stall, static(body + b"\n", cut=2_000_000), static(body + b"\n"))
     manager = new_manager({"acme": url}, defaults={"verify": ca.path, "cooldown": 0})
     waiting = manager.submit("acme")
     until(lambda: manager.status_download("acme").get("bytes") == 100_003)
     stall.release()
     assert waiting.result(30)["checksum"] == hashlib.md5(body).hexdigest()
-    assert read(manager) == body + b"x"
+    assert read(manager) == body + b"\n"
 
 
 def test_https_to_a_plain_port_says_so(new_manager):

@@ -16,8 +16,8 @@ def manager(new_manager):
 
 
 def test_each_check_is_one_request_also_for_a_shorter_feed(requests_mock, manager):
-    requests_mock.get(URL, [{"content": zipped({"a.csv": csv(9)})}, {"content": csv(2)}, {"text": "a,b"}])
-    assert [read(manager) for _ in range(3)] == [csv(9), csv(2), b"a,b"]
+    requests_mock.get(URL, [{"content": zipped({"a.csv": csv(9)})}, {"content": csv(2)}, {"text": "id,name\n1,b"}])
+    assert [read(manager) for _ in range(3)] == [csv(9), csv(2), b"id,name\n1,b"]
     assert requests_mock.call_count == 3
 
 
