@@ -79,7 +79,8 @@ def one_call(manager, allowed):
 def new_manager(folder, url, catalog):
     base.LONGEST_SILENCE = SILENCE
     feeds = {feed: f"{url}/{feed // 2}" for feed in range(FEEDS)}
-    return feedkit.DownloadManager(folder, feeds, defaults={"history": 3, "cooldown": 0, "retries": 1}, catalog=catalog)
+    defaults = {"history": 3, "cooldown": 0, "retries": 1, "strict": False}  # a shorter body is a new version here
+    return feedkit.DownloadManager(folder, feeds, defaults=defaults, catalog=catalog)
 
 
 def user(arguments, allowed, counters, slot):

@@ -83,11 +83,13 @@ def find_layout(text: FeedText, known_fields: Collection[str] = (), was_table: b
     """None if the text is no table. What the last version was decides doubtful cases."""
     lines = text.head.splitlines(keepends=True)[: 20 * SAMPLE_ROWS]
     known = set(map(field_key, known_fields))
-    layouts = [
-        layout
-        for separator in _separators(text.head, bool(known))
-        if (layout := _layout(lines, separator, known)) and _is_plausible(layout, was_table)
-    ]
+    layouts: list[TableLayout] = []
+    for separator in _separators(text.head, bool(known)):
+        is_settled = any(layout.known_columns if known else layout.is_named for layout in layouts)
+        if separator in RARE_SEPARATORS and is_settled:
+            break
+        if (layout := _layout(lines, separator, known)) and _is_plausible(layout, was_table):
+            layouts.append(layout)
     best = max(layouts, key=_rank, default=None)
     if best and not best.known_columns and _is_prose(text, best.dialect.separator):
         return None

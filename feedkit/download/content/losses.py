@@ -141,6 +141,8 @@ def ends_inside_old_line(new: SurveyedFile, old: SurveyedFile) -> bool:
     """
     if new.shape.ends_with_line_break or not (new.text and new.text.tail.strip(b"\x1a") and old.text):
         return False
+    if not old.shape.ends_with_line_break and not new.size < old.size < QUICKLY_READ:
+        return False  # such a feed would pay for the search with every version
     lines = new.text.tail[-WINDOW:].rstrip(b"\x1a").splitlines(keepends=True)
     # A list's line or a short one may begin another by chance, as may any in a feed that never ends in a line break.
     is_telling = new.shape.format == "table" and old.shape.ends_with_line_break and len(lines[-1]) >= 12

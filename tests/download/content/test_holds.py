@@ -127,7 +127,7 @@ ERROR_REPORTS = [
     '{"response":{"status":"FAILED"}}',
     '[{"errorCode":"INVALID_SESSION_ID","message":"Expired"}]',
     '<ows:ExceptionReport xmlns:ows="urn:ows"><ows:Exception exceptionCode="X"/></ows:ExceptionReport>',
-    '<s:Envelope xmlns:s="urn:s"><s:Body><s:Fault><faultstring>No</faultstring></s:Fault></s:Body></s:Envelope>',
+    '<s:Envelope xmlns:s="urn:s"><s:Body><s:Fault><faultstring>Bad</faultstring></s:Fault></s:Body></s:Envelope>',
     '<rsp stat="fail"><err code="100" msg="Invalid key"/></rsp>',
     "<error>No</error>",
     "ERROR: no such export\n",
