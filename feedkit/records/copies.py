@@ -5,6 +5,7 @@ Runs on the calling thread.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from feedkit.records import lists
@@ -16,7 +17,7 @@ LONGEST_OPENING = 1024  # bytes
 
 def has_second_copy(text: FeedText, shape: Shape) -> bool:
     """Whether its header comes again, or without a header its first lines."""
-    if shape.format == "opaque" or not (opening := _header(text, shape) or _first_lines(text)):
+    if shape.format == "opaque" or not (opening := _header(text, shape) or _first_lines(text, shape)):
         return False
     return sum(1 for _ in zip(range(2), occurrences(opening, text.chunks()), strict=False)) == 2
 
@@ -33,16 +34,18 @@ def _header(text: FeedText, shape: Shape) -> bytes:
     return b""
 
 
-def _first_lines(text: FeedText) -> bytes:
-    """Empty if they say too little: a line or two may well come again."""
-    start = 0
-    for line in text.head.splitlines(keepends=True):
-        if line.strip() and not lists.is_comment(line):  # a comment may hold the time of the export
-            break
-        start += len(line)
-    length = min(LONGEST_OPENING, len(text.head) // 2 - start - 2)
-    opening = text.head[start : start + max(0, length)]
-    return opening if len(set(opening.splitlines())) > 2 or len(set(opening)) > 15 else b""
+def _first_lines(text: FeedText, shape: Shape) -> bytes:
+    """Whole lines from the first half of the text. Empty if they say too little, since one line may well come again."""
+    first_half = text.head[: (len(text.head) + 1) // 2]
+    # A comment may hold the time of the export, which differs between the copies.
+    lines = first_half.splitlines(keepends=True)
+    lines = list(itertools.dropwhile(lambda line: lists.is_comment(line) or line.isspace(), lines))
+    has_several_lines = len(text.head.splitlines()) > 1
+    if has_several_lines and lines and not lines[-1].endswith((b"\r", b"\n")):
+        lines.pop()
+    if len(set(lines[:100])) < (1 if shape.format in ("json", "json lines") else 2):
+        return b""
+    return b"".join(lines)[: max(LONGEST_OPENING, len(lines[0]))].rstrip()
 
 
 def occurrences(needle: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:

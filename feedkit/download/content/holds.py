@@ -35,7 +35,7 @@ def reason_to_hold(new: SurveyedFile, old: SurveyedFile | None, settings: Settin
     if old is None or old.shape.format == "opaque":
         return _reason_without_old_records(new, old)
     if _has_no_records(new, old):
-        advice = "ask the supplier, or set `allow_empty` if that is normal"
+        advice = f"{HELD}, or set `allow_empty` if that is normal"
         return None if settings.allow_empty else FeedEmpty(f"it has no records, and the last version had; {advice}")
     if loss := _new_diagnostic(new, old) or _lost_property(new, old):
         return FeedHeld(f"{loss}; {HELD}")

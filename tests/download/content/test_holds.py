@@ -200,6 +200,8 @@ HONEST = {
     "a few fields": [TABLE, table([{"id": "1", "title": "a", "price": "1", "stock": "2"}])],
     "no header": [TABLE.partition(b"\n")[2], table(GOOD[::-1]).partition(b"\n")[2]],
     "one column becomes two": [b"sku\n" + HOSTS, b"sku,price\n" + HOSTS.replace(b"\n", b",1\n")],
+    "lines that begin alike": [HOSTS, b"https://shop.example/products/1\nhttps://shop.example/products/2\n"],
+    "json lines that begin alike": [json_lines([{"text": "a" * 2000, "id": n} for n in ids]) for ids in ("1", "23")],
     "ragged rows": [RAGGED, RAGGED + b"7,short\n"],
     "stray quotes": [b'id,size\n1,"\n2,a\n3,b\n4,c\n5,d\n', b'id,size\n1,"\n2,a\n3,b\n4,c\n5,d\n6,5"\n'],
     "xml encodings": [rss(GOOD, encoding) for encoding in ("utf-8", "utf-16", "iso-8859-1")],
