@@ -12,8 +12,6 @@ import attrs
 from feedkit import status
 from feedkit.errors import BY_CODE, FeedError
 
-HANDED_OVER = "handed-over"  # in place of a claim's owner, until another server worker carries the download on
-
 
 @attrs.frozen
 class Content:
@@ -149,7 +147,8 @@ class Claim:
     queued: bool = True
     bytes: int = 0
     size: int | None = None
-    hand_over: str = ""  # as in FetchSpec
+    callback_occasion: str = ""  # as in FetchSpec
+    restarts: int = 0  # how often it was handed over in the middle of its transfer
 
     def in_progress(self, feed_id: str, now: float) -> status.InProgress:
         progress: status.InProgress = {

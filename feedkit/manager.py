@@ -21,14 +21,14 @@ from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit.cache.decisions import FetchSpec, decide, newest_from_same_settings
 from feedkit.cache.files import reserve
 from feedkit.cache.integrity import missing_cache
-from feedkit.cache.outbox import NEVER, ON_ACK, ON_VERSION
+from feedkit.cache.outbox import ON_VERSION
 from feedkit.cache.reader import HELD, FeedCache, FeedIds, FeedStream, open_content
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
 from feedkit.engine.executor import LocalExecutor, NewExecutor
 from feedkit.engine.futures import FeedFuture
-from feedkit.engine.handover import HandedOverDownloads, in_server_worker
+from feedkit.engine.handover import HandedOverDownloads, in_server_worker, occasion_after_ack
 from feedkit.engine.lifecycle import Engine
 from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Accept, Call, Cancel, Forget, Get, Start, Submit
@@ -236,9 +236,8 @@ class DownloadManager:
         with self._engine() as engine:
             subscribers = self._subscribers if callback is None else self._subscribers.replaced_by(callback)
             spec = self._spec(feed_id, force_download, uri, subscribers.targets(acknowledged=True))
-            if spec.hand_over:  # another process can call the manager's callback, but not this call's own callable
-                occasion = ON_ACK if callback is None else "" if callable(callback) else NEVER
-                spec = attrs.evolve(spec, hand_over=occasion)
+            if spec.callback_occasion:
+                spec = attrs.evolve(spec, callback_occasion=occasion_after_ack(callback))
             ack: Ack = _ask(engine, Start(spec.feed_id, spec, subscribers.function, subscribers.webhooks))
             return ack
 
@@ -446,8 +445,9 @@ class DownloadManager:
     def _spec(self, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]) -> FetchSpec:
         feed_id = feed_id_of(feed_id)
         settings = self._feeds.settings(feed_id, uri)
-        hand_over = ON_VERSION if uri is None else ""  # a `uri` may hold a secret, so it is never stored
-        return FetchSpec(feed_id, settings, bool(force), uri, targets=targets, hand_over=hand_over)
+        # A `uri` may hold a secret, so it is never stored, and no other process can carry its download on.
+        occasion = ON_VERSION if uri is None else ""
+        return FetchSpec(feed_id, settings, bool(force), uri, targets=targets, callback_occasion=occasion)
 
     def _open_in_cooldown(self, spec: FetchSpec) -> FeedStream | None:
         """Answer from the cache, without the actor. None if the feed needs a download."""

@@ -24,9 +24,9 @@ class FetchSpec:
     uri: str | None = None  # as the caller gave it; `settings.location` already is this address
     repair: bool = False  # the caller found the newest version damaged
     targets: Mapping[bytes, str] = {}  # who gets a message at the end: a receiver's identity -> the occasion
-    # Empty if only this process can run the download. Otherwise another may carry it on, and this is the occasion on
-    # which that one's callback is to be called.
-    hand_over: str = ""
+    # If another server worker carries the download on: the occasion on which that one's callback is to be called.
+    # Empty if only this process can run the download.
+    callback_occasion: str = ""
 
 
 @attrs.frozen

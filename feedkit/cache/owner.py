@@ -17,7 +17,7 @@ from feedkit.cache.db.base import LockState, OwnerLock
 from feedkit.cache.files import journal, reserve
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions
-from feedkit.errors import FeedError
+from feedkit.errors import CacheError, FeedError
 from feedkit.feed_state import Ending
 
 T = TypeVar("T")
@@ -99,22 +99,24 @@ class Owner:
             reserve.keep(store.folder)
         return events
 
-    def leave(self, error: FeedError, *, clean: bool, hand_over: bool = False) -> None:
+    def leave(self, error: FeedError, *, clean: bool, handed_over: bool = False) -> None:
         """End our claims with `error`, if the catalog lets us, and release the lock, which voids any that remain.
 
-        Unless we are `clean` of files in `work/`, our marker file stays there, so that the next manager removes them.
-        With `hand_over`, the downloads that another server worker could carry on are not ended.
+        Args:
+            clean: We have left no file in `work/`. Otherwise our marker stays, so that the next manager looks for them.
+            handed_over: Leave the claims that another server worker can carry on.
         """
         if not (lock := self._lock):
             return
         self._lock, self.commit_in_doubt = None, False
+        if isinstance(error, CacheError) and error.transient:  # the catalog is down or locked, and would only delay us
+            lock.close(abruptly=True)
+            return
 
         def abort_claims(transitions: Transitions) -> tuple[int, bool]:
             feeds = transitions.catalog.claimed_by(lock.owner, MOST_ABORTS)
             for feed in feeds:
-                if hand_over and feed.claim and feed.claim.hand_over:
-                    transitions.hand_over(feed)
-                else:
+                if not (handed_over and feed.claim and feed.claim.callback_occasion):
                     transitions.abort(feed, error)
             return len(feeds), bool(transitions.catalog.due_trash())
 

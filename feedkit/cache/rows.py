@@ -116,7 +116,8 @@ def _claim_json(claim: Claim) -> Json:
         "queued": claim.queued,
         "bytes": claim.bytes,
         "size": claim.size,
-        "hand_over": claim.hand_over,
+        "callback_occasion": claim.callback_occasion,
+        "restarts": claim.restarts,
     }
 
 
@@ -238,7 +239,8 @@ def _claim(data: Json) -> Claim:
         queued=bool(data["queued"]),
         bytes=_int(data["bytes"]),
         size=_optional(_int, data["size"]),
-        hand_over=_text(data.get("hand_over", "")),
+        callback_occasion=_text(data.get("callback_occasion", "")),
+        restarts=_int(data.get("restarts", 0)),
     )
 
 

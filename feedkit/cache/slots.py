@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 import os
 import time
 from collections import defaultdict
@@ -35,7 +36,7 @@ class HostFile:
     owner: str
     host_key: str
     kind: str
-    number: str  # a ticket's is the time at which it was made, with a fixed length
+    number: str  # for a ticket, the time at which it was made, padded with zeros so that the texts sort
     used_at: float = 0  # when a slot was taken, or when a ticket's manager last asked
 
     @property
@@ -84,8 +85,18 @@ class HostSlots:
         while self._spare:
             for slot in self._spare.popitem()[1]:
                 self._remove(slot)
-        for key in [key for key, ticket in self._tickets.items() if now - ticket.used_at > TICKET_SECONDS]:
+        for key in [key for key, ticket in self._tickets.items() if now >= ticket.used_at + TICKET_SECONDS]:
             self._remove(self._tickets.pop(key))
+
+    def next_expiry(self) -> float:
+        """When `release_unused` may have a ticket to withdraw."""
+        return min((ticket.used_at + TICKET_SECONDS for ticket in self._tickets.values()), default=math.inf)
+
+    def revoke_if_surplus(self, slot: HostFile) -> bool:
+        """Remove the slot if its host has more than `per_host`."""
+        if surplus := sum(file.kind == SLOT for file in self._living_files(slot.host_key)) > self._per_host:
+            self._remove(slot)
+        return surplus
 
     def wanted_by_others(self, host: str) -> bool:
         return any(file.kind == TICKET and file.owner != self._owner.name for file in self._living_files(_key(host)))

@@ -21,7 +21,7 @@ from feedkit.cache.files.folder import Folder, names, remove
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError, missing_extra
-from feedkit.feed_state import HANDED_OVER, Claim
+from feedkit.feed_state import Feed
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ ADOPTION_SECONDS = 60  # a delegated download, for a worker
 HAND_OVER_SECONDS = 86400  # one that a server's worker has handed over, for the next
 
 BACKUP_MARK = "feedkit-backup"  # a file that lets `backup` overwrite this folder
+HANDED_OVER = ".handed-over"  # an empty file in `work/` with this suffix says that its owner has handed its claims over
 
 log = logging.getLogger("feedkit")
 
@@ -74,6 +75,27 @@ class Store:
             remove(marker(self.folder, lock.owner))
         lock.close()
 
+    def hand_over(self, owner: str) -> bool:
+        """Leave the owner's claims to the next server worker. It needs no write lock. Returns whether that worked."""
+        try:
+            os.close(self.folder.create(f"{self.folder.work}/{owner}{HANDED_OVER}"))
+        except OSError:
+            return False
+        return True
+
+    def handed_over(self) -> list[Feed]:
+        """The feeds whose downloads wait for a server worker to carry them on."""
+        try:
+            owners = [name.removesuffix(HANDED_OVER) for name in names(self.folder.work) if name.endswith(HANDED_OVER)]
+        except OSError as error:
+            raise self.folder.error(error) from error
+
+        def read(catalog: Catalog) -> list[Feed]:
+            feeds = [feed for owner in owners if not catalog.alive(owner) for feed in catalog.claimed_by(owner)]
+            return [feed for feed in feeds if feed.claim and feed.claim.callback_occasion]
+
+        return self.read(read) if owners else []
+
     def end_dead_owners(self, transitions: Transitions) -> list[str]:
         """End dead owners' claims, and trash the objects that they placed and may not have committed.
 
@@ -81,15 +103,21 @@ class Store:
         """
         catalog = transitions.catalog
         in_work, in_hosts = (_of_dead_owners(catalog, path) for path in (self.folder.work, self.folder.hosts))
+        still_needed = set()
         for owner in catalog.owners():
             if catalog.alive(owner):
                 continue
             for feed in catalog.claimed_by(owner):
-                if feed.claim and not (catalog.is_live(feed.claim) or _awaits_new_owner(feed.claim, catalog.now)):
+                if not feed.claim:
+                    continue
+                age = catalog.now - feed.claim.started_at
+                if owner + HANDED_OVER in in_work and feed.claim.callback_occasion and age < HAND_OVER_SECONDS:
+                    still_needed.add(owner + HANDED_OVER)
+                elif not (catalog.is_live(feed.claim) or (feed.claim.remote and age < ADOPTION_SECONDS)):
                     transitions.abort(feed, errors.interrupted())
         catalog.trash(journal.read(self.folder, in_work))
         catalog.trashed |= bool(catalog.due_trash())
-        return [f"work/{name}" for name in in_work] + [f"hosts/{name}" for name in in_hosts]
+        return [f"work/{name}" for name in set(in_work) - still_needed] + [f"hosts/{name}" for name in in_hosts]
 
     def clean_up(self, leftovers: list[str], wait: float = LONGEST_LOCK_WAIT) -> None:
         """Delete the objects in the trash, and the `leftovers`. What fails is left to a later clean-up.
@@ -114,11 +142,6 @@ class Store:
 
 def _of_dead_owners(catalog: Catalog, folder: str) -> list[str]:
     return [name for name in names(folder) if not catalog.alive(name.partition(".")[0])]
-
-
-def _awaits_new_owner(claim: Claim, now: float) -> bool:
-    age = now - claim.started_at
-    return age < HAND_OVER_SECONDS if claim.owner == HANDED_OVER else claim.remote and age < ADOPTION_SECONDS
 
 
 def _try_to_remove(path: str) -> bool:

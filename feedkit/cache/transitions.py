@@ -24,7 +24,7 @@ from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
 from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
 from feedkit.errors import CacheError, DownloadCancelled, FeedError, VersionNotFound
-from feedkit.feed_state import HANDED_OVER, Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
+from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
 from feedkit.status import Final
 
 
@@ -100,29 +100,28 @@ class Transitions:
                 host,
                 targets,
                 remote,
-                hand_over=spec.hand_over,
+                callback_occasion=spec.callback_occasion,
             )
             self.set_claim(feed, claim)
             return evolve(decision, claim=claim)
         return decision
 
-    def hand_over(self, feed: Feed) -> None:
-        """Give up the claim without ending the download, so that another server worker may carry it on."""
-        assert feed.claim
-        self.set_claim(feed, evolve(feed.claim, owner=HANDED_OVER, wanted=False, queued=True, bytes=0))
-
-    def carry_on(self, spec: FetchSpec, download_id: str, owner: str, *, remote: bool) -> Decision | None:
+    def carry_on(self, spec: FetchSpec, handed_over: Claim, owner: str, *, remote: bool) -> Decision | None:
         """Become the owner of a download that was handed over. None if it is gone, or has other settings."""
         feed = self.catalog.feed(spec.feed_id)
         claim, fingerprint = feed.claim, self.catalog.fingerprint(spec.settings.identity())
-        if not claim or (claim.download_id, claim.owner) != (download_id, HANDED_OVER):
+        if not claim or (claim.download_id, claim.owner) != (handed_over.download_id, handed_over.owner):
             return None
         if (claim.fingerprint, claim.remote) != (fingerprint, remote):
             return None
-        self.set_claim(feed, evolve(claim, owner=owner))
-        return evolve(
-            decide(self.catalog, self.objects, spec), verdict="due", claim=evolve(claim, owner=owner, runner="")
-        )
+        if self.catalog.alive(claim.runner):  # a worker of the cluster is still at it
+            self.set_claim(feed, evolve(claim, owner=owner))
+        else:
+            restarts = claim.restarts + (0 if claim.queued else 1)
+            self.set_claim(feed, evolve(claim, owner=owner, wanted=False, queued=True, bytes=0, restarts=restarts))
+        decision = decide(self.catalog, self.objects, spec)
+        assert feed.claim
+        return evolve(decision, verdict="due", claim=evolve(feed.claim, runner=""))
 
     def progress(self, feed_id: str, claim: Claim, received: int, size: int | None, queued: bool) -> None:
         """Store a download's counters, for other processes to read."""

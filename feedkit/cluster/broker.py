@@ -27,6 +27,7 @@ class Sender:
         self._app = celery.Celery(set_as_current=False, fixups=[])
         self._connection: Any = None
         self._failed_at = float("-inf")
+        self._last_error = ""
 
     def send(self, spec: FetchSpec, download_id: str, urgent: bool) -> None:
         # Redis serves low numbers first, and AMQP high ones.
@@ -56,7 +57,6 @@ class Sender:
 
     def _with_channel(self, action: Callable[[Any], Any]) -> Any:
         """A kept connection may have died unnoticed, so after its failure a new one is tried."""
-        reason = "a moment ago"
         while time.monotonic() - self._failed_at > REST:
             is_new = not self._connection
             try:
@@ -64,8 +64,8 @@ class Sender:
                 return action(self._connection.default_channel)
             except Exception as error:  # each transport raises its own, and their texts may quote the address
                 self.close()
-                reason = f"with {type(error).__name__}"
+                self._last_error = type(error).__name__
                 if is_new:
                     self._failed_at = time.monotonic()
-        problem = f"the broker {self._name} failed {reason}; check `broker`, or try later"
+        problem = f"the broker {self._name} failed with {self._last_error}; check `broker`, or try later"
         raise SourceUnavailable(problem, transient=True)

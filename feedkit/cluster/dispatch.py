@@ -6,10 +6,9 @@ The actor's thread calls the executor, and one sender thread does all the talkin
 
 from __future__ import annotations
 
-import logging
-import math
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 
 import attrs
@@ -21,17 +20,16 @@ from feedkit.cache.transitions import AttemptResult
 from feedkit.cluster.broker import Sender
 from feedkit.engine.active import ActiveDownload, State
 from feedkit.engine.executor import LocalExecutor
+from feedkit.engine.faults import FaultTimer
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.messages import AttemptEnded
 from feedkit.errors import SourceUnavailable
 
 LOOK_EVERY = 1.0  # for lost messages and dead workers, in seconds
 OVERDUE = 8.0  # seconds after which a message that no worker has adopted may be lost
-NEW_CALL_SECONDS = 1.0
+NEW_CALL_SECONDS = 1.0  # a download that is sent this soon after its call counts as a new call
 MOST_DEATHS = 5  # of workers, during one download
-MOST_OVERTAKEN = 64  # the most messages that are sent again at once, while the queue is not empty
-
-log = logging.getLogger("feedkit")
+MOST_RESENT = 64  # overdue messages that are sent again at one look, while the queue is not empty
 
 
 @attrs.define
@@ -55,7 +53,7 @@ class CeleryExecutor:
         self._checking_queue = threading.Event()
         # Only the sender thread uses these.
         self._queue_length = 0
-        self._broker_worked_at = 0.0
+        self._outage = FaultTimer()
 
     def counts_for_host(self, download: ActiveDownload) -> bool:
         """Workers enforce `per_host` when they adopt a download. Counting here too spares them most refusals."""
@@ -112,24 +110,20 @@ class CeleryExecutor:
     # On the sender thread
 
     def _send_first(self, download: ActiveDownload) -> None:
+        if download.job.stopped:
+            return
         try:
-            if not download.job.stopped:
-                self._sender.send(download.spec, download.claim.download_id, download.urgent)
-                self._broker_worked_at = time.monotonic()
+            self._send(download, urgent=False)
         except SourceUnavailable as error:
             # A new call fails at once. A download that was accepted before the broker failed waits for it.
             was_queued = download.attempt_began - download.accepted_at > NEW_CALL_SECONDS
-            accepted = was_queued or download.accepted_at < self._broker_worked_at or download.fault_since < math.inf
-            self._inbox.report(
-                AttemptEnded(download, download.job, AttemptResult(error=error, blameless=True), accepted)
-            )
+            self._report([download], error, may_wait=was_queued or download.accepted_at < self._outage.last_success)
 
     def _send_again(self, downloads: list[ActiveDownload], *, urgent: bool) -> None:
-        try:
+        """If that fails, they become overdue, and are tried again then."""
+        with suppress(SourceUnavailable):
             for download in downloads:
-                self._sender.send(download.spec, download.claim.download_id, urgent or download.urgent)
-        except SourceUnavailable as error:
-            log.warning("%s", error)
+                self._send(download, urgent=urgent)
 
     def _send_if_lost(self, overdue: dict[ActiveDownload, _Sent]) -> None:
         """These still wait in the queue, or a killed worker had prefetched them, or the broker lost them."""
@@ -139,11 +133,22 @@ class CeleryExecutor:
             if not self._queue_length:
                 lost = list(overdue)
             elif self._queue_length < before:  # workers are at work, and would have reached the oldest by now
-                lost = list(overdue)[:MOST_OVERTAKEN]
+                lost = list(overdue)[:MOST_RESENT]
             for download in lost:
                 overdue[download].at = time.monotonic()
             self._send_again(lost, urgent=bool(self._queue_length))
         except SourceUnavailable as error:
-            log.warning("%s", error)
+            self._report(list(overdue), error, may_wait=True)
         finally:
             self._checking_queue.clear()
+
+    def _send(self, download: ActiveDownload, *, urgent: bool) -> None:
+        self._sender.send(download.spec, download.claim.download_id, urgent or download.urgent)
+        self._outage.note_success()
+
+    def _report(self, downloads: list[ActiveDownload], error: SourceUnavailable, *, may_wait: bool) -> None:
+        passing = self._outage.note_failure() and may_wait
+        for download in downloads:
+            self._inbox.report(
+                AttemptEnded(download, download.job, AttemptResult(error=error, blameless=True), passing)
+            )

@@ -171,7 +171,9 @@ class DownloadAttempt:
                 return files.enter_context(file) if file else None
 
             received = files.enter_context(self._open_received())
+            self.job.validating = self.settings.validate is not None
             checks.inspect(received, self.settings, self.job.check)
+            self.job.validating = False
             if not self._staged:
                 return None
             newest, noise = open_stored(self._newest), self.settings.ignore

@@ -20,6 +20,7 @@ class Job:
         self.size: int | None = None
         self.resumes = 0  # of a broken transfer, within one attempt; each uses up a retry
         self.transferring = True  # false once the source is closed, while the checks run
+        self.validating = False  # it is in the checks that include the user's `validate`
         # The actor writes these.
         self.queued = True
         self.retries = 0  # attempts after the first

@@ -38,7 +38,7 @@ class ActiveDownload:
     seconds_used: float = 0  # of its deadline, by earlier attempts and the waits after them
     measured_from: tuple[float, int] = (0, 0)  # the time and the bytes from which its speed is being measured
     gave_way: bool = False  # it was sent to the back of the queue for being slow
-    fault_since: float = math.inf  # since when a passing fault on our side has failed its attempts
+    blocked_since: float = math.inf  # since when it has waited for an earlier download's `validate`
     stored_counters: object = None  # as other processes last saw them
 
     @property

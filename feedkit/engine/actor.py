@@ -21,9 +21,10 @@ A download is active here from the commit that claims its feed until the commit 
     those two   a passing fault on our side, for up to 30 s                      QUEUED, without using up a retry
     those three `cancel_download` on this manager: its job is stopped at once    ENDING
     any         a commit ends the claim: ours, or a cancel in another process    (none): waiters get the outcome
-    WATCHING    its owner has died or is frozen                                  (none): waiters decide again
-    any         we were frozen, and another manager has taken over               (none): waiters decide again
+    WATCHING    its owner has died or is frozen                                  (none): waiting calls start over
+    any         we were frozen, and another manager has taken over               (none): waiting calls start over
     any         `close(cancel=True)`, or the catalog fails for good              (none): waiters get that error
+    any         a web server's worker exits (handover.py)                        (none): the next one carries it on
 
 attempts.py makes the steps between QUEUED, RUNNING, DELEGATED and ENDING. This file makes the others.
 
@@ -32,9 +33,11 @@ what was committed. Callers hear only of what is committed. The transaction itse
 actor goes on starting attempts. As long as there are downloads, the actor also polls the catalog to learn what other
 processes did. It talks to no source, and runs no user code.
 
-If this process dies, its owner lock dies with it, which voids its claims. The next manager that commits ends those
-downloads as `interrupted`, and deletes their files (cache/owner.py). The stored versions stay as they were, because
-an attempt writes only to `work/`, and only the holder of the claim can publish (cache/transitions.py).
+If this process dies, its owner lock dies with it, which voids its claims. So does being frozen: the actor must give a
+sign of life at least every 30 s. The next manager that commits ends those downloads as `interrupted`, and deletes
+their files (cache/owner.py). Callback URLs then hear of that through the outbox; callables die with their process.
+The stored versions stay as they were, because an attempt writes only to `work/`, and only the holder of the claim can
+publish (cache/transitions.py).
 """
 
 from __future__ import annotations
@@ -167,6 +170,8 @@ class Actor:
         state = self._owner.keep_alive()
         if state is LockState.DELETED:
             self._drop_downloads(CacheError("the cache was deleted; try again", transient=True))
+        elif state is LockState.REGAINED:
+            self._attempts.recount_host_slots()
         elif state is LockState.TAKEN_OVER:
             self._owner.leave(errors.interrupted(), clean=False)
             for feed_id in list(self._downloads):
@@ -199,10 +204,9 @@ class Actor:
 
     def _serve_attempts_until(self, commit: Future[Committed]) -> None:
         with suppress(CacheError):  # from taking a host slot. The turn meets it again after the commit.
-            while not commit.done():
+            while not (commit.done() or self._inbox.aborted):
+                self._attempts.start_due()
                 self._receive(min(self._attempts.next_timer() - time.monotonic(), 1))
-                if not self._inbox.aborted:
-                    self._attempts.start_due()
 
     def _answer(self, applied: Applied) -> None:
         call, result = applied.call, applied.result
@@ -222,7 +226,7 @@ class Actor:
             return
         assert decision.claim
         if decision.verdict == "due":
-            if earlier := self._downloads.get(call.feed_id):  # we have adopted one that we watched or delegated
+            if earlier := self._downloads.get(call.feed_id):  # we are to run one that we had watched or delegated
                 self._attempts.remove(earlier)
             job, urgent = Job(decision.spec.settings.retries), isinstance(call, Get)
             download = ActiveDownload(decision, decision.claim, State.QUEUED, job, urgent)
@@ -318,13 +322,14 @@ class Actor:
 
     def _drop_downloads(self, error: FeedError, *, clean: bool = False, hand_over: bool = False) -> None:
         downloads, self._downloads = self._downloads, {}
+        handed_over = hand_over and bool(downloads) and self._store.hand_over(self._owner.name)
         try:
             for download in downloads.values():
                 self._attempts.remove(download)
             self._attempts.release_all_slots()
         finally:
-            self._owner.leave(error, clean=clean, hand_over=hand_over)
-            self._waiters.fail_all(error, hand_over=hand_over)
+            self._owner.leave(error, clean=clean, handed_over=handed_over)
+            self._waiters.fail_all(error, handed_over=handed_over)
         self._dispatcher.wake()
 
 

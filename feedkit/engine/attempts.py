@@ -23,7 +23,8 @@ from feedkit.engine.messages import AttemptEnded, Finish
 from feedkit.engine.scheduler import Scheduler
 from feedkit.errors import FeedError, InvalidContent, SourceUnavailable
 
-LOOK_AGAIN = 0.05  # seconds until the next look at something that another process or thread must let go of
+LOOK_AGAIN = 0.05  # seconds between tries, while another manager has the host or an earlier attempt is in `validate`
+MOST_RESTARTS = 4  # of a download that server workers hand over
 SLOW = 1000  # bytes a second
 SHOW_PROGRESS_AFTER = 0.1  # a shorter attempt is not worth a write of its counters
 
@@ -67,7 +68,7 @@ class Attempts:
         self._live_jobs.pop(download.claim.download_id, None)
 
     def next_timer(self) -> float:
-        return self._scheduler.next_timer()
+        return min(self._scheduler.next_timer(), self._slots.next_expiry())
 
     # Starting
 
@@ -85,13 +86,17 @@ class Attempts:
 
     def _start(self, download: ActiveDownload, now: float) -> None:
         earlier = self._on_workers.get(download.feed_id)
-        if error := self._host_is_paused(download, now) or self._hung_hosts.error_for(download, now):
+        if download.claim.restarts > MOST_RESTARTS:
+            problem = f"the server replaced its worker {download.claim.restarts} times during the transfer"
+            advice = "raise its limit of requests for a worker, or fetch this feed with `feedkit sync`"
+            self.finish(download, AttemptResult(error=SourceUnavailable(f"{problem}; {advice}")))
+        elif error := self._host_is_paused(download, now) or self._hung_hosts.error_for(download, now):
             self.finish(download, AttemptResult(error=error))
         elif download.runs_elsewhere:
             download.state, download.attempt_began = State.DELEGATED, now
             self._executor.start(download)
-        elif earlier and not earlier.transferring:
-            self._wait_for_earlier_checks(download, now)
+        elif earlier and earlier.validating:
+            self._wait_for_earlier_validate(download, now)
         elif self._take_host_slot(download, now):
             download.state, download.job.queued = State.RUNNING, False
             download.attempt_began, download.measured_from = now, (now, 0)
@@ -106,10 +111,11 @@ class Attempts:
         problem = f"{download.claim.host} asked for a pause, of which {pause:.0f} s are left; try later"
         return SourceUnavailable(problem, transient=True, retry_after=pause)
 
-    def _wait_for_earlier_checks(self, download: ActiveDownload, now: float) -> None:
+    def _wait_for_earlier_validate(self, download: ActiveDownload, now: float) -> None:
         """A stopped attempt is still in `validate`, which nothing can interrupt. A second one could hang there too."""
         settings = download.spec.settings
-        if now - download.accepted_at < min(settings.timeout, settings.deadline):
+        download.blocked_since = min(download.blocked_since, now)
+        if now - download.blocked_since < min(settings.timeout, settings.deadline):
             self._enqueue(download, now + LOOK_AGAIN)
         else:
             problem = (
@@ -139,12 +145,9 @@ class Attempts:
             result.discard()  # that attempt was stopped
             return
         if ended.passing_fault:
-            download.fault_since = min(download.fault_since, now)
-            if now - download.fault_since < policy.LONGEST_FAULT:
-                self._enqueue(download, now + policy.FAULT_RETRY)
-                return
-        elif download.state is State.RUNNING:
-            download.fault_since = math.inf
+            self._enqueue(download, now + policy.FAULT_RETRY)
+            return
+        if download.state is State.RUNNING and not result.blameless:
             self._note_for_host(download, result.error, now)
             if result.error and self._retry(download, result.error, now):
                 return
@@ -153,13 +156,14 @@ class Attempts:
         self.finish(download, result, can_wait=in_sweep)
 
     def _note_for_host(self, download: ActiveDownload, error: FeedError | None, now: float) -> None:
-        if not error or not error.transient:
-            self._hung_hosts.note_answer(download)
-            return
-        self._obey_retry_after(download, error, now)
         took = now - download.attempt_began
-        if took >= download.spec.settings.timeout and download.job.bytes < SLOW * took:
+        waited_in_vain = took >= download.spec.settings.timeout and download.job.bytes < SLOW * took
+        if error and error.transient and waited_in_vain:
             self._hung_hosts.note_timeout(download, now)
+        else:
+            self._hung_hosts.note_answer(download)
+        if error:
+            self._obey_retry_after(download, error, now)
 
     def _obey_retry_after(self, download: ActiveDownload, error: FeedError, now: float) -> None:
         if error.retry_after:
@@ -179,7 +183,7 @@ class Attempts:
     # At each poll
 
     def set_pauses(self, seconds_left: dict[str, float]) -> None:
-        """Take over the hosts' pauses as the catalog has them."""
+        """Copy the hosts' pauses as the catalog has them."""
         now = time.monotonic()
         self._scheduler.replace_pauses(seconds_left, now)
         for finish in self._backlog.finishes():  # the catalog does not know of their pauses yet
@@ -187,14 +191,26 @@ class Attempts:
                 self._obey_retry_after(finish.download, finish.result.error, now)
 
     def check_running(self) -> None:
-        """End the downloads that have passed their deadline, and make very slow ones give way."""
-        now = time.monotonic()
+        """End the downloads that have passed their deadline, and have a very slow one give way.
+
+        Only one gives way at each poll, since that may be enough for all who wait.
+        """
+        now, one_gave_way = time.monotonic(), False
         for download in [one for one in self._attempted if one.state is State.RUNNING]:
             settings = download.spec.settings
             if download.past_deadline(now):
                 problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
                 self.finish(download, AttemptResult(error=SourceUnavailable(f"{settings.location} {problem}")))
-            elif _stayed_slow(download, now) and self._keeps_others_waiting(download):
+            elif _stayed_slow(download, now) and not one_gave_way and self._keeps_others_waiting(download):
+                download.gave_way = one_gave_way = True
+                self._send_to_back(download, now)
+
+    def recount_host_slots(self) -> None:
+        """While this manager counted as dead, others may have taken its slots. Its downloads then give them up."""
+        now = time.monotonic()
+        for download, slot in list(self._host_slots.items()):
+            if self._slots.revoke_if_surplus(slot):
+                del self._host_slots[download]
                 self._send_to_back(download, now)
 
     def with_new_progress(self) -> list[ActiveDownload]:
@@ -204,12 +220,12 @@ class Attempts:
 
     def _keeps_others_waiting(self, download: ActiveDownload) -> bool:
         host = download.claim.host
-        return self._scheduler.is_in_the_way(download) or bool(host and self._slots.wanted_by_others(host))
+        blocked_here = any(not other.gave_way for other in self._scheduler.waiting_behind(download))
+        return blocked_here or bool(host and self._slots.wanted_by_others(host))
 
     def _send_to_back(self, download: ActiveDownload, now: float) -> None:
         self._executor.stop(download)
         download.job = download.job.successor()
-        download.gave_way = True
         download.seconds_used += now - download.attempt_began
         self.add(download)
 

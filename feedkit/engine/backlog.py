@@ -7,7 +7,7 @@ from collections import deque
 from feedkit.engine.messages import Accept, Call, Cancel, Command, Finish, Forget, Submit
 
 BATCH = 256  # the most commands in one transaction
-WORTH_A_COMMIT = 48  # commands that could wait. A longer transaction would keep the workers from the interpreter.
+WORTH_A_COMMIT = 48  # commands that could wait. A longer transaction would keep the GIL from the workers.
 
 
 class Backlog:

@@ -56,14 +56,14 @@ def apply_batch(transitions: Transitions, batch: list[Command], manager: Manager
 
 
 def needs_sync(batch: list[Command]) -> bool:
-    """Whether the commit must survive a power cut. A claim need not, since its owner does not."""
+    """Whether the commit must survive a power cut. New claims need not: a power cut ends their owner anyway."""
     return not all(isinstance(command, Fetch | Adopt) for command in batch)
 
 
 def _apply(transitions: Transitions, call: Call, manager: ManagerFacts) -> CallResult:
     match call:
         case CarryOn():
-            return transitions.carry_on(call.spec, call.download_id, manager.owner, remote=manager.delegates)
+            return transitions.carry_on(call.spec, call.handed_over, manager.owner, remote=manager.delegates)
         case Fetch():
             return transitions.begin(call.spec, manager.owner, urgent=isinstance(call, Get), remote=manager.delegates)
         case Adopt():

@@ -17,6 +17,7 @@ from feedkit.cache.transitions import AttemptResult
 from feedkit.download.attempt import DownloadAttempt
 from feedkit.download.sources.http.client import Connections
 from feedkit.engine.active import ActiveDownload
+from feedkit.engine.faults import FaultTimer
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.messages import AttemptEnded
 
@@ -57,6 +58,7 @@ class LocalExecutor:
     def __init__(self, objects: Objects, inbox: Inbox, engine: object) -> None:
         self._objects, self._inbox = objects, inbox
         self._connections = Connections()
+        self._shortage = FaultTimer()  # of file descriptors
         # The scheduler limits the attempts. The pool has no limit, as a cancelled thread may stay stuck in DNS.
         self._workers = ThreadPool("worker", engine)
         self.pools = [self._workers]
@@ -84,6 +86,9 @@ class LocalExecutor:
     def _work(self, download: ActiveDownload, attempt: DownloadAttempt) -> None:
         """On a worker's thread."""
         result = attempt.run()
-        if passing_fault := bool(result.error and not result.staged and descriptors.are_to_blame(result.error)):
+        if result.error and not result.staged and descriptors.are_to_blame(result.error):
             result = AttemptResult(error=descriptors.OutOfDescriptors(), blameless=True)
-        self._inbox.report(AttemptEnded(download, attempt.job, result, passing_fault))
+            self._inbox.report(AttemptEnded(download, attempt.job, result, self._shortage.note_failure()))
+        else:
+            self._shortage.note_success()
+            self._inbox.report(AttemptEnded(download, attempt.job, result))

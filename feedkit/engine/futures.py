@@ -102,13 +102,13 @@ class FeedFuture(InterruptSafeFuture[Finished]):
         super().add_done_callback(_wake_waiters)
 
     def add_done_callback(self, fn: Callable[[Future[Finished]], object]) -> None:
-        def hand_over(future: Future[Finished]) -> None:
+        def send_to_callback_thread(future: Future[Finished]) -> None:
             try:
                 self._inbox.send(RunCallback(partial(fn, future)), while_closing=True)
             except RuntimeError:  # the manager is closed, so this is the caller's own thread
                 fn(future)
 
-        super().add_done_callback(hand_over)
+        super().add_done_callback(send_to_callback_thread)
 
 
 def _wake_waiters(future: Future[Any]) -> None:

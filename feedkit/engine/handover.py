@@ -1,7 +1,7 @@
 """Passes accepted downloads from a web server's worker that exits to the next one.
 
 A server replaces its workers at will, and serves nothing in a worker's place until that has exited. So such a worker
-does not wait for its downloads, as a script does. It marks their claims as handed over (cache/owner.py), and the next
+does not wait for its downloads, as a script does. It leaves a file that says so (`Store.hand_over`), and the next
 server worker with the same settings carries them on, under the same download id. That runs on the caller's thread.
 """
 
@@ -14,11 +14,11 @@ from collections.abc import Callable
 from functools import partial
 
 from feedkit.cache.decisions import FetchSpec
-from feedkit.cache.outbox import ON_ACK, ON_VERSION
+from feedkit.cache.outbox import NEVER, ON_ACK, ON_VERSION
 from feedkit.cache.store import Store
 from feedkit.engine.messages import CarryOn
 from feedkit.errors import FeedError
-from feedkit.feed_state import HANDED_OVER, Claim
+from feedkit.feed_state import Claim
 from feedkit.settings.feed import Settings
 from feedkit.status import Callback, Final
 
@@ -38,41 +38,54 @@ def in_multiprocessing_child() -> bool:
     return bool(multiprocessing and multiprocessing.parent_process())
 
 
+def occasion_after_ack(own_callback: object) -> str:
+    """The `callback_occasion` of a `start_download` that was given this `callback`."""
+    if own_callback is None:
+        return ON_ACK
+    if callable(own_callback):
+        return ""  # it exists only in this process, so the download can't be handed over
+    return NEVER  # a URL, which takes the place of the manager's callback
+
+
 class HandedOverDownloads:
     """Safe from any thread."""
 
     def __init__(self, store: Store, settings_of: Callable[[str], Settings], callback: Callback | None) -> None:
         self._store, self._settings_of, self._callback = store, settings_of, callback
-        self._not_ours: set[str] = set()  # the ids of downloads whose settings this manager does not have
+        self._not_ours: set[tuple[str, str]] = set()  # the downloads for which this manager has other settings
 
     def carry_on(self, send: Callable[[CarryOn], None]) -> None:
-        """Take over those that wait. A failure here must not fail the call that gave us the occasion."""
+        """Run those that wait. This happens at the start of some other call, which a failure here must not fail."""
         try:
-            feeds = self._store.read(lambda catalog: catalog.claimed_by(HANDED_OVER))
+            feeds = self._store.handed_over()
             claims = {feed.feed_id: feed.claim for feed in feeds if feed.claim}
-            self._not_ours &= {claim.download_id for claim in claims.values()}
+            self._not_ours &= set(map(_key, claims.values()))
             calls = [call for feed_id, claim in claims.items() if (call := self._command(feed_id, claim))]
             for call in calls:
                 send(call)
-            self._not_ours |= {call.download_id for call in calls if not call.answer.result()}
+            self._not_ours |= {_key(call.handed_over) for call in calls if not call.answer.result()}
         except (FeedError, RuntimeError) as error:
             log.debug("could not carry on the downloads that were handed over: %s", error)
 
     def _command(self, feed_id: str, claim: Claim) -> CarryOn | None:
-        if claim.download_id in self._not_ours:
+        if _key(claim) in self._not_ours:
             return None
         try:
             settings = self._settings_of(feed_id)
         except FeedError as error:
             if not error.transient:
-                self._not_ours.add(claim.download_id)
+                self._not_ours.add(_key(claim))
             return None
-        callback = self._callback and partial(_tell_on, claim.hand_over, self._callback)
-        spec = FetchSpec(feed_id, settings, claim.forced, hand_over=claim.hand_over)
-        return CarryOn(feed_id, spec, callback, (), claim.download_id)
+        callback = self._callback and partial(_call_back_if_due, claim.callback_occasion, self._callback)
+        spec = FetchSpec(feed_id, settings, claim.forced, callback_occasion=claim.callback_occasion)
+        return CarryOn(feed_id, spec, callback, (), claim)
 
 
-def _tell_on(occasion: str, callback: Callback, final: Final) -> None:
+def _key(claim: Claim) -> tuple[str, str]:
+    return claim.download_id, claim.owner
+
+
+def _call_back_if_due(occasion: str, callback: Callback, final: Final) -> None:
     """Call the manager's callback if the call that began the download would have."""
     if occasion == ON_ACK or (occasion == ON_VERSION and final.get("changed")):
         callback(final)

@@ -46,9 +46,10 @@ class HungHosts:
         is_resting = now - streak.hung_at < REST and not download.spec.force
         if download.accepted_at > streak.hung_at and not is_resting:
             return None
-        problem = f"let {MOST_TIMEOUTS} feeds in a row time out, so this one was not tried; try later"
+        problem = f"let {MOST_TIMEOUTS} feeds in a row time out, so its other feeds fail without waiting; try later"
         return SourceUnavailable(f"{_host(download)} {problem}", transient=True)
 
 
 def _host(download: ActiveDownload) -> str:
-    return str(download.spec.settings.location)
+    location = download.spec.settings.location
+    return f"{location.scheme}://{location.host}:{location.port}"

@@ -19,7 +19,7 @@ class Inbox:
         self._unfinished: set[Call | RunCallback] = set()
         self.closing = False
         self.aborted = False  # it is closing, and the unfinished work is to be interrupted
-        self.hands_over = False  # what it interrupts is left to another server worker, where that can be
+        self.hands_over = False  # the interrupted downloads are left to the next server worker
 
     @property
     def idle(self) -> bool:

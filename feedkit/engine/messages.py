@@ -17,6 +17,7 @@ from feedkit.cache.decisions import Decision, FetchSpec
 from feedkit.cache.transitions import AttemptResult, Transitions
 from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload
+from feedkit.feed_state import Claim
 from feedkit.notify.receiver import Receiver
 from feedkit.status import Callback
 
@@ -51,7 +52,7 @@ class Start(Fetch):
 class CarryOn(Start):
     """Run a download that an exiting server worker has handed over. The answer is an ACK, or None if it is not ours."""
 
-    download_id: str
+    handed_over: Claim
 
 
 @attrs.define(eq=False)
@@ -108,7 +109,7 @@ class AttemptEnded:
     download: ActiveDownload
     job: Job  # tells it from the download's other attempts
     result: AttemptResult
-    passing_fault: bool = False  # it failed on our side, for a cause that is worth waiting out
+    passing_fault: bool = False  # it failed on our side, for a cause that is still worth waiting out
 
 
 @attrs.frozen(eq=False)

@@ -9,7 +9,7 @@ import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
 
 import attrs
@@ -84,10 +84,10 @@ class Scheduler(Generic[T]):
         """Whether any item waits for a worker or a host slot."""
         return bool(self._ready or self._parked)
 
-    def is_in_the_way(self, item: T) -> bool:
-        """Whether another item waits for this running one's worker or host slot."""
-        rivals = itertools.chain(self._ready, self._parked.get(self._running[item].host, ()))
-        return any(self._waiting.get(entry.item) is entry for _, entry in rivals)
+    def waiting_behind(self, item: T) -> Iterator[T]:
+        """The items that wait for this running one's worker or host slot."""
+        entries = itertools.chain(self._ready, self._parked.get(self._running[item].host, ()))
+        return (entry.item for _, entry in entries if self._waiting.get(entry.item) is entry)
 
     def pause(self, host: str, seconds: float, now: float) -> None:
         """Obey a Retry-After. A long one lasts only until `replace_pauses`, as the catalog is to keep it."""
@@ -96,7 +96,7 @@ class Scheduler(Generic[T]):
         pauses[host] = max(now + min(seconds, LONGEST_RETRY_AFTER), pauses.get(host, 0))
 
     def replace_pauses(self, seconds_left: Mapping[str, float], now: float) -> None:
-        """Take over the pauses in the catalog, which any process may have begun or lifted."""
+        """Copy the pauses in the catalog, which any process may have begun or lifted."""
         self._stored_pauses = {host: now + seconds for host, seconds in seconds_left.items()}
 
     def pause_left(self, host: str, now: float) -> float:
@@ -126,7 +126,7 @@ class Scheduler(Generic[T]):
         return None
 
     def next_timer(self) -> float:
-        """When `start_next` may have an item that it has not now, apart from those that wait for an extra worker."""
+        """When the next wait for a retry, a pause or another manager ends."""
         return min(self._timers[0][0] if self._timers else math.inf, *self._taken_elsewhere.values(), math.inf)
 
     def _wake(self, now: float) -> None:

@@ -52,12 +52,12 @@ class Waiters:
                 again.append(call)
         return again
 
-    def fail_all(self, error: FeedError, *, hand_over: bool = False) -> None:
-        """With `hand_over`, the callback of an ACK is left to the manager that carries the download on."""
+    def fail_all(self, error: FeedError, *, handed_over: bool = False) -> None:
+        """If `handed_over`, the callback of an ACK is left to the manager that carries the download on."""
         by_feed, self._by_feed = self._by_feed, {}
         for waiters in by_feed.values():
             for waiter in waiters:
-                if hand_over and isinstance(waiter.call, Start) and waiter.call.spec.hand_over:
+                if handed_over and isinstance(waiter.call, Start) and waiter.call.spec.callback_occasion:
                     self._replies.reply(waiter.call, None)
                 else:
                     self._replies.fail(waiter.call, error)

@@ -108,7 +108,7 @@ def test_a_worker_that_lost_its_claim_never_publishes(cluster, server, postgres)
 
     def freeze_and_disconnect(transitions):
         frozen.signal(signal.SIGSTOP)
-        runner = int(transitions.catalog.feed("acme").claim.runner)
+        runner = int(transitions.catalog.feed("acme").claim.runner.partition("-")[0])
         holder = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objid = ?::oid AND mode = 'ExclusiveLock'"
         transitions.catalog.execute(f"SELECT pg_terminate_backend(({holder}))", [runner & 0xFFFFFFFF])
 
@@ -324,3 +324,14 @@ def test_queued_downloads_wait_out_a_restart_of_redis(cluster, server, redis):
     time.sleep(0.5)  # the length of the fault
     redis.start()
     assert {future.exception(60) for future in futures} == {None}
+
+
+def test_sent_downloads_fail_in_the_end_if_the_broker_stays_down(cluster, server, redis, monkeypatch):
+    monkeypatch.setattr("feedkit.cluster.dispatch.OVERDUE", 0.2)
+    monkeypatch.setattr("feedkit.policy.LONGEST_FAULT", 1)
+    manager = cluster.configure({str(number): f"{server.url}/{number}" for number in range(9)})
+    futures = [manager.submit(number) for number in range(9)]
+    until(lambda: len(messages(redis)) >= 4)
+    redis.stop(signal.SIGKILL)
+    assert all("the broker redis://" in str(future.exception(30)) for future in futures)
+    redis.start()

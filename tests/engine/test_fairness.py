@@ -61,6 +61,19 @@ def test_a_dripping_download_gives_way_once_and_only_while_others_wait(server, n
     assert targets(server) == ["/slow", "/healthy", "/slow"]
 
 
+def test_only_as_many_give_way_as_are_needed_and_they_all_run_again(server, new_manager):
+    server.fallback = drip
+    feeds = {number: f"{server.url}/{number}" for number in range(6)}
+    feeds["healthy"] = elsewhere(server.script("/healthy", csv()))
+    manager = new_manager(feeds, workers=6, per_host=6, defaults={"timeout": 0.3, "validate": bool})
+    for number in range(6):
+        manager.start_download(number)
+    until(lambda: all(manager.status_download(number)["bytes"] > 120 for number in range(6)))
+    assert manager.submit("healthy").result(30)["changed"]
+    until(lambda: all(manager.status_download(number)["bytes"] > 100 for number in range(6)))
+    assert len(server.requests) == 6 + 1 + 1
+
+
 def test_slow_checks_and_a_fast_transfer_do_not_give_way(server, new_manager):
     def steady(exchange):
         exchange.head(200, {"Content-Length": len(body := csv(2000))})
@@ -142,6 +155,18 @@ def test_a_long_sweep_lets_another_manager_have_its_turn_at_the_host(server, new
     assert not futures[-1].done()
     done = len(server.requests)
     until(lambda: len(server.requests) > done + 2)
+
+
+def test_a_manager_that_no_longer_waits_for_a_host_withdraws_its_ticket(server, folder, new_manager, monkeypatch):
+    monkeypatch.setattr("feedkit.cache.db.base.LONGEST_SILENCE", 3600)  # so that nothing else wakes an idle manager
+    server.fallback = stall = Stall(csv())
+    holder, other = (new_manager(lambda feed_id: server.url, per_host=1) for _ in range(2))
+    holder.start_download("a")
+    stall.wait()
+    other.start_download("b")
+    until(lambda: list(folder.glob("hosts/*.ticket.*")))
+    other.cancel_download("b")
+    until(lambda: not list(folder.glob("hosts/*.ticket.*")))
 
 
 def test_a_slot_dies_with_its_process(server, folder, catalog, new_manager):

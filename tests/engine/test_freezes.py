@@ -68,6 +68,25 @@ def test_a_frozen_process_that_nobody_replaced_goes_on(short_silence, server, fo
         assert (sleeper.stdout.read(), len(server.requests)) == ("finished\n", 1)
 
 
+def test_a_process_that_wakes_gives_up_a_slot_that_another_has_taken(
+    short_silence, new_manager, server, folder, catalog, cache, monkeypatch
+):
+    monkeypatch.setattr("feedkit.cache.owner.CLEAN_UP_EVERY", 3600)  # so that its claim is still there when it wakes
+    url = server.script("/feed", first := Stall(csv()), second := Stall(csv()), csv())
+    code = "manager = feedkit.DownloadManager(folder, catalog=catalog or None, per_host=1)\n"
+    with child(
+        SHORT_SILENCE + code + "say(manager.submit('a', uri=url).result()['state'])", folder, url, catalog
+    ) as sleeper:
+        first.wait()
+        new_manager(per_host=1).start_download("b", uri=url)
+        with frozen(sleeper, cache):
+            second.wait()
+        assert first.dropped.wait(30)
+        assert len(server.requests) == 2
+        second.release()
+        assert sleeper.stdout.read() == "finished\n"
+
+
 def test_a_frozen_process_loses_the_dirigents_deliveries(short_silence, new_manager, server, folder, catalog, cache):
     url, dirigent = server.script("/feed", csv()), server.script("/done", stall := Stall(b""), status(204))
     code = f"manager = feedkit.DownloadManager(folder, dirigent={dirigent!r}, catalog=catalog or None)\n"

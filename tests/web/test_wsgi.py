@@ -14,6 +14,8 @@ import requests
 
 import feedkit
 from tests.support import ROOT, csv, free_port, until
+from tests.support.catalog import write_lock
+from tests.support.children import child
 from tests.support.daemons import Daemon, open_folder, program, unprivileged
 from tests.support.http import Stall
 
@@ -208,3 +210,19 @@ def test_a_worker_that_is_replaced_exits_and_the_next_one_carries_its_download_o
         ("manager", "slow", "finished"),
         ("own", "shared", "interrupted"),
     ]
+
+
+def test_a_hand_over_needs_no_write_lock_and_does_not_go_on_for_ever(server, folder, cache):
+    server.fallback = Stall(csv(), after=5)
+    as_worker = "sys.modules['mod_wsgi'] = type('Module', (), {'process_group': ''})\n"
+    carry_on = "while manager.status_download('a').get('bytes') == 0: time.sleep(0.01)\ntime.sleep(0.1); say(); input()"
+    for number in range(6):
+        with child(
+            as_worker + ("" if number else "manager.start_download('a')\n") + carry_on, folder, server.url
+        ) as worker:
+            worker.stdout.readline()
+            until(lambda: cache.list_feeds("a")[0]["status"].get("bytes") != 0)
+            with write_lock(cache):
+                worker.communicate("\n", timeout=30)
+    [attempt] = cache.get_attempts("a")
+    assert ("replaced its worker 5 times" in attempt["status"]["error_message"], len(server.requests)) == (True, 5)

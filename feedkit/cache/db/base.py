@@ -68,8 +68,8 @@ class OwnerLock(Protocol):
     def held(self) -> bool:
         """Whether the lock seems to be ours, without asking the database."""
 
-    def close(self) -> None:
-        """Release the lock, and leave the marker."""
+    def close(self, *, abruptly: bool = False) -> None:
+        """Release the lock, and leave the marker. If `abruptly`, don't wait for the database to confirm it."""
 
 
 class Database(Protocol):

@@ -58,7 +58,7 @@ class FileOwnerLock:
     def held(self) -> bool:
         return _is_open_as(self._path, self._fd)
 
-    def close(self) -> None:
+    def close(self, *, abruptly: bool = False) -> None:
         os.close(self._fd)
 
     def _give_sign_of_life(self) -> None:

@@ -239,9 +239,9 @@ class SessionOwnerLock:
     def held(self) -> bool:
         return _is_quiet(self.connection)
 
-    def close(self) -> None:
+    def close(self, *, abruptly: bool = False) -> None:
         with suppress(psycopg.Error, OSError):  # the server would notice the closed socket only a moment later
-            if self.held():
+            if not abruptly and self.held():
                 self.connection.execute("SELECT pg_advisory_unlock_all()")
         self.connection.close()
 
