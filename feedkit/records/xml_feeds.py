@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from lxml import etree
-
+from feedkit.errors import ConfigError
 from feedkit.records import limits
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import Outline, RecordPath, is_step
@@ -17,9 +17,19 @@ from feedkit.records.shape import ParseResult
 from feedkit.records.text import BLANK, HEAD, WINDOW, FeedText, sliced
 
 Element = Any  # lxml's stubs lack much of what is used here
-_etree: Any = etree
 
 _DECLARED_WIDE = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["'](?:utf-?(?:16|32)|ucs|unicode)""", re.I)
+
+
+@functools.cache
+def _etree() -> Any:
+    """lxml loads into only one interpreter of a process. Importing it on first use keeps other feeds working."""
+    try:
+        from lxml import etree
+    except ImportError as error:
+        advice = "under mod_wsgi, set `WSGIApplicationGroup %{GLOBAL}`, or give each app its own daemon process"
+        raise ConfigError(f"checking XML needs lxml, which cannot be loaded ({error}); {advice}") from None
+    return etree
 
 
 def _options(head: bytes, was_wide: bool) -> dict[str, Any]:
@@ -31,8 +41,8 @@ def _options(head: bytes, was_wide: bool) -> dict[str, Any]:
 
 def root_of(head: bytes, was_wide: bool = False) -> Element | None:
     """As much of the document as its first bytes hold, despite any errors in them."""
-    with suppress(etree.XMLSyntaxError):
-        return etree.fromstring(head.lstrip(BLANK), etree.XMLParser(recover=True, **_options(head, was_wide)))
+    with suppress(_etree().XMLSyntaxError):
+        return _etree().fromstring(head.lstrip(BLANK), _etree().XMLParser(recover=True, **_options(head, was_wide)))
     return None
 
 
@@ -50,8 +60,8 @@ def begins_as_xml(head: bytes) -> bool:
         return False
     # Without a declaration it takes more than a tag: <TICKER>,<DATE> is a table's header, and <b>Hat</b>;9 is a row.
     if not len(root):
-        with suppress(etree.XMLSyntaxError):
-            return etree.fromstring(head, etree.XMLParser(**_options(head, False))) is not None
+        with suppress(_etree().XMLSyntaxError):
+            return _etree().fromstring(head, _etree().XMLParser(**_options(head, False))) is not None
         return False
     gap = root.text or ""  # between the first two tags
     if gap.strip():
@@ -73,7 +83,7 @@ class _ChunkFile:
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = filter(None, sliced(chunks, 4 * WINDOW))
-        self._names_before = _etree.memory_debugger.dict_size()
+        self._names_before = _etree().memory_debugger.dict_size()
 
     def read(self, size: int) -> bytes:
         _check_names(self._names_before)
@@ -81,7 +91,7 @@ class _ChunkFile:
 
 
 def _check_names(names_before: int) -> None:
-    if _etree.memory_debugger.dict_size() - names_before > limits.MOST_XML_NAMES:
+    if _etree().memory_debugger.dict_size() - names_before > limits.MOST_XML_NAMES:
         raise limits.too_many_names()
 
 
@@ -92,9 +102,9 @@ def parse(first: bytes, rest: Iterable[bytes], was_wide: bool) -> ParseResult:
     """
     if len(first) > HEAD and root_of(first[:HEAD], was_wide) is None:  # libxml2 would keep a DTD of any size
         raise limits.root_too_late(HEAD)
-    parser = _etree.XMLParser(target=_NoTree(), **_options(first, was_wide))
-    with suppress(etree.XMLSyntaxError):
-        _etree.parse(_ChunkFile(itertools.chain([first.lstrip(BLANK)], rest)), parser)
+    parser = _etree().XMLParser(target=_NoTree(), **_options(first, was_wide))
+    with suppress(_etree().XMLSyntaxError):
+        _etree().parse(_ChunkFile(itertools.chain([first.lstrip(BLANK)], rest)), parser)
     errors = parser.error_log.filter_from_fatals()
     if not errors:
         return ParseResult()
@@ -108,7 +118,7 @@ def parse(first: bytes, rest: Iterable[bytes], was_wide: bool) -> ParseResult:
 
 def outline_of_head(text: FeedText) -> Outline:
     root = root_of(text.head, text.is_wide)
-    outline = _outline([] if root is None else _etree.iterwalk(root, ("start", "end"), tag=etree.Element))
+    outline = _outline([] if root is None else _etree().iterwalk(root, ("start", "end"), tag=_etree().Element))
     outline.is_broken = root is None and text.head_is_all
     return outline
 
@@ -153,15 +163,15 @@ def _event_batches(text: FeedText) -> Iterator[tuple[int, list[tuple[str, Elemen
 
     An element is emptied and dropped once the batch with its end has been handled.
     """
-    parser = _etree.XMLPullParser(("start", "end"), recover=True, **_options(text.head, text.is_wide))
-    names_before = _etree.memory_debugger.dict_size()
+    parser = _etree().XMLPullParser(("start", "end"), recover=True, **_options(text.head, text.is_wide))
+    names_before = _etree().memory_debugger.dict_size()
     chunks = text.chunks()
     first = next(chunks, b"").lstrip(BLANK)
     without_event = 0
     for piece in itertools.chain(sliced(itertools.chain([first], chunks), WINDOW), [b""]):
         try:
             parser.feed(piece) if piece else parser.close()
-        except etree.XMLSyntaxError:
+        except _etree().XMLSyntaxError:
             raise UnreadableRecords("the XML is not well-formed") from None
         events = list(parser.read_events())
         without_event = 0 if events else without_event + len(piece)

@@ -33,7 +33,8 @@ def test_the_constructor_starts_and_opens_nothing(folder):
 def test_importing_loads_no_extra_and_installs_no_handler():
     code = "import feedkit, logging, sys; print(logging.getLogger('feedkit').handlers, *sys.modules)"
     handlers, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    heavy = {"celery", "kombu", "psycopg", "paramiko", "rich", "werkzeug", "asyncio", "feedkit.cli", "feedkit.web"}
+    heavy = {"celery", "kombu", "lxml", "psycopg", "paramiko", "rich", "werkzeug", "asyncio"}
+    heavy |= {"feedkit.cli", "feedkit.web"}
     assert (handlers, heavy & set(modules)) == ("[]", set())
 
 

@@ -1,7 +1,9 @@
 """The Flask example under real WSGI servers, with their default options and a master that used the manager."""
 
 import concurrent.futures
+import contextlib
 import importlib.util
+import json
 import os
 import shutil
 import signal
@@ -46,6 +48,11 @@ SERVERS = {
     "uwsgi threads without master": [*UWSGI, "--threads", "2"],
     "waitress": [sys.executable, "-m", "waitress", "--listen", "127.0.0.1:{port}", "site_app:app"],
 }
+MODES = {
+    "embedded": "",
+    "daemon": "WSGIDaemonProcess app processes=2 python-path={site}\nWSGIProcessGroup app",
+    "one interpreter": "WSGIApplicationGroup %{GLOBAL}",
+}
 APACHE = """
 ServerName localhost
 Listen 127.0.0.1:{port}
@@ -71,6 +78,7 @@ def site(server):
         shutil.copy(ROOT / "docs/examples/flask_app.py", folder)
         (folder / "site_app.py").write_text(APP)
         feeds = "".join(f'{name} = "{server.url}/{name}"\n' for name in ("boot", "slow", "shared"))
+        feeds += "".join(f'{name} = {{location = "{server.url}/{name}", cooldown = 0}}\n' for name in ("xml", "json"))
         (folder / "feedkit.toml").write_text(f'feed_cache = "cache"\n[feeds]\n{feeds}')
         server.script("/boot", csv(1))
         yield folder
@@ -119,26 +127,58 @@ def test_a_module_level_manager_just_works(server, site, name):
     assert feedkit.FeedCache(site / "cache").check() == []
 
 
-@pytest.mark.services
-@pytest.mark.parametrize("mode", ["embedded", "daemon"])
-def test_it_works_in_apache_with_mod_wsgi_and_two_interpreters_per_process(server, site, mode):
-    # mod_wsgi is built for the system's Python, so it gets the pure-Python packages, and runs without isal.
-    assert subprocess.run(["/usr/bin/python3", "-c", "import tomllib"]).returncode == 0
-    needed = "feedkit attr attrs cachetools requests urllib3 idna certifi charset_normalizer flask werkzeug jinja2"
-    for name in (*needed.split(), "markupsafe", "itsdangerous", "click", "blinker"):
+@contextlib.contextmanager
+def apache(site, directives):
+    """Yields the address. mod_wsgi runs the system's Python as another user, so it gets copies of our packages."""
+    same_version = f"import sys; assert sys.version_info[:2] == {sys.version_info[:2]}"
+    subprocess.run(["/usr/bin/python3", "-c", same_version], check=True)
+    needed = "feedkit attr attrs cachetools requests urllib3 idna certifi charset_normalizer isal ijson lxml regex"
+    for name in (*needed.split(), "flask", "werkzeug", "jinja2", "markupsafe", "itsdangerous", "click", "blinker"):
         source = Path(importlib.util.find_spec(name).origin).parent
-        shutil.copytree(source, site / name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+        shutil.copytree(source, site / name, ignore=shutil.ignore_patterns("__pycache__"))
     (site / "cache").mkdir()
     if user := unprivileged():
         os.chown(site / "cache", user["user"], user["group"])
     port = free_port()
-    daemon = f"WSGIDaemonProcess app processes=2 python-path={site}\nWSGIProcessGroup app" * (mode == "daemon")
-    (site / "apache.conf").write_text(APACHE.format(site=site, port=port, daemon=daemon))
+    (site / "apache.conf").write_text(
+        APACHE.format(site=site, port=port, daemon=directives.replace("{site}", str(site)))
+    )
     with Daemon([program("apache2"), "-f", site / "apache.conf", "-DFOREGROUND"], port):
         try:
-            exercise(server, [f"http://127.0.0.1:{port}", f"http://127.0.0.1:{port}/second"], workers=3)
+            yield f"http://127.0.0.1:{port}"
         finally:
             print((site / "apache.log").read_text())
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("mode", MODES)
+def test_it_works_in_apache_with_mod_wsgi_and_two_apps_per_process(server, site, mode):
+    with apache(site, MODES[mode]) as address:
+        urls, one_interpreter = [address, f"{address}/second"], "GLOBAL" in MODES[mode]
+        exercise(server, urls, workers=2 if one_interpreter else 3)
+        # The parsers are C extensions, and lxml loads into only one interpreter of a process.
+        for rows, url in enumerate(urls * 2, start=30_000):
+            bodies = {
+                "xml": b"<shop>%b</shop>" % b"".join(b'<offer id="%d" price="9.99"/>' % n for n in range(rows)),
+                "json": json.dumps([{"id": n} for n in range(rows)]).encode(),
+            }
+            for name, body in bodies.items():
+                server.script(f"/{name}", body)
+                answer = requests.get(f"{url}/feeds/{name}/content", timeout=20).content
+                may_lack_lxml = name == "xml" and rows > 30_000 and not one_interpreter
+                assert answer == body or (may_lack_lxml and b"WSGIApplicationGroup %{GLOBAL}" in answer)
+
+
+@pytest.mark.services
+def test_a_mod_wsgi_daemon_that_is_reloaded_hands_its_download_over(server, site):
+    server.script("/slow", first := Stall(csv(5), after=5), csv(5))
+    with apache(site, MODES["daemon"].replace("processes=2", "processes=1")) as address:
+        download_id = requests.post(f"{address}/feeds/slow/download", timeout=30).json()["download_id"]
+        first.wait()
+        os.utime(site / "site_app.py", (0, 0))
+        until(lambda: requests.get(f"{address}/feeds/slow", timeout=30).json()["state"] != "in_progress")
+        final = requests.get(f"{address}/feeds/slow", timeout=30).json()
+        assert (final["state"], final["download_id"]) == ("finished", download_id)
 
 
 @pytest.mark.parametrize("name", ["gunicorn gevent", "gunicorn gevent preload"])
