@@ -1,12 +1,14 @@
 """Memory, threads and descriptors, measured in a process of their own."""
 
 import json
+import lzma
 
 import pytest
 
 from tests.support import csv
 from tests.support.children import child
 from tests.support.http import raw, static, status
+from tests.support.packing import zipped
 
 PEAK = """
 import resource
@@ -41,6 +43,31 @@ say(len([future.result() for future in [manager.submit(number) for number in ran
     with child(PEAK + code, folder, server.script("/feed", repeated(csv(50_000), 20))) as process:
         count, peak = map(int, process.stdout.read().split())
     assert (count, peak < 300) == (32, True), peak
+
+
+def xz_with_a_large_dictionary():
+    """It fills 12 MiB of its dictionary, and then `max_size` ends it."""
+    filters = [{"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": 64 << 20}]
+    return lzma.compress(csv(100) * 16_000, filters=filters)
+
+
+def zip_with_many_entries():
+    return zipped({f"{number:x}": b"" for number in range(20_000)}, method=0)
+
+
+@pytest.mark.parametrize(
+    ("make", "error"), [(xz_with_a_large_dictionary, "FeedTooLarge"), (zip_with_many_entries, "MultipleFilesInZip")]
+)
+def test_memory_is_bounded_with_many_workers_on_archives_that_need_much(server, folder, make, error):
+    code = """
+manager = feedkit.DownloadManager(folder, lambda feed_id: url, defaults={"max_size": "12MiB"}, per_host=32)
+before = peak_mb()
+futures = [manager.submit(number) for number in range(12)]
+say(*{type(future.exception()).__name__ for future in futures}, peak_mb() - before)
+"""
+    with child(PEAK + code, folder, server.script("/feed", make())) as process:
+        *errors, growth = process.stdout.read().split()
+    assert (errors, int(growth) < 100) == ([error], True), growth
 
 
 @pytest.mark.timeout(300)

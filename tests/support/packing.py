@@ -51,6 +51,26 @@ def tarred(files, format=tarfile.PAX_FORMAT):
     return buffer.getvalue()
 
 
+def with_tar_field(archive, offset, value):
+    """Overwrites a part of the first header, and corrects its checksum."""
+    header = bytearray(archive[:512])
+    header[offset : offset + len(value)] = value
+    header[148:156] = b" " * 8
+    header[148:156] = b"%6o \0" % sum(header)
+    return bytes(header) + archive[512:]
+
+
+def gzip_member(data, fields):
+    """With any of the optional header fields "extra", "name", "comment" and "crc"."""
+    flags = {"crc": 2, "extra": 4, "name": 8, "comment": 16}
+    values = {"extra": b"\4\0ab\0\0", "name": b"a.csv\0", "comment": b"hello\0"}
+    header = b"\x1f\x8b\x08" + bytes([sum(flags[field] for field in fields)]) + bytes(6)
+    header += b"".join(value for field, value in values.items() if field in fields)
+    if "crc" in fields:
+        header += struct.pack("<H", zlib.crc32(header) & 0xFFFF)
+    return header + gzip.compress(data)[10:]
+
+
 PACKERS = {
     "gzip": lambda data: gzip.compress(data, mtime=0),
     "bz2": bz2.compress,

@@ -16,6 +16,7 @@ from feedkit.errors import InvalidContent, missing_extra
 
 SLICE = 1 << 18  # input is fed in slices of this size, as a decompressor copies its unused input at every step
 XZ_MEMORY = 128 << 20  # `xz -9` needs 65 MiB
+GZIP_HEADER_BYTES = 1 << 17  # enough for the largest extra field, a name and a comment
 PADDING = b"\0 \t\r\n\x1a"
 
 
@@ -38,19 +39,25 @@ def _decompress_one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> 
     return bytes(decompressor.unused_data)
 
 
-def _decompress_all(kind: str, new: Callable[[], Any], chunks: Chunks) -> Chunks:
-    """Yield the content of consecutive streams, skipping padding between and after them."""
+def _decompress_all(kind: str, new: Callable[[], Any], chunks: Chunks, first_bytes: int = 0) -> Chunks:
+    """Yield the content of consecutive streams, skipping padding between and after them.
+
+    Each stream's decompressor gets at least `first_bytes` in its first call, if there are that many.
+    """
     more, left = _slices(chunks, SLICE), b""
     while data := next(filter(None, (piece.lstrip(PADDING) for piece in itertools.chain([left], more))), b""):
         if data.startswith(b"<"):  # HTML that the server's script printed afterwards; no stream begins with <
             deque(more, 0)  # read and discard the rest
             break
+        while len(data) < first_bytes and (piece := next(more, b"")):
+            data += piece
         left = yield from _decompress_one(kind, new(), data, more)
         yield b""  # lets the caller notice a cancel among a million empty streams
 
 
 def gunzip(chunks: Chunks) -> Chunks:
-    return _decompress_all("gzip", lambda: zlib.decompressobj(31), chunks)
+    # ISA-L misreads a header with optional fields unless it gets all of the header at once.
+    return _decompress_all("gzip", lambda: zlib.decompressobj(31), chunks, GZIP_HEADER_BYTES)
 
 
 def unzlib(chunks: Chunks) -> Chunks:

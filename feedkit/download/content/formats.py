@@ -11,8 +11,10 @@ from typing import BinaryIO, NamedTuple
 
 import attrs
 
-from feedkit.download.content import archives, compression
+from feedkit.download.content import compression, tars, zips
+from feedkit.download.content.archives import Member
 from feedkit.download.content.streams import Chunks
+from feedkit.download.content.turns import Turn
 
 HEAD = 4096  # how many of a stream's first bytes `identify` is given
 
@@ -24,7 +26,8 @@ class Format:
     name: str
     magic: bytes
     decompress: Callable[[Chunks], Chunks] | None = None
-    members: Callable[[BinaryIO], list[archives.Member]] | None = None
+    members: Callable[[BinaryIO, int, Turn], list[Member]] | None = None  # the int is where the archive begins
+    needs_turn: bool = False  # whether `decompress` may need much memory
 
 
 class Identified(NamedTuple):
@@ -34,16 +37,14 @@ class Identified(NamedTuple):
     offset: int
 
 
-# Each magic holds a control byte, so no text can match it. Tar comes first, as it begins with a file's name.
-_TAR = rb"[^\0].{99}[0-7 ]{6}[0-7 \0][ \0].{40}[0-7 ]{6}[0-7 \0]{2}.{101}(?:ustar[ \0]|\0{6})"
-_TAR += rb"|[^\0].{147}[0-7]{6}\0 V\0{100}"  # GNU's volume label
+TAR = Format("tar", b"", members=tars.members)  # it has no magic, and begins with a file's name
+# Each magic holds a control byte, so no text can match it.
 FORMATS = [
-    Format("tar", _TAR, members=archives.tar_members),
-    Format("zip", rb"PK\x03\x04|PK\x05\x06\0|PK(?:\x07\x08|00)PK\x03\x04", members=archives.zip_members),
+    Format("zip", rb"PK\x03\x04|PK\x05\x06\0|PK(?:\x07\x08|00)PK\x03\x04", members=zips.members),
     Format("gzip", rb"\x1f\x8b(?:\x08|\Z)", compression.gunzip),
     Format("bz2", rb"BZh[1-9](?:1AY&SY.{4}[\0-\x07]|\x17rE8P\x90)", compression.bunzip2),
-    Format("xz", rb"\xfd7zXZ\0", compression.unxz),
-    Format("lzma", rb"\x5d\0\0..(?:\xff{8}|.{5}\0{3})\0", compression.unxz),
+    Format("xz", rb"\xfd7zXZ\0", compression.unxz, needs_turn=True),
+    Format("lzma", rb"\x5d\0\0..(?:\xff{8}|.{5}\0{3})\0", compression.unxz, needs_turn=True),
     Format("a 7z archive", rb"7z\xbc\xaf\x27\x1c"),
     Format("a rar archive", rb"Rar!\x1a\x07"),
     Format("a zstd file", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
@@ -51,17 +52,16 @@ FORMATS = [
     Format("a compress (.Z) file", rb"\x1f\x9d[\x89-\x90]"),
 ]
 
-_ANY_MAGIC_BUT_TAR = re.compile(b"|".join(b"(%b)" % format.magic for format in FORMATS[1:]), re.S)
-_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+_ANY_MAGIC = re.compile(b"|".join(b"(%b)" % format.magic for format in FORMATS), re.S)
+CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
 def identify(head: bytes) -> Identified | None:
     """Return the format of the stream that begins with `head`, or None if it is not packed in a known one."""
-    if not (control := _CONTROL.search(head)):
+    if not (control := CONTROL_BYTE.search(head)):
         return None
-    if re.match(_TAR, head, re.S):
-        return Identified(FORMATS[0], 0)
-    match = _ANY_MAGIC_BUT_TAR.search(head, max(0, control.start() - 16))
-    if match and match.lastindex and match.start() <= control.start():
-        return Identified(FORMATS[match.lastindex], match.start())
-    return None
+    tar_start = tars.find_start(head, control.start())
+    match = _ANY_MAGIC.search(head, max(0, control.start() - 16))
+    if tar_start != 0 and match and match.lastindex and match.start() <= control.start():
+        return Identified(FORMATS[match.lastindex - 1], match.start())
+    return None if tar_start is None else Identified(TAR, tar_start)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import fnmatch
 import io
 import itertools
-from collections.abc import Callable, Iterable
+import unicodedata
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from typing import BinaryIO
 
-from feedkit.download.content import archives, compression
+from feedkit.download.content import codings, zips
 from feedkit.download.content.archives import Member
 from feedkit.download.content.formats import HEAD, Format, identify
 from feedkit.download.content.streams import Chunks, part, peek, unsupported
+from feedkit.download.content.turns import Turn
 from feedkit.errors import FeedNotFound, FeedTooLarge, InvalidContent, MultipleFilesInZip, too_large
 from feedkit.settings.feed import DEFAULT_MAX_SIZE, Settings
 
@@ -29,13 +31,22 @@ class Unpacker:
     def __init__(self, settings: Settings, scratch: Callable[[], BinaryIO], checkpoint: Callable[[], None]) -> None:
         self._settings, self._scratch, self._checkpoint = settings, scratch, checkpoint
         self._received = 0
-        self._unmatched: list[Member] | None = None  # the files of an archive in which `member` matched none
+        self._turn = Turn(checkpoint)
+        self._no_match: FeedNotFound | None = None  # about an archive in which `member` matched no file
         self._matched = False  # whether `member` matched in any layer
         self.sealed = False  # whether some layer has an end marker, which proves that nothing is missing
 
-    def unpack(self, chunks: Iterable[bytes], coding: str = "") -> Chunks:
-        """Return the feed's bytes. `coding` is the compression that the transport claims to have added."""
-        stream = self._decoded(self._counted(chunks), coding)
+    def unpack(self, chunks: Iterable[bytes], coding: str = "") -> Generator[bytes, None, None]:
+        """Yield the feed's bytes. A caller that stops early must close the generator, as it may hold a turn.
+
+        `coding` names the encodings that the transport claims to have added, in that order and separated by spaces.
+        """
+        try:
+            yield from self._unpacked(self._decoded(self._counted(chunks), coding))
+        finally:
+            self._turn.give_back()
+
+    def _unpacked(self, stream: Chunks) -> Chunks:
         if not self._settings.unpack:
             return stream
         for depth in itertools.count():
@@ -46,34 +57,49 @@ class Unpacker:
                 raise InvalidContent(f"it is packed more than {MOST_LAYERS} layers deep; ask for a plainer file")
             self.sealed = True
             if format.decompress:
+                if format.needs_turn:
+                    stream = _from_start(self._spooled(stream))
+                    self._turn.take()
                 stream = self._limited(format.decompress(stream))
                 continue
             if not format.members:
                 raise unsupported(format.name)
-            file = self._scratch()
-            file.writelines(stream)
-            members = format.members(file)
-            if format.name == "zip" and archives.is_document(members):
-                self.verify(file)
-                return part(file, 0, file.seek(0, io.SEEK_END))
+            file = self._spooled(stream)
+            members = format.members(file, 0, self._turn)
+            if format.name == "zip" and zips.is_document(members):
+                self._read_through(map(_if_readable, members))
+                return _from_start(file)
             stream = self._limited(self._open_one(members))
-        if self._unmatched and not self._matched:
-            raise _no_match(self._unmatched)
+            del members  # a long list would stay in memory beside that of the next layer
+        if self._no_match and not self._matched:
+            raise self._no_match
         return stream
 
     def verify(self, file: BinaryIO) -> None:
         """Test an archive that is stored whole, as far as we can read it."""
         self._received = size = file.seek(0, io.SEEK_END)
-        found = identify(b"".join(part(file, 0, HEAD)))
-        streams: Iterable[Chunks] = []
-        if found and found.format.decompress:
-            streams = [found.format.decompress(part(file, found.offset, size))]
-        elif found and found.format.members:
-            streams = map(_if_readable, found.format.members(file))
+        if not (found := identify(b"".join(part(file, 0, HEAD)))):
+            return
+        try:
+            if found.format.needs_turn:
+                self._turn.take()
+            if found.format.decompress:
+                self._read_through([found.format.decompress(part(file, found.offset, size))])
+            elif found.format.members:
+                self._read_through(map(_if_readable, found.format.members(file, found.offset, self._turn)))
+        finally:
+            self._turn.give_back()
+
+    def _read_through(self, streams: Iterable[Chunks]) -> None:
         # What is unpacked here is not kept, so a low `max_size` does not apply.
         limit = max(self._settings.max_size, DEFAULT_MAX_SIZE)
         for _ in self._limited(itertools.chain.from_iterable(streams), limit):
             self.sealed = True
+
+    def _spooled(self, stream: Chunks) -> BinaryIO:
+        file = self._scratch()
+        file.writelines(stream)
+        return file
 
     def _counted(self, chunks: Iterable[bytes]) -> Chunks:
         for chunk in chunks:
@@ -81,23 +107,15 @@ class Unpacker:
             yield chunk
 
     def _decoded(self, stream: Chunks, coding: str) -> Chunks:
-        """Undo the transport's compression, but only if the bytes really are compressed."""
-        if not coding:
-            return stream
-        head, stream = peek(stream, HEAD)
-        decode: Callable[[Chunks], Chunks] | None = None
-        if head.startswith(b"\x1f\x8b"):
-            decode = compression.gunzip
-        elif not identify(head) and set(head) & set(range(1, 9)):  # text has no such bytes
-            has_zlib_header = head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0
-            if has_zlib_header:
-                decode = compression.unzlib
-            elif coding == "deflate":  # it should have a zlib header, but often lacks it
-                decode = compression.inflate
-            elif coding == "br":
-                raise InvalidContent("the server sends Brotli unasked; tell the supplier, or set Accept-Encoding")
-        self.sealed = decode is not None
-        return self._limited(decode(stream)) if decode else stream
+        """Undo the transport's encodings, but only if the bytes really are encoded."""
+        labels = coding.split()
+        if len(labels) > MOST_LAYERS:
+            raise InvalidContent(f"the server names more than {MOST_LAYERS} encodings; tell the supplier")
+        for label in reversed(labels):
+            head, stream = peek(stream, HEAD)
+            if decode := codings.decoder_for(head, label):
+                stream, self.sealed = self._limited(decode(stream)), True
+        return stream
 
     def _limited(self, stream: Chunks, limit: int = 0) -> Chunks:
         size, limit = 0, limit or self._settings.max_size
@@ -118,7 +136,7 @@ class Unpacker:
             if matches := _matching(files, glob):
                 files, self._matched = matches, True
             elif len(files) == 1 or self._matched:  # `member` may be meant for another layer
-                self._unmatched = files
+                self._no_match = _no_match(files)
             else:
                 raise _no_match(files)
         if len(files) > 1:
@@ -134,6 +152,10 @@ def _identified(stream: Chunks) -> tuple[Format | None, Chunks]:
     if not (found := identify(head)):
         return None, stream
     return found.format, itertools.chain([next(stream)[found.offset :]], stream)
+
+
+def _from_start(file: BinaryIO) -> Chunks:
+    return part(file, 0, file.seek(0, io.SEEK_END))
 
 
 def _if_readable(member: Member) -> Chunks:
@@ -165,7 +187,8 @@ def _matching(files: list[Member], glob: str) -> list[Member]:
 
 
 def _normal_path(name: str) -> str:
-    return "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
+    """Spell a path in one way. macOS writes a letter and its accent as two characters, where others write one."""
+    return "/" + unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").lstrip("/")
 
 
 def _quoted_names(files: list[Member]) -> str:

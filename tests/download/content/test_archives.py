@@ -5,10 +5,14 @@ import gzip
 import io
 import lzma
 import struct
+import subprocess
 import sys
 import tarfile
+import traceback
 import tracemalloc
+import unicodedata
 import zipfile
+import zlib
 
 import pytest
 from hypothesis import assume, given
@@ -16,15 +20,20 @@ from hypothesis import strategies as st
 
 import feedkit
 from feedkit import DownloadManager
+from feedkit.download.content import turns
 from feedkit.download.content.formats import identify
-from tests.support import csv, read
+from tests.support import csv, read, until
 from tests.support.http import chunked, ok, static, unsized
-from tests.support.packing import PACKERS, deflate64_zip, handmade_zip, tarred, zipped
+from tests.support.packing import PACKERS, deflate64_zip, gzip_member, handmade_zip, tarred, with_tar_field, zipped
 
 BODY = csv(300)
 GZIP, ZIP = gzip.compress(BODY), zipped({"a.csv": BODY})
 XLSX = zipped({"[Content_Types].xml": b"<Types/>", "_rels/.rels": b"<a/>", "xl/workbook.xml": b"<b/>"})
 ODS = zipped({"mimetype": b"application/vnd.oasis.opendocument.spreadsheet", "content.xml": b"<a/>"})
+
+
+STAR = with_tar_field(tarred({"a.csv": BODY}, tarfile.USTAR_FORMAT), 257, b"1     1 \0     100000 ")
+INCREMENTAL = with_tar_field(tarred({"a.csv": BODY}, tarfile.GNU_FORMAT), 345, b"14213531666\0" * 2)
 
 
 def flipped(data, at):
@@ -53,6 +62,12 @@ UNPACKED = {
     "macOS tar.gz": gzip.compress(tarred({"./._a.csv": b"x", "./a.csv": BODY, "latest": "a.csv"})),
     "GNU tar with a long name": tarred({"n" * 200: BODY}, tarfile.GNU_FORMAT),
     "tar of a file named like a zip": tarred({"PK\3\4": BODY}),
+    "70 KB of HTML after a zip": ZIP + b"<p>Thank you for your visit.</p>\n" * 2200,
+    "1 MB of padding after a zip": ZIP + bytes(10**6),
+    "zip with a long comment, and HTML": ZIP[:-2] + b"\xff\xff" + b"c" * 65535 + b"<p>Bye</p>",
+    "warning before tar": b"Warning: Undefined variable $x in /feed.php on line 3\n" + tarred({"a.csv": BODY}),
+    "tar by old star, without a magic": STAR,
+    "incremental GNU tar": tarred({"a.csv": b"old"}, tarfile.GNU_FORMAT)[:1024] + INCREMENTAL,
     "five layers": gzip.compress(zipped({"a": bz2.compress(tarred({"a": GZIP}))})),
 }
 
@@ -105,6 +120,9 @@ DAMAGED = {
     "half an xz": PACKERS["xz"](BODY)[:-5],
     "joined zips": zipped({"b.csv": b"1"}) + ZIP,
     "joined tars": tarred({"b.csv": b"1"}) + tarred({"a.csv": BODY}),
+    "joined tars without a magic": STAR + STAR,
+    "joined zips with HTML between": zipped({"b.csv": b"1"}) + b"<br>" * 20_000 + ZIP,
+    "zip cut after a zip inside it": zipped({"a.zip": ZIP, "b.csv": BODY * 20}, zipfile.ZIP_STORED)[:80_000],
     "half a tar": tarred({"a.csv": BODY})[:2000],
     "tar cut between files": tarred({"README": b"x", "a.csv": BODY})[:1024],
     "tar header": flipped(tarred({"README": b"x", "a.csv": BODY}), 1030),
@@ -171,6 +189,58 @@ def test_several_files_are_listed_and_member_picks_one(acme, pack):
 def test_member_takes_a_name_as_it_is_and_reads_utf_8_that_is_not_flagged(acme):
     assert read(acme(zipped({"o.[1].csv": BODY, "o.1.csv": b"1"}), member="o.[1].csv")) == BODY
     assert read(acme(zipped({"M__rz": BODY, "b": b"1"}).replace(b"M__rz", "März".encode()), member="März")) == BODY
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred])
+@pytest.mark.parametrize(("stored", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_member_finds_a_name_however_its_accents_are_composed(acme, pack, stored, typed):
+    packed = pack({unicodedata.normalize(stored, "März.csv"): BODY, "b": b"1"})
+    assert read(acme(packed, member=unicodedata.normalize(typed, "Mär*"))) == BODY
+
+
+def test_a_unicode_path_field_names_the_member_unless_it_was_renamed(acme):
+    def named(crc_of):
+        info, name = zipfile.ZipInfo("_.csv"), "€.csv".encode()
+        info.extra = b"\xfe\xca\0\0" + struct.pack("<HHBI", 0x7075, 5 + len(name), 1, zlib.crc32(crc_of)) + name
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            archive.writestr(info, BODY)
+            archive.writestr("b", b"1")
+        return buffer.getvalue()
+
+    assert read(acme(named(b"_.csv"), member="€.csv")) == BODY
+    assert read(acme(named(b"before.csv"), member="_.csv")) == BODY
+
+
+@pytest.mark.parametrize("zero_blocks", [1, 2])
+def test_old_headers_that_ant_leaves_after_the_end_are_no_second_archive(acme, zero_blocks):
+    files = {f"{number}.txt": b"x" for number in range(10)} | {"a.csv": b"id\n1\n"}
+    written = tarred(files)[: 22 * 512] + bytes(512 * zero_blocks)
+    packed = written + written[len(written) - 10240 : 10240]
+    assert read(acme(packed, member="a.csv")) == b"id\n1\n"
+    with pytest.raises(feedkit.InvalidContent, match="several archives"):
+        read(acme(packed + packed, member="a.csv"))
+
+
+@pytest.mark.services
+@pytest.mark.parametrize(
+    "options", ["-H v7", "-H oldgnu", "-H ustar", "-H posix", "-G", "-g snapshot", "-H posix -G", "-V label", "-b 1"]
+)
+def test_each_kind_of_archive_that_gnu_tar_writes(acme, tmp_path, options):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/a.csv").write_bytes(BODY)
+    packed = subprocess.check_output(["tar", "-c", *options.split(), "out"], cwd=tmp_path)
+    assert read(acme(packed)) == BODY
+    with pytest.raises(feedkit.FeedNotFound, match=r"which holds 'out/a\.csv'$"):
+        read(acme(member="other"))
+
+
+@pytest.mark.parametrize("fields", ["crc", "name comment", "extra name comment crc"])
+def test_a_gzip_header_may_be_split_anywhere(acme, monkeypatch, fields):
+    monkeypatch.setattr("feedkit.download.sources.transfer.GATHER", 1)  # so that the unpacker sees these very chunks
+    start = bytes(range(256)) * 20
+    first, second = gzip.compress(start, 0), gzip_member(BODY, fields.split())
+    manager = acme(*(chunked([first + second[:cut], second[cut:]]) for cut in range(1, 32)))
+    assert {read(manager) for _ in range(1, 32)} == {start + BODY}
 
 
 def test_member_applies_to_whichever_layer_it_matches(acme):
@@ -264,3 +334,27 @@ def test_an_archive_cut_anywhere_past_its_magic_is_right_or_refused(server, fold
     with DownloadManager(folder, defaults=ANYTHING | {"retries": 0}) as manager:
         error = manager.submit("acme", uri=url).exception()
         assert isinstance(error, feedkit.InvalidContent) if error else read(manager, history=0) == payload
+
+
+def test_only_archives_that_need_much_memory_wait_for_a_turn_and_a_cancel_ends_the_wait(server, new_manager):
+    packed = {kind: PACKERS[kind](BODY) for kind in ("gzip", "zip", "tar", "xz", "zip-lzma")}
+    manager = new_manager({kind: server.script(f"/{kind}", body) for kind, body in packed.items()})
+    others = [turns.Turn(lambda: None) for _ in range(turns.AT_ONCE)]
+    try:
+        for turn in others:
+            turn.take()
+        waiting = {kind: manager.submit(kind) for kind in ("xz", "zip-lzma")}
+        until(lambda: all(manager.status_download(kind).get("bytes") == len(packed[kind]) for kind in waiting))
+        assert [read(manager, kind) for kind in ("gzip", "zip", "tar")] == [BODY] * 3
+        assert not any(future.done() for future in waiting.values())
+        assert manager.cancel_download("xz")
+        until(lambda: workers_in(turns.Turn.take) == 1)
+    finally:
+        for turn in others:
+            turn.give_back()
+    assert waiting["zip-lzma"].result(30)["changed"]
+
+
+def workers_in(function):
+    stacks = [traceback.walk_stack(frame) for frame in sys._current_frames().values()]
+    return sum(frame.f_code is function.__code__ for stack in stacks for frame, _ in stack)
