@@ -89,9 +89,13 @@ def inflate64(chunks: Chunks) -> Chunks:
 
 
 def _inflate64(inflater: Any, chunks: Chunks) -> Chunks:
-    for piece in _slices(chunks, 512):  # the inflater can't limit its output, and one byte can become 29,000
+    # The inflater can't limit its output, and one byte can become 29,000. It also never frees an input, so one
+    # small buffer serves again and again.
+    buffer = bytearray(512)
+    for piece in _slices(chunks, len(buffer)):
+        buffer[: len(piece)] = piece
         try:
-            output = inflater.inflate(piece)
+            output = inflater.inflate(buffer if len(piece) == len(buffer) else piece)
         except ValueError:
             raise damaged("zip") from None
         yield output

@@ -58,9 +58,9 @@ class Unpacker:
             self.sealed = True
             if format.decompress:
                 if format.needs_turn:
-                    stream = _from_start(self._spooled(stream))
-                    self._turn.take()
-                stream = self._limited(format.decompress(stream))
+                    stream = self._limited(self._turn.run(format.decompress(_from_start(self._spooled(stream)))))
+                else:
+                    stream = self._limited(format.decompress(stream))
                 continue
             if not format.members:
                 raise unsupported(format.name)
@@ -81,10 +81,9 @@ class Unpacker:
         if not (found := identify(b"".join(part(file, 0, HEAD)))):
             return
         try:
-            if found.format.needs_turn:
-                self._turn.take()
             if found.format.decompress:
-                self._read_through([found.format.decompress(part(file, found.offset, size))])
+                content = found.format.decompress(part(file, found.offset, size))
+                self._read_through([self._turn.run(content) if found.format.needs_turn else content])
             elif found.format.members:
                 self._read_through(map(_if_readable, found.format.members(file, found.offset, self._turn)))
         finally:

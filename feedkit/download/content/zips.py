@@ -112,9 +112,8 @@ def _open(file: BinaryIO, info: zipfile.ZipInfo, turn: Turn) -> Chunks:
     }
     if info.compress_type not in methods:
         raise unsupported("a zstd zip" if info.compress_type == 93 else f"a zip of method {info.compress_type}")
-    if info.compress_type in MEMORY_HUNGRY_METHODS:
-        turn.take()
-    return _verified(methods[info.compress_type](_compressed_bytes(file, info)), info)
+    content = methods[info.compress_type](_compressed_bytes(file, info))
+    return _verified(turn.run(content) if info.compress_type in MEMORY_HUNGRY_METHODS else content, info)
 
 
 def _compressed_bytes(file: BinaryIO, info: zipfile.ZipInfo) -> Chunks:
