@@ -98,6 +98,10 @@ class SourceUnavailable(FeedError):
     code = "source_unavailable"
 
 
+class NotReadyYet(SourceUnavailable):
+    """The server is still building the export, so retries wait longer. Callers get a plain SourceUnavailable."""
+
+
 class UntrustedSource(FeedError):
     """A certificate, host key, address or scheme was refused."""
 

@@ -6,7 +6,7 @@ import math
 from typing import Literal
 
 from feedkit import status
-from feedkit.errors import FeedError, FeedNotChanged
+from feedkit.errors import FeedError, FeedNotChanged, NotReadyYet
 from feedkit.feed_state import Check, Feed, Outcome, Version
 from feedkit.settings.feed import Settings
 
@@ -58,6 +58,8 @@ def retry_wait(error: FeedError, retries_used: int, jitter: float) -> float | No
     """Seconds until the next try, or None if trying again is pointless. `jitter` is between 0 and 1."""
     if not error.transient or error.retry_after > SHORT_WAIT:
         return None
+    if isinstance(error, NotReadyYet):  # three retries span a minute
+        return max(error.retry_after, min(10 * (retries_used + 1), SHORT_WAIT) + jitter)
     return max(error.retry_after, 0.5 * 2.0 ** min(retries_used, 5) * (0.5 + jitter / 2))
 
 
