@@ -21,6 +21,8 @@ LONGEST = 16384
 _BRACKETS = {"<>", '""', "''", "\u201c\u201d", "\u2018\u2019", "``"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _HOST = re.compile(r"\[.+\]|[\w-]+(\.[\w-]+)*\.?")
+# A domain or an IPv4 address. A version, as in /data@1.2/, is neither.
+_HOST_AFTER_LOGIN = re.compile(r"@(([\w-]+\.)+[^\W\d][\w-]*\.?|[0-9]+(\.[0-9]+){3})(:[0-9]*)?/")
 _PASSWORD_HINT = "a password in an address needs its special characters percent-encoded, or use `password`"
 
 
@@ -63,7 +65,23 @@ def pasted_location(text: str, base: Path) -> Location:
         text = _trimmed(text[1:-1])
     if text[:5].lower() == "file:":
         return _file(text[5:], base)
-    return parse_location(re.sub(r"&(?:amp;|#0*38;|#x26;)+", "&", text))
+    text = re.sub(r"&(?:amp;|#0*38;|#x26;)+", "&", text)
+    location = parse_location(text)
+    if _login_may_be_split(text, location.host):
+        raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
+    return location
+
+
+def _login_may_be_split(text: str, host: str) -> bool:
+    """If a login holds a /, ? or #, a part of the login is parsed as the host, and the real host as the path."""
+    parts = urlsplit(text)
+    rest = text.partition("://")[2].removeprefix(parts.netloc)
+    bare_name = re.fullmatch(r"(?!localhost)[\w-]+", host)
+    has_port = re.search(r":[0-9]+$", parts.netloc)
+    host_may_be_login = parts.password or (parts.username is None and (has_port or bare_name))
+    another_host_follows = host_may_be_login and _HOST_AFTER_LOGIN.search(rest)
+    password_may_continue = parts.password and "@" in parts.path + parts.fragment
+    return bool(password_may_continue or another_host_follows)
 
 
 def _trimmed(text: str) -> str:
@@ -86,22 +104,14 @@ def parse_location(text: str) -> Location:
         raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
     if not address.host or address.path or address.port == 0 or not _HOST.fullmatch(address.host):
         raise ValueError("has no valid host name")
-    # If the login holds a /, ? or #, a part of the login is parsed as the host, and the real host as the path.
-    rest = text[len(f"{scheme}://{parts.netloc}") :]
-    bare_name = re.fullmatch(r"(?!localhost)[\w-]+", address.host)
-    host_may_be_login = parts.password or (parts.username is None and (address.port or bare_name))
-    another_host_follows = host_may_be_login and re.search(r"@[\w-]+\.[\w.:-]+/", rest)
-    password_may_continue = parts.password and "@" in parts.path + parts.fragment
-    if password_may_continue or another_host_follows:
-        raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
     if scheme in ("http", "https"):
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     else:  # file names may hold ? and #
-        path = rest.removesuffix(";type=i")
+        path = text[len(f"{scheme}://{parts.netloc}") :].removesuffix(";type=i")
     login = [None if part is None else unquote(part) for part in (parts.username, parts.password)]
     if _CONTROL.search("".join(filter(None, login)) + ("" if "http" in scheme else unquote(path))):
         raise ValueError("must not hold a line break or another control character")
-    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], _encoded(path), *login)
+    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], escaped(path), *login)
 
 
 def _file(rest: str, base: Path) -> Location:
@@ -110,9 +120,9 @@ def _file(rest: str, base: Path) -> Location:
         raise ValueError("must be file:///absolute/path or file:relative/path")
     if _CONTROL.search(unquote(path)):
         raise ValueError("must not hold a line break or another control character")
-    return Location("file", "", 0, _encoded(path if path[0] == "/" else f"{quote(bytes(base))}/{path}"))
+    return Location("file", "", 0, escaped(path if path[0] == "/" else f"{quote(bytes(base))}/{path}"))
 
 
-def _encoded(path: str) -> str:
+def escaped(path: str) -> str:
     """Escape what must be escaped and leave the rest alone, since a signed URL breaks if one byte changes."""
     return quote(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", path), safe="%/?:@!$&'()*+,;=[]")

@@ -14,9 +14,12 @@ from signal import SIGTERM
 
 from tests.support import free_port, until
 
+UNPACKED = Path("/opt/feedkit-test-servers")  # where .ci/run puts those that are not installed as packages
+
 
 def program(name):
     folders = [os.environ["PATH"], "/usr/sbin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+    folders += [f"{UNPACKED}/usr/sbin", f"{UNPACKED}/usr/bin"]
     found = shutil.which(name, path=os.pathsep.join(folders))
     assert found, f"{name} is not installed; .ci/run lists the packages"
     return found

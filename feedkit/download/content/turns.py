@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import partial
 
 from feedkit._util.fork import PerProcess
-from feedkit._util.threads import DaemonThread
+from feedkit._util.threads import daemon_thread
 from feedkit.download.content.streams import Chunks
 
 AT_ONCE = 2  # in one process
@@ -33,7 +33,7 @@ class _DecompressingThread:
     def next_chunk(self, stream: Chunks) -> bytes | None:
         if not self._is_running:
             try:
-                DaemonThread(self._work, "decompressor").start()
+                daemon_thread(self._work, "decompressor").start()
             except RuntimeError:  # no new threads at interpreter exit
                 return next(stream, None)
             self._is_running = True

@@ -43,7 +43,7 @@ class SourceReply:
     identity: object = None  # differs for any other file or version; None if the transfer can't be resumed
     match_date: float | None = None  # when the file was modified, if it was picked as a pattern's newest match
     proven: bool = True  # whether a clean end of `chunks` proves that all has arrived
-    coding: str = ""  # a compression that the transport claims to have added
+    coding: str = ""  # the encodings that the transport claims to have added, in that order, with spaces between
     overran: Callable[[], bool] = bool  # after the end: whether more came than was announced
 
 

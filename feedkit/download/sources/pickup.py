@@ -74,13 +74,14 @@ def pick_up(files: FileAccess, request: SourceRequest) -> SourceReply | None:
         return None
     if request.settings.settle:
         stat = _settle(files, request, path, stat)
+    size = stat.size or None  # a server that makes a file as it is read gives its size as 0
     # A later change is sure to alter the date only if the file is already older than RACY_SECONDS.
-    trusted = stat.size is not None and _least_age(stat) > RACY_SECONDS
+    trusted = size is not None and _least_age(stat) > RACY_SECONDS
     identity = (path, stat) if trusted else None
     offset, chunks = files.read(path, request.offset if identity and identity == request.identity else 0)
     return SourceReply(
         chunks=_checked_for_changes(files, request, path, stat, chunks, offset),
-        size=stat.size,
+        size=size,
         offset=offset,
         validators=_validators(path, stat) if trusted else {},
         identity=identity,
@@ -195,8 +196,9 @@ def _checked_for_changes(
     """Yield the chunks, and raise if the file outgrows `before` or has another size or date at the end."""
     for chunk in chunks:
         position += len(chunk)
-        if before.size is not None and position > before.size:
-            raise _changed_while_read(request.settings.location)
+        if before.size and position > before.size:
+            problem = "changed while it was read, or is larger than listed; set `settle` to wait, or tell its owner"
+            raise BrokenPipe(f"the file at {request.settings.location} {problem}", transient=True)
         yield chunk
     if files.stat(path) not in (None, Stat(), before):  # a server may remove a file once it is read
         raise _changed_while_read(request.settings.location)

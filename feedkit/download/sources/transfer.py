@@ -11,7 +11,7 @@ from functools import partial
 from importlib import import_module
 
 from feedkit.download.job import Job
-from feedkit.download.sources import file, network
+from feedkit.download.sources import failures, file
 from feedkit.download.sources.base import CHUNK, Source, SourceReply, SourceRequest
 from feedkit.download.sources.http import source as http
 from feedkit.download.sources.http.client import Connections
@@ -106,4 +106,4 @@ class Transfer:
             yield piece
         job.check()
         if reply.size not in (None, job.bytes):
-            raise network.broke_off(self._settings.location, f" at {job.bytes} of {reply.size} bytes")
+            raise failures.broke_off(self._settings.location, f" at {job.bytes} of {reply.size} bytes")

@@ -389,3 +389,27 @@ def test_mlsd_formats(line, entry):
 @given(st.from_regex(listing._UNIX, fullmatch=True) | st.from_regex(listing._DOS, fullmatch=True))
 def test_any_line_in_a_known_format_yields_a_name(line):
     assert listing.list_entry(line, utc(2021, 1, 10))[0] in line
+
+
+@pytest.mark.parametrize("form", ["(!!!{}!)", "(~~~{}~).", "|||{}|"])
+def test_epsv_may_use_any_delimiter(site, acme, form):
+    site.lacks("PASV")
+    site.quirks["EPSV"] = lambda ftp, _: "229 Entering Extended Passive Mode " + form.format(ftp.passive_port())
+    assert read(acme(retries=0)) == FEED
+
+
+@pytest.mark.parametrize(
+    ("count", "reply"),
+    [(3, "226-Options: -a -l\r\n226 Output truncated to 3 matches"), (2000, "226 Nur 2000 Treffer gezeigt")],
+)
+def test_a_listing_that_the_server_cut_short_picks_no_file(site, acme, count, reply):
+    lines = ["Type=file;Size=1;Modify=20200101000000; feed.csv"] * count
+    site.quirks["MLSD"] = lambda ftp, _: ftp.send_lines(lines) and reply
+    with pytest.raises(SourceUnavailable, match=f"lists only {count} .*name one file"):
+        read(acme("*.csv"))
+    assert read(acme("feed.csv")) == FEED
+
+
+def test_a_file_whose_size_is_given_as_0_is_read_to_its_end(site, acme):
+    site.quirks["SIZE"] = "213 0"
+    assert read(acme(retries=0)) == FEED

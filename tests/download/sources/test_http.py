@@ -4,9 +4,6 @@ import base64
 import gzip
 import hashlib
 import itertools
-import re
-import select
-import socket
 import threading
 import time
 import zlib
@@ -16,12 +13,14 @@ import requests.utils
 from requests.auth import HTTPDigestAuth
 
 import feedkit
+from feedkit import policy
 from feedkit.download.sources.http import headers
 from tests.support import csv, read, until
 from tests.support.http import OLD_DATE, Stall, chunked, ok, raw, redirect, static, status, unsized
 
 BODY, OTHER = csv(100), csv(100, "b")
 SIZE = len(BODY)
+RETRY_WAIT = policy.retry_wait  # before a fixture shortens it
 PASSWORD = "p#@/%ä€"
 
 
@@ -106,6 +105,18 @@ def test_only_a_strong_validator_allows_resuming(acme, server, validator, resume
 )
 def test_never_a_splice_whatever_the_server_makes_of_range(acme, answer):
     assert read(acme(static(BODY, cut=400), answer, OTHER, retries=1)) == OTHER
+
+
+@pytest.mark.parametrize("etag", [{}, {"ETag": '"one"'}], ids=["date", "date and ETag"])
+def test_a_206_need_not_repeat_the_date_or_the_coding(acme, server, etag):
+    packed = gzip.compress(BODY)
+    size, first = len(packed), {"Last-Modified": OLD_DATE, "Content-Encoding": "gzip", **etag}
+    cut = unsized(packed[:200], {"Content-Length": size, **first})
+    rest = status(206, {"Content-Range": f"bytes 101-{size - 1}/{size}", **etag}, packed[101:])
+    manager = acme(cut, rest, status(304))
+    assert read(manager) == read(manager) == BODY
+    assert ranges(server) == [None, 101, None]
+    assert server.requests[2].headers["If-Modified-Since"] == OLD_DATE
 
 
 def test_a_partial_answer_that_nobody_asked_for_is_not_the_feed(acme):
@@ -303,9 +314,40 @@ def test_bytes_decide_and_not_the_content_encoding(acme, body, label):
     assert read(acme(ok(body, {"Content-Encoding": label, "Content-Type": "text/html"}))) == BODY
 
 
-def test_an_encoding_that_we_cannot_read_is_refused(acme):
-    with pytest.raises(feedkit.InvalidContent, match="Brotli"):
-        read(acme(ok(bytes(range(256)), {"Content-Encoding": "br"})))
+ZSTD = b"\x28\xb5\x2f\xfd\x20\x04\x21\0\0a,b\n"
+
+
+@pytest.mark.parametrize("unpack", [True, False])
+@pytest.mark.parametrize(
+    ("body", "label", "name"),
+    [
+        (bytes(range(256)), "br", "Brotli"),
+        (b"\x1b\x63\xf8\x25\xc2\xb1\x40\x20", "br", "Brotli"),
+        (gzip.compress(bytes(range(256))), "br, gzip", "Brotli"),
+        (ZSTD, "zstd", "zstd"),
+        (b"\x1f\x9d\x90a", "x-compress", "compress"),
+    ],
+    ids=itertools.count(),
+)
+def test_an_encoding_that_we_cannot_read_is_never_published(acme, body, label, name, unpack):
+    with pytest.raises(feedkit.InvalidContent, match=f"with {name},.*Accept-Encoding") as caught:
+        read(acme(ok(body, {"Content-Encoding": label}), unpack=unpack))
+    assert "unpack" not in str(caught.value)
+
+
+def test_a_zst_file_that_is_labelled_as_encoded_can_be_stored_whole(acme, server):
+    url = server.script("/feed.csv.zst", ok(ZSTD, {"Content-Encoding": "zstd"}))
+    assert read(acme(unpack=False), uri=url) == ZSTD
+
+
+def test_each_of_several_encodings_is_undone(acme):
+    assert read(acme(ok(gzip.compress(RAW_DEFLATE), {"Content-Encoding": "deflate, gzip"}), unpack=False)) == BODY
+
+
+def test_a_short_body_is_decoded_although_it_may_look_like_text(acme):
+    bodies = [b"id,n\n%d,x\n" % number for number in range(12)]
+    manager = acme(*(ok(zlib.compress(body)[2:-4], {"Content-Encoding": "deflate"}) for body in bodies))
+    assert [read(manager) for _ in bodies] == bodies
 
 
 def test_without_unpacking_only_the_transports_gzip_is_undone(acme, server):
@@ -333,6 +375,39 @@ def test_a_304_about_another_file_is_not_believed(acme, first, in_304, believed)
     manager = acme(ok(BODY, first), status(304, in_304), OTHER)
     read(manager)
     assert read(manager) == (BODY if believed else OTHER)
+
+
+def test_caches_on_the_way_are_told_to_ask_the_server(acme, server):
+    manager = acme(static(BODY))
+    for force in False, False, True:
+        read(manager, force_download=force)
+    read(acme(headers={"cache-control": "max-age=60"}))
+    sent = [request.headers.get_all("Cache-Control") for request in server.requests]
+    assert sent == [["no-cache"], ["max-age=0"], ["no-cache"], ["max-age=60"]]
+
+
+@pytest.mark.parametrize(("etag", "plain"), [('"a-gzip"', '"a"'), ('W/"a--gzip"', 'W/"a"'), ('"a;gzip"', '"a"')])
+def test_an_etag_is_sent_with_and_without_the_suffix_of_its_coding(acme, server, etag, plain):
+    manager = acme(ok(BODY, {"ETag": etag}), status(304, {"ETag": plain}))
+    assert read(manager) == read(manager) == BODY
+    assert [request.headers["If-None-Match"] for request in server.requests] == [None, f"{etag}, {plain}"]
+
+
+def test_an_export_that_is_being_built_is_waited_for_about_a_minute(acme, server, monkeypatch):
+    waits = []
+    monkeypatch.setattr(policy, "retry_wait", lambda *args: waits.append(RETRY_WAIT(*args)) or 0)
+    assert read(acme(status(202), status(202), status(202), BODY)) == BODY
+    assert 60 <= sum(waits) <= 63
+    with pytest.raises(feedkit.SourceUnavailable, match=r"not ready yet.*`retries`") as caught:
+        read(acme(status(202)))
+    assert (type(caught.value), caught.value.retry_after) == (feedkit.SourceUnavailable, 0)
+
+
+@pytest.mark.parametrize("before", [[], [static(BODY, cut=400)]], ids=["at once", "on a resume"])
+def test_a_server_that_is_over_its_quota_is_not_asked_again(acme, server, before):
+    with pytest.raises(feedkit.SourceUnavailable, match=r"509.*quota"):
+        read(acme(*before, status(509)))
+    assert len(server.requests) == len(before) + 1
 
 
 def test_validators_stay_with_the_file_that_a_redirect_led_to(acme, server):
@@ -373,6 +448,30 @@ def test_credentials_go_only_to_the_feeds_own_origin(acme, server, other_server,
     assert [one.target for one in other_server.requests] == ["/signed?sig=a%2Bb", "/signed"]
     for request in other_server.requests:
         assert [request.headers[name] for name in ("Authorization", *sent)] == [None, None, None, "mine", "text/csv"]
+
+
+SIGNED = "/a%2fb/%7e;v=1?sig=x%2by%3D&f[a]=1&&b"
+
+
+def test_an_address_is_sent_as_it_was_given(acme, server, other_server, monkeypatch):
+    server.fallback = other_server.fallback = ok(BODY)
+    assert read(acme(redirect(SIGNED))) == read(acme(), uri=server.url + SIGNED) == BODY
+    assert [request.target for request in server.requests] == ["/feed", SIGNED, SIGNED]
+    monkeypatch.setenv("http_proxy", other_server.url)
+    assert read(acme(), uri=server.url + SIGNED) == BODY
+    assert other_server.requests[0].target == server.url + SIGNED
+
+
+def test_brackets_are_escaped_for_a_server_that_refuses_them(acme, server):
+    url = server.script("/strict", lambda exchange: (status(400) if "[" in exchange.target else ok(BODY))(exchange))
+    assert read(acme(), uri=url + "?f[a]=1") == BODY
+    assert server.requests[-1].target == "/strict?f%5Ba%5D=1"
+
+
+def test_an_at_sign_in_a_path_is_no_login(acme, server):
+    for path in "/data@1.2/feed.csv", "/me@shop.example/feed.csv":
+        assert read(acme(redirect(server.script(path, BODY)))) == BODY
+    assert read(acme(), uri=server.url + "/data@1.2/feed.csv") == BODY
 
 
 def test_a_location_header_may_hold_spaces_raw_utf_8_and_a_login(acme, server, other_server):
@@ -421,12 +520,28 @@ def digest_guard(challenge, algorithm, user="me"):
         ('Digest Realm="r", domain="a, b c=1", Nonce="n", qop=auth', "md5"),
         ('Digest realm="r", nonce="n", qop="auth-int, auth", Negotiate', "md5"),
         ('digest realm="r", qop="auth", algorithm=SHA-256, nonce="n", Digest realm="r", nonce="m"', "sha256"),
+        ('Digest realm="r", nonce="m", qop=auth, algorithm=SHA-512-256, Digest realm="r", nonce="n", qop=auth', "md5"),
+        ('NTLM, Digest realm="r", nonce="m", qop="auth-int", Digest realm="r", nonce="n", qop="auth"', "md5"),
     ],
 )
 def test_digest_is_answered(acme, challenge, algorithm):
     assert read(acme(digest_guard(challenge, algorithm), username="me", password=PASSWORD)) == BODY
     with pytest.raises(feedkit.LoginFailed):
         read(acme(username="me", password="wrong"))
+
+
+@pytest.mark.parametrize(
+    ("challenge", "advice"),
+    [
+        ('Digest realm="r", nonce="n", algorithm=SHA-512-256', "`auth`"),
+        ("Negotiate, NTLM", "`auth`"),
+        ('Bearer realm="r"', "`oauth2`"),
+        ('NTLM, Basic realm="r"', "`password`"),
+    ],
+)
+def test_the_password_is_blamed_only_if_the_server_takes_one(acme, challenge, advice):
+    with pytest.raises(feedkit.LoginFailed, match=advice):
+        read(acme(status(401, {"WWW-Authenticate": challenge}), username="me", password="pw"))
 
 
 def test_digest_takes_any_user_name(acme, server):
@@ -444,99 +559,3 @@ def test_a_configured_cookie_is_merged_with_a_redirects(acme, server):
 def test_any_requests_auth_works(acme):
     guard = digest_guard('Digest realm="r", nonce="n", qop="auth"', "md5")
     assert read(acme(guard, auth=HTTPDigestAuth("me", PASSWORD))) == read(acme(auth=("me", PASSWORD))) == BODY
-
-
-# Connections, TLS and proxies
-
-
-def test_a_connection_is_kept_and_one_that_the_server_dropped_costs_no_retry(acme, server):
-    manager = acme(static(BODY), static(BODY), raw(b""), static(BODY), retries=0)
-    for _ in range(3):
-        assert read(manager) == BODY
-    assert [request.client == server.requests[0].client for request in server.requests] == [True] * 3 + [False]
-
-
-def test_a_cancel_wakes_a_kept_connection_too(acme):
-    manager = acme(BODY, stall := Stall(BODY))
-    read(manager)
-    manager.start_download("acme")
-    stall.wait()
-    manager.cancel_download("acme")
-    assert stall.dropped.wait(30)
-
-
-def test_certificates_are_verified(new_manager, tls_server, ca, monkeypatch):
-    url = tls_server.script("/feed", BODY)
-
-    def fetch(url=url, **settings):
-        return read(new_manager(defaults=settings), uri=url, force_download=True)
-
-    for attempt in {}, {"url": url.replace("127.0.0.1", "localhost"), "verify": ca.path}:
-        with pytest.raises(feedkit.UntrustedSource, match="`verify`"):
-            fetch(**attempt)
-    with pytest.raises(feedkit.ConfigError, match="CA file"):
-        fetch(verify="/no/such/file")
-    assert tls_server.requests == []
-    with pytest.warns(match="Unverified HTTPS"):
-        assert fetch(verify=False) == BODY
-    assert fetch(verify=ca.path) == BODY
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", ca.path)
-    assert fetch() == BODY
-
-
-def test_tls_carries_a_large_feed_shows_progress_and_resumes(new_manager, tls_server, ca):
-    body = csv(200_000)
-    stall = Stall(body, 100_003)
-    url = tls_server.script("/feed", stall, static(body + b"\n", cut=2_000_000), static(body + b"\n"))
-    manager = new_manager({"acme": url}, defaults={"verify": ca.path, "cooldown": 0})
-    waiting = manager.submit("acme")
-    until(lambda: manager.status_download("acme").get("bytes") == 100_003)
-    stall.release()
-    assert waiting.result(30)["checksum"] == hashlib.md5(body).hexdigest()
-    assert read(manager) == body + b"\n"
-
-
-def test_https_to_a_plain_port_says_so(new_manager):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"https://127.0.0.1:{listener.getsockname()[1]}/"
-        waiting = new_manager(defaults={"retries": 0}).submit("acme", uri=url)
-        with listener.accept()[0] as connection:
-            connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
-            assert "check scheme and port" in str(waiting.exception(30))
-
-
-def test_a_cancel_ends_a_stalled_handshake(new_manager):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        manager = new_manager()
-        manager.start_download("acme", uri=f"https://127.0.0.1:{listener.getsockname()[1]}/")
-        with listener.accept()[0] as connection:
-            connection.settimeout(30)
-            assert connection.recv(65536)
-            assert manager.cancel_download("acme")
-            while connection.recv(65536):
-                pass
-
-
-def test_a_proxy_from_the_environment_is_used_unless_excepted(acme, server, other_server, monkeypatch):
-    other_server.script(server.url + "/feed", OTHER)
-    monkeypatch.setenv("http_proxy", other_server.url.replace("//", "//a:b@"))
-    assert read(acme(BODY)) == OTHER
-    assert other_server.requests[0].headers["Proxy-Authorization"] == "Basic YTpi"
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert read(acme(BODY)) == BODY
-
-
-def test_https_goes_through_a_proxys_tunnel(new_manager, server, tls_server, ca, monkeypatch):
-    def tunnel(exchange):
-        with socket.create_connection(("127.0.0.1", tls_server.port)) as far:
-            exchange.head()
-            ends = {exchange.socket: far, far: exchange.socket}
-            while data := (ready := select.select(ends, [], [])[0][0]).recv(65536):
-                ends[ready].sendall(data)
-        exchange.hang_up()
-
-    server.fallback = tunnel
-    monkeypatch.setenv("https_proxy", re.sub("http://", "a:b@", server.url))
-    assert read(new_manager(defaults={"verify": ca.path}), uri=tls_server.script("/feed", BODY)) == BODY
-    assert [(one.method, one.headers["Proxy-Authorization"]) for one in server.requests] == [("CONNECT", "Basic YTpi")]
-    assert tls_server.requests[0].headers["Proxy-Authorization"] is None

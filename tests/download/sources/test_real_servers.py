@@ -1,4 +1,4 @@
-"""FTP and SFTP against servers that others wrote: pyftpdlib, and in `services` Debian's vsftpd and OpenSSH."""
+"""FTP and SFTP against servers that others wrote: pyftpdlib, and in `services` vsftpd, Pure-FTPd and OpenSSH."""
 
 import contextlib
 import os
@@ -10,7 +10,8 @@ from feedkit.download.sources import pickup
 from tests.support import csv, md5, read
 from tests.support.daemons import open_folder
 from tests.support.ftp import Pyftpdlib
-from tests.support.openssh import OpenSsh, new_key
+from tests.support.openssh import RECENT_SSHD, OpenSsh, new_key
+from tests.support.pure_ftpd import PureFtpd
 from tests.support.sites import put
 from tests.support.vsftpd import Vsftpd
 
@@ -175,3 +176,22 @@ def test_openssh_with_another_config(start, acme, options):
 def test_openssh_that_cannot_serve_us_is_explained(start, acme, options, words):
     with pytest.raises(feedkit.SourceUnavailable, match=words):
         read(acme(start("openssh sftp", **options)))
+
+
+@services
+def test_a_recent_openssh_does_not_penalise_a_fleet_that_pins_its_rsa_key(start, new_manager):
+    server = start("openssh sftp", host_keys=("rsa", "ecdsa", "ed25519"), sshd=RECENT_SSHD, PerSourcePenalties="yes")
+    put(server.root / "small.csv", csv())
+    manager = new_manager(lambda _: {"location": f"{server.url}/~/small.csv", "retries": 0, **server.settings})
+    assert [future.exception(100) for future in [manager.submit(number) for number in range(40)]] == [None] * 40
+
+
+@services
+def test_pure_ftpd_gives_the_newest_match_or_says_that_its_listing_is_cut(acme, root):
+    with PureFtpd(root.parent, root, most_listed=10) as server:
+        assert read(acme(server)) == FEED
+        for number in range(10):
+            put(root / f"out/prices-{number}.csv", csv(), age=4 * DAY)
+        with pytest.raises(feedkit.SourceUnavailable, match=r"lists only 10 .*name one file"):
+            read(acme(server))
+        assert read(acme(server, "out/prices-10.csv"), force_download=True) == FEED

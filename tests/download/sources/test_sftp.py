@@ -317,3 +317,36 @@ with feedkit.DownloadManager(sys.argv[1], {"acme": sys.argv[2]}) as manager:
     output = subprocess.check_output(command, text=True, cwd=ROOT)
     assert "ConfigError" in output
     assert "pip install '.[sftp]'" in output
+
+
+def test_a_file_whose_size_is_given_as_0_is_read_to_its_end_at_each_check(site, acme):
+    site.quirks["stat"] = codes.CMD_ATTRS, struct.pack(">IQII", 9, 0, 0, 1_600_000_000)  # a size and two dates
+    manager = acme(retries=0)
+    assert read(manager) == FEED
+    site.put("feed.csv", csv(8000, "b"))
+    assert read(manager) == csv(8000, "b")
+
+
+@pytest.fixture
+def second_key(site):
+    """A key that the server shows only on request, and whose type this process has not learnt yet."""
+    site.host_keys.append(new := paramiko.RSAKey.generate(1024))
+    return new
+
+
+def test_the_type_of_a_pinned_key_is_searched_for_once(site, new_manager, second_key):
+    manager = new_manager(lambda _: site.feed(host_key=second_key.fingerprint))
+    assert all(future.result(60)["changed"] for future in [manager.submit(number) for number in range(5)])
+    assert site.connections == 5 + 1
+
+
+def test_known_hosts_tells_which_key_to_ask_for(site, acme, second_key, tmp_path):
+    (tmp_path / ".ssh/known_hosts").write_text(f"[127.0.0.1]:{site.port} ssh-rsa {second_key.get_base64()}")
+    assert (read(acme(host_key=None)), site.connections) == (FEED, 1)
+
+
+def test_a_connection_that_is_refused_during_the_search_is_no_wrong_key(site, acme, second_key):
+    site.before["greeting"] = lambda _: site.connections == 2 and cut()
+    with pytest.raises(SourceUnavailable, match="turned the connection away") as caught:
+        read(acme(host_key=second_key.fingerprint, retries=0))
+    assert caught.value.transient

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from feedkit.download.sources.pickup import Stat
 
+PURE_FTPD_LIMITS = (2000, 10000)  # the most entries that its old and new versions list by default
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _UNIX = re.compile(rf"([-dl])\S{{9,10}} .*? (\d+) +({'|'.join(MONTHS)}) +(\d+) +(?:(\d+):(\d+)|(\d{{4}})) +(.+)", re.I)
 _DOS = re.compile(r"(\d\d)[-/](\d\d)[-/](\d\d|\d{4}) +(\d+):(\d\d) ?([AP]M)? +(<DIR>|\d+) +(.+)")
@@ -68,6 +69,15 @@ def list_entry(line: str, now: float) -> Entry | None:
         modified = _seconds(century + int(year), int(month), int(day), hours, int(minute), 0)
         return name, None if size == "<DIR>" else Stat(number(size), modified, exact=False)
     return None
+
+
+def is_cut_short(closing_reply: str, lines: int) -> bool:
+    """Whether the server says that it left entries out.
+
+    Pure-FTPd says so in the language that it was built for. In any language, it names its limit.
+    """
+    at_usual_limit = lines in PURE_FTPD_LIMITS and str(lines) in closing_reply
+    return at_usual_limit or bool(re.search(r"(output|list\w*)( \w+)? truncated|out of memory", closing_reply, re.I))
 
 
 def nlst_entry(line: str, now: float) -> Entry | None:

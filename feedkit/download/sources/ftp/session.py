@@ -12,19 +12,27 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from feedkit.download.sources import network
+from feedkit.download.sources import network, tls
 from feedkit.download.sources.base import SourceRequest
 from feedkit.errors import LoginFailed, SourceUnavailable, UntrustedSource
 
 MOST_REPLY_LINES = 1000
 END_WAIT_SECONDS = 2  # how long to wait for a server that may have nothing more to say
 SERVER_FULL = r"(too many|max\w*)\b.{0,30}(conn|user|client|session)|(connection|user|session) limit|try (again )?later"
-_PASSIVE_PORT = re.compile(r"22[79].*?(?:(?:\d{1,3}, ?){4}(\d{1,3}), ?(\d{1,3})|\|\|\|(\d{1,5})\|)", re.S)
+_PASV_REPLY = re.compile(r"22[79].*?(?:\d{1,3}, ?){4}(\d{1,3}), ?(\d{1,3})", re.S)
+_EPSV_REPLY = re.compile(r"22[79].*?(?:\(|(?=\|))([!-~])\1\1(\d{1,5})\1", re.S)  # the server chooses the delimiter
 
 
 def reply_code(error: object) -> str:
     """Return a reply's three-digit code. Errors show only that, as the text may repeat the path or the login."""
     return str(error)[:3] if str(error)[:3].isdigit() else "no reply code"
+
+
+def _passive_port(reply: str) -> int:
+    """Return the port in a reply to PASV or EPSV, or 0."""
+    if match := _PASV_REPLY.match(reply):
+        return int(match[1]) * 256 + int(match[2])
+    return int(match[2]) if (match := _EPSV_REPLY.match(reply)) else 0
 
 
 class FtpSession(ftplib.FTP):
@@ -33,9 +41,9 @@ class FtpSession(ftplib.FTP):
     def __init__(self, request: SourceRequest) -> None:
         super().__init__(encoding="latin-1")
         self._settings, self._job, self._at = request.settings, request.job, request.settings.location
-        self._context = None if self._at.scheme == "ftp" else network.tls_context(request.settings.verify, "ftp")
+        self._context = None if self._at.scheme == "ftp" else tls.context(request.settings.verify, "ftp")
         self._reply_lines = 0
-        self._got_closing_reply = False  # whether the server has already reported the end of the current transfer
+        self._early_closing_reply = ""  # set if the server has already reported the end of the current transfer
 
     def open(self) -> None:
         """Connect, start TLS if the scheme calls for it, log in, and switch to binary transfers."""
@@ -90,7 +98,7 @@ class FtpSession(ftplib.FTP):
                 offset = 0
             if (reply := self.sendcmd(command)).startswith("200"):  # some servers send 200 before they begin
                 reply = self.getresp()
-            self._got_closing_reply = reply.startswith("2")  # some servers send only the closing reply
+            self._early_closing_reply = reply if reply.startswith("2") else ""  # some servers send only that
             if self._context and isinstance(self.sock, ssl.SSLSocket):
                 # vsftpd refuses a data connection that does not reuse the control connection's session.
                 sock = self._context.wrap_socket(sock, server_hostname=self._at.host, session=self.sock.session)
@@ -104,10 +112,9 @@ class FtpSession(ftplib.FTP):
                 sock.shutdown(socket.SHUT_RDWR)
             sock.close()
 
-    def read_closing_reply(self) -> None:
-        """Read the reply that ends a transfer, unless it has already come."""
-        if not self._got_closing_reply:
-            self.voidresp()
+    def read_closing_reply(self) -> str:
+        """Return the reply that ends a transfer, and wait for it unless it has already come."""
+        return self._early_closing_reply or self.voidresp()
 
     def confirmed(self, *, patiently: bool) -> bool:
         """Return whether the server reports the transfer as complete, and close the session if it does not.
@@ -179,8 +186,7 @@ class FtpSession(ftplib.FTP):
         """
         failure = SourceUnavailable(f"{self._at} offers no passive mode; ask its owner to enable it")
         for command in ["EPSV"] if ":" in self._peer else ["PASV", "EPSV"]:
-            match = _PASSIVE_PORT.match(reply := self.reply_to(command))
-            port = int(match[3] or int(match[1]) * 256 + int(match[2])) if match else 0
+            port = _passive_port(reply := self.reply_to(command))
             if 0 < port < 1 << 16:
                 try:
                     return network.connect(self._peer, port, self._settings.timeout, self._job, False)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from feedkit.download.sources import network
+from feedkit.download.sources import failures
 from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
 from feedkit.download.sources.ftp import listing
 from feedkit.download.sources.ftp.session import END_WAIT_SECONDS, FtpSession, reply_code
@@ -80,7 +80,7 @@ class _FtpFiles:
             else:
                 return offset, self._chunks(sock, offset, transfer)
         # Some servers accept REST and then refuse the transfer. A retry starts from the beginning.
-        raise network.broke_off(self._at) if offset else errors[0]
+        raise failures.broke_off(self._at) if offset else errors[0]
 
     @contextmanager
     def as_feed_errors(self) -> Iterator[None]:
@@ -89,7 +89,7 @@ class _FtpFiles:
         except REFUSALS as error:
             raise self._refusal(error) from None
         except ftplib.all_errors as error:
-            raise network.to_feed_error(error, self._at, self._request.settings.timeout) from None
+            raise failures.to_feed_error(error, self._at, self._request.settings) from None
 
     def _refusal(self, error: Exception) -> FeedError:
         """Turn an error reply into a FeedError.
@@ -171,7 +171,11 @@ class _FtpFiles:
         with self._ftp.data(command) as (sock, _), sock.makefile("rb") as file:
             lines = limit_entries(iter(lambda: file.readline(LONGEST_LINE), b""), self._at)
             found = [line.rstrip(b"\r\n").decode("latin-1") for line in lines]
-        self._ftp.read_closing_reply()
+        if listing.is_cut_short(self._ftp.read_closing_reply(), len(found)):  # the newest file may be left out
+            problem = (
+                f"lists only {len(found)} of the folder's entries; name one file, or ask its owner to remove old ones"
+            )
+            raise SourceUnavailable(f"{self._at} {problem}")
         return [line for line in found if line and not re.fullmatch(r"total \d+", line, re.I)]
 
     def _chunks(self, sock: socket.socket, position: int, transfer: ExitStack) -> Iterator[bytes]:
@@ -188,9 +192,9 @@ class _FtpFiles:
                     raise
                 ended_with_error = True
         self._request.job.check()
-        confirmed = self._ftp.confirmed(patiently=size is None)
+        confirmed = self._ftp.confirmed(patiently=not size)
         if position != size and (ended_with_error or not confirmed):
-            raise network.broke_off(self._at)
+            raise failures.broke_off(self._at)
         self._transferred = True
         self._listed.clear()
 

@@ -6,29 +6,26 @@ but each job has its own HttpSession.
 
 from __future__ import annotations
 
-import base64
 import socket
 import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import cachetools
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.auth import HTTPDigestAuth
 from requests.structures import CaseInsensitiveDict
-from requests.utils import get_auth_from_url, get_environ_proxies, select_proxy
 
 from feedkit.download.job import Job
-from feedkit.download.sources import network
-from feedkit.download.sources.http import wire
-from feedkit.download.sources.http.headers import digest_challenge
+from feedkit.download.sources import failures, network, tls
+from feedkit.download.sources.http import login, proxy, wire
 from feedkit.errors import FeedError
 from feedkit.settings.feed import PUBLIC_HEADERS, Settings
-from feedkit.settings.location import Location
+from feedkit.settings.location import Location, escaped
 from feedkit.version import VERSION
 
 HOSTS_KEPT = 32
@@ -59,20 +56,9 @@ def _new_pool(at: Location, context: ssl.SSLContext | None) -> urllib3.HTTPConne
     options: dict[str, Any] = {"maxsize": CONNECTIONS_KEPT}
     if context:
         options |= {"ssl_context": context, "cert_reqs": context.verify_mode}
-    manager = urllib3.PoolManager(**options)
-    if proxy := select_proxy(f"{at}/", get_environ_proxies(f"{at}/")):
-        proxy = proxy if "://" in proxy else f"http://{proxy}"
-        username, password = get_auth_from_url(proxy)
-        headers = {"Proxy-Authorization": _basic(username, password)} if username else {}
-        if proxy.lower().startswith("https"):
-            options["proxy_ssl_context"] = network.tls_context(True, "http")
-        manager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+    manager = proxy.manager_for(at, options) or urllib3.PoolManager(**options)
     manager.pool_classes_by_scheme = {"http": wire.HttpPool, "https": wire.HttpsPool}
     return manager.connection_from_host(at.host, at.port, at.scheme)
-
-
-def _basic(username: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
 
 
 class _PoolAdapter(HTTPAdapter):
@@ -83,12 +69,13 @@ class _PoolAdapter(HTTPAdapter):
 
     def send(self, request: Any, *_: Any, timeout: Any = None, **__: Any) -> requests.Response:
         pool, headers = self.pool, request.headers
-        target = request.path_url
+        origin, path = "", escaped(request.path_url)  # an `auth` object may have added to it
         if pool.proxy and request.url.startswith("http:"):
-            target, headers = request.url, {**headers, **pool.proxy_headers}
+            origin, headers = f"http://{urlsplit(request.url).netloc}", {**headers, **pool.proxy_headers}
+        wire.current.get().target = origin + path
         raw = pool.urlopen(
             request.method,
-            target,
+            f"{origin}/",
             request.body,
             headers,
             retries=False,
@@ -113,7 +100,7 @@ class HttpSession(requests.Session):
         self.trust_env = False
         self._connections, self._settings = connections, settings
         self._state = wire.RequestState(job, settings.public_only)
-        self._proxied = False
+        self.proxy_name = ""  # of the proxy that the latest request went through, if any
 
     def resolve_redirects(self, *args: Any, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
         return iter(())
@@ -121,7 +108,7 @@ class HttpSession(requests.Session):
     def note_redirect_from(self, at: Location) -> None:
         """Record that `at` sent a redirect. Once a public host has, later requests may not go to a private address."""
         peers = [self._state.peer]
-        if self._proxied:
+        if self.proxy_name:
             peers = []
             with suppress(OSError):
                 peers = [entry[4][0] for entry in network.resolve(at.host, at.port, False)]
@@ -133,25 +120,42 @@ class HttpSession(requests.Session):
         settings, state = self._settings, self._state
         wire.current.set(state)
         try:
-            context = network.tls_context(settings.verify, "http") if at.scheme == "https" else None
+            context = tls.context(settings.verify, "http") if at.scheme == "https" else None
             pool = self._connections.pool(at, context, state.public_only)
-            self.adapters, self._proxied = {"": _PoolAdapter(pool)}, pool.proxy is not None
-            if self._proxied and state.public_only:
+            self.adapters = {"": _PoolAdapter(pool)}
+            self.proxy_name = proxy.name(pool.proxy) if pool.proxy else ""
+            if self.proxy_name and state.public_only:
                 self._require_public_host(at)
-            while True:
-                state.reused = False
-                try:
-                    return self._send(at, headers, body)
-                except urllib3.exceptions.ProtocolError as error:
-                    state.job.check()
-                    # The server may have dropped a pooled connection while it was idle. If so, try another.
-                    was_stale = state.reused and isinstance(error.args[-1], ConnectionError)
-                    if not was_stale:
-                        raise
+            response = self._send_on_a_live_connection(at, headers, body)
         except FeedError:
             raise
         except Exception as error:
-            raise network.to_feed_error(error, at, settings.timeout) from None
+            if state.at_proxy:
+                raise proxy.failure(error, self.proxy_name, at, settings) from None
+            raise failures.to_feed_error(error, self.route_to(at), settings) from None
+        if self.proxy_name and response.status_code == 407:
+            release(response)
+            raise proxy.refusal(407, self.proxy_name, at)
+        return response
+
+    def route_to(self, at: Location) -> str:
+        """Name who answered the latest request. On plain HTTP, a proxy's own answers look like the server's."""
+        return f"{at} (through {self.proxy_name})" if self.proxy_name and at.scheme == "http" else str(at)
+
+    def _send_on_a_live_connection(
+        self, at: Location, headers: Mapping[str, str], body: bytes | None
+    ) -> requests.Response:
+        """The server may have dropped a pooled connection while it was idle. If so, try another."""
+        state = self._state
+        while True:
+            state.reused = False
+            try:
+                return self._send(at, headers, body)
+            except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ProxyError) as error:
+                state.job.check()
+                was_stale = state.reused and isinstance(error.args[-1], ConnectionError)
+                if not was_stale:
+                    raise
 
     def _require_public_host(self, at: Location) -> None:
         """Check the host's addresses before a request through a proxy, where `network.connect` sees only the proxy."""
@@ -169,7 +173,7 @@ class HttpSession(requests.Session):
         request.headers = CaseInsensitiveDict({"User-Agent": f"feedkit/{VERSION}", "Accept": "*/*"})
         for name, value in settings.headers.items():
             if may_send_login or name.lower() in PUBLIC_HEADERS:
-                request.headers[name] = _as_utf_8(value.strip())
+                request.headers[name] = login.as_utf_8(value.strip())
         request.headers.update(headers)
         request._cookies = self.cookies
         if self.cookies:
@@ -178,45 +182,24 @@ class HttpSession(requests.Session):
             if configured:
                 request.headers["Cookie"] = f"{configured!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
         request.register_hook("response", _release_challenge)
-        login = _login(settings) if may_send_login else _login(at)
+        credentials = _credentials(settings) if may_send_login else _credentials(at)
         if may_send_login and callable(settings.auth):
             request.prepare_auth(settings.auth)
-            login = None
-        elif login:
-            request.headers.setdefault("Authorization", _basic(*login))
+            credentials = None
+        elif credentials:
+            request.headers.setdefault("Authorization", login.basic(*credentials))
         response = self.send(request, timeout=settings.timeout, allow_redirects=False, proxies={})
-        if login and response.status_code == 401:
-            return _answer_digest(response, login, settings.timeout)
+        if credentials and response.status_code == 401:
+            return login.answer_digest(response, credentials, settings.timeout)
         return response
 
 
-def _login(source: Settings | Location) -> tuple[str, str] | None:
+def _credentials(source: Settings | Location) -> tuple[str, str] | None:
     if isinstance(auth := getattr(source, "auth", None), tuple):
         return auth
     if source.username is None and source.password is None:
         return None
     return source.username or "", source.password or ""
-
-
-class _Utf8DigestAuth(HTTPDigestAuth):
-    def build_digest_header(self, method: str, url: str) -> str | None:
-        header = super().build_digest_header(method, url)
-        return header and _as_utf_8(header)
-
-
-def _as_utf_8(value: str) -> str:
-    """Return the text that puts `value` on the wire as UTF-8, given that headers are sent as Latin-1."""
-    return value.encode().decode("latin-1")
-
-
-def _answer_digest(response: requests.Response, login: tuple[str, str], timeout: float) -> requests.Response:
-    """Repeat the request with a Digest login if the 401 asks for one. Otherwise return the 401."""
-    if not (challenge := digest_challenge(response.headers)):
-        return response
-    response.headers["WWW-Authenticate"] = challenge.encode("latin-1").decode(errors="replace")
-    digest = _Utf8DigestAuth(*login)
-    digest(response.request)
-    return digest.handle_401(response, timeout=timeout)
 
 
 def _release_challenge(response: requests.Response, **_: object) -> None:

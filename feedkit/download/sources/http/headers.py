@@ -8,33 +8,50 @@ from contextlib import suppress
 from datetime import timezone
 from email.utils import parsedate_to_datetime
 from http.client import responses
-from urllib.request import parse_http_list
 
 from feedkit.download.sources.base import RACY_SECONDS
-from feedkit.errors import FeedError, FeedNotFound, LoginFailed, PermissionDenied, SourceUnavailable
-from feedkit.settings.location import Location
+from feedkit.download.sources.http import login
+from feedkit.errors import FeedError, FeedNotFound, LoginFailed, NotReadyYet, PermissionDenied, SourceUnavailable
 
 Headers = Mapping[str, str]
 
+OVER_QUOTA = 509
 _PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str]] = {
-    401: (LoginFailed, "check `username` and `password`, which go only to the origin of `location`"),
     403: (PermissionDenied, "ask the supplier for access, or check keys and `headers`"),
     404: (FeedNotFound, "check `location`"),
-    407: (SourceUnavailable, "check the login in the proxy's environment variable"),
+    407: (SourceUnavailable, "it is a proxy or is behind one, so set http_proxy and https_proxy, with the login"),
     410: (FeedNotFound, "ask the supplier for the new address"),
+    511: (SourceUnavailable, "log this machine in to its network"),
 }
+# What a compressing front end adds to an ETag. Apache and Caddy write -gzip, Jetty --gzip, and others ;gzip or -df.
+_CODING_SUFFIX = re.compile(r'[-;]+(gzip|deflate|df|br|zstd)(?="?$)')
+_CODINGS = re.compile(r"\b(?:gzip|deflate|zlib|br|zstd|compress|dcb|dcz|exi|aes128gcm)\b")
 
 
-def refusal(status: int, headers: Headers, at: Location, now: float) -> FeedError:
+def status_line(status: int) -> str:
+    """Return the status with its standard phrase, as the server's own may repeat the path."""
+    return f"{status} {responses.get(status, '')}".rstrip()
+
+
+def is_temporary(status: int) -> bool:
+    """Whether the same request may succeed in a moment."""
+    return status in (408, 425, 429) or (status >= 500 and status not in (501, 505, 506, OVER_QUOTA, 510, 511))
+
+
+def refusal(status: int, headers: Headers, source: object, now: float) -> FeedError:
     """Return the error for a response that does not carry the feed."""
-    # Use the standard reason phrase, as the server's own may repeat the path.
-    answer = f"{at} answered {status} {responses.get(status, '')}".rstrip()
+    answer, wait = f"{source} answered {status_line(status)}", retry_after(headers, now)
+    if status == 401:
+        return LoginFailed(f"{answer}; {login.advice(headers)}")
     if status in _PERMANENT_ERRORS:
         kind, advice = _PERMANENT_ERRORS[status]
         return kind(f"{answer}; {advice}")
-    temporary_server_error = status >= 500 and status not in (501, 505)
-    if temporary_server_error or status in (202, 408, 425, 429):
-        wait = retry_after(headers, now)
+    if status == OVER_QUOTA:  # each further request would be charged too
+        return SourceUnavailable(f"{answer}, as a quota is used up; raise `cooldown`, or try later", retry_after=wait)
+    if status == 202:
+        problem = "as the export is not ready yet; try later, or raise `retries` to wait longer"
+        return NotReadyYet(f"{answer}, {problem}", transient=True, retry_after=wait)
+    if is_temporary(status):
         advice = f"it asks for a pause of {wait:.0f} s" if wait else "try later"
         return SourceUnavailable(f"{answer}; {advice}", transient=True, retry_after=wait)
     return SourceUnavailable(f"{answer}, which is not the feed; check `location`")
@@ -81,7 +98,12 @@ def confirms(known: Mapping[str, str], headers: Headers) -> bool:
 
 def _bare_etag(etag: str) -> str:
     """Strip the W/ or the suffix that a compressing front end adds to an ETag on a 200 but not on a 304."""
-    return re.sub(r"[-;]+(gzip|df)$", "", etag.removeprefix("W/").strip('"'))
+    return _CODING_SUFFIX.sub("", etag.removeprefix("W/").strip('"'))
+
+
+def if_none_match(etag: str) -> str:
+    """Return the ETag, and also the ETag without its suffix: Apache adds one, but compares with the tag before it."""
+    return ", ".join(dict.fromkeys([etag, _CODING_SUFFIX.sub("", etag)]))
 
 
 def if_range(headers: Headers, now: float) -> str | None:
@@ -94,23 +116,9 @@ def if_range(headers: Headers, now: float) -> str | None:
 
 
 def coding(headers: Headers) -> str:
-    """The outermost compression that the transport claims."""
+    """The encodings that the transport claims, in the order in which they were added, with spaces between."""
     labels = f"{headers.get('Content-Encoding', '')},{headers.get('Transfer-Encoding', '')}".lower()
-    return str(["", *re.findall(r"\b(?:gzip|deflate|zlib|br)\b", labels)][-1])
-
-
-def digest_challenge(headers: Headers) -> str | None:
-    """The first Digest challenge, as requests wants it: alone, with lower-case keys and no spaces in qop."""
-    fields: list[str] = []
-    for item in parse_http_list(headers.get("WWW-Authenticate", "")):
-        scheme, key, value = re.fullmatch(r"(?:([\w-]+)\s+(?=\w))?([^=]*)=?(.*)", item, re.S).groups()  # type: ignore[union-attr]
-        if fields and (scheme or not value):
-            break
-        if fields or (scheme or "").lower() == "digest":
-            key = key.strip().lower()
-            fields.append(f"{key}={value.replace(' ', '') if key == 'qop' else value.strip()}")
-    complete = {"realm", "nonce"} <= {field.partition("=")[0] for field in fields}
-    return "Digest " + ", ".join(fields) if complete else None
+    return " ".join(_CODINGS.findall(labels))
 
 
 def length(headers: Headers) -> int | None:

@@ -16,11 +16,12 @@ import attrs
 import requests
 import urllib3
 
-from feedkit.download.sources import network
+from feedkit.download.sources import failures
 from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
 from feedkit.download.sources.http import headers
 from feedkit.download.sources.http.client import Connections, HttpSession, release
 from feedkit.errors import SourceUnavailable, UntrustedSource
+from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location, parse_location
 
 MOST_REDIRECTS = 20
@@ -37,6 +38,17 @@ class _FileIdentity:
     coding: str
     size: int | None
 
+    def is_continued_by(self, part: _FileIdentity) -> bool:
+        """Whether a 206 is about this file. It may leave out the date and the coding (RFC 9110, 15.3.7)."""
+        validated_by_date = self.if_range == self.modified
+        return (
+            part.place == self.place
+            and (part.if_range == self.if_range or (validated_by_date and part.modified is None))
+            and part.modified in (None, self.modified)
+            and part.coding in ("", self.coding)
+            and self.size in (None, part.size)
+        )
+
 
 @attrs.define
 class _ResumeState:
@@ -46,6 +58,7 @@ class _ResumeState:
     """
 
     file: _FileIdentity
+    validators: Mapping[str, str]
     tail: bytes = b""
 
     def overlap(self) -> bytes:
@@ -65,8 +78,8 @@ def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceRe
             if status in (200, 203, 206) and (reply := _reply(request, at, response)):
                 yield reply
                 return
-            error = headers.refusal(status, response.headers, at, time.time())
-            range_failed = request.offset and not error.transient
+            error = headers.refusal(status, response.headers, session.route_to(at), time.time())
+            range_failed = request.offset and not error.transient and status != headers.OVER_QUOTA
             validators_failed = known and status in (206, 304, 400, 412, 501)
             if not (range_failed or validators_failed):
                 raise error
@@ -80,6 +93,10 @@ def _follow_redirects(session: HttpSession, request: SourceRequest) -> tuple[Loc
     at = request.settings.location
     for _ in range(MOST_REDIRECTS + 1):
         response = session.call(at, _request_headers(request, at))
+        if response.status_code == 400 and re.search(r"[][]", at.path):  # Tomcat refuses brackets that are not escaped
+            release(response)
+            at = attrs.evolve(at, path=at.path.replace("[", "%5B").replace("]", "%5D"))
+            continue
         if not response.is_redirect:
             return at, response
         release(response)
@@ -118,12 +135,18 @@ def _validators_for(request: SourceRequest, at: Location) -> Mapping[str, str]:
 
 
 def _request_headers(request: SourceRequest, at: Location) -> dict[str, str]:
-    sent = {}
-    if not any(name.lower() == "accept-encoding" for name in request.settings.headers):
-        sent["Accept-Encoding"] = "gzip" if request.settings.unpack else "identity"
     known = _validators_for(request, at)
+    usual = {
+        "Accept-Encoding": "gzip" if request.settings.unpack else "identity",
+        # Both make a cache on the way ask the server. Some servers never answer no-cache with a 304.
+        "Cache-Control": "max-age=0" if known else "no-cache",
+    }
+    configured = {name.lower() for name in request.settings.headers}
+    if not request.settings.location.shares_login_with(at):  # the configured ones are not sent there
+        configured = set()
+    sent = {name: value for name, value in usual.items() if name.lower() not in configured}
     if "etag" in known:
-        sent["If-None-Match"] = known["etag"]
+        sent["If-None-Match"] = headers.if_none_match(known["etag"])
     if "modified" in known:
         sent["If-Modified-Since"] = known["modified"]
     if isinstance(earlier := request.identity, _ResumeState) and earlier.file.if_range:
@@ -141,35 +164,40 @@ def _reply(request: SourceRequest, at: Location, response: requests.Response) ->
     file = _FileIdentity(
         hashes["place"], headers.if_range(head, now), head.get("Last-Modified"), headers.coding(head), size
     )
-    received, earlier = _ResumeState(file), request.identity
+    known = headers.validators(head, now)
+    received, earlier = _ResumeState(file, known and known | hashes), request.identity
     if start:
-        if not isinstance(earlier, _ResumeState) or file != attrs.evolve(earlier.file, size=earlier.file.size or size):
+        if not isinstance(earlier, _ResumeState) or not earlier.file.is_continued_by(file):
             return None
-        with _as_feed_errors(at, request.settings.timeout):
+        with _as_feed_errors(at, request.settings):
             again = earlier.overlap()
             if start + len(again) != request.offset or raw.read(len(again), decode_content=False) != again:
                 return None
-        received.tail = earlier.tail
+        received = attrs.evolve(earlier, file=attrs.evolve(earlier.file, size=size))
     elif isinstance(earlier, _ResumeState) and (size is None or size != earlier.file.size):
         return None  # some servers send only the rest, as a 200
-    known = headers.validators(head, now)
-    # A .gz file is often labelled as encoded too; then the gzip is the file's own.
-    named_gzip = at.path.partition("?")[0].endswith("gz") or "gzip" in head.get("Content-Type", "")
     return SourceReply(
-        chunks=_body(raw, received, at, request.settings.timeout),
+        chunks=_body(raw, received, at, request.settings),
         size=size,
         offset=start and request.offset,
-        validators=known and known | hashes,
-        identity=received if file.if_range else None,
+        validators=received.validators,
+        identity=received if received.file.if_range else None,
         # A mocked response has no protocol version, and no connection that could break.
         proven=size is not None or headers.chunked(head) or not raw.version,
-        coding="" if file.coding == "gzip" and named_gzip else file.coding,
+        coding=_added_coding(received.file.coding, at, head.get("Content-Type", "")),
         overran=lambda: getattr(raw._original_response, "overran", False),
     )
 
 
-def _body(raw: urllib3.HTTPResponse, received: _ResumeState, at: Location, timeout: float) -> Iterator[bytes]:
-    with _as_feed_errors(at, timeout):
+def _added_coding(coding: str, at: Location, content_type: str) -> str:
+    """A compressed file is often labelled as encoded too. Return no coding if it is the file's own."""
+    suffix = {"gzip": "gz", "zstd": ".zst", "compress": ".Z"}.get(coding)
+    is_the_files_own = suffix and (at.path.partition("?")[0].endswith(suffix) or coding in content_type)
+    return "" if is_the_files_own else coding
+
+
+def _body(raw: urllib3.HTTPResponse, received: _ResumeState, at: Location, settings: Settings) -> Iterator[bytes]:
+    with _as_feed_errors(at, settings):
         # `read` would wait for a full chunk and stall the progress count. urllib3's decoder accepts a truncated gzip.
         while chunk := raw.read1(CHUNK, decode_content=False):
             received.tail = (received.tail + chunk[-2 * OVERLAP :])[-2 * OVERLAP :]
@@ -177,10 +205,10 @@ def _body(raw: urllib3.HTTPResponse, received: _ResumeState, at: Location, timeo
 
 
 @contextmanager
-def _as_feed_errors(at: Location, timeout: float) -> Iterator[None]:
+def _as_feed_errors(at: Location, settings: Settings) -> Iterator[None]:
     try:
         yield
     except urllib3.exceptions.ReadTimeoutError as error:
-        raise network.to_feed_error(error, at, timeout) from None
+        raise failures.to_feed_error(error, at, settings) from None
     except (urllib3.exceptions.HTTPError, OSError):
-        raise network.broke_off(at) from None
+        raise failures.broke_off(at) from None

@@ -24,11 +24,13 @@ CLOSING_SECONDS = 0.2  # how long to watch for surplus bytes after a body, if th
 
 @attrs.define
 class RequestState:
-    """Shared by a session and its connection. The session sets the first two fields, and the connection the rest."""
+    """Shared by a session and its connection. The session sets the first three fields, the connection the rest."""
 
     job: Job
     public_only: bool
+    target: str = ""  # for the request line; urllib3 would change its escapes, which breaks a signed address
     peer: str = ""  # the address that answered
+    at_proxy: bool = False  # a proxy is being connected to, or asked for a tunnel
     reused: bool = False  # the connection had served before, so the server may just have dropped it
 
 
@@ -109,17 +111,22 @@ class _StoppableHttpConnection(HTTPConnection):
     def _new_conn(self) -> socket.socket:
         state, timeout = current.get(), self.timeout
         assert isinstance(timeout, int | float)
+        state.at_proxy = self.proxy is not None
         sock = network.connect(self._dns_host, self.port, timeout, state.job, state.public_only and not self.proxy)
         self.peer, self.used = sock.getpeername()[0], False
         return sock
 
-    def request(self, *args: Any, **kwargs: Any) -> None:
+    def _tunnel(self) -> None:
+        super()._tunnel()
+        current.get().at_proxy = False
+
+    def request(self, method: str, url: str, *args: Any, **kwargs: Any) -> None:
         state = current.get()
         state.reused = self.used and self.sock is not None
         if state.reused:
             state.job.watch(self.sock, final=isinstance(self.sock, socket.socket))
-        super().request(*args, **kwargs)
-        state.peer, self.used = self.peer, True
+        super().request(method, state.target, *args, **kwargs)
+        state.peer, state.at_proxy, self.used = self.peer, False, True
 
 
 class _StoppableHttpsConnection(_StoppableHttpConnection, HTTPSConnection):

@@ -96,7 +96,7 @@ class SftpChannel:
         while True:
             most_pending = min(MOST_BYTES_IN_FLIGHT // block, MOST_REQUESTS)
             if len(pending) <= most_pending // 2:  # send requests in batches, as each SSH packet is costly
-                while not pending or (len(pending) < most_pending and (size is None or next_offset < size)):
+                while not pending or (len(pending) < most_pending and (not size or next_offset < size)):
                     pending.append(request_block(next_offset, block))
                     next_offset += block
             number, start, length = pending.popleft()

@@ -18,19 +18,19 @@ from feedkit.settings.location import Location
 FILES = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
 
 
-def known_keys(at: Location) -> set[str]:
-    """The keys on record for a server, in base64."""
+def known_keys(at: Location) -> dict[str, str]:
+    """The keys on record for a server, in base64, each with its type."""
     host = at.host if at.port == 22 else f"[{at.host}]:{at.port}"
-    keys, revoked = set(), set()
+    keys, revoked = {}, set()
     for fields in _lines():
         match fields:
             case ["@revoked", _, _, key, *_]:
                 revoked.add(key)
-            case [names, _, key, *_] if names[0] not in "#@":
+            case [names, key_type, key, *_] if names[0] not in "#@":
                 hits = [name for name in names.split(",") if _is_host(name.removeprefix("!"), host)]
                 if hits and not any(name.startswith("!") for name in hits):
-                    keys.add(key)
-    return keys - revoked
+                    keys[key] = key_type
+    return {key: key_type for key, key_type in keys.items() if key not in revoked}
 
 
 def _lines() -> Iterator[list[str]]:

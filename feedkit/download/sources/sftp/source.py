@@ -10,7 +10,7 @@ import paramiko
 from paramiko import sftp as codes
 
 from feedkit.download.job import stopped_after
-from feedkit.download.sources import network
+from feedkit.download.sources import failures
 from feedkit.download.sources.base import SourceReply, SourceRequest
 from feedkit.download.sources.pickup import Stat, decode_name, denied, encodings_of, not_found, pick_up, refusal_reasons
 from feedkit.download.sources.sftp.channel import Refusal, SftpChannel
@@ -43,7 +43,7 @@ def _start_sftp(request: SourceRequest, stack: ExitStack) -> SftpChannel:
             return SftpChannel(channel, 1 << 17 if "OpenSSH" in transport.remote_version else 1 << 15)
         except (paramiko.SSHException, paramiko.SFTPError, EOFError, OSError) as error:
             if timer.stopped or isinstance(error, TimeoutError):
-                raise network.to_feed_error(TimeoutError(), at, timeout) from None
+                raise failures.to_feed_error(TimeoutError(), at, request.settings) from None
             problem = "does not start SFTP for this login; ask its owner"
             raise SourceUnavailable(f"{at} {problem}", transient=not transport.is_active()) from None
 
@@ -55,7 +55,7 @@ def _as_feed_errors(request: SourceRequest) -> Iterator[None]:
     except Refusal as refusal:
         raise _error(refusal, request.settings.location) from None
     except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
-        raise network.to_feed_error(error, request.settings.location, request.settings.timeout) from None
+        raise failures.to_feed_error(error, request.settings.location, request.settings) from None
 
 
 def _error(refusal: Refusal, source: object, path: bytes = b"") -> FeedError:

@@ -1,0 +1,155 @@
+"""Opens an SSH connection and verifies the server's host key.
+
+Runs on a worker thread. paramiko reads the socket on a thread of its own.
+
+A server has a key of each type, but shows only one per connection, and a fingerprint does not tell its key's type. So
+after a mismatch we connect again, with the types already seen disabled. OpenSSH 9.8 and later shut out a client that
+often leaves without logging in. To stay welcome, one download searches for the type, and the others use what it found.
+"""
+
+from __future__ import annotations
+
+import io
+import logging
+import socket
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+
+import attrs
+import cachetools
+import paramiko
+from paramiko.packet import Packetizer
+from paramiko.ssh_exception import IncompatiblePeer
+
+from feedkit._util.fork import PerProcess
+from feedkit.download.job import Job
+from feedkit.download.sources import failures, network
+from feedkit.download.sources.sftp.known_hosts import known_keys
+from feedkit.errors import SourceUnavailable, UntrustedSource
+from feedkit.settings.feed import Settings
+
+WINDOW, READ_AHEAD = 1 << 24, 1 << 18
+MOST_PINS = 4096
+LONGEST_WAIT_FOR_A_SEARCH = 5  # seconds; the server may be silent, and then each download has its own `timeout`
+
+# paramiko logs a traceback for each failure that it also raises.
+logging.getLogger("feedkit.ssh").setLevel(logging.CRITICAL)
+
+
+@attrs.define
+class _Pin:
+    """What this process has learnt about one value of `host_key`."""
+
+    key_type: str = ""
+    search_lock: threading.Lock = attrs.Factory(threading.Lock)
+
+
+_pins = PerProcess(lambda: cachetools.cached(cachetools.LRUCache(MOST_PINS), lock=threading.Lock())(lambda _: _Pin()))
+
+
+def connect_to_known_host(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport:
+    """Return a transport whose host key is `host_key` or is in known_hosts. `stack` will close it."""
+    if not settings.host_key:
+        known = known_keys(settings.location)
+        return _search(settings, job, stack, known, likely_types=known.values())
+    pin = _pins.get()(settings.host_key)
+    with _one_search_at_a_time(pin, job):
+        transport = _search(settings, job, stack, (), likely_types=[pin.key_type])
+        pin.key_type = transport.get_remote_server_key().get_name()
+    return transport
+
+
+@contextmanager
+def _one_search_at_a_time(pin: _Pin, job: Job) -> Iterator[None]:
+    """Wait until the pin's type is known, or no other download is searching for it."""
+    give_up_at, is_locked = time.monotonic() + LONGEST_WAIT_FOR_A_SEARCH, False
+    while not (pin.key_type or is_locked) and time.monotonic() < give_up_at:
+        job.check()
+        is_locked = pin.search_lock.acquire(timeout=network.CHECK_SECONDS)
+    try:
+        yield
+    finally:
+        if is_locked:
+            pin.search_lock.release()
+
+
+def _search(
+    settings: Settings, job: Job, stack: ExitStack, known: Collection[str], likely_types: Collection[str]
+) -> paramiko.Transport:
+    """Have the server show one key after another, until one is `host_key` or is among `known`."""
+    at, shown, skipped = settings.location, list[str](), list[str]()
+    while not shown or settings.host_key or known:
+        try:
+            transport = _handshake(settings, job, stack, likely_types, skipped)
+        except IncompatiblePeer:
+            if shown:  # it has no further key
+                break
+            problem = "offers only old SSH algorithms, which are no longer safe; ask its owner to update it"
+            raise SourceUnavailable(f"{at} {problem}") from None
+        except (paramiko.SSHException, EOFError, OSError) as error:
+            if any(isinstance(cause, EOFError | ConnectionResetError) for cause in failures.causes_of(error)):
+                problem = "turned the connection away; try later, or ask its owner"
+                raise SourceUnavailable(f"{at} {problem}", transient=True) from None
+            raise
+        key = transport.get_remote_server_key()
+        if key.fingerprint == settings.host_key or key.get_base64() in known:
+            return transport
+        transport.close()
+        if key.fingerprint in shown:
+            break
+        shown.append(key.fingerprint)
+        skipped += [name for name in transport.preferred_keys if _family(name) == _family(key.get_name())]
+    why = "is not `host_key`" if settings.host_key else "has changed" if known else "is not in known_hosts"
+    raise UntrustedSource(f'the host key of {at} {why}; if its owner confirms the key, set host_key = "{shown[0]}"')
+
+
+def _family(key_type: str) -> str:
+    return "rsa" if "rsa" in key_type else key_type.removesuffix("-cert-v01@openssh.com")
+
+
+def _handshake(
+    settings: Settings, job: Job, stack: ExitStack, likely_types: Collection[str], skipped: list[str]
+) -> paramiko.Transport:
+    at, timeout = settings.location, settings.timeout
+    sock = stack.enter_context(_ReadAheadSocket(network.connect(at.host, at.port, timeout, job, settings.public_only)))
+    disabled = {"keys": skipped}
+    transport = paramiko.Transport(
+        sock, WINDOW, 1 << 18, disabled_algorithms=disabled, packetizer_class=_TolerantPacketizer
+    )
+    stack.callback(transport.close)
+    transport.set_log_channel("feedkit.ssh")
+    transport.banner_timeout = transport.auth_timeout = timeout
+    options = transport.get_security_options()
+    options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)  # GCM needs no separate MAC
+    likely = {_family(key_type) for key_type in likely_types}
+    options.key_types = sorted(options.key_types, key=lambda name: _family(name) not in likely)
+    transport.start_client(timeout=timeout)
+    if not transport.initial_kex_done:  # `start_client` does not raise on a time-out
+        raise TimeoutError
+    return transport
+
+
+class _ReadAheadSocket(socket.socket):
+    """Buffers its reads: paramiko makes two a packet, and other threads take the GIL during each system call."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        super().__init__(fileno=sock.detach())
+        self._ahead = io.BytesIO()
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        if not (data := self._ahead.read(size)):
+            self._ahead = io.BytesIO(super().recv(READ_AHEAD))
+        return data or self._ahead.read(size)
+
+
+class _TolerantPacketizer(Packetizer):
+    def readline(self, timeout: float) -> str:
+        try:
+            return super().readline(timeout)
+        except UnicodeError:  # a greeting in Latin-1, before the line with the version
+            return ""
+
+    def start_handshake(self, timeout: float) -> None:
+        """Start no timer: its thread would outlive a failed handshake, and `start_client` has its own time-out."""
