@@ -113,6 +113,11 @@ class Ending:
     outcome: Outcome | None
 
 
+# Begins the keys of those `validators` that are a source's notes, such as the day of a dated location. Notes are kept
+# when the other validators are dropped.
+NOTE_PREFIX = "note:"
+
+
 @attrs.frozen
 class Check:
     """The last successful check of the source with one set of settings, and the failures since."""
@@ -128,6 +133,10 @@ class Check:
     failures: int = 0
     failed_at: float = 0
     retry_at: float = 0
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return {key: value for key, value in self.validators.items() if key.startswith(NOTE_PREFIX)}
 
 
 @attrs.frozen

@@ -20,10 +20,10 @@ FAULT_RETRY = 0.25  # seconds between tries meanwhile
 
 
 def valid_check(feed: Feed, fingerprint: str, on_disk: bool) -> Check:
-    """The feed's check record if it counts for these settings, or else a blank one."""
+    """The feed's check record if it counts for these settings, or else one that has only its notes."""
     check = feed.check
     current = not check.version or (on_disk and feed.newest is not None and feed.newest.number == check.version)
-    return check if current and check.fingerprint == fingerprint else Check(fingerprint)
+    return check if current and check.fingerprint == fingerprint else Check(fingerprint, validators=check.notes)
 
 
 def decide(check: Check, *, running: bool, force: bool, cooldown: float, now: float) -> Verdict:

@@ -36,7 +36,7 @@ class Decision:
     spec: FetchSpec
     verdict: policy.Verdict
     newest: Version | None
-    check: Check  # if due, it has validators only if they can be trusted
+    check: Check  # if due, it has its notes, and other validators only if they can be trusted
     claim: Claim | None = None  # if running; if due, once the feed is claimed
     joinable: bool = False  # if running: that download would give this caller the right bytes
     outcome: Outcome | None = None  # if in cooldown or back-off: the answer
@@ -68,7 +68,7 @@ def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
     joinable = claim is not None and claim.fingerprint == fingerprint and (claim.forced or not spec.force)
     trusts = partial(policy.trusts_validators, force=spec.force, revalidate_after=settings.revalidate_after, now=now)
     if not trusts(check.transferred_at):
-        check = Check(fingerprint)
+        check = Check(fingerprint, validators=check.notes)
     held = feed.held
     if held and not (held.validators and held.fingerprint == fingerprint and trusts(held.transferred_at)):
         held = None
