@@ -8,13 +8,11 @@ from typing import Any
 
 from feedkit.config.server import ConfigServer
 from feedkit.errors import ConfigError, SourceUnavailable, UnknownFeed, UriMissing
-from feedkit.settings import values
-from feedkit.settings.feed import PUBLIC_HEADERS, Settings, config_error, feed_id_of, parse
+from feedkit.settings import suppliers, values
+from feedkit.settings.feed import CREDENTIALS, Settings, config_error, feed_id_of, parse, public_headers
 from feedkit.settings.location import Location, pasted_location
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
-
-CREDENTIALS = ("username", "password", "auth", "private_key", "host_key")
 
 
 class FeedDirectory:
@@ -48,7 +46,7 @@ class FeedDirectory:
         if (raw := self._local(feed_id)) is not None:
             found = parse(raw, feed_id, self._base)
         elif self._server and (found := self._server.feed(feed_id)) is not None:
-            defaults = _without_credentials(defaults) | {"trusted": False}
+            defaults = _without_credentials(defaults) | {"trusted": False, "from_config_server": True}
             defaults.pop("location", None)
         elif uri is None:
             raise _unknown(feed_id)
@@ -58,6 +56,8 @@ class FeedDirectory:
             other = self._read(feed_id, "uri", uri)
             if not (configured and configured.shares_login_with(other)):
                 merged = _without_credentials(merged)
+            if other != configured:  # the checksum is that of another file
+                merged.pop("checksum_url", None)
             merged |= {"location": other, "trusted": True} | _login(other)
         elif configured is None:
             raise UriMissing(f"feed {feed_id!r}: it has no `location`; configure one, or pass `uri`", feed_id)
@@ -74,6 +74,12 @@ class FeedDirectory:
     def _merged(self, feed_id: str, defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         """A feed's own keys beat the login in its address, which beats the defaults."""
         merged = defaults | own
+        for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
+            if own.get(key) is not None:
+                merged.pop(other, None)
+        for key in "post_form", "post_json", "oauth2", "checksum_url":
+            if merged.get(key) is not None:
+                merged[key] = self._read(feed_id, key, merged[key])
         if "location" in merged:
             merged["location"] = location = self._read(feed_id, "location", merged["location"])
             merged |= {key: value for key, value in _login(location).items() if key not in own}
@@ -87,7 +93,11 @@ class FeedDirectory:
 
     def _read(self, feed_id: str, key: str, value: Any) -> Any:
         try:
-            value = values.reveal(value)
+            value = suppliers.read_secrets(value)
+            if key == "oauth2":
+                return suppliers.oauth2_client(value)
+            if key == "checksum_url" and isinstance(value, str):
+                return suppliers.checksum_url(value, self._base)
             if key in ("location", "uri") and not isinstance(value, Location):
                 return pasted_location(value if isinstance(value, str) else values.line(value), self._base)
         except ValueError as error:
@@ -101,7 +111,7 @@ def _login(location: Location) -> dict[str, str]:
 
 
 def _without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
-    headers = {name: text for name, text in settings.get("headers", {}).items() if name.lower() in PUBLIC_HEADERS}
+    headers = public_headers(settings.get("headers", {}))
     return {key: value for key, value in settings.items() if key not in CREDENTIALS} | {"headers": headers}
 
 

@@ -28,8 +28,9 @@ from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import Transfer
 from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import KEYS, config_error, feed_id_of, parse
+from feedkit.settings.location import Location
 from feedkit.settings.neighbours import TIMEOUT, Neighbour
-from feedkit.settings.values import Secret
+from feedkit.settings.suppliers import secrets_in
 
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
@@ -187,13 +188,8 @@ def _ids(answer: Any) -> list[str]:
 def _untrusted(feed_id: str, raw: dict[str, Any]) -> dict[str, Any]:
     """Refuse all that would make us read this machine's files or environment."""
     parsed = parse(raw, feed_id, Path("/"))
-    secrets = parsed.get("location"), parsed.get("password"), *parsed.get("headers", {}).values()
-    if (
-        any(isinstance(value, Secret) for value in secrets)
-        or "private_key" in parsed
-        or isinstance(parsed.get("verify"), str)
-    ):
+    if any(secrets_in(parsed)) or "private_key" in parsed or isinstance(parsed.get("verify"), str):
         raise config_error(feed_id, "the config server may not name files or environment variables; use local config")
-    if "location" in parsed and parsed["location"].scheme == "file":
+    if any(isinstance(value, Location) and value.scheme == "file" for value in parsed.values()):
         raise UntrustedSource(f"feed {feed_id!r}: the config server may not name a file://; use local config", feed_id)
     return parsed

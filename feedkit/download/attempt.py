@@ -1,7 +1,7 @@
 """One attempt at a download, on a worker thread. Read it from top to bottom:
 
 1. Ask the source, with the validators of the newest version or of the held download. It may say "unchanged".
-2. Receive and unpack the bytes into a staged file in `work/`.
+2. Receive and unpack the bytes into a staged file in `work/`, and compare them with `checksum_url`.
 3. Run the checks on that file. content/checks.py refuses what is no feed, and content/judge.py compares a changed
    feed with the last good version.
 4. Return an AttemptResult. The actor then publishes, holds, retries or fails the download.
@@ -16,7 +16,8 @@ import io
 import itertools
 import logging
 import tempfile
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import BinaryIO
 
 import attrs
@@ -25,6 +26,7 @@ from feedkit.cache.decisions import Decision
 from feedkit.cache.files.objects import Objects, stamp
 from feedkit.cache.files.staging import Staged, stage
 from feedkit.cache.transitions import AttemptResult
+from feedkit.download import checksum
 from feedkit.download.content import checks
 from feedkit.download.content.judge import Judge, Judgement, LastVersion, reads_records
 from feedkit.download.content.noise import same_but_for_noise
@@ -52,6 +54,7 @@ class DownloadAttempt:
     connections: Connections
     _staged: Staged | None = None
     _scan: BackgroundScan | None = None  # of the staged file
+    _hashes: checksum.LayerHashes | None = None  # of the latest transfer, if the feed has a `checksum_url`
 
     @property
     def settings(self) -> Settings:
@@ -60,7 +63,7 @@ class DownloadAttempt:
     def run(self) -> AttemptResult:
         """Never raises."""
         try:
-            with closing(Transfer(self.connections, self.settings, self.job)) as transfer:
+            with closing(Transfer(self.connections, self.settings, self.job, self.decision.check.notes)) as transfer:
                 result = self._fetch(transfer)
         except FeedError as error:
             result = AttemptResult(error=error.with_traceback(None))
@@ -82,20 +85,19 @@ class DownloadAttempt:
             if not transfer.open(held.validators):
                 return AttemptResult(error=held.error())  # the source still offers what is held
         else:
-            sound_stamp = self._stamp_if_sound() if self.decision.check.validators else ""
-            if not transfer.open(self.decision.check.validators if sound_stamp else {}):
+            check = self.decision.check
+            sound_stamp = self._stamp_if_sound() if check.validators != check.notes else ""
+            if not transfer.open(check.validators if sound_stamp else {}):
                 return AttemptResult(stamp=sound_stamp)
-        whole = False
-        try:
+        with _final_if(lambda: transfer.reply.proven):
             whole = self._receive_whole(transfer)
-            transfer.close()
+        transfer.close()
+        if self._hashes:
+            checksum.verify(self._hashes, self.connections, transfer.settings, self.job)
+        with _final_if(lambda: whole or transfer.reply.proven):
             judgement = self._inspect(transfer.reply.match_date)
-        except (InvalidContent, FeedEmpty) as error:
-            if whole or transfer.reply.proven:  # otherwise a cut transfer may be to blame, and a retry may help
-                error.transient = False
-            raise
         # The validators of a body that may be cut would make the next check skip the good one.
-        validators = transfer.reply.validators if whole else {}
+        validators = {**(transfer.reply.validators if whole else {}), **transfer.notes}
         if not (self._staged and judgement):
             return AttemptResult(validators=validators)
         self._staged.find_name()
@@ -113,7 +115,7 @@ class DownloadAttempt:
         for confirmation in range(MOST_CONFIRMATIONS + 1):
             if confirmation:
                 transfer.open()
-            if self._receive(transfer) or not self._staged:
+            if self._receive(transfer) or not self._staged or self._hashes:  # a cut would fail the checksum
                 return True
             size = self._staged.content.size
             if not self._newest or size >= self._newest.size:
@@ -139,11 +141,14 @@ class DownloadAttempt:
                 return scratch.enter_context(tempfile.TemporaryFile(dir=work, prefix=f"{self.owner}."))
 
             while True:
-                unpacker = Unpacker(self.settings, scratch_file, self.job.check)
+                self._hashes = checksum.LayerHashes() if self.settings.checksum_url else None
+                watch = self._hashes.watch if self._hashes else iter
+                unpacker = Unpacker(self.settings, scratch_file, self.job.check, watch)
                 path = f"{work}/{self.owner}.{next(_numbers)}"
                 try:
-                    chunks = unpacker.unpack(transfer, transfer.reply.coding)
-                    self._staged = stage(chunks, self.objects, path, self._newest, self.job.check, self._new_scan().add)
+                    with closing(unpacker.unpack(transfer, transfer.reply.coding)) as chunks:
+                        scan = self._new_scan()
+                        self._staged = stage(chunks, self.objects, path, self._newest, self.job.check, scan.add)
                     break
                 except StartOver:
                     scratch.close()
@@ -211,3 +216,14 @@ class DownloadAttempt:
         if self._staged:
             self._staged.discard()
         self._staged = None
+
+
+@contextmanager
+def _final_if(all_has_arrived: Callable[[], bool]) -> Iterator[None]:
+    """Keep bad content from being retried, unless a cut transfer may be to blame."""
+    try:
+        yield
+    except (InvalidContent, FeedEmpty) as error:
+        if all_has_arrived():
+            error.transient = False
+        raise

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from feedkit.errors import DownloadCancelled
+
+CHECK_SECONDS = 0.05  # how often a wait that no socket can end looks for a stop
 
 
 class Job:
@@ -53,6 +56,18 @@ class Job:
         """Raise if the job was stopped. A socket that was shut down looks like a clean end, so workers must ask."""
         if self.stopped:
             raise DownloadCancelled("the download was stopped")
+
+    @contextmanager
+    def holding(self, lock: threading.Lock, longest_wait: float) -> Iterator[None]:
+        """Hold a lock that only saves work. A stop ends the wait for it, and after `longest_wait` we do without."""
+        give_up_at = time.monotonic() + longest_wait
+        while not (is_held := lock.acquire(timeout=CHECK_SECONDS)) and time.monotonic() < give_up_at:
+            self.check()
+        try:
+            yield
+        finally:
+            if is_held:
+                lock.release()
 
     def watch(self, sock: socket.socket, *, final: bool = False) -> None:
         """Have a stop shut this socket down. Unless it is `final`, TLS may wrap it later."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
 import functools
 import re
@@ -12,14 +13,17 @@ from typing import Any, BinaryIO, TypeVar
 import attrs
 
 from feedkit.errors import ConfigError
-from feedkit.settings import values
-from feedkit.settings.location import Location, pasted_location
+from feedkit.settings import suppliers, values
+from feedkit.settings.location import Location, pasted_location, with_day
+from feedkit.settings.suppliers import OAuth2Client
 
 T = TypeVar("T")
 DEFAULT_MAX_SIZE = 10 * 1000**3
 
 # These two follow every redirect; all other headers count as credentials.
 PUBLIC_HEADERS = ("user-agent", "accept")
+# These belong to the origin of `location`, and go nowhere else.
+CREDENTIALS = ("username", "password", "auth", "private_key", "host_key", "post_form", "post_json", "oauth2")
 
 
 @attrs.frozen(repr=False, kw_only=True)
@@ -54,15 +58,41 @@ class Settings:
     host_key: str | None = None
     settle: float = 0
     allow_private: bool = False
+    post_form: Mapping[str, list[str]] | None = None
+    post_json: Mapping[str, Any] | None = None
+    oauth2: OAuth2Client | None = None
+    checksum_url: Location | str | None = None  # text is relative to `location`
+    timezone: datetime.tzinfo = datetime.timezone.utc
+    legacy_tls: bool = False
     # Not keys: these say where the settings came from.
     configured: bool = True  # false when only `uri=` names the feed
     trusted: bool = True  # false when the config server gave the location
+    from_config_server: bool = False  # it stays when `uri=` replaces `location`, and so makes `trusted` true
     configured_location: Location | None = None  # it stays when `uri=` replaces `location`
 
     @property
     def public_only(self) -> bool:
         """Whether even the first connection must go to a public address."""
         return not (self.trusted or self.allow_private)
+
+    def on(self, day: datetime.date) -> Settings:
+        """These settings, with the dates in `location` and `checksum_url` filled in."""
+        midnight = datetime.datetime.combine(day, datetime.time(), self.timezone)
+        checksum_url = self.checksum_url
+        if isinstance(checksum_url, Location):
+            checksum_url = checksum_url.on(midnight)
+        elif checksum_url:
+            checksum_url = with_day(checksum_url, midnight)
+        return attrs.evolve(self, location=self.location.on(midnight), checksum_url=checksum_url)
+
+    def for_request_to(self, at: Location) -> Settings:
+        """The settings for a plain request to another of the feed's addresses, such as `checksum_url`."""
+        changes: dict[str, Any] = {"post_form": None, "post_json": None, "checksum_url": None}
+        if not self.location.shares_login_with(at):
+            changes |= dict.fromkeys(CREDENTIALS) | {"headers": public_headers(self.headers)}
+        if at.username is not None:
+            changes |= {"username": at.username, "password": at.password}
+        return attrs.evolve(self, location=at, trusted=not self.from_config_server, **changes)
 
     def identity(self) -> bytes:
         """All that decides which bytes a download yields. It holds secrets; only its salted hash is stored."""
@@ -76,7 +106,24 @@ class Settings:
             parts.append(("strict", False))
         if self.require:
             parts.append(("require", self.require))
+        parts += [(key, value) for key, value in self._supplier_identity().items() if value is not None]
         return ascii(tuple(parts)).encode()
+
+    def _supplier_identity(self) -> dict[str, object]:
+        """Each value is None at its default. The access token is no part of it, and neither is the day."""
+        client, checksum_url = self.oauth2, self.checksum_url
+        return {
+            "post_form": self.post_form,
+            "post_json": self.post_json,
+            "oauth2": client and (client.token_url.url, client.client_id, client.client_secret, client.scope),
+            "checksum_url": attrs.astuple(checksum_url) if isinstance(checksum_url, Location) else checksum_url,
+            "timezone": str(self.timezone) if self.location.is_dated else None,
+            "legacy_tls": self.legacy_tls or None,
+        }
+
+
+def public_headers(headers: Mapping[str, T]) -> dict[str, T]:
+    return {name: value for name, value in headers.items() if name.lower() in PUBLIC_HEADERS}
 
 
 def _name(thing: Any) -> object:
@@ -120,6 +167,8 @@ PLAIN: dict[str, Callable[[Any], object]] = {
     "require": values.field_names,
     "auth": _auth,
     "host_key": _host_key,
+    "timezone": suppliers.timezone,
+    "legacy_tls": values.flag,
     **dict.fromkeys(("cooldown", "keep_for", "revalidate_after", "stale_after", "settle"), values.duration),
     **dict.fromkeys(("timeout", "deadline"), values.positive_duration),
     **dict.fromkeys(("username", "member"), values.line),
@@ -131,12 +180,17 @@ WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
     "password": values.secret,
     "headers": values.headers,
     "private_key": values.path,
+    "post_form": suppliers.form,
+    "post_json": suppliers.json_table,
+    "oauth2": suppliers.oauth2,
+    "checksum_url": suppliers.checksum_url,
     "validate": values.function_or_its_name,
     "verify": lambda value, base: value if isinstance(value, bool) else values.path(value, base),
 }
 KEYS = PLAIN.keys() | WITH_PATHS.keys()
-NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key"}
-CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate"}
+_SUPPLIER_KEYS = {"post_form", "post_json", "oauth2", "checksum_url"}
+NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key", *_SUPPLIER_KEYS}
+CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", *_SUPPLIER_KEYS}
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:
@@ -170,6 +224,8 @@ def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
         except ValueError as error:
             shown = "" if key in NEVER_SHOWN else f" = {value!r:.80}"
             raise config_error(feed_id, f"{key}{shown} {error}") from None
+    if parsed.get("post_form") is not None and parsed.get("post_json") is not None:
+        raise config_error(feed_id, "post_form and post_json exclude each other; remove one")
     return parsed
 
 

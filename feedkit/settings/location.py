@@ -1,15 +1,18 @@
 """Parses a feed's address into a Location, which is safe to print. Any thread may call it.
 
-It also undoes what copying and pasting does to an address, such as added quotes and `&amp;`.
+It also undoes what copying and pasting does to an address, such as added quotes and `&amp;`. A path may hold
+`{date:FORMAT}`, which stays in it until `with_day` fills it in.
 """
 
 from __future__ import annotations
 
+import datetime
 import functools
 import re
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import attrs
 from urllib3.exceptions import LocationParseError
@@ -23,6 +26,9 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _HOST = re.compile(r"\[.+\]|[\w-]+(\.[\w-]+)*\.?")
 # A domain or an IPv4 address. A version, as in /data@1.2/, is neither.
 _HOST_AFTER_LOGIN = re.compile(r"@(([\w-]+\.)+[^\W\d][\w-]*\.?|[0-9]+(\.[0-9]+){3})(:[0-9]*)?/")
+# A format needs a directive such as %d, since a query may have {date:...} for other reasons.
+_DATE = re.compile(r"\{date:((?=[^{}]*%[-_^]?[A-Za-z])[^{}]{1,100})\}")
+_MISTAKEN_DATE = re.compile(r"\{date(:[-_./YMDymd]*)?\}")
 _PASSWORD_HINT = "a password in an address needs its special characters percent-encoded, or use `password`"
 
 
@@ -46,6 +52,20 @@ class Location:
         """The whole address without its login. It may hold a key, so never print or log it."""
         return f"{self}{self.path}"
 
+    @property
+    def is_dated(self) -> bool:
+        return "{" in self.path  # any other brace is escaped
+
+    def on(self, midnight: datetime.datetime) -> Location:
+        return attrs.evolve(self, path=with_day(self.path, midnight))
+
+    def joined(self, relative: str) -> Location:
+        """Return the address that a result of `relative_address` stands for, when it is relative to this one."""
+        if self.scheme in ("http", "https"):
+            return attrs.evolve(self, path=urljoin(f"http://host{self.path}", relative).removeprefix("http://host"))
+        folder = "" if relative.startswith("/") else self.path.rpartition("/")[0] + "/"
+        return attrs.evolve(self, path=folder + relative)
+
     def shares_login_with(self, other: Location) -> bool:
         """Whether this address's credentials may go to `other`: the same origin, or its upgrade to https."""
         if (self.scheme, self.port, other.scheme, other.port) == ("http", 80, "https", 443):
@@ -66,7 +86,7 @@ def pasted_location(text: str, base: Path) -> Location:
     if text[:5].lower() == "file:":
         return _file(text[5:], base)
     text = re.sub(r"&(?:amp;|#0*38;|#x26;)+", "&", text)
-    location = parse_location(text)
+    location = _parsed(text, _escaped_around_dates)
     if _login_may_be_split(text, location.host):
         raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
     return location
@@ -90,7 +110,21 @@ def _trimmed(text: str) -> str:
 
 
 def parse_location(text: str) -> Location:
-    """Parse a network address. Raises a ValueError that does not quote it."""
+    """Parse a network address as a server sent it. Raises a ValueError that does not quote it."""
+    return _parsed(text, escaped)
+
+
+def relative_address(text: str) -> str:
+    """Check and escape a path that a person entered, for `Location.joined`."""
+    text = _trimmed(text)
+    if not text or len(text) > LONGEST or _CONTROL.search(unquote(_DATE.sub("", text))):
+        raise ValueError(f"must be one line of 1 to {LONGEST} characters")
+    if text.startswith("//") or re.match(r"[\w+.-]+:", text):
+        raise ValueError("must be a whole address with its scheme, or a path that is relative to `location`")
+    return _escaped_around_dates(text)
+
+
+def _parsed(text: str, escape: Callable[[str], str]) -> Location:
     scheme, separator, _ = text.partition("://")
     scheme = scheme.lower()
     if not separator or not PORTS.get(scheme):
@@ -111,7 +145,7 @@ def parse_location(text: str) -> Location:
     login = [None if part is None else unquote(part) for part in (parts.username, parts.password)]
     if _CONTROL.search("".join(filter(None, login)) + ("" if "http" in scheme else unquote(path))):
         raise ValueError("must not hold a line break or another control character")
-    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], escaped(path), *login)
+    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], escape(path), *login)
 
 
 def _file(rest: str, base: Path) -> Location:
@@ -120,9 +154,25 @@ def _file(rest: str, base: Path) -> Location:
         raise ValueError("must be file:///absolute/path or file:relative/path")
     if _CONTROL.search(unquote(path)):
         raise ValueError("must not hold a line break or another control character")
-    return Location("file", "", 0, escaped(path if path[0] == "/" else f"{quote(bytes(base))}/{path}"))
+    return Location("file", "", 0, _escaped_around_dates(path if path[0] == "/" else f"{quote(bytes(base))}/{path}"))
 
 
 def escaped(path: str) -> str:
     """Escape what must be escaped and leave the rest alone, since a signed URL breaks if one byte changes."""
     return quote(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", path), safe="%/?:@!$&'()*+,;=[]")
+
+
+def _escaped_around_dates(path: str) -> str:
+    if _MISTAKEN_DATE.search(path):
+        raise ValueError("needs a strftime format for its date, as in {date:%Y-%m-%d}")
+    pieces = _DATE.split(path)  # every second one is a format
+    for format in pieces[1::2]:
+        has_width = re.search(r"%[-_^#+]*[0-9]{2}", format)  # a large one would fill the memory
+        if has_width or _CONTROL.search(format) or _CONTROL.search(datetime.datetime(2000, 1, 1).strftime(format)):
+            raise ValueError("has a date whose format gives a control character or sets a width")
+    return "".join(f"{{date:{piece}}}" if index % 2 else escaped(piece) for index, piece in enumerate(pieces))
+
+
+def with_day(path: str, midnight: datetime.datetime) -> str:
+    """Fill in each date of a path."""
+    return _DATE.sub(lambda date: quote(midnight.strftime(date[1]), safe="/:*"), path)

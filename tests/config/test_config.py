@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -109,6 +110,20 @@ def test_a_login_is_for_one_origin_and_its_https(other, shared):
         ({"password": {"SECRET": "x"}}, "password must be text, {env"),
         ({"headers": {"A": "SECRET\r\nB: 1"}}, "headers must be one line"),
         ({"headers": {"A: SECRET": ""}}, "headers holds a name that is not a valid header name"),
+        ({"post_form": "key=SECRET"}, "post_form must be a table of names and values"),
+        ({"post_form": {"a": {"SECRET": 1}}}, "post_form takes only text, numbers"),
+        ({"post_json": {"a": [b"SECRET"]}}, "post_json holds a value that is not valid text"),
+        ({"post_json": {"a": json.loads("[" * 40 + "]" * 40)}}, "post_json is nested more than 32 levels"),
+        ({"post_json": {}, "post_form": {}}, "post_form and post_json exclude each other"),
+        ({"oauth2": {"client_secret": "SECRET"}}, "oauth2 must have the keys token_url, client_id and client_secret"),
+        ({"oauth2": {"token_url": "ftp://a/SECRET", "client_id": "", "client_secret": ""}}, "oauth2 token_url must"),
+        ({"checksum_url": "//shop.example/SECRET"}, "checksum_url must be a whole address"),
+        ({"checksum_url": "SECRET%0D%0ADELE"}, "checksum_url must be one line"),
+        ({"timezone": "Berlin"}, "timezone = 'Berlin' must be a zone"),
+        ({"timezone": "../x"}, "timezone = '../x' must be a zone"),
+        ("http://shop.example/SECRET-{date:YYYY-MM-DD}", "location needs a strftime format"),
+        ("ftp://shop.example/SECRET{date:%d%nDELE}", "location has a date whose format gives a control character"),
+        ("http://shop.example/SECRET{date:%d%999999999Y}", "location has a date whose format"),
         ("shop.example/SECRET", "location must begin with one of http://"),
         ("gopher://shop.example/SECRET", "location must begin with one of http://"),
         ("http://u:SECRET#1@shop.example/", "location has an invalid host or port; a password"),

@@ -18,9 +18,9 @@ from functools import partial
 from feedkit._util.fork import PerProcess
 from feedkit._util.threads import daemon_thread
 from feedkit.download.content.streams import Chunks
+from feedkit.download.job import CHECK_SECONDS
 
 AT_ONCE = 2  # in one process
-CHECK_SECONDS = 0.05
 
 
 class _DecompressingThread:

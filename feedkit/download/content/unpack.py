@@ -26,9 +26,19 @@ JUNK_FILES = (".ds_store", "thumbs.db", "desktop.ini")
 
 
 class Unpacker:
-    """Unpacks one stream. `scratch` returns a temporary file, and `checkpoint` raises to stop the work."""
+    """Unpacks one stream. `scratch` returns a temporary file, and `checkpoint` raises to stop the work.
 
-    def __init__(self, settings: Settings, scratch: Callable[[], BinaryIO], checkpoint: Callable[[], None]) -> None:
+    The received bytes and each unpacked layer pass through `watch`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        scratch: Callable[[], BinaryIO],
+        checkpoint: Callable[[], None],
+        watch: Callable[[Chunks], Chunks] = iter,
+    ) -> None:
+        self._watch = watch
         self._settings, self._scratch, self._checkpoint = settings, scratch, checkpoint
         self._received = 0
         self._turn = Turn(checkpoint)
@@ -101,7 +111,7 @@ class Unpacker:
         return file
 
     def _counted(self, chunks: Iterable[bytes]) -> Chunks:
-        for chunk in chunks:
+        for chunk in self._watch(iter(chunks)):
             self._received += len(chunk)
             yield chunk
 
@@ -118,13 +128,14 @@ class Unpacker:
 
     def _limited(self, stream: Chunks, limit: int = 0) -> Chunks:
         size, limit = 0, limit or self._settings.max_size
-        for chunk in stream:
+        for chunk in self._watch(stream):
             self._checkpoint()
             size += len(chunk)
             if size > limit:
                 raise too_large(limit)
             if size > BOMB_FROM and size > self._received * BOMB_RATIO:
-                raise FeedTooLarge(f"it unpacks to over {BOMB_RATIO} times its size, like a decompression bomb")
+                problem = f"it unpacks to over {BOMB_RATIO} times its size, like a decompression bomb"
+                raise FeedTooLarge(f"{problem}; ask the supplier to check the export")
             if chunk:
                 yield chunk
 

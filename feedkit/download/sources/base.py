@@ -30,6 +30,8 @@ class SourceRequest:
     validators: Mapping[str, str] = {}  # from an earlier reply; the source yields None if they still match the file
     offset: int = 0  # where to resume if the file still has this `identity`; otherwise the source sends all of it
     identity: object = None  # from the reply whose transfer broke off
+    # What was noted with the feed's last transfer, even if its validators are not to be used. The source may add to it.
+    notes: dict[str, str] = attrs.Factory(dict)
 
 
 @attrs.frozen(kw_only=True)

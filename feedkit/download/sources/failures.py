@@ -11,7 +11,7 @@ import ssl
 import requests
 
 from feedkit.download.sources.tls import HandshakeDropped
-from feedkit.errors import BrokenPipe, FeedError, SourceUnavailable, UntrustedSource
+from feedkit.errors import BrokenPipe, FeedError, FeedNotFound, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import Settings
 
 # OpenSSL's reasons for a handshake in which the two sides share no version, cipher or key size.
@@ -53,11 +53,7 @@ def to_feed_error(error: BaseException, source: object, settings: Settings) -> F
             problem = f"was silent for {settings.timeout:g} s; raise `timeout` if it needs longer"
             return SourceUnavailable(f"{source} {problem}", transient=True)
         if isinstance(cause, HandshakeDropped):
-            advice = (
-                "try later"
-                if getattr(settings, "legacy_tls", False)
-                else "try later, or set `legacy_tls = true` if it is old"
-            )
+            advice = "try later" if settings.legacy_tls else "try later, or set `legacy_tls = true` if it is old"
             return BrokenPipe(f"{source} hung up during the TLS handshake; {advice}", transient=True)
         if isinstance(cause, ConnectionResetError | BrokenPipeError | EOFError | ssl.SSLEOFError):
             return broke_off(source)
@@ -83,13 +79,16 @@ def _tls_failure(reason: str, source: object, settings: Settings) -> SourceUnava
     if not _NOTHING_SHARED.search(reason):
         advice = "try later, or tell its owner" if "ALERT" in reason else "check scheme and port"
         return SourceUnavailable(f"{source} failed at TLS ({reason}); {advice}", transient=True)
-    advice = (
-        "ask its owner to update it"
-        if getattr(settings, "legacy_tls", False)
-        else "set `legacy_tls = true` to allow old ones"
-    )
+    advice = "ask its owner to update it" if settings.legacy_tls else "set `legacy_tls = true` to allow old ones"
     return SourceUnavailable(f"{source} shares no TLS version or cipher with us ({reason}); {advice}")
 
 
 def broke_off(source: object, how: str = "") -> BrokenPipe:
     return BrokenPipe(f"the transfer from {source} broke off{how}; try later, or raise `retries`", transient=True)
+
+
+def in_step(error: FeedError, step: str, setting: str) -> FeedError:
+    """Return the error of a request that is not for the feed itself. It names the step, and that step's address."""
+    message = re.sub("(?<=check )(`location`|the address)", f"`{setting}`", str(error))
+    kind = SourceUnavailable if isinstance(error, FeedNotFound) else type(error)  # the feed itself is not missing
+    return kind(f"{step} failed: {message}", transient=error.transient, retry_after=error.retry_after)

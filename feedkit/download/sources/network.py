@@ -15,11 +15,10 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, cast
 
-from feedkit.download.job import Job
+from feedkit.download.job import CHECK_SECONDS, Job
 from feedkit.errors import UntrustedSource
 
 NEXT_ADDRESS_SECONDS = 0.25  # how long an address may be silent before the next is tried beside it (RFC 8305)
-CHECK_SECONDS = 0.05
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 

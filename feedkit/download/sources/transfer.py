@@ -6,16 +6,17 @@ Runs on a worker thread, or on the thread that calls the config server.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib import import_module
 
 from feedkit.download.job import Job
-from feedkit.download.sources import failures, file
+from feedkit.download.sources import days, failures, file
 from feedkit.download.sources.base import CHUNK, Source, SourceReply, SourceRequest
 from feedkit.download.sources.http import source as http
 from feedkit.download.sources.http.client import Connections
-from feedkit.errors import FeedError, missing_extra, too_large
+from feedkit.errors import FeedError, FeedNotFound, missing_extra, too_large
+from feedkit.feed_state import NOTE_PREFIX
 from feedkit.settings.feed import Settings
 
 GATHER = CHUNK // 2  # smaller pieces are joined up to this size, as each is later passed between threads
@@ -40,24 +41,40 @@ def source_for(scheme: str, connections: Connections) -> Source:
 class Transfer:
     """One feed's bytes from its source. Call `open`, iterate over it, and call `close`."""
 
-    def __init__(self, connections: Connections, settings: Settings, job: Job) -> None:
+    def __init__(self, connections: Connections, settings: Settings, job: Job, notes: Mapping[str, str] = {}) -> None:
         self._source = source_for(settings.location.scheme, connections)
-        self._settings, self._job = settings, job
+        self._job = job
         self._stack = ExitStack()
+        self.settings = settings  # once it is open, its addresses have their dates filled in
+        self.notes = dict(notes)  # to be stored with the reply's validators
         self.reply = SourceReply(chunks=iter(()))
 
-    def open(self, validators: Mapping[str, str] = {}, offset: int = 0, identity: object = None) -> bool:
+    def open(self, validators: Mapping[str, str] = {}) -> bool:
         """Send a request to the source. Return False if the validators show that the file is unchanged."""
+        if not self.settings.location.is_dated:
+            return self._request(validators)
+        dated = self.settings
+        to_try = days.days_to_try(dated, self.notes.get(days.DAY_NOTE, ""))
+        for day in to_try:
+            self.settings = dated.on(day)
+            self.notes[days.DAY_NOTE] = note = days.note(dated, day)
+            with suppress(FeedNotFound):
+                return self._request(validators if validators.get(days.DAY_NOTE) == note else {})
+        problem = f"has no file for {' or '.join(map(str, to_try))}"
+        raise FeedNotFound(f"{dated.location} {problem}; check `location` and `timezone`, or try later")
+
+    def _request(self, stored: Mapping[str, str], offset: int = 0, identity: object = None) -> bool:
         self.close()
         self._job.transferring = True
-        request = SourceRequest(self._settings, self._job, validators, offset, identity)
+        validators = {key: value for key, value in stored.items() if not key.startswith(NOTE_PREFIX)}
+        request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes)
         reply = self._stack.enter_context(self._source(request))
         self._job.check()
         if reply is None:
             return False
         self.reply, self._job.bytes, self._job.size = reply, reply.offset, reply.size
-        if (reply.size or 0) > self._settings.max_size:
-            raise too_large(self._settings.max_size)
+        if (reply.size or 0) > self.settings.max_size:
+            raise too_large(self.settings.max_size)
         return True
 
     def close(self) -> None:
@@ -92,12 +109,12 @@ class Transfer:
                 if not (can_resume and job.has_retry_left()):
                     raise
             job.resumes += 1
-            self.open(offset=job.bytes, identity=self.reply.identity)
+            self._request({}, job.bytes, self.reply.identity)
             if not self.reply.offset:
                 raise StartOver
 
     def _counted(self) -> Iterator[bytes]:
-        job, reply, limit = self._job, self.reply, self._settings.max_size
+        job, reply, limit = self._job, self.reply, self.settings.max_size
         for piece in reply.chunks:
             job.check()
             job.bytes += len(piece)
@@ -106,4 +123,4 @@ class Transfer:
             yield piece
         job.check()
         if reply.size not in (None, job.bytes):
-            raise failures.broke_off(self._settings.location, f" at {job.bytes} of {reply.size} bytes")
+            raise failures.broke_off(self.settings.location, f" at {job.bytes} of {reply.size} bytes")

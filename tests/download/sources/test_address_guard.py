@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from feedkit import UntrustedSource
+from feedkit import ConfigError, UntrustedSource
 from feedkit.download.sources import network
-from tests.support import csv, read
+from tests.support import csv, md5, read
 from tests.support.http import redirect
 
 PRIVATE = """0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 127.0.0.1 127.255.0.9 169.254.1.1 172.16.0.1 172.31.255.255
@@ -120,3 +120,53 @@ def test_allow_private_lets_that_redirect_through(new_manager, leaving):
 
 def test_a_private_host_may_redirect_to_a_private_one(acme, other_server):
     assert read(acme(redirect(other_server.script("/feed", csv())))) == csv()
+
+
+def client(token_url):
+    return {"token_url": token_url, "client_id": "id", "client_secret": "secret"}
+
+
+@pytest.mark.parametrize("by_uri", [False, True])
+@pytest.mark.parametrize("step", ["token", "checksum"])
+def test_a_merchants_token_url_and_checksum_url_are_guarded(merchant, server, monkeypatch, step, by_uri):
+    location, private = server.script("/feed", csv()), f"http://localhost:{server.port}/private"
+    resolve = network.resolve
+    monkeypatch.setattr(
+        network, "resolve", lambda host, port, guard: resolve(host, port, guard and host == "localhost")
+    )
+    manager = merchant(location, **({"oauth2": client(private)} if step == "token" else {"checksum_url": private}))
+    with pytest.raises(UntrustedSource, match=f"{step} failed: localhost is a private"):
+        read(manager, uri=location if by_uri else None)
+    assert "/private" not in [request.target for request in server.requests]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"post_form": {"a": ["b", {"env": "HOME"}]}},
+        {"post_json": {"a": [{"b": {"file": "key"}}]}},
+        {"oauth2": client({"env": "HOME"})},
+        {"oauth2": client("https://shop.example/") | {"client_secret": {"file": "key"}}},
+        {"checksum_url": {"env": "HOME"}},
+        {"checksum_url": "file:///feed.md5"},
+    ],
+    ids=str,
+)
+def test_a_merchant_names_no_file_or_variable_in_a_suppliers_settings(merchant, server, settings):
+    with pytest.raises((ConfigError, UntrustedSource), match="the config server may not name"):
+        read(merchant(server.script("/feed", csv()), {"allow_private": True}, **settings))
+    assert not server.requests
+
+
+def test_a_merchant_may_use_a_suppliers_settings_but_gets_none_of_our_defaults(merchant, server):
+    location = server.url + "/feed?year={date:%Y}"
+    server.script("/feed", csv())
+    server.script("/sum", md5(csv()).encode())
+    token_url = server.script("/token", b'{"access_token": "t"}')
+    defaults = {"allow_private": True, "post_json": {"key": "ours"}, "oauth2": client(token_url + "?ours")}
+    assert read(merchant(location, defaults)) == csv()
+    own = {"post_form": {"a": "b"}, "oauth2": client(token_url), "checksum_url": "sum"}
+    assert read(merchant(location, defaults, timezone="Asia/Tokyo", legacy_tls=True, **own)) == csv()
+    sent = [(one.target[:10], one.body) for one in server.requests]
+    grant = b"grant_type=client_credentials"
+    assert sent == [("/feed?year", b""), ("/token", grant), ("/feed?year", b"a=b"), ("/sum", b"")]

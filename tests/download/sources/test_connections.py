@@ -200,3 +200,49 @@ def test_an_expired_certificate_is_not_blamed_on_verify(new_manager, ca):
     expired = ca.issue_cert("127.0.0.1", not_after=datetime.datetime(2020, 1, 1))
     with serving(expired) as server, pytest.raises(feedkit.UntrustedSource, match="ask its owner to renew it"):
         read(new_manager(defaults={"verify": ca.path}), uri=server.url + "/feed")
+
+
+def old_tls(context, ciphers, version):
+    context.set_ciphers(f"{ciphers}:@SECLEVEL=0")
+    context.minimum_version = context.maximum_version = ssl.TLSVersion[version]
+
+
+@pytest.mark.filterwarnings("ignore:ssl.TLSVersion")
+@pytest.mark.parametrize(
+    ("ciphers", "version"), [("AES128-GCM-SHA256", "TLSv1_2"), ("ECDHE-RSA-AES256-SHA", "TLSv1_2"), ("ALL", "TLSv1")]
+)
+def test_old_tls_needs_legacy_tls_and_is_still_verified(new_manager, ca, rsa_certificate, ciphers, version):
+    with serving(rsa_certificate) as server:
+        old_tls(server.tls, ciphers, version)
+
+        def fetch(url=server.url + "/feed", **settings):
+            return read(new_manager({"acme": {"location": url, "cooldown": 0, "verify": ca.path, **settings}}))
+
+        assert fetch(legacy_tls=True) == BODY
+        with pytest.raises(feedkit.SourceUnavailable, match="set `legacy_tls = true`"):
+            fetch()
+        for untrusted in {"verify": True}, {"url": server.url.replace("127.0.0.1", "localhost")}:
+            with pytest.raises(feedkit.UntrustedSource):
+                fetch(legacy_tls=True, **untrusted)
+
+
+@pytest.fixture(scope="module")
+def rsa_certificate(ca):
+    return ca.issue_cert("127.0.0.1", key_type=trustme.KeyType.RSA)
+
+
+def test_legacy_tls_takes_no_cipher_without_a_certificate(new_manager, ca, rsa_certificate):
+    with serving(rsa_certificate) as server:
+        old_tls(server.tls, "aNULL", "TLSv1_2")
+        with pytest.raises(feedkit.SourceUnavailable, match="ask its owner to update it"):
+            read(new_manager(defaults={"verify": ca.path, "legacy_tls": True}), uri=server.url + "/feed")
+
+
+def test_a_server_that_hangs_up_on_our_hello_may_need_legacy_tls(new_manager):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        waiting = new_manager(defaults={"retries": 0}).submit(
+            "a", uri=f"https://127.0.0.1:{listener.getsockname()[1]}/"
+        )
+        with listener.accept()[0] as connection:
+            connection.recv(65536)
+        assert "during the TLS handshake; try later, or set `legacy_tls = true`" in str(waiting.exception(30))

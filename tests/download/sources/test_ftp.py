@@ -3,6 +3,7 @@
 import calendar
 import os
 import socket
+import ssl
 import struct
 
 import pytest
@@ -413,3 +414,12 @@ def test_a_listing_that_the_server_cut_short_picks_no_file(site, acme, count, re
 def test_a_file_whose_size_is_given_as_0_is_read_to_its_end(site, acme):
     site.quirks["SIZE"] = "213 0"
     assert read(acme(retries=0)) == FEED
+
+
+@with_tls
+def test_old_tls_needs_legacy_tls(site, acme):
+    site.tls.set_ciphers("ECDHE-ECDSA-AES256-SHA")
+    site.tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    with pytest.raises(SourceUnavailable, match="`legacy_tls = true`"):
+        read(acme())
+    assert read(acme(legacy_tls=True)) == FEED

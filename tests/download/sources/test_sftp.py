@@ -17,6 +17,7 @@ from feedkit import ConfigError, FeedNotFound, LoginFailed, PermissionDenied, So
 from feedkit.download.sources.sftp import known_hosts
 from tests.support import ROOT, csv, read, until
 from tests.support.any_site import fetcher, new_site
+from tests.support.children import child
 from tests.support.sites import BLOCK, PASSWORD, cut
 from tests.support.ssh import SftpSession, key, status, string
 
@@ -350,3 +351,11 @@ def test_a_connection_that_is_refused_during_the_search_is_no_wrong_key(site, ac
     with pytest.raises(SourceUnavailable, match="turned the connection away") as caught:
         read(acme(host_key=second_key.fingerprint, retries=0))
     assert caught.value.transient
+
+
+def test_another_process_knows_the_type_of_the_pinned_key_even_if_forced(site, acme, second_key, folder):
+    feeds = {"acme": site.feed(host_key=second_key.fingerprint)}
+    code = f"feedkit.DownloadManager(folder, {feeds}).get_feed('acme', force_download=True)"
+    assert (read(acme(host_key=second_key.fingerprint)), site.connections) == (FEED, 2)
+    with child(code, folder, "") as process:
+        assert (process.wait(60), site.connections) == (0, 3)

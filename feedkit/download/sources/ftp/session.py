@@ -41,7 +41,9 @@ class FtpSession(ftplib.FTP):
     def __init__(self, request: SourceRequest) -> None:
         super().__init__(encoding="latin-1")
         self._settings, self._job, self._at = request.settings, request.job, request.settings.location
-        self._context = None if self._at.scheme == "ftp" else tls.context(request.settings.verify, "ftp")
+        self._context = None
+        if self._at.scheme != "ftp":
+            self._context = tls.context(self._settings.verify, "ftp", self._settings.legacy_tls)
         self._reply_lines = 0
         self._early_closing_reply = ""  # set if the server has already reported the end of the current transfer
 

@@ -23,21 +23,27 @@ from requests.structures import CaseInsensitiveDict
 from feedkit.download.job import Job
 from feedkit.download.sources import failures, network, tls
 from feedkit.download.sources.http import login, proxy, wire
+from feedkit.download.sources.http.tokens import TokenStore
 from feedkit.errors import FeedError
 from feedkit.settings.feed import PUBLIC_HEADERS, Settings
 from feedkit.settings.location import Location, escaped
 from feedkit.version import VERSION
 
+FORM = "application/x-www-form-urlencoded"
 HOSTS_KEPT = 32
 CONNECTIONS_KEPT = 256  # the most kept for one host; the `per_host` setting decides how many are opened
 
 
 class Connections:
-    """One manager's connection pools, by origin. Proxy settings are read when an origin is first used."""
+    """One manager's connection pools, by origin, and its OAuth2 tokens.
+
+    Proxy settings are read when an origin is first used.
+    """
 
     def __init__(self) -> None:
         self._pools: cachetools.LRUCache[object, urllib3.HTTPConnectionPool] = cachetools.LRUCache(HOSTS_KEPT)
         self._lock = threading.Lock()
+        self.tokens = TokenStore()
 
     def pool(self, at: Location, context: ssl.SSLContext | None, public_only: bool) -> urllib3.HTTPConnectionPool:
         key = at.scheme, at.host, at.port, context, public_only
@@ -100,6 +106,7 @@ class HttpSession(requests.Session):
         self.trust_env = False
         self._connections, self._settings = connections, settings
         self._state = wire.RequestState(job, settings.public_only)
+        self.access_token = ""  # if set, it is the login at the feed's origin
         self.proxy_name = ""  # of the proxy that the latest request went through, if any
 
     def resolve_redirects(self, *args: Any, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
@@ -120,7 +127,7 @@ class HttpSession(requests.Session):
         settings, state = self._settings, self._state
         wire.current.set(state)
         try:
-            context = tls.context(settings.verify, "http") if at.scheme == "https" else None
+            context = tls.context(settings.verify, "http", settings.legacy_tls) if at.scheme == "https" else None
             pool = self._connections.pool(at, context, state.public_only)
             self.adapters = {"": _PoolAdapter(pool)}
             self.proxy_name = proxy.name(pool.proxy) if pool.proxy else ""
@@ -175,6 +182,8 @@ class HttpSession(requests.Session):
             if may_send_login or name.lower() in PUBLIC_HEADERS:
                 request.headers[name] = login.as_utf_8(value.strip())
         request.headers.update(headers)
+        if body is not None:
+            request.headers["Content-Length"] = str(len(body))
         request._cookies = self.cookies
         if self.cookies:
             configured = request.headers.pop("Cookie", None)
@@ -183,7 +192,10 @@ class HttpSession(requests.Session):
                 request.headers["Cookie"] = f"{configured!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
         request.register_hook("response", _release_challenge)
         credentials = _credentials(settings) if may_send_login else _credentials(at)
-        if may_send_login and callable(settings.auth):
+        if may_send_login and self.access_token:
+            request.headers["Authorization"] = f"Bearer {self.access_token}"
+            credentials = None
+        elif may_send_login and callable(settings.auth):
             request.prepare_auth(settings.auth)
             credentials = None
         elif credentials:

@@ -1,30 +1,28 @@
-"""The http:// and https:// source: makes conditional requests, follows redirects and resumes transfers.
+"""The http:// and https:// source: makes conditional requests and resumes transfers.
 
 Runs on a worker thread, or on the thread that calls the config server.
 """
 
 from __future__ import annotations
 
-import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from urllib.parse import quote, urljoin
+from functools import partial
 
 import attrs
-import requests
 import urllib3
 
 from feedkit.download.sources import failures
 from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
-from feedkit.download.sources.http import headers
+from feedkit.download.sources.http import headers, oauth2, redirects
 from feedkit.download.sources.http.client import Connections, HttpSession, release
-from feedkit.errors import SourceUnavailable, UntrustedSource
+from feedkit.download.sources.http.redirects import Arrival, Post
+from feedkit.errors import FeedError, LoginFailed
 from feedkit.settings.feed import Settings
-from feedkit.settings.location import Location, parse_location
+from feedkit.settings.location import Location
 
-MOST_REDIRECTS = 20
 OVERLAP = 4096  # a resume fetches up to this many bytes again, to compare them
 
 
@@ -69,16 +67,18 @@ class _ResumeState:
 def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceReply | None]:
     session = HttpSession(connections, request.settings, request.job)
     while True:
-        at, response = _follow_redirects(session, request)
+        arrival = _ask(connections, session, request)
+        response, status = arrival.response, arrival.response.status_code
         try:
-            status, known = response.status_code, _validators_for(request, at)
+            known = {} if arrival.post else _validators_for(request, arrival.at)
             if status == 304 and known and headers.confirms(known, response.headers):
                 yield None
                 return
-            if status in (200, 203, 206) and (reply := _reply(request, at, response)):
+            carries_a_file = status in (200, 203, 206) or (status == 201 and arrival.post)
+            if carries_a_file and (reply := _reply(request, arrival)):
                 yield reply
                 return
-            error = headers.refusal(status, response.headers, session.route_to(at), time.time())
+            error = _refusal(arrival, session)
             range_failed = request.offset and not error.transient and status != headers.OVER_QUOTA
             validators_failed = known and status in (206, 304, 400, 412, 501)
             if not (range_failed or validators_failed):
@@ -89,31 +89,32 @@ def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceRe
         request = SourceRequest(request.settings, request.job)
 
 
-def _follow_redirects(session: HttpSession, request: SourceRequest) -> tuple[Location, requests.Response]:
-    at = request.settings.location
-    for _ in range(MOST_REDIRECTS + 1):
-        response = session.call(at, _request_headers(request, at))
-        if response.status_code == 400 and re.search(r"[][]", at.path):  # Tomcat refuses brackets that are not escaped
-            release(response)
-            at = attrs.evolve(at, path=at.path.replace("[", "%5B").replace("]", "%5D"))
-            continue
-        if not response.is_redirect:
-            return at, response
-        release(response)
-        session.note_redirect_from(at)
-        at = _redirect_target(at, response.headers["Location"])
-    raise SourceUnavailable(f"{at} redirects more than {MOST_REDIRECTS} times; check `location` and the login")
+def _ask(connections: Connections, session: HttpSession, request: SourceRequest) -> Arrival:
+    """Send the request. With `oauth2`, a 401 makes it go once more, with a new token."""
+    settings = request.settings
+    send = partial(redirects.follow, session, settings, partial(_request_headers, request))
+    if not settings.oauth2:
+        return send()
+    rejected = ""
+    for _ in range(2):
+        session.access_token = oauth2.access_token(connections, settings, request.job, rejected)
+        arrival = send()
+        if arrival.response.status_code != 401 or not settings.location.shares_login_with(arrival.at):
+            return arrival
+        rejected = session.access_token
+    raise LoginFailed(
+        f"{arrival.at} answered 401 even to a new OAuth2 token; check `scope`, or ask the supplier for access"
+    )
 
 
-def _redirect_target(at: Location, header: str) -> Location:
-    try:
-        # A header is decoded as Latin-1, so this keeps the bytes that the server sent.
-        url = urljoin(at.url, re.sub(r"[^!-~]", lambda byte: quote(byte[0], encoding="latin-1"), header))
-        if not url.lower().startswith(("http:", "https:")):
-            raise UntrustedSource(f"{at} redirects to an address that is not HTTP; put that in `location`")
-        return parse_location(url)
-    except ValueError:
-        raise SourceUnavailable(f"{at} redirects to an invalid address; tell the supplier") from None
+def _refusal(arrival: Arrival, session: HttpSession) -> FeedError:
+    response = arrival.response
+    error = headers.refusal(response.status_code, response.headers, session.route_to(arrival.at), time.time())
+    if arrival.post:
+        doubts_the_values = response.status_code in (400, 401, 403, 415, 422)
+        advice = f", and check the values in `{arrival.post.setting}`" if doubts_the_values else ""
+        error.args = (f"the POST failed: {error}{advice}",)
+    return error
 
 
 def _address_hashes(at: Location) -> dict[str, str]:
@@ -134,13 +135,15 @@ def _validators_for(request: SourceRequest, at: Location) -> Mapping[str, str]:
     return {"etag": known["etag"]} if "etag" in known else {}
 
 
-def _request_headers(request: SourceRequest, at: Location) -> dict[str, str]:
-    known = _validators_for(request, at)
+def _request_headers(request: SourceRequest, at: Location, post: Post | None) -> dict[str, str]:
+    known = {} if post else _validators_for(request, at)
     usual = {
         "Accept-Encoding": "gzip" if request.settings.unpack else "identity",
         # Both make a cache on the way ask the server. Some servers never answer no-cache with a 304.
         "Cache-Control": "max-age=0" if known else "no-cache",
     }
+    if post:
+        usual["Content-Type"] = post.content_type
     configured = {name.lower() for name in request.settings.headers}
     if not request.settings.location.shares_login_with(at):  # the configured ones are not sent there
         configured = set()
@@ -149,13 +152,14 @@ def _request_headers(request: SourceRequest, at: Location) -> dict[str, str]:
         sent["If-None-Match"] = headers.if_none_match(known["etag"])
     if "modified" in known:
         sent["If-Modified-Since"] = known["modified"]
-    if isinstance(earlier := request.identity, _ResumeState) and earlier.file.if_range:
+    if isinstance(earlier := request.identity, _ResumeState) and earlier.file.if_range and not post:
         sent |= {"Range": f"bytes={request.offset - len(earlier.overlap())}-", "If-Range": earlier.file.if_range}
     return sent
 
 
-def _reply(request: SourceRequest, at: Location, response: requests.Response) -> SourceReply | None:
+def _reply(request: SourceRequest, arrival: Arrival) -> SourceReply | None:
     """Wrap the response. Return None if its body is neither the whole file nor the rest from the requested offset."""
+    at, post, response = arrival
     head, raw, now = response.headers, response.raw, time.time()
     span, hashes = headers.content_range(head), _address_hashes(at)
     if response.status_code == 206 and not span:
@@ -164,7 +168,7 @@ def _reply(request: SourceRequest, at: Location, response: requests.Response) ->
     file = _FileIdentity(
         hashes["place"], headers.if_range(head, now), head.get("Last-Modified"), headers.coding(head), size
     )
-    known = headers.validators(head, now)
+    known = {} if post else headers.validators(head, now)
     received, earlier = _ResumeState(file, known and known | hashes), request.identity
     if start:
         if not isinstance(earlier, _ResumeState) or not earlier.file.is_continued_by(file):
@@ -181,7 +185,7 @@ def _reply(request: SourceRequest, at: Location, response: requests.Response) ->
         size=size,
         offset=start and request.offset,
         validators=received.validators,
-        identity=received if received.file.if_range else None,
+        identity=received if received.file.if_range and not post else None,
         # A mocked response has no protocol version, and no connection that could break.
         proven=size is not None or headers.chunked(head) or not raw.version,
         coding=_added_coding(received.file.coding, at, head.get("Content-Type", "")),

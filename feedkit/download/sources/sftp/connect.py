@@ -5,6 +5,7 @@ Runs on a worker thread. paramiko reads the socket on a thread of its own.
 A server has a key of each type, but shows only one per connection, and a fingerprint does not tell its key's type. So
 after a mismatch we connect again, with the types already seen disabled. OpenSSH 9.8 and later shut out a client that
 often leaves without logging in. To stay welcome, one download searches for the type, and the others use what it found.
+The type is also noted with the feed, for the next process.
 """
 
 from __future__ import annotations
@@ -13,9 +14,8 @@ import io
 import logging
 import socket
 import threading
-import time
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack, nullcontext
 
 import attrs
 import cachetools
@@ -26,11 +26,14 @@ from paramiko.ssh_exception import IncompatiblePeer
 from feedkit._util.fork import PerProcess
 from feedkit.download.job import Job
 from feedkit.download.sources import failures, network
+from feedkit.download.sources.base import SourceRequest
 from feedkit.download.sources.sftp.known_hosts import known_keys
 from feedkit.errors import SourceUnavailable, UntrustedSource
+from feedkit.feed_state import NOTE_PREFIX
 from feedkit.settings.feed import Settings
 
 WINDOW, READ_AHEAD = 1 << 24, 1 << 18
+KEY_TYPE_NOTE = f"{NOTE_PREFIX}host key type"
 MOST_PINS = 4096
 LONGEST_WAIT_FOR_A_SEARCH = 5  # seconds; the server may be silent, and then each download has its own `timeout`
 
@@ -49,30 +52,18 @@ class _Pin:
 _pins = PerProcess(lambda: cachetools.cached(cachetools.LRUCache(MOST_PINS), lock=threading.Lock())(lambda _: _Pin()))
 
 
-def connect_to_known_host(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport:
+def connect_to_known_host(request: SourceRequest, stack: ExitStack) -> paramiko.Transport:
     """Return a transport whose host key is `host_key` or is in known_hosts. `stack` will close it."""
+    settings, job = request.settings, request.job
     if not settings.host_key:
         known = known_keys(settings.location)
         return _search(settings, job, stack, known, likely_types=known.values())
     pin = _pins.get()(settings.host_key)
-    with _one_search_at_a_time(pin, job):
-        transport = _search(settings, job, stack, (), likely_types=[pin.key_type])
-        pin.key_type = transport.get_remote_server_key().get_name()
+    key_type = pin.key_type or request.notes.get(KEY_TYPE_NOTE, "")
+    with nullcontext() if key_type else job.holding(pin.search_lock, LONGEST_WAIT_FOR_A_SEARCH):
+        transport = _search(settings, job, stack, (), likely_types=[pin.key_type or key_type])
+        pin.key_type = request.notes[KEY_TYPE_NOTE] = transport.get_remote_server_key().get_name()
     return transport
-
-
-@contextmanager
-def _one_search_at_a_time(pin: _Pin, job: Job) -> Iterator[None]:
-    """Wait until the pin's type is known, or no other download is searching for it."""
-    give_up_at, is_locked = time.monotonic() + LONGEST_WAIT_FOR_A_SEARCH, False
-    while not (pin.key_type or is_locked) and time.monotonic() < give_up_at:
-        job.check()
-        is_locked = pin.search_lock.acquire(timeout=network.CHECK_SECONDS)
-    try:
-        yield
-    finally:
-        if is_locked:
-            pin.search_lock.release()
 
 
 def _search(

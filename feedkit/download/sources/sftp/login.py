@@ -11,10 +11,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as keys
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from feedkit.download.job import Job
+from feedkit.download.sources.base import SourceRequest
 from feedkit.download.sources.sftp.connect import connect_to_known_host
 from feedkit.errors import ConfigError, LoginFailed
-from feedkit.settings.feed import Settings
 
 KEY_READERS: list[tuple[type, type[paramiko.PKey], keys.PrivateFormat]] = [
     (ed25519.Ed25519PrivateKey, paramiko.Ed25519Key, keys.PrivateFormat.OpenSSH),
@@ -23,13 +22,13 @@ KEY_READERS: list[tuple[type, type[paramiko.PKey], keys.PrivateFormat]] = [
 ]
 
 
-def log_in(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport:
+def log_in(request: SourceRequest, stack: ExitStack) -> paramiko.Transport:
     """Return a logged-in transport, which `stack` will close."""
-    at = settings.location
+    settings, at = request.settings, request.settings.location
     if not settings.username or (settings.password is None and not settings.private_key):
         raise LoginFailed(f"{at} needs a login; set `username`, and `password` or `private_key`")
     key = _private_key(settings.private_key, settings.password) if settings.private_key else None
-    transport = connect_to_known_host(settings, job, stack)
+    transport = connect_to_known_host(request, stack)
     try:
         # With a key, the password follows only if the server asks for both.
         wanted = transport.auth_publickey(settings.username, key) if key else ["password"]
@@ -39,7 +38,7 @@ def log_in(settings: Settings, job: Job, stack: ExitStack) -> paramiko.Transport
         if "timeout" in str(error):
             raise TimeoutError from None
     except (paramiko.SSHException, EOFError, ConnectionError):  # some servers disconnect instead of refusing
-        job.check()
+        request.job.check()
     if not transport.is_authenticated():
         raise LoginFailed(f"{at} refused the login; check `username` and `{'private_key' if key else 'password'}`")
     return transport

@@ -32,7 +32,7 @@ def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
 
 def _start_sftp(request: SourceRequest, stack: ExitStack) -> SftpChannel:
     at, timeout = request.settings.location, request.settings.timeout
-    transport = log_in(request.settings, request.job, stack)
+    transport = log_in(request, stack)
     with stopped_after(timeout) as timer:  # starting a subsystem has no time-out of its own
         timer.watch(transport.sock)  # type: ignore[arg-type]
         try:

@@ -1,0 +1,97 @@
+"""Compares a download with the checksum that its supplier publishes at `checksum_url`. Runs on a worker thread.
+
+The checksum is fetched after the feed, so an unchanged feed costs no request for it, and a server never sees two
+connections. Its algorithm is not known until then, so the bytes are hashed with each one as they pass.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import re
+from contextlib import closing, suppress
+from typing import Any
+from urllib.parse import unquote
+
+import attrs
+
+from feedkit.download.content.streams import Chunks
+from feedkit.download.content.unpack import Unpacker
+from feedkit.download.job import Job
+from feedkit.download.sources import failures
+from feedkit.download.sources.http.client import Connections
+from feedkit.download.sources.transfer import StartOver, Transfer
+from feedkit.errors import FeedError, FeedTooLarge, InvalidContent
+from feedkit.settings.feed import Settings
+from feedkit.settings.location import Location
+
+MOST_BYTES = 1 << 20
+_CHECKSUM = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64})\b")
+
+
+class LayerHashes:
+    """The hashes of one transfer: of the bytes as they came, and after each step of unpacking."""
+
+    def __init__(self) -> None:
+        self._hashes: list[Any] = []
+
+    def watch(self, layer: Chunks) -> Chunks:
+        hashes = [hashlib.new(name, usedforsecurity=False) for name in ("md5", "sha1", "sha256")]
+        for chunk in layer:
+            for one in hashes:
+                one.update(chunk)
+            yield chunk
+        self._hashes += hashes
+
+    def checksums(self) -> set[str]:
+        return {one.hexdigest() for one in self._hashes}
+
+
+def verify(hashes: LayerHashes, connections: Connections, settings: Settings, job: Job) -> None:
+    """Raise a transient InvalidContent on a mismatch, as the supplier may be replacing the two files just now."""
+    at = _address(settings)
+    try:
+        published = _checksums_in(_fetch(connections, settings.for_request_to(at), job), settings.location)
+        if not published:
+            raise InvalidContent(f"the file at {at} holds no MD5, SHA-1 or SHA-256; check `location`", transient=True)
+    except FeedError as error:
+        raise failures.in_step(error, "fetching the checksum", "checksum_url") from None
+    if not published & hashes.checksums():
+        problem = "try later, or ask the supplier whether `checksum_url` belongs to this file"
+        raise InvalidContent(f"the download does not match the checksum at {at}; {problem}", transient=True)
+
+
+def _address(settings: Settings) -> Location:
+    assert settings.checksum_url
+    if isinstance(settings.checksum_url, Location):
+        return settings.checksum_url
+    return settings.location.joined(settings.checksum_url)
+
+
+def _fetch(connections: Connections, settings: Settings, job: Job) -> str:
+    settings = attrs.evolve(settings, max_size=MOST_BYTES, unpack=False, settle=0)
+    progress = job.bytes, job.size
+    try:
+        with closing(Transfer(connections, settings, job)) as transfer:
+            transfer.open()
+            while True:
+                with suppress(StartOver):
+                    data = b"".join(Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding))
+                    break
+    except FeedTooLarge:
+        raise InvalidContent(
+            f"the file at {settings.location} is over {MOST_BYTES >> 20} MiB; check `location`"
+        ) from None
+    finally:
+        job.bytes, job.size = progress  # the status is about the feed
+    is_utf_16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell writes it
+    return data.decode("utf-16" if is_utf_16 else "utf-8", errors="replace")
+
+
+def _checksums_in(text: str, feed: Location) -> set[str]:
+    """Return the checksums on the lines that name the feed's file. If there are none, return all."""
+    name = unquote(feed.path.partition("?")[0].rpartition("/")[2]).lower()
+    names_the_file = re.compile(rf"(^|[\s*/(]){re.escape(name)}($|[\s)])")
+    lines = text.lower().splitlines()
+    own_lines = [line for line in lines if name and names_the_file.search(line)]
+    return set(_CHECKSUM.findall("\n".join(own_lines)) or _CHECKSUM.findall("\n".join(lines)))

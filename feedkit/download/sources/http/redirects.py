@@ -1,0 +1,89 @@
+"""Sends a feed's GET or POST, and follows the redirects. Runs on the same thread as the HTTP source."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import quote, urlencode, urljoin
+
+import attrs
+import requests
+
+from feedkit.download.sources.http.client import FORM, HttpSession, release
+from feedkit.errors import SourceUnavailable, UntrustedSource
+from feedkit.settings.feed import Settings
+from feedkit.settings.location import PORTS, Location, parse_location
+
+MOST_REDIRECTS = 20
+
+
+class Post(NamedTuple):
+    setting: str  # its key in the config
+    content_type: str
+    body: bytes
+
+
+class Arrival(NamedTuple):
+    """The last request of a chain, with its unread response."""
+
+    at: Location
+    post: Post | None
+    response: requests.Response
+
+
+def follow(
+    session: HttpSession, settings: Settings, headers_for: Callable[[Location, Post | None], dict[str, str]]
+) -> Arrival:
+    at, post = settings.location, _configured_post(settings)
+    for _ in range(MOST_REDIRECTS + 1):
+        response = session.call(at, headers_for(at, post), post.body if post else None)
+        if response.status_code == 400 and re.search(r"[][]", at.path):  # Tomcat refuses brackets that are not escaped
+            release(response)
+            at = attrs.evolve(at, path=at.path.replace("[", "%5B").replace("]", "%5D"))
+            continue
+        if not response.is_redirect:
+            return Arrival(at, post, response)
+        release(response)
+        session.note_redirect_from(at)
+        target = _target(at, response.headers["Location"])
+        if not _repeats_a_post(response.status_code, at, target):
+            post = None
+        if post and not settings.location.shares_login_with(target):
+            problem = f"wants `{post.setting}` sent on to {target}, which is another origin"
+            raise UntrustedSource(f"{at} {problem}; if you trust that, put its address in `location`")
+        at = target
+    raise SourceUnavailable(f"{at} redirects more than {MOST_REDIRECTS} times; check `location` and the login")
+
+
+def _configured_post(settings: Settings) -> Post | None:
+    if settings.post_form is not None:
+        return Post("post_form", FORM, urlencode(settings.post_form, doseq=True).encode())
+    if settings.post_json is not None:
+        return Post("post_json", "application/json", json.dumps(settings.post_json).encode())
+    return None
+
+
+def _repeats_a_post(status: int, at: Location, target: Location) -> bool:
+    """Other redirects lead to the result of a POST. A move to https, or to the path with a slash, comes before that."""
+    path, _, query = at.path.partition("?")
+    is_upgrade = (at.scheme, target.scheme) == ("http", "https") and (at.host, at.path) == (target.host, target.path)
+    adds_slash = status == 301 and target.path in (f"{path}/", f"{path}/?{query}")
+    return status in (307, 308) or (status != 303 and (is_upgrade or adds_slash))
+
+
+def _target(at: Location, header: str) -> Location:
+    try:
+        # A header is decoded as Latin-1, so this keeps the bytes that the server sent.
+        url = urljoin(at.url, re.sub(r"[^!-~]", lambda byte: quote(byte[0], encoding="latin-1"), header))
+        if not PORTS.get(url.partition(":")[0].lower()):
+            raise UntrustedSource(f"{at} redirects to an address that is neither HTTP nor FTP; tell the supplier")
+        target = parse_location(url)
+    except ValueError:
+        raise SourceUnavailable(f"{at} redirects to an invalid address; tell the supplier") from None
+    if target.scheme not in ("http", "https"):
+        raise UntrustedSource(
+            f"{at} redirects to {target}, which is not HTTP; put the file's address there in `location`"
+        )
+    return target

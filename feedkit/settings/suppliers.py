@@ -1,0 +1,148 @@
+"""Parses the settings for suppliers that need more than a GET. Runs on the caller's thread.
+
+Parsing leaves secrets unread, so that it can run at start-up. `read_secrets` reads them at each call.
+"""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import attrs
+
+from feedkit.settings import values
+from feedkit.settings.location import Location, pasted_location, relative_address
+from feedkit.settings.values import Secret
+
+MOST_JSON_DEPTH = 32
+_OAUTH2_KEYS = ("token_url", "client_id", "client_secret", "scope")
+_ABSOLUTE = re.compile(r"\W*([a-z][a-z0-9+]*://|file:)", re.I)
+
+
+@attrs.frozen(repr=False)
+class OAuth2Client:
+    """What a token endpoint needs to know for the client credentials grant."""
+
+    token_url: Location
+    client_id: str
+    client_secret: str
+    scope: str = ""
+
+
+def form(value: object, base: Path) -> dict[str, list[str | Secret]]:
+    """Each field's values. A list repeats its field."""
+    fields = {}
+    for name, given in _table(value).items():
+        fields[name] = [_form_value(one, base) for one in (given if isinstance(given, list | tuple) else [given])]
+    return fields
+
+
+def _form_value(value: object, base: Path) -> str | Secret:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(parsed := _json_value(value, base, 0), str | Secret):
+        return parsed
+    if isinstance(parsed, int | float):
+        return str(parsed)
+    raise ValueError('takes only text, numbers, {env = "NAME"} and {file = "path"} as values')
+
+
+def json_table(value: object, base: Path) -> dict[str, Any]:
+    return {name: _json_value(given, base, 1) for name, given in _table(value).items()}
+
+
+def _json_value(value: object, base: Path, depth: int) -> Any:
+    if depth > MOST_JSON_DEPTH:
+        raise ValueError(f"is nested more than {MOST_JSON_DEPTH} levels deep")
+    if isinstance(value, Mapping):
+        if value.keys() in ({"env"}, {"file"}):
+            return values.secret(dict(value), base)
+        return {name: _json_value(given, base, depth + 1) for name, given in _table(value).items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(given, base, depth + 1) for given in value]
+    if isinstance(value, datetime.date | datetime.time):  # TOML has these, and JSON does not
+        return value.isoformat()
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    if value is None or is_number or _is_text(value):
+        return value
+    raise ValueError("holds a value that is not valid text, a number, a list or a table")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and not re.search(r"[\ud800-\udfff]", value)
+
+
+def _table(value: object) -> Mapping[str, object]:
+    if not isinstance(value, Mapping) or not all(map(_is_text, value)):
+        raise ValueError("must be a table of names and values")
+    return value
+
+
+def oauth2(value: object, base: Path) -> dict[str, str | Secret]:
+    table = {key: given for key, given in _table(value).items() if given is not None}
+    if not set(_OAUTH2_KEYS[:3]) <= table.keys() <= set(_OAUTH2_KEYS):
+        raise ValueError("must have the keys token_url, client_id and client_secret, and may have scope")
+    if isinstance(scopes := table.get("scope"), list | tuple):
+        table["scope"] = " ".join(_as_key("scope", values.line, scope) for scope in scopes)
+    parsed = {key: _as_key(key, values.secret, given, base) for key, given in table.items()}
+    if isinstance(parsed["token_url"], str):
+        _as_key("token_url", _token_url, parsed["token_url"])
+    return parsed
+
+
+def oauth2_client(texts: dict[str, str]) -> OAuth2Client:
+    """Finish what `oauth2` parsed, once its secrets are read."""
+    token_url = _as_key("token_url", _token_url, texts["token_url"])
+    return OAuth2Client(token_url, texts["client_id"], texts["client_secret"], texts.get("scope", ""))
+
+
+def _token_url(text: str) -> Location:
+    location = pasted_location(text, Path("/"))
+    if location.scheme not in ("http", "https"):
+        raise ValueError("must begin with https:// or http://")
+    return location
+
+
+def _as_key(key: str, parse: Callable[..., Any], *arguments: object) -> Any:
+    """Parse one key of a table, and name that key in the error."""
+    try:
+        return parse(*arguments)
+    except ValueError as error:
+        raise ValueError(f"{key} {error}") from None
+
+
+def checksum_url(value: object, base: Path) -> Location | str | Secret:
+    """A Location, or text if the address is relative to `location`."""
+    if isinstance(text := values.secret(value, base), Secret):
+        return text
+    return pasted_location(text, base) if _ABSOLUTE.match(text) else relative_address(text)
+
+
+def timezone(value: object) -> datetime.tzinfo:
+    if value == "UTC":  # this works even without a database of zones
+        return datetime.timezone.utc
+    try:
+        return ZoneInfo(values.line(value))
+    except (KeyError, ValueError, OSError):
+        raise ValueError('must be a zone that this machine\'s tzdata has, such as "Europe/Berlin"') from None
+
+
+def read_secrets(parsed: Any) -> Any:
+    """Return a copy of a parsed value in which each secret is replaced by its text."""
+    if isinstance(parsed, dict):
+        return {name: read_secrets(value) for name, value in parsed.items()}
+    return [read_secrets(value) for value in parsed] if isinstance(parsed, list) else values.reveal(parsed)
+
+
+def secrets_in(parsed: object) -> Iterator[Secret]:
+    """Yield the secrets at any depth of parsed settings."""
+    if isinstance(parsed, Secret):
+        yield parsed
+    elif isinstance(parsed, dict | list):
+        for value in parsed.values() if isinstance(parsed, dict) else parsed:
+            yield from secrets_in(value)

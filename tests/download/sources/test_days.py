@@ -1,0 +1,112 @@
+"""A location with the day in it."""
+
+import datetime
+import time
+
+import pytest
+
+import feedkit
+from tests.support import csv, read
+from tests.support.any_site import new_site
+from tests.support.http import static, status
+
+DAY = 86400
+MONDAY, TUESDAY = csv(tag="monday"), csv(tag="tuesday")
+
+
+@pytest.fixture(autouse=True)
+def _tuesday_evening(clock):
+    """It is Tuesday, 1 March 2089, at 20:00 UTC."""
+    clock(datetime.datetime(2089, 3, 1, 20, tzinfo=datetime.timezone.utc).timestamp() - time.time())
+
+
+@pytest.fixture
+def dated(server, new_manager):
+    def make(path="/{date:%Y-%m-%d}.csv", **settings):
+        return new_manager({"acme": {"location": server.url + path, "cooldown": 0, **settings}})
+
+    return make
+
+
+def targets(server):
+    return [request.target for request in server.requests]
+
+
+@pytest.mark.parametrize("scheme", ["file", "ftp", "sftp", "http"])
+def test_the_day_before_serves_until_todays_file_exists(request, new_manager, scheme):
+    with new_site(request, scheme) as site:
+        manager = new_manager({"acme": site.feed(location=site.base + "/{date:%Y/%m}/prices-{date:%d}.csv")})
+        with pytest.raises(feedkit.FeedNotFound, match=r"no file for 2089-03-01 or 2089-02-28; .*`timezone`"):
+            read(manager)
+        site.put("2089/02/prices-28.csv", MONDAY)
+        assert read(manager) == MONDAY
+        site.put("2089/03/prices-01.csv", TUESDAY)
+        assert read(manager) == TUESDAY
+
+
+@pytest.mark.parametrize(
+    ("path", "timezone", "target"),
+    [
+        ("/{date:%Y%m%d}", "UTC", "/20890301"),
+        ("/{date:%Y%m%d}", "Asia/Tokyo", "/20890302"),
+        ("/f?day={date:%d %b %y}&z={date:%z}", "Europe/Berlin", "/f?day=01%20Mar%2089&z=%2B0100"),
+        ("/f?q={date:7}&r=%7Bdate:%25d%7D", "UTC", "/f?q=%7Bdate:7%7D&r=%7Bdate:%25d%7D"),
+    ],
+)
+def test_the_day_is_that_of_the_timezone_in_any_format(dated, server, path, timezone, target):
+    server.fallback = static(TUESDAY)
+    assert read(dated(path, timezone=timezone)) == TUESDAY
+    assert targets(server) == [target]
+
+
+def test_an_earlier_day_than_the_stored_one_is_never_taken(dated, server, clock):
+    server.script("/2089-02-28.csv", MONDAY)
+    server.script("/2089-03-01.csv", TUESDAY, status(404))
+    assert read(dated()) == TUESDAY
+    for settings, force in ({}, False), ({}, True), ({"password": "new"}, False), ({"revalidate_after": 0}, False):
+        with pytest.raises(feedkit.FeedNotFound, match="no file for 2089-03-01;"):
+            read(dated(**settings), force_download=force)
+    read(dated(), uri=server.script("/by-hand.csv", TUESDAY))
+    clock(-DAY)
+    with pytest.raises(feedkit.FeedNotFound):
+        read(dated())
+    assert "/2089-02-28.csv" not in targets(server)
+
+
+def test_another_location_starts_afresh(dated, server):
+    server.script("/2089-03-01.csv", TUESDAY)
+    server.script("/other-28.csv", MONDAY)
+    assert [read(dated()), read(dated("/other-{date:%d}.csv"))] == [TUESDAY, MONDAY]
+
+
+def test_validators_and_cooldown_last_over_midnight_but_belong_to_one_day(dated, server, clock):
+    server.script("/2089-03-01.csv", static(MONDAY))
+    manager = dated(cooldown="5h")
+    read(manager)
+    clock(4.5 * 3600)
+    assert (read(manager), len(server.requests)) == (MONDAY, 1)
+    clock(3600)
+    assert (read(manager), server.requests[-1].headers["If-None-Match"]) == (MONDAY, '"one"')
+    server.script("/2089-03-02.csv", static(TUESDAY))
+    clock(6 * 3600)
+    assert read(manager) == TUESDAY
+
+
+def test_only_a_missing_file_leads_to_the_day_before(dated, server):
+    server.script("/2089-02-28.csv", MONDAY)
+    server.script("/2089-03-01.csv", status(503))
+    with pytest.raises(feedkit.SourceUnavailable):
+        read(dated())
+
+
+def test_a_resume_stays_with_its_day(dated, server):
+    body = csv(100)
+    server.script("/2089-02-28.csv", static(body, cut=400), static(body))
+    server.script("/2089-03-01.csv", status(404), TUESDAY)
+    assert read(dated()) == body
+
+
+def test_a_name_that_both_days_share_is_asked_for_once(dated, server):
+    with pytest.raises(feedkit.FeedNotFound):
+        read(dated("/{date:%Y}.csv"))
+    assert targets(server) == ["/2089.csv"]
