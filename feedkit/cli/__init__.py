@@ -44,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     endless = getattr(args, "watch", False) or args.run is commands.serve
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
     logging.lastResort = terminal.OneLineLogHandler(logging.WARNING)
+    if getattr(args, "debug", False):
+        terminal.show_debug_log()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be unable to encode a feed id
     try:
@@ -72,6 +74,8 @@ def _parser() -> argparse.ArgumentParser:
     config = argparse.ArgumentParser(add_help=False)
     where = "the config file (default: $FEEDKIT_CONFIG, or ./feedkit.toml)"
     config.add_argument("-c", "--config", metavar="FILE", default=argparse.SUPPRESS, help=where)
+    debug = "print the DEBUG log, whose tracebacks may show addresses with their keys"
+    config.add_argument("--debug", action="store_true", default=argparse.SUPPRESS, help=debug)
     parser = argparse.ArgumentParser("feedkit", description="Keep data feeds fresh.", parents=[config])
     parser.add_argument("--version", action="version", version=f"feedkit {__version__}")
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -88,6 +92,8 @@ def _parser() -> argparse.ArgumentParser:
     get = command(commands.get, "download a feed if it is due, and write out its bytes")
     get.add_argument("id", metavar="ID|URL", help="a URL needs no config, and is always rechecked")
     get.add_argument("-o", "--output", metavar="FILE", help="replace this file atomically (default: standard output)")
+    setting = "a setting for a URL, such as member=*.csv or unpack=false; may be repeated"
+    get.add_argument("--set", dest="settings", metavar="KEY=VALUE", action="append", help=setting)
     history_or_force = get.add_mutually_exclusive_group()
     history_or_force.add_argument(
         "--history", metavar="N", help="a stored version: 0 is the newest; also v3, a checksum, or held"

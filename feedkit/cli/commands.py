@@ -21,10 +21,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
-from feedkit import ConfigError, DownloadManager
+from feedkit import ConfigError, DownloadManager, FeedError
 from feedkit._util import display
 from feedkit.cache.integrity import STRAY
-from feedkit.cli.terminal import say, show_json, show_table
+from feedkit.cli import url_settings
+from feedkit.cli.terminal import say, show_json, show_table, with_options
 from feedkit.config import file as config_file
 from feedkit.errors import missing_extra
 
@@ -60,20 +61,34 @@ def _is_url(args: Namespace) -> bool:
     return True
 
 
-def _manager_for_url(url: str) -> tuple[DownloadManager, str]:
+def _manager_for_url(url: str, settings: dict[str, object]) -> tuple[DownloadManager, str]:
     """Return a manager on the user's cache folder with `url` as its only feed, and that feed's id."""
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     folder = Path(os.getenv("XDG_CACHE_HOME") or usual, "feedkit").expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     feed_id = "url-" + hashlib.sha256(os.fsencode(url)).hexdigest()[:12]  # the address may hold a key
-    return DownloadManager(folder, {feed_id: {"location": url, "cooldown": 0}}), feed_id
+    return DownloadManager(folder, {feed_id: {"cooldown": 0, **settings, "location": url}}), feed_id
 
 
 def _manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
-    return _manager_for_url(args.id) if _is_url(args) else (open_manager(args), args.id)
+    assignments = getattr(args, "settings", None) or []
+    if _is_url(args):
+        return _manager_for_url(args.id, url_settings.parsed(assignments))
+    if assignments:
+        raise ConfigError("--set is for a URL; put the settings of a configured feed in the config file")
+    return open_manager(args), args.id
 
 
 def get(args: Namespace) -> int:
+    try:
+        return _get(args)
+    except FeedError as error:
+        if _is_url(args):
+            error.args = (url_settings.with_hint(str(error)),)
+        raise
+
+
+def _get(args: Namespace) -> int:
     manager, feed_id = _manager_and_id(args)
     with manager:
         history = None
@@ -126,7 +141,7 @@ def status(args: Namespace) -> int:
         stored = (newest["version"], display.size(newest["size"])) if newest else ("-", "-")
         when = display.ago(checked) if checked else "-"
         last = feed["status"]
-        detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + display.detail(last)
+        detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + with_options(display.detail(last))
         if hold := feed["hold"]:
             detail += f" (held: {display.size(hold['size'])}, checksum {hold['checksum']})"
         rows.append((feed["feed_id"], display.state(feed), *stored, when, detail))

@@ -21,6 +21,13 @@ from feedkit._util.display import plain
 COLOURS = {"failed": 31, "held": 33, "finished": 32, "running": 36, "queued": 36}
 WIDEST_COLUMN = 40  # one very long id must not stretch every row
 
+# Advice for programs, and how to follow it here.
+ADVICE_AS_OPTIONS = {
+    "`history=0`": "`feedkit get --history 0`",
+    "pass `uri`": "run `feedkit get URL`",
+    "the DEBUG log has": "`--debug` shows",
+}
+
 
 def say(*lines: object, error: bool = False) -> None:
     """Print the lines in one write, because each write makes the progress bars redraw."""
@@ -29,9 +36,15 @@ def say(*lines: object, error: bool = False) -> None:
     stream.flush()
 
 
+def with_options(message: str) -> str:
+    for for_programs, option in ADVICE_AS_OPTIONS.items():
+        message = message.replace(for_programs, option)
+    return message
+
+
 def complain(*errors: object) -> int:
     """Print the errors to standard error, and return the exit code that they call for."""
-    say(*(f"feedkit: {error}" for error in errors), error=True)
+    say(*(f"feedkit: {with_options(str(error))}" for error in errors), error=True)
     return max((2 if isinstance(one, ConfigError | UnknownFeed | UriMissing) else 1 for one in errors), default=0)
 
 
@@ -43,6 +56,17 @@ class OneLineLogHandler(logging.Handler):
             complain(record.getMessage())
         except OSError:
             self.handleError(record)
+
+
+class _TracebackLogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(*self.format(record).split("\n"), error=True)
+
+
+def show_debug_log() -> None:
+    log = logging.getLogger("feedkit")
+    log.setLevel(logging.DEBUG)
+    log.addHandler(_TracebackLogHandler())
 
 
 def show_json(items: object) -> None:

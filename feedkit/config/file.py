@@ -65,3 +65,8 @@ def _over(own: object, override: object, short_for: str | None = None) -> object
 def _is_secret(value: object) -> bool:
     """`{env = "NAME"}` and `{file = "path"}` look like tables, but are single values."""
     return isinstance(value, Mapping) and len(value) == 1 and ("env" in value or "file" in value)
+
+
+def parse_value(text: str) -> Any:
+    """Parse one value in TOML's syntax. Raises ValueError."""
+    return tomllib.loads(f"value = {text}")["value"]

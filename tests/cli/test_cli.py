@@ -24,6 +24,7 @@ from feedkit._util import display
 from feedkit.cli import main, sync
 from tests.support import csv, md5, until
 from tests.support.http import Stall, status
+from tests.support.packing import zipped
 
 HOSTILE = "[red]{x}:smile:\x1b]0;title\x07\r\n\x9b2J\u202e"
 ESCAPED = r"[red]{x}:smile:\x1b]0;title\x07\r\n\x9b2J\u202e"
@@ -240,6 +241,63 @@ def test_a_url_needs_no_config_and_is_always_rechecked(run, server, tmp_path):
     assert "hidden" not in err
     assert stat.S_IMODE((tmp_path / "home/feedkit").stat().st_mode) == 0o700
     assert os.listdir() == ["home"]
+
+
+ADVICE = {
+    "member": (zipped({"a.csv": csv(), "README": b"x"}), "member=*.csv"),
+    "allow_html": (b"<html><p>Prices</p></html>", "allow_html=true"),
+    "allow_empty": (b"", "allow_empty = true"),
+    "unpack": (b"Rar!\x1a\x07\x01\x00", "unpack=false"),
+    "headers": (lambda exchange: exchange.answer(csv(), 200 if exchange.headers["K"] else 403), 'headers={K="1"}'),
+    "username": (
+        lambda exchange: exchange.answer(csv(), 200 if exchange.headers["Authorization"] else 401),
+        "username=7",
+    ),
+}
+
+
+@pytest.mark.parametrize("key", ADVICE)
+def test_the_setting_that_an_error_advises_can_be_given_with_a_url(run, server, key):
+    step, setting = ADVICE[key]
+    url = server.script("/feed", step)
+    code, _, err = run("get", url)
+    assert (code, f"--set {key}=" in err) == (1, True), err
+    assert run("get", url, "--set", setting, "--set", "timeout=1m", "-o", "out") == (0, "", "")
+
+
+def test_a_bad_use_of_set_is_explained(run, configure, server):
+    configure({"acme": [csv()]})
+    for target, setting, words in [
+        ("acme", "member=a", "--set is for a URL"),
+        (server.url, "member", "KEY=VALUE"),
+        (server.url, "membr=a", "did you mean 'member'"),
+        (server.url, "retries=many", "must be a whole number"),
+        (server.url, 'oauth2={scope="a"}', "must have the keys"),
+    ]:
+        code, _, err = run("get", target, "--set", setting)
+        assert (code, words in err) == (2, True), err
+
+
+def test_advice_for_programs_is_given_as_options(run, configure, clock):
+    configure({"acme": [csv()]}, stale_after="1h")
+    assert "run `feedkit get URL`" in run("get", "nobody").err
+    run("sync")
+    clock(7200)
+    assert "`feedkit get --history 0`" in run("get", "acme").err
+    assert "`feedkit get --history 0`" in run("status").out
+    assert run("get", "--history", "0", "acme").out == csv().decode()
+
+
+def test_debug_shows_the_traceback_of_an_unexpected_error(run, configure, monkeypatch):
+    configure({"acme": [csv()]}, cooldown=0)
+    monkeypatch.setattr("feedkit.download.attempt.stage", lambda *_: 1 / 0)
+    assert "unexpected ZeroDivisionError; `--debug` shows the traceback" in run("get", "acme").err
+    log = logging.getLogger("feedkit")
+    monkeypatch.setattr(log, "handlers", [])
+    try:
+        assert "Traceback" in run("get", "acme", "--debug").err
+    finally:
+        log.setLevel(logging.NOTSET)
 
 
 def test_a_configured_id_that_looks_like_a_url_is_an_id(run, configure, server, tmp_path):

@@ -1,0 +1,42 @@
+"""Gives a bare URL the settings of `get --set KEY=VALUE`. Runs on the main thread."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from feedkit.config.file import parse_value
+from feedkit.errors import ConfigError
+from feedkit.settings.feed import KEYS, parse
+
+
+def parsed(assignments: Iterable[str]) -> dict[str, object]:
+    settings = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or key == "location":
+            raise ConfigError("--set takes KEY=VALUE, for any setting but `location`")
+        settings[key] = _value(key, text)
+    return settings
+
+
+def _value(key: str, text: str) -> object:
+    """Read a value as TOML. Text needs no quotes, as the shell would remove them."""
+    try:
+        value = parse_value(text)
+    except ValueError:
+        return text
+    if not isinstance(value, dict):
+        with suppress(ConfigError):
+            parse({key: value}, None, Path())
+            return value
+        return text  # such as a password of digits
+    return value
+
+
+def with_hint(message: str) -> str:
+    """If an error advises settings, add how to give them without a config file."""
+    advised = [key for key in re.findall(r"`(\w+)[` ]", message) if key in KEYS and key != "location"]
+    return f"{message} (with a URL, add --set {advised[0]}=VALUE)" if advised else message
