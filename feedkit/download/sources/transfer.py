@@ -92,6 +92,7 @@ class Transfer:
             if self._job.bytes - passed_on >= GATHER:
                 yield b"".join(pieces)
                 pieces, passed_on = [], self._job.bytes
+        self.close()  # unpacking may take long, or wait for a turn
         if pieces:
             yield b"".join(pieces)
 
