@@ -28,9 +28,9 @@ class HandshakeDropped(ConnectionError):
 
 
 class _TlsSocket(ssl.SSLSocket, TcpSocket):
-    def do_handshake(self, block: bool = False) -> None:
+    def do_handshake(self, *args: Any, **kwargs: Any) -> None:  # gevent's takes no `block`
         try:
-            super().do_handshake(block)
+            super().do_handshake(*args, **kwargs)
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError):
             raise HandshakeDropped from None
 

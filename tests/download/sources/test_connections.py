@@ -194,6 +194,8 @@ def test_verify_may_name_the_intermediate_that_a_server_leaves_out(new_manager, 
         with pytest.raises(feedkit.UntrustedSource, match="`verify`"):
             read(new_manager(defaults={"verify": ca.path}), uri=server.url + "/feed")
         assert read(new_manager(defaults={"verify": path}), uri=server.url + "/feed") == BODY
+        with certificate.cert_chain_pems[0].tempfile() as itself:
+            assert read(new_manager(defaults={"verify": itself}), uri=server.url + "/feed") == BODY
 
 
 def test_an_expired_certificate_is_not_blamed_on_verify(new_manager, ca):
