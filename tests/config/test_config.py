@@ -254,3 +254,13 @@ def test_overrides_are_merged_with_the_files_tables_by_key(tmp_path, server, mon
             read(manager, 17)
         assert (len(manager.get_feed_history(17)), len(seen), manager.feed_ids()) == (7, 8, ["17", "other", "added"])
     assert [server.requests[0].headers[name] for name in "ABC"] == ["1", "from the environment", "3"]
+
+
+def test_a_suppliers_settings_restart_the_cooldown_only_when_they_are_set(acme, server):
+    read(acme(csv(), cooldown="1h"))
+    unset = dict.fromkeys(("post_form", "post_json", "oauth2", "checksum_url", "legacy_tls"), False)
+    read(acme(cooldown="1h", timezone="Asia/Tokyo", **unset))
+    assert len(server.requests) == 1
+    for settings in {"legacy_tls": True}, {"post_form": {}}, {"post_json": {}}, {"post_json": {"a": 1}}:
+        read(acme(cooldown="1h", **settings))
+    assert len(server.requests) == 5

@@ -154,7 +154,7 @@ def test_openssh_can_be_pinned_by_any_of_its_keys_and_by_no_other(start, acme):
         assert read(acme(server, host_key=fingerprint)) == FEED
     with pytest.raises(feedkit.UntrustedSource) as caught:
         read(acme(server, host_key="SHA256:" + "A" * 43))
-    assert server.fingerprints["ed25519"] in str(caught.value)
+    assert server.fingerprints["rsa"] in str(caught.value), "it shows the type of key that was pinned last"
 
 
 @services
