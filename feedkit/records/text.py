@@ -11,9 +11,9 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import BinaryIO
 
+from feedkit._util.lazy import lazy_attribute
 from feedkit.records import diagnostics
 from feedkit.records.limits import LONGEST_RECORD, record_too_long
 
@@ -47,7 +47,7 @@ class FeedText:
         """The text from its first line of data."""
         return from_first_data(self.all_chunks())
 
-    @cached_property
+    @lazy_attribute
     def _start(self) -> bytes:
         return next(self.chunks(), b"")[: HEAD + 1]
 
@@ -59,11 +59,11 @@ class FeedText:
     def head_is_all(self) -> bool:
         return len(self._start) <= HEAD
 
-    @cached_property
+    @lazy_attribute
     def middle(self) -> bytes:
         return self._window(self.size // 2)
 
-    @cached_property
+    @lazy_attribute
     def tail(self) -> bytes:
         return self.head if self.head_is_all else self._window(max(0, self.size - WINDOW))
 

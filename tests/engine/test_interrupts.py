@@ -53,6 +53,8 @@ while interrupts < 2000:
         interrupts += 1
 
 if not (pid := os.fork()):
+    signal.signal(signal.SIGALRM, lambda *_: faulthandler.dump_traceback() or os._exit(1))
+    signal.alarm(30)
     manager.get_feed("e").close()
     manager.close()
     os._exit(0)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
 
 import attrs
 
+from feedkit._util.lazy import lazy_attribute
 from feedkit.records import diagnostics
 from feedkit.records.copies import has_second_copy
 from feedkit.records.limits import UnreadableRecords
@@ -41,7 +41,7 @@ class SurveyedFile:
             return (record for record in records if not _is_diagnostic(record))
         return records
 
-    @cached_property
+    @lazy_attribute
     def count(self) -> int | None:
         """The number of records; None if they can't be read."""
         if self.shape.count is None or self.shape.has_diagnostics:
@@ -49,7 +49,7 @@ class SurveyedFile:
                 return sum(1 for _ in self.records(self.shape.path))
         return self.shape.count
 
-    @cached_property
+    @lazy_attribute
     def has_second_copy(self) -> bool:
         return self.text is not None and has_second_copy(self.text, self.shape)
 
