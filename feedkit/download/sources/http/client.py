@@ -18,6 +18,7 @@ import cachetools
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
+from requests.cookies import extract_cookies_to_jar
 from requests.structures import CaseInsensitiveDict
 
 from feedkit.download.job import Job
@@ -92,6 +93,15 @@ class _PoolAdapter(HTTPAdapter):
             decode_content=False,
         )
         return self.build_response(request, raw)
+
+    def build_response(self, req: Any, resp: Any) -> requests.Response:
+        """Fill in only what is used. requests would also parse the cookies and the charset, at each small check."""
+        response = requests.Response()
+        response.status_code, response.reason, response.raw = resp.status, resp.reason, resp
+        response.headers, response.url, response.request, response.connection = resp.headers, req.url, req, self
+        if "Set-Cookie" in resp.headers:  # an `auth` object may read them here
+            extract_cookies_to_jar(response.cookies, req, resp)
+        return response
 
 
 class HttpSession(requests.Session):
