@@ -39,4 +39,7 @@ def _value(key: str, text: str) -> object:
 def with_hint(message: str) -> str:
     """If an error advises settings, add how to give them without a config file."""
     advised = [key for key in re.findall(r"`(\w+)[` ]", message) if key in KEYS and key != "location"]
-    return f"{message} (with a URL, add --set {advised[0]}=VALUE)" if advised else message
+    if not advised:
+        return message
+    value = re.search(rf"`{advised[0]} = (\w+)`", message)
+    return f"{message} (with a URL, add --set {advised[0]}={value[1] if value else 'VALUE'})"

@@ -13,6 +13,7 @@ from feedkit.settings.feed import CREDENTIALS, Settings, config_error, feed_id_o
 from feedkit.settings.location import Location, pasted_location
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
+HTTP_ONLY = ("post_form", "post_json", "oauth2")
 
 
 class FeedDirectory:
@@ -47,7 +48,8 @@ class FeedDirectory:
             found = parse(raw, feed_id, self._base)
         elif self._server and (found := self._server.feed(feed_id)) is not None:
             defaults = _without_credentials(defaults) | {"trusted": False, "from_config_server": True}
-            defaults.pop("location", None)
+            for key in "location", "checksum_url":  # either may hold a key
+                defaults.pop(key, None)
         elif uri is None:
             raise _unknown(feed_id)
         merged = self._merged(feed_id, defaults, found or {})
@@ -83,6 +85,13 @@ class FeedDirectory:
         if "location" in merged:
             merged["location"] = location = self._read(feed_id, "location", merged["location"])
             merged |= {key: value for key, value in _login(location).items() if key not in own}
+            has_own_login = own.keys() & {"username", "password", "auth"} or _login(location)
+            has_own_header = "authorization" in map(str.lower, own.get("headers", {}))
+            if (has_own_login or has_own_header) and "oauth2" not in own:
+                merged.pop("oauth2", None)
+            for key in HTTP_ONLY:
+                if own.get(key) is not None and location.scheme not in ("http", "https"):
+                    raise config_error(feed_id, f"{key} works only with an http:// or https:// `location`")
         if "password" in merged:
             merged["password"] = self._read(feed_id, "password", merged["password"])
         if "headers" in merged:

@@ -89,12 +89,12 @@ class DownloadAttempt:
             sound_stamp = self._stamp_if_sound() if check.validators != check.notes else ""
             if not transfer.open(check.validators if sound_stamp else {}):
                 return AttemptResult(stamp=sound_stamp)
-        with _final_if(lambda: transfer.reply.proven):
+        with _no_retry_if(lambda: transfer.reply.proven):
             whole = self._receive_whole(transfer)
         transfer.close()
         if self._hashes:
-            checksum.verify(self._hashes, self.connections, transfer.settings, self.job)
-        with _final_if(lambda: whole or transfer.reply.proven):
+            checksum.verify(self._hashes, self.connections, transfer, self.job)
+        with _no_retry_if(lambda: whole or transfer.reply.proven):
             judgement = self._inspect(transfer.reply.match_date)
         # The validators of a body that may be cut would make the next check skip the good one.
         validators = {**(transfer.reply.validators if whole else {}), **transfer.notes}
@@ -219,7 +219,7 @@ class DownloadAttempt:
 
 
 @contextmanager
-def _final_if(all_has_arrived: Callable[[], bool]) -> Iterator[None]:
+def _no_retry_if(all_has_arrived: Callable[[], bool]) -> Iterator[None]:
     """Keep bad content from being retried, unless a cut transfer may be to blame."""
     try:
         yield

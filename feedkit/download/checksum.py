@@ -1,7 +1,7 @@
 """Compares a download with the checksum that its supplier publishes at `checksum_url`. Runs on a worker thread.
 
 The checksum is fetched after the feed, so an unchanged feed costs no request for it, and a server never sees two
-connections. Its algorithm is not known until then, so the bytes are hashed with each one as they pass.
+connections at once. Its algorithm is not known until then, so the bytes are hashed with each one as they pass.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from feedkit.download.job import Job
 from feedkit.download.sources import failures
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import StartOver, Transfer
-from feedkit.errors import FeedError, FeedTooLarge, InvalidContent
+from feedkit.errors import FeedError, FeedTooLarge, InvalidContent, LoginFailed
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
 
@@ -47,14 +47,21 @@ class LayerHashes:
         return {one.hexdigest() for one in self._hashes}
 
 
-def verify(hashes: LayerHashes, connections: Connections, settings: Settings, job: Job) -> None:
+def verify(hashes: LayerHashes, connections: Connections, feed: Transfer, job: Job) -> None:
     """Raise a transient InvalidContent on a mismatch, as the supplier may be replacing the two files just now."""
+    settings = feed.settings
     at = _address(settings)
+    has_feeds_login = settings.location.shares_login_with(at)
+    cookies = feed.reply.cookies if has_feeds_login else None
     try:
-        published = _checksums_in(_fetch(connections, settings.for_request_to(at), job), settings.location)
+        published = _checksums_in(_fetch(connections, settings.for_request_to(at), job, cookies), settings.location)
         if not published:
             raise InvalidContent(f"the file at {at} holds no MD5, SHA-1 or SHA-256; check `location`", transient=True)
     except FeedError as error:
+        if isinstance(error, LoginFailed) and not has_feeds_login:
+            error = LoginFailed(
+                f"{at} wants a login, and the feed's goes only to its own origin; put one in `checksum_url`"
+            )
         raise failures.in_step(error, "fetching the checksum", "checksum_url") from None
     if not published & hashes.checksums():
         problem = "try later, or ask the supplier whether `checksum_url` belongs to this file"
@@ -68,11 +75,12 @@ def _address(settings: Settings) -> Location:
     return settings.location.joined(settings.checksum_url)
 
 
-def _fetch(connections: Connections, settings: Settings, job: Job) -> str:
+def _fetch(connections: Connections, settings: Settings, job: Job, cookies: object) -> str:
     settings = attrs.evolve(settings, max_size=MOST_BYTES, unpack=False, settle=0)
     progress = job.bytes, job.size
     try:
         with closing(Transfer(connections, settings, job)) as transfer:
+            transfer.cookies = cookies
             transfer.open()
             while True:
                 with suppress(StartOver):
@@ -91,7 +99,8 @@ def _fetch(connections: Connections, settings: Settings, job: Job) -> str:
 def _checksums_in(text: str, feed: Location) -> set[str]:
     """Return the checksums on the lines that name the feed's file. If there are none, return all."""
     name = unquote(feed.path.partition("?")[0].rpartition("/")[2]).lower()
-    names_the_file = re.compile(rf"(^|[\s*/(]){re.escape(name)}($|[\s)])")
+    unpacked_name = re.sub(r"\.(gz|bz2|xz|zip)$", "", name)
+    names_the_file = re.compile(rf"(^|[\s*/(])({re.escape(name)}|{re.escape(unpacked_name)})($|[\s)])")
     lines = text.lower().splitlines()
     own_lines = [line for line in lines if name and names_the_file.search(line)]
     return set(_CHECKSUM.findall("\n".join(own_lines)) or _CHECKSUM.findall("\n".join(lines)))

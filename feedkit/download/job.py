@@ -59,7 +59,7 @@ class Job:
 
     @contextmanager
     def holding(self, lock: threading.Lock, longest_wait: float) -> Iterator[None]:
-        """Hold a lock that only saves work. A stop ends the wait for it, and after `longest_wait` we do without."""
+        """Hold a lock that only avoids duplicate requests. After `longest_wait`, the block runs without it."""
         give_up_at = time.monotonic() + longest_wait
         while not (is_held := lock.acquire(timeout=CHECK_SECONDS)) and time.monotonic() < give_up_at:
             self.check()

@@ -64,10 +64,10 @@ class Settings:
     checksum_url: Location | str | None = None  # text is relative to `location`
     timezone: datetime.tzinfo = datetime.timezone.utc
     legacy_tls: bool = False
-    # Not keys: these say where the settings came from.
+    # Users can't set these. They say where the settings came from.
     configured: bool = True  # false when only `uri=` names the feed
     trusted: bool = True  # false when the config server gave the location
-    from_config_server: bool = False  # it stays when `uri=` replaces `location`, and so makes `trusted` true
+    from_config_server: bool = False  # unlike `trusted`, a `uri=` does not change it
     configured_location: Location | None = None  # it stays when `uri=` replaces `location`
 
     @property

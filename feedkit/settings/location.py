@@ -62,6 +62,9 @@ class Location:
     def joined(self, relative: str) -> Location:
         """Return the address that a result of `relative_address` stands for, when it is relative to this one."""
         if self.scheme in ("http", "https"):
+            # A date may have put "//" or a colon into it, which must not be read as another host or scheme.
+            if not relative.startswith("?"):
+                relative = "/" + relative.lstrip("/") if relative.startswith("/") else f"./{relative}"
             return attrs.evolve(self, path=urljoin(f"http://host{self.path}", relative).removeprefix("http://host"))
         folder = "" if relative.startswith("/") else self.path.rpartition("/")[0] + "/"
         return attrs.evolve(self, path=folder + relative)

@@ -127,7 +127,9 @@ def timezone(value: object) -> datetime.tzinfo:
     if value == "UTC":  # this works even without a database of zones
         return datetime.timezone.utc
     try:
-        return ZoneInfo(values.line(value))
+        if not re.fullmatch(r"[\w+-]{1,40}(/[\w+-]{1,40}){0,2}", name := values.line(value)):
+            raise ValueError  # ZoneInfo would try to import each part of it
+        return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise ValueError('must be a zone that this machine\'s tzdata has, such as "Europe/Berlin"') from None
 

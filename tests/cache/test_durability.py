@@ -68,6 +68,7 @@ def fail(name):
     return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fresh", [False, True], ids=["pruning", "new cache"])
 @pytest.mark.parametrize("fault", ["once", "from then on", "kill"])
 def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catalog, request, monkeypatch, fault, fresh):
@@ -184,6 +185,7 @@ def stored_bodies(cache):
     return {cache.open(entry["feed_id"], entry["version"]).read() for entry in history}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("any_catalog", "fault"),
     [("sqlite", "fail"), ("sqlite", "kill"), pytest.param("postgres", "kill", marks=pytest.mark.services)],

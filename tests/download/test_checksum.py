@@ -106,3 +106,29 @@ def test_a_failure_names_the_checksum_step(acme, server, step, kind, words):
     with pytest.raises(kind, match=f"fetching the checksum failed: .*{words}") as caught:
         read(manager)
     assert ("SECRET" in str(caught.value), manager.get_feed_history("acme")) == (False, [])
+
+
+def test_the_cookie_of_a_login_by_post_serves_the_checksum_too(acme, server):
+    def with_cookie(body):
+        return lambda exchange: (ok(body) if exchange.headers["Cookie"] == "session=1" else status(403))(exchange)
+
+    server.script("/export", with_cookie(BODY))
+    server.script("/sum", with_cookie(md5(BODY).encode()))
+    login = status(303, {"Location": "/export", "Set-Cookie": "session=1"})
+    assert read(acme(login, post_form={"user": "shop"}, checksum_url="sum")) == BODY
+
+
+def test_in_a_list_the_line_of_the_unpacked_file_counts(server, new_manager):
+    server.script("/sums", f"{md5(BODY)}  old.csv\n{md5(OTHER)}  f.csv\n".encode())
+    feed = {"location": server.script("/f.csv.gz", gzip.compress(BODY)), "checksum_url": "sums", "retries": 0}
+    with pytest.raises(feedkit.InvalidContent, match="does not match"):
+        read(new_manager({"acme": feed}))
+
+
+@pytest.mark.parametrize("relative", ["/{date:/host%d}@127.0.0.2/x", "{date://other%d}/x", "{date:http://other%d}/x"])
+def test_a_date_cannot_turn_a_relative_address_into_another_host(new_manager, server, relative):
+    server.script("/feed", BODY)
+    server.fallback = ok(md5(BODY).encode())
+    assert read(new_manager({"acme": {"location": server.url + "/feed?{date:%d}", "checksum_url": relative}})) == BODY
+    target = server.requests[-1].target
+    assert (target[0], target[1] != "/", target[-2:]) == ("/", True, "/x")

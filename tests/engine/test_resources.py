@@ -10,6 +10,8 @@ from tests.support.children import child
 from tests.support.http import raw, static, status
 from tests.support.packing import zipped
 
+pytestmark = pytest.mark.slow
+
 PEAK = """
 import resource
 def peak_mb():

@@ -21,6 +21,8 @@ from tests.support.children import child
 from tests.support.daemons import Daemon, open_folder, program, unprivileged
 from tests.support.http import Stall
 
+pytestmark = pytest.mark.slow
+
 APP = """
 import os
 os.environ["FEEDKIT_CONFIG"] = os.path.join(os.path.dirname(__file__), "feedkit.toml")

@@ -24,7 +24,7 @@ AT_ONCE = 2  # in one process
 
 
 class _DecompressingThread:
-    """A thread that advances streams for others. It starts on first use, and lasts as long as the process."""
+    """Decompresses for the worker that holds this turn. It starts on first use, and lasts as long as the process."""
 
     def __init__(self) -> None:
         self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from typing import Any
 
 import attrs
 
@@ -30,14 +31,17 @@ class SourceRequest:
     validators: Mapping[str, str] = {}  # from an earlier reply; the source yields None if they still match the file
     offset: int = 0  # where to resume if the file still has this `identity`; otherwise the source sends all of it
     identity: object = None  # from the reply whose transfer broke off
-    # What was noted with the feed's last transfer, even if its validators are not to be used. The source may add to it.
+    # Facts that were stored with the feed's last transfer, such as the day of a dated file. Unlike validators, they
+    # also count for a forced download. The source may add to them.
     notes: dict[str, str] = attrs.Factory(dict)
+    cookies: Any = None  # from an earlier SourceReply of the same origin
 
 
 @attrs.frozen(kw_only=True)
 class SourceReply:
     """An open transfer. `chunks` raises a transient FeedError if it breaks off or the file changes meanwhile."""
 
+    cookies: Any = None  # the jar of an HTTP transfer, with all that its login has set
     chunks: Iterator[bytes]  # as they arrive, at most about CHUNK each
     size: int | None = None  # of the whole file
     offset: int = 0  # where `chunks` begins: the request's offset, or 0

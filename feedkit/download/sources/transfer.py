@@ -48,18 +48,20 @@ class Transfer:
         self.settings = settings  # once it is open, its addresses have their dates filled in
         self.notes = dict(notes)  # to be stored with the reply's validators
         self.reply = SourceReply(chunks=iter(()))
+        self.cookies: object = None  # those of an earlier reply, to be sent along
 
     def open(self, validators: Mapping[str, str] = {}) -> bool:
         """Send a request to the source. Return False if the validators show that the file is unchanged."""
         if not self.settings.location.is_dated:
             return self._request(validators)
         dated = self.settings
-        to_try = days.days_to_try(dated, self.notes.get(days.DAY_NOTE, ""))
+        key = days.note_key(dated)
+        to_try = days.days_to_try(dated, self.notes.get(key, ""))
         for day in to_try:
             self.settings = dated.on(day)
-            self.notes[days.DAY_NOTE] = note = days.note(dated, day)
+            self.notes[key] = days.note(dated, day)
             with suppress(FeedNotFound):
-                return self._request(validators if validators.get(days.DAY_NOTE) == note else {})
+                return self._request(validators if days.is_noted_file(dated, validators.get(key, ""), day) else {})
         problem = f"has no file for {' or '.join(map(str, to_try))}"
         raise FeedNotFound(f"{dated.location} {problem}; check `location` and `timezone`, or try later")
 
@@ -67,7 +69,7 @@ class Transfer:
         self.close()
         self._job.transferring = True
         validators = {key: value for key, value in stored.items() if not key.startswith(NOTE_PREFIX)}
-        request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes)
+        request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes, self.cookies)
         reply = self._stack.enter_context(self._source(request))
         self._job.check()
         if reply is None:

@@ -164,6 +164,7 @@ def test_a_merchant_may_use_a_suppliers_settings_but_gets_none_of_our_defaults(m
     server.script("/sum", md5(csv()).encode())
     token_url = server.script("/token", b'{"access_token": "t"}')
     defaults = {"allow_private": True, "post_json": {"key": "ours"}, "oauth2": client(token_url + "?ours")}
+    defaults["checksum_url"] = "sum?key=ours"
     assert read(merchant(location, defaults)) == csv()
     own = {"post_form": {"a": "b"}, "oauth2": client(token_url), "checksum_url": "sum"}
     assert read(merchant(location, defaults, timezone="Asia/Tokyo", legacy_tls=True, **own)) == csv()

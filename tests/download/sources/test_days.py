@@ -110,3 +110,26 @@ def test_a_name_that_both_days_share_is_asked_for_once(dated, server):
     with pytest.raises(feedkit.FeedNotFound):
         read(dated("/{date:%Y}.csv"))
     assert targets(server) == ["/2089.csv"]
+
+
+def test_a_dated_uri_does_not_erase_the_feeds_day(dated, server):
+    server.script("/2089-03-01.csv", TUESDAY, status(404))
+    server.script("/2089-02-28.csv", MONDAY)
+    manager = dated()
+    read(manager)
+    read(manager, uri=server.script("/other", csv()) + "?{date:%d}")
+    with pytest.raises(feedkit.FeedNotFound):
+        read(manager)
+
+
+def test_a_file_for_a_whole_month_keeps_its_validators(dated, server, clock):
+    server.script("/2089-03.csv", static(TUESDAY))
+    manager = dated("/{date:%Y-%m}.csv")
+    read(manager)
+    clock(DAY / 2)
+    assert (read(manager), server.requests[-1].headers["If-None-Match"]) == (TUESDAY, '"one"')
+
+
+def test_a_zone_with_hundreds_of_parts_is_a_config_error(dated):
+    with pytest.raises(feedkit.ConfigError, match="timezone"):
+        dated(timezone="a/" * 500 + "b")

@@ -151,3 +151,22 @@ def test_neither_secret_nor_token_is_stored_or_logged(acme, supplier, folder, ca
     assert read(manager) == BODY
     manager.close()
     assert b"SECRET" not in stored_bytes(folder) + caplog.text.encode()
+
+
+def test_a_sweep_tries_a_wrong_secret_once(new_manager, supplier, other_server):
+    manager = new_manager(
+        lambda _: supplier.location, defaults={"oauth2": supplier.oauth2 | {"client_secret": "wrong"}}
+    )
+    errors = [future.exception(30) for future in [manager.submit(number) for number in range(20)]]
+    assert ({type(error) for error in errors}, len(other_server.requests)) == ({feedkit.LoginFailed}, 2)
+
+
+def test_a_feed_with_its_own_login_gets_no_token_of_the_defaults(new_manager, supplier, server):
+    feed = {"location": server.script("/own", BODY), "username": "me", "password": "secret"}
+    read(new_manager({"acme": feed}, defaults={"oauth2": supplier.oauth2}))
+    assert (server.requests[0].headers["Authorization"].split()[0], supplier.issued) == ("Basic", 0)
+
+
+def test_it_is_refused_for_a_location_that_is_not_http(new_manager, supplier):
+    with pytest.raises(feedkit.ConfigError, match="oauth2 works only with an http"):
+        read(new_manager({"acme": {"location": "file:feed.csv", "oauth2": supplier.oauth2}}))

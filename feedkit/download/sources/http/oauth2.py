@@ -29,6 +29,7 @@ from feedkit.settings.suppliers import OAuth2Client
 
 MOST_ANSWER_BYTES = 1 << 18
 RENEW_EARLY_SECONDS = 30  # so that a token does not expire on its way to the server
+REMEMBER_REFUSAL = 10  # seconds. A sweep that tried a wrong secret for each feed could get the client locked out.
 _CHECK_THE_CLIENT = "check `client_id` and `client_secret`"
 # The error codes of RFC 6749, 5.2. No other text of an answer is quoted, as it may repeat the secret.
 _ADVICE = {
@@ -60,12 +61,14 @@ def access_token(connections: Connections, settings: Settings, job: Job, rejecte
     client = settings.oauth2
     assert client
     endpoint = attrs.evolve(settings.for_request_to(client.token_url), username=None, password=None, auth=None)
-    # A feed uses a token only if its own settings would have let it reach the endpoint.
+    # The key holds these settings, so a feed shares a token only if it could have reached the endpoint itself.
     slot = connections.tokens.slot((client, endpoint.public_only, endpoint.verify, endpoint.legacy_tls))
     with job.holding(slot.lock, settings.timeout):
         if token := slot.usable_token(rejected):
             return token
         try:
+            if slot.refusal and time.monotonic() - slot.refused_at < REMEMBER_REFUSAL:
+                raise LoginFailed(slot.refusal)
             return _renew(slot, HttpSession(connections, endpoint, job), client, endpoint)
         except FeedError as error:
             raise failures.in_step(error, "getting the OAuth2 token", "token_url") from None
@@ -78,9 +81,13 @@ def _renew(slot: TokenSlot, session: HttpSession, client: OAuth2Client, endpoint
     if answer.refuses_us and answer.error_code != "invalid_scope":
         secret_in_body = not secret_in_body
         second = _ask(session, client, endpoint, secret_in_body)
-        says_less = second.refuses_us and second.error_code in ("", "invalid_request")
-        answer = answer if says_less else second
-    token = _token_in(answer, session.route_to(endpoint.location))
+        is_vaguer_than_the_first = second.refuses_us and second.error_code in ("", "invalid_request")
+        answer = answer if is_vaguer_than_the_first else second
+    try:
+        token = _token_in(answer, session.route_to(endpoint.location))
+    except LoginFailed as error:
+        slot.refusal, slot.refused_at = str(error), time.monotonic()
+        raise
     lifetime = _lifetime(answer)
     slot.token, slot.secret_in_body = token, secret_in_body
     slot.renew_at = asked_at + lifetime - min(RENEW_EARLY_SECONDS, lifetime / 10)

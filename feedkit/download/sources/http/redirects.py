@@ -12,7 +12,7 @@ import attrs
 import requests
 
 from feedkit.download.sources.http.client import FORM, HttpSession, release
-from feedkit.errors import SourceUnavailable, UntrustedSource
+from feedkit.errors import FeedError, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import PORTS, Location, parse_location
 
@@ -38,7 +38,12 @@ def follow(
 ) -> Arrival:
     at, post = settings.location, _configured_post(settings)
     for _ in range(MOST_REDIRECTS + 1):
-        response = session.call(at, headers_for(at, post), post.body if post else None)
+        try:
+            response = session.call(at, headers_for(at, post), post.body if post else None)
+        except FeedError as error:
+            if post:
+                error.args = (f"the POST failed: {error}",)
+            raise
         if response.status_code == 400 and re.search(r"[][]", at.path):  # Tomcat refuses brackets that are not escaped
             release(response)
             at = attrs.evolve(at, path=at.path.replace("[", "%5B").replace("]", "%5D"))
@@ -66,7 +71,10 @@ def _configured_post(settings: Settings) -> Post | None:
 
 
 def _repeats_a_post(status: int, at: Location, target: Location) -> bool:
-    """Other redirects lead to the result of a POST. A move to https, or to the path with a slash, comes before that."""
+    """Whether the server has not handled the POST yet, and wants it at the new address.
+
+    307 and 308 say so. A move to https, or to the same path with a slash, does too. Other redirects lead to its result.
+    """
     path, _, query = at.path.partition("?")
     is_upgrade = (at.scheme, target.scheme) == ("http", "https") and (at.host, at.path) == (target.host, target.path)
     adds_slash = status == 301 and target.path in (f"{path}/", f"{path}/?{query}")

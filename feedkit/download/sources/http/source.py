@@ -30,7 +30,7 @@ OVERLAP = 4096  # a resume fetches up to this many bytes again, to compare them
 class _FileIdentity:
     """The values that must be equal for two responses to be parts of the same file."""
 
-    place: str  # a hash of the host and path
+    path_hash: str  # of the host and path
     if_range: str | None
     modified: str | None
     coding: str
@@ -40,7 +40,7 @@ class _FileIdentity:
         """Whether a 206 is about this file. It may leave out the date and the coding (RFC 9110, 15.3.7)."""
         validated_by_date = self.if_range == self.modified
         return (
-            part.place == self.place
+            part.path_hash == self.path_hash
             and (part.if_range == self.if_range or (validated_by_date and part.modified is None))
             and part.modified in (None, self.modified)
             and part.coding in ("", self.coding)
@@ -66,6 +66,8 @@ class _ResumeState:
 @contextmanager
 def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceReply | None]:
     session = HttpSession(connections, request.settings, request.job)
+    if request.cookies is not None:
+        session.cookies = request.cookies
     while True:
         arrival = _ask(connections, session, request)
         response, status = arrival.response, arrival.response.status_code
@@ -76,7 +78,7 @@ def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceRe
                 return
             carries_a_file = status in (200, 203, 206) or (status == 201 and arrival.post)
             if carries_a_file and (reply := _reply(request, arrival)):
-                yield reply
+                yield attrs.evolve(reply, cookies=session.cookies)
                 return
             error = _refusal(arrival, session)
             range_failed = request.offset and not error.transient and status != headers.OVER_QUOTA

@@ -19,6 +19,8 @@ class TokenSlot:
     token: str = ""
     renew_at: float = 0
     secret_in_body: bool = False  # whether the token endpoint has refused a Basic login and accepted this
+    refusal: str = ""  # the message of the last refused login
+    refused_at: float = 0
     lock: threading.Lock = attrs.Factory(threading.Lock)
 
     def usable_token(self, rejected: str) -> str:
