@@ -6,6 +6,7 @@ A record is a row of a table, an item of XML or JSON, a line of JSON Lines, or a
     tables.py, layout.py, lists.py, xml_feeds.py, json_feeds.py
                                 what is particular to each format
     outline.py                  where the records are in a nested document
+    deltas.py                   where a delta feed's records have moved to
     scan.py, diagnostics.py     one fast pass over all bytes, for damage
     copies.py                   whether a file holds itself twice
     survey.py, shape.py         all findings about one file

@@ -9,7 +9,7 @@ import attrs
 
 from feedkit._util.search import contains
 
-LONGEST = 2048  # bytes of one diagnostic, with its stack trace
+LONGEST = 2048  # bytes from a diagnostic's start to its line number; a longer one is found by its last line
 
 _LEVEL = rb"(?:Warning|Notice|Deprecated|Strict Standards|(?:Catchable |Recoverable )?[Ff]atal error|Parse error)"
 _BEGINNINGS = (
@@ -22,13 +22,19 @@ _START = b"(?:%b)" % b"|".join(_BEGINNINGS).replace(b"LEVEL", _LEVEL)
 _LINE_NUMBER = rb" on line (?:<[bi]>)?\d+(?:</[bi]>)?"
 _BREAK = rb"<br ?/?>"
 
-_STARTS = re.compile(_START)
+_STARTS = re.compile(_START + rb"|(?<![^\r\n])  thrown(?= in )")  # the second begins a stack trace's last line
 _ENDS = re.compile(_LINE_NUMBER + rb"""(?![\d,;|\t"])""")  # before a separator, it would be a table's cell
+# Frameworks print diagnostics in their own HTML: CodeIgniter, then CakePHP.
+# Each pattern comes with a part of it that is fast to search for.
+_FRAMEWORKS = (
+    (b" was encountered</h4>", re.compile(rb"<h4>(?:A PHP Error|An uncaught Exception) was encountered</h4>")),
+    (b"</b> (", re.compile(rb"<b>(?:%b|Error|Strict)</b> \(\d{1,5}\)(?:</a>)?:" % _LEVEL)),
+)
 _FILE_NAME = re.compile(rb"Unknown|[/\\.]")
 _LEADING = re.compile(
     rb"\s{0,99}(?:%b\s{0,9})?%b.{0,%d}?%b(?:%b)?" % (_BREAK, _START, LONGEST, _LINE_NUMBER, _BREAK), re.S
 )
-_LINE_OF_ONE = re.compile(rb"%b|%b\s*\Z" % (_START, _BREAK))
+_DIAGNOSTIC_LINE = re.compile(rb"%b|%b\s*\Z" % (_START, _BREAK))
 _LOG_LINE = re.compile(rb"%b|.{0,30}\d\d:\d\d:\d\d" % _START)
 
 
@@ -54,12 +60,17 @@ def quoted_cells(separator: bytes, quote: bytes) -> DataSpans:
 
 
 def may_be_in(data: bytes) -> bool:
-    """A fast test that misses none."""
-    return contains(data, b" on line ") and _ENDS.search(data) is not None
+    """A fast test that is true for every text with a diagnostic, and for some without."""
+    return (contains(data, b" on line ") and _ENDS.search(data) is not None) or _has_framework_diagnostic(data)
 
 
-def is_line_of_one(line: bytes) -> bool:
-    return _LINE_OF_ONE.match(line) is not None
+def _has_framework_diagnostic(data: bytes) -> bool:
+    has_markup = b"<" in data  # far faster than the searches, which most tables then don't need
+    return has_markup and any(contains(data, part) and pattern.search(data) for part, pattern in _FRAMEWORKS)
+
+
+def is_diagnostic_line(line: bytes) -> bool:
+    return _DIAGNOSTIC_LINE.match(line) is not None
 
 
 def is_log(start: bytes) -> bool:
@@ -81,13 +92,14 @@ def found_in(chunks: Iterable[bytes], data_spans: DataSpans | None) -> bool:
     before = b""
     for chunk in _without(chunks, data_spans) if data_spans else chunks:
         text = before + chunk
-        if may_be_in(text) and _has_whole_one(text):
+        if may_be_in(text) and (_has_framework_diagnostic(text) or _has_start_and_line_number(text)):
             return True
-        before = b"." + text[-LONGEST:] if len(text) > LONGEST else text  # the dot: this is no line's start
+        # The kept text may begin inside a line. A dot before it keeps the patterns from seeing a line's start there.
+        before = b"." + text[-LONGEST:] if len(text) > LONGEST else text
     return False
 
 
-def _has_whole_one(text: bytes) -> bool:
+def _has_start_and_line_number(text: bytes) -> bool:
     searched_to = 0
     for end in _ENDS.finditer(text):
         earliest = max(searched_to, end.start() - LONGEST)

@@ -14,6 +14,7 @@ from typing import Any
 
 import ijson
 
+from feedkit._util.search import contains
 from feedkit.records import limits
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import ANY_KEY, ITEM, Outline, RecordPath, is_step
@@ -30,6 +31,11 @@ _CLOSING = ("end_map", "end_array")
 _TO_ASCII = bytes(range(128)) + b"x" * 128
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _TO_DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as signed bytes
+
+# An escaped backslash and a surrogate pair are matched too, so that no part of them is taken for a lone surrogate.
+_LOW_SURROGATE = rb"u[dD][c-fC-F][0-9a-fA-F]{2}"
+_ESCAPES = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\%b|(?P<lone>%b))" % (_LOW_SURROGATE, _LOW_SURROGATE))
+_LONGEST_ESCAPE = 12  # bytes
 
 
 class _Nesting:
@@ -66,13 +72,42 @@ def without_escaped_quotes(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield backslash
 
 
+def _without_lone_surrogates(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same JSON with U+FFFD for each escaped low surrogate without a partner. JSON allows it, but ijson fails."""
+    rest = b""
+    for chunk in chunks:
+        data, rest = rest + chunk, b""
+        if b"\\" not in data:
+            yield data
+            continue
+        end = max(0, len(data) - _LONGEST_ESCAPE)  # an escape after this may be unfinished, so it waits for more
+        if contains(data, rb"\ud") or contains(data, rb"\uD"):
+            repaired = bytearray(data)
+            for match in _ESCAPES.finditer(data):
+                if match.start() < end:
+                    end = max(end, match.end())
+                    repaired[match.start() : match.end()] = _repaired(match)
+            data = bytes(repaired)
+        else:
+            backslashes = end - len(data[:end].rstrip(b"\\"))
+            end -= backslashes % 2  # an escaped backslash stays in one piece
+        yield data[:end]
+        rest = data[end:]
+    yield _ESCAPES.sub(_repaired, rest)
+
+
+def _repaired(escape: re.Match[bytes]) -> bytes:
+    return rb"\ufffd" if escape["lone"] else escape[0]
+
+
 def parse(first: bytes, rest: Iterable[bytes]) -> ParseResult:
     """Check the syntax of one or more documents, in any encoding that keeps ASCII."""
     last_event: deque[Event] = deque(maxlen=1)
     parser = ijson.basic_parse_coro(SimpleNamespace(send=last_event.append), multiple_values=True)
     nesting = _Nesting()
     parses, without_event, last_byte = True, 0, b""
-    for chunk in sliced(without_escaped_quotes(itertools.chain([first], rest)), 4 * WINDOW):
+    chunks = _without_lone_surrogates(without_escaped_quotes(itertools.chain([first], rest)))
+    for chunk in sliced(chunks, 4 * WINDOW):
         nesting.add(chunk)
         last_byte = chunk.rstrip(BLANK)[-1:] or last_byte
         if not parses:
@@ -109,7 +144,7 @@ def _event_batches(chunks: Iterable[bytes]) -> Iterator[tuple[int, list[Event]]]
     parser = ijson.basic_parse_coro(SimpleNamespace(send=events.append), multiple_values=True)
     without_event = 0
     try:
-        for piece in codecs.iterdecode(sliced(chunks, 2 * WINDOW), "utf-8", "replace"):
+        for piece in codecs.iterdecode(sliced(_without_lone_surrogates(chunks), 2 * WINDOW), "utf-8", "replace"):
             try:
                 parser.send(piece.encode())
             except _PARSE_ERRORS as error:

@@ -27,6 +27,8 @@ SAMPLE_ROWS = 100
 MOST_ROWS_ABOVE = 30
 
 _USUAL_COLUMNS = {"id", "sku", "ean", "gtin", "name", "title", "price", "code", "date", "url", "status", "message"}
+_MISSING_VALUES = {"n/a", "#n/a", "null", "\\n", "tba", "tbd"}
+_TOTAL = re.compile(r"\W*(?:total|count|rows|records|sum|summe|gesamt|anzahl)\b\D{0,30}\d", re.I)
 _DATA_CELL = re.compile(r"[-+$€£]?\d[\d\s.,:/TZeE+%-]*\Z|\w+://")
 _DIGIT_OR_ADDRESS = re.compile(r"[\d@]|://")
 _NAMES_THE_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]')
@@ -71,7 +73,7 @@ class TableLayout:
     rows_above: int  # titles and comments before the first row
     first_row: Row
     has_header: bool  # the first row names the columns, or at least does not look like data
-    is_named: bool  # there is evidence that it names them
+    has_evident_header: bool  # its cells are known or usual names, or words above numbers
     width: int  # the cells that most rows have
     regularity: float  # the share of rows that have that many
     is_ragged: bool  # some row before the last has fewer
@@ -85,7 +87,7 @@ def find_layout(text: FeedText, known_fields: Collection[str] = (), was_table: b
     known = set(map(field_key, known_fields))
     layouts: list[TableLayout] = []
     for separator in _separators(text.head, bool(known)):
-        is_settled = any(layout.known_columns if known else layout.is_named for layout in layouts)
+        is_settled = any(layout.known_columns if known else layout.has_evident_header for layout in layouts)
         if separator in RARE_SEPARATORS and is_settled:
             break
         if (layout := _layout(lines, separator, known)) and _is_plausible(layout, was_table):
@@ -105,15 +107,20 @@ def _separators(head: bytes, header_is_known: bool) -> list[str]:
 
 def _rank(layout: TableLayout) -> tuple[object, ...]:
     is_usual = layout.dialect.separator not in RARE_SEPARATORS
-    return layout.known_columns, layout.is_named, is_usual, round(layout.regularity, 1), layout.width
+    return layout.known_columns, layout.has_evident_header, is_usual, round(layout.regularity, 1), layout.width
 
 
 def _is_plausible(layout: TableLayout, was_table: bool) -> bool:
     if layout.known_columns:
         return True
     if layout.dialect.separator in RARE_SEPARATORS:
-        return layout.is_named and layout.width > 2 and layout.regularity > 0.9 and layout.dialect.separator != " "
-    if layout.is_named:
+        return (
+            layout.has_evident_header
+            and layout.width > 2
+            and layout.regularity > 0.9
+            and layout.dialect.separator != " "
+        )
+    if layout.has_evident_header:
         return layout.regularity >= 0.3 and layout.rows_above <= max(3, layout.sampled_rows)
     return layout.regularity >= (0.5 if was_table else 0.8) and layout.rows_above * 2 < layout.sampled_rows
 
@@ -133,16 +140,16 @@ def _layout(lines: list[bytes], separator: str, known: set[str]) -> TableLayout 
         return None
     start, known_columns = _first_row([row for _, row in table], width, known)
     rows_above, first_row = table[start]
-    below = [row for _, row in table[start + 1 :]]
-    is_named = bool(known_columns) or _names_columns(first_row, below)
+    below = [row for _, row in table[start + 1 :] if not is_footer(row)]
+    has_evident_header = bool(known_columns) or _names_columns(first_row, below)
     if len(first_row) < 2:
         return None
     return TableLayout(
         dialect=dialect,
         rows_above=rows_above,
         first_row=[cell.strip() for cell in first_row],
-        has_header=is_named or not _has_data(first_row),
-        is_named=is_named,
+        has_header=has_evident_header or not _has_data(first_row),
+        has_evident_header=has_evident_header,
         width=width,
         regularity=sum(len(row) == width for row in [first_row, *below]) / (len(below) + 1),
         is_ragged=any(len(row) < min(width, len(first_row)) for row in below[:-1]),
@@ -193,11 +200,16 @@ def _usual_width(rows: list[Row]) -> int:
 def _is_remark(row: Row, next_rows: list[Row]) -> bool:
     """Whether it is a comment, a diagnostic or Excel's "sep=" line. A header may be written as a comment."""
     start = row[0].encode("utf-8", "surrogateescape").strip(BLANK)
-    if start.startswith(b"sep=") or diagnostics.is_line_of_one(start):
+    if start.startswith(b"sep=") or diagnostics.is_diagnostic_line(start):
         return True
     if not (start and lists.is_comment(start)):
         return False
     return not any(len(row) == len(other) > 1 and not other[0].startswith("#") for other in next_rows)
+
+
+def is_footer(row: Row) -> bool:
+    """Whether it is a line such as "Total: 200 products"."""
+    return len(row) == 1 and _TOTAL.match(row[0]) is not None
 
 
 def _first_row(rows: list[Row], width: int, known: set[str]) -> tuple[int, int]:
@@ -226,12 +238,23 @@ def _has_usual_column(row: Row) -> bool:
     return not _USUAL_COLUMNS.isdisjoint(map(field_key, row))
 
 
+def _has_a_value(row: Row, below: list[Row]) -> bool:
+    """Whether a cell stands for a missing value, or comes again in most of its column. No column's name does."""
+    if any(cell.strip().lower() in _MISSING_VALUES for cell in row):
+        return True
+    others = [other for other in below[:20] if other != row]
+    repeats = Counter(cell for other in others for cell in set(enumerate(other[:100])) & set(enumerate(row[:100])))
+    return any(cell.strip() and times * 2 > len(others) > 1 for (_, cell), times in repeats.items())
+
+
 def _names_columns(row: Row, below: list[Row]) -> bool:
     """Whether it has a usual name, or a word above a column of numbers, codes or addresses."""
     if _has_data(row):  # years can name columns
         return _has_usual_column(row[:1])
     if _has_usual_column(row):
         return True
+    if _has_a_value(row, below):
+        return False
     for column, name in enumerate(row[:100]):
         cells = [other[column] for other in below[:20] if column < len(other) and other[column].strip()]
         is_word = name.strip() and not _DIGIT_OR_ADDRESS.search(name)

@@ -41,7 +41,11 @@ class OutlineNode:
 
 
 class Outline:
-    """A parser calls `enter`, `add_value` and `leave`. Past the limits above, names are no longer told apart."""
+    """A parser builds it by calling `enter`, `add_value` and `leave`.
+
+    To bound its memory, a node's children after the first MOST_CHILDREN share one node, and new names are left out
+    once there are MOST_NODES nodes.
+    """
 
     def __init__(self, kind: str) -> None:
         self.kind = kind

@@ -44,8 +44,8 @@ class Shape:
     wordiness: int = 0  # see lists.py
     ends_with_line_break: bool = True
     is_log: bool = False
-    # Signs of a poor version
-    is_notice: bool = False
+    # Signs of a poor version: one that is damaged, or is a notice
+    is_notice: bool = False  # a message in place of the feed, such as "Try again later"
     parses: bool = True
     last_row_is_whole: bool = True
     has_nul_run: bool = False

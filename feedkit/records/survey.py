@@ -11,7 +11,7 @@ from collections.abc import Collection
 
 import attrs
 
-from feedkit.records import diagnostics, json_feeds, lists, tables, xml_feeds
+from feedkit.records import deltas, diagnostics, json_feeds, lists, tables, xml_feeds
 from feedkit.records.layout import TableLayout, find_layout
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import ANY_KEY, ITEM, Outline, RecordPath, local_name
@@ -19,7 +19,7 @@ from feedkit.records.scan import ScanResult
 from feedkit.records.shape import MOST_FIELDS, MOST_LISTS, FeedFormat, Shape, field_key
 from feedkit.records.text import WINDOW, FeedText
 
-# What a document holds that only reports on a request, as `field_key` spells it.
+# The fields of a status message, such as {"code": 429, "message": "Wait"}, as `field_key` spells them.
 MESSAGE_FIELDS = {
     *("code", "description", "detail", "details", "documentationurl", "error", "errorcode", "errormessage", "errors"),
     *("help", "hint", "hostid", "info", "instance", "message", "messages", "meta", "msg", "note", "ok", "path"),
@@ -32,8 +32,9 @@ MESSAGE_FIELDS = {
 class Survey:
     shape: Shape
     all_fields: Collection[str] = ()  # also rare ones; at the last version's path, if that still has records
-    fields_are_known: bool = True  # false if a syntax error hides the records
+    fields_are_comparable: bool = True  # false if a syntax error hides the records, or they are of another kind
     records_moved: bool = False  # the last version's path leads nowhere, and the records are elsewhere
+    compared_path: RecordPath = ()  # to the records that correspond to the last version's
 
 
 def survey(text: FeedText, scanned: ScanResult, last: Shape | None, wanted_fields: Collection[str] = ()) -> Survey:
@@ -63,12 +64,16 @@ def survey(text: FeedText, scanned: ScanResult, last: Shape | None, wanted_field
 
 
 def table_layout(text: FeedText, like: Shape | None) -> TableLayout | None:
-    """None if the text is a plain list."""
+    """None if the text is a plain list. `like` is the shape that decides doubtful cases."""
     if like and like.format == "table":
         return find_layout(text, like.fields, was_table=True)
     layout = find_layout(text)
-    was_list_of_words = like and like.format == "list" and like.wordiness > lists.CODES and not like.is_notice
-    return None if was_list_of_words and layout and not layout.is_named else layout  # words may have commas
+    if layout is None or layout.has_evident_header or like is None or like.format != "list":
+        return layout
+    # Sentences and addresses may have commas, so a list of them stays a list.
+    was_in_words = like.wordiness > lists.CODES and not like.is_notice
+    has_only_addresses = all(map(lists.is_address, itertools.islice(lists.entries(text.head), 100)))
+    return None if was_in_words or has_only_addresses else layout
 
 
 def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Survey:
@@ -83,9 +88,9 @@ def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Su
     names = [name[:200] for name in layout.first_row if field_key(name)]
     shape = Shape(
         format="table",
-        has_records=count != 0 or not layout.is_named,
+        has_records=count != 0 or not layout.has_evident_header,
         count=count,
-        fields=tuple(names[:MOST_FIELDS]) if layout.is_named else (),
+        fields=tuple(names[:MOST_FIELDS]) if layout.has_evident_header else (),
         width=layout.width,
         ends_with_line_break=text.ends_with_line_break,
         last_row_is_whole=tables.last_row_is_whole(text, layout, layout.is_ragged and not lost_line_break),
@@ -153,14 +158,18 @@ def _head_is_typical(text: FeedText, found: Survey, last: Shape | None) -> bool:
 def _survey_outline(outline: Outline, format: FeedFormat, last: Shape | None, is_all: bool) -> Survey:
     root = local_name(outline.root_name)
     top_names = tuple(itertools.islice(map(local_name, outline.root.children), MOST_LISTS))
-    path = judged_path = () if format == "json lines" else outline.likeliest_path()
-    moved = False
+    # `path` is stored, and says where this version's records are. `compared_path` leads to those that correspond to the
+    # last version's. The two differ if a better list has appeared, such as the first products beside the categories.
+    path = compared_path = () if format == "json lines" else outline.likeliest_path()
+    moved, is_other_kind = False, False
     if last and last.has_records and (last.format, last.root) == (format, root) and not outline.is_broken:
-        if outline.values_at(last.path):
-            judged_path = last.path
-            path = path if _is_better_path(path, last) else last.path
+        compared_path = deltas.path_of_same_kind(outline, last)
+        if outline.values_at(compared_path):
+            path = path if _is_better_path(path, compared_path, last) else compared_path
+        elif other_changes := deltas.path_of_other_changes(outline, last):
+            path, is_other_kind = other_changes, True
         elif not (moved := _records_moved(outline, path, last, top_names)):
-            path = judged_path = last.path
+            path = compared_path
 
     count = outline.count_at(path)
     usual_fields = [name for name, times in outline.fields_at(path).items() if times * 2 >= count]
@@ -175,12 +184,14 @@ def _survey_outline(outline: Outline, format: FeedFormat, last: Shape | None, is
         lists=tuple(outline.lists()[:MOST_LISTS]),
         is_notice=_is_message(outline),
     )
-    return Survey(shape, outline.fields_at(judged_path).keys(), not outline.is_broken, moved)
+    all_fields = outline.fields_at(path if moved or is_other_kind else compared_path).keys()
+    return Survey(shape, all_fields, not (outline.is_broken or is_other_kind), moved, compared_path)
 
 
-def _is_better_path(path: RecordPath, last: Shape) -> bool:
+def _is_better_path(path: RecordPath, compared_path: RecordPath, last: Shape) -> bool:
     """The last version may have had no products yet, or only one, so that another list was taken for the records."""
-    return bool(path) and path not in last.lists and (not last.path or path[: len(last.path)] != last.path)
+    is_inside_a_record = bool(compared_path) and path[: len(compared_path)] == compared_path
+    return bool(path) and path not in last.lists and not is_inside_a_record
 
 
 def _records_moved(outline: Outline, likeliest: RecordPath, last: Shape, top_names: tuple[str, ...]) -> bool:

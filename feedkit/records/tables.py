@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from feedkit.records import lists
-from feedkit.records.layout import Row, TableLayout, csv
+from feedkit.records.layout import Row, TableLayout, csv, is_footer
 from feedkit.records.limits import LONGEST_RECORD, record_too_long
 from feedkit.records.text import BLANK, WINDOW, FeedText
 
@@ -63,6 +63,8 @@ def last_row_is_whole(text: FeedText, layout: TableLayout, may_be_short: bool) -
         return True
     if mark != [_END_MARK]:  # an open quote has swallowed it
         return False
+    if rows and is_footer(rows[-1]) and text.ends_with_line_break:
+        rows.pop()
     if not rows or may_be_short or lists.is_comment(lines[-1]):
         return True
     named_columns = max((number for number, name in enumerate(layout.first_row, 1) if name), default=0)

@@ -22,6 +22,7 @@ HEAD = 1 << 18
 WINDOW = 1 << 16
 BLANK = b" \t\r\n\f\v\x1a"  # with DOS's end-of-file mark
 
+_END_MARK = re.compile(rb"\x1a[\x1a\s]*\Z")
 _BLANK_LINES = re.compile(rb"\s*[\r\n]")
 
 
@@ -106,8 +107,11 @@ def narrowed(raw_chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def from_first_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Drop the blank lines and PHP diagnostics before the data. The first chunk is longer than HEAD, or is all."""
-    rest, start = iter(chunks), b""
+    """Drop the blank lines and PHP diagnostics before the data, and DOS's end-of-file mark after it.
+
+    The first chunk is longer than HEAD, or is all.
+    """
+    rest, start = _without_end_mark(chunks), b""
     for chunk in rest:
         start += chunk
         position = diagnostics.end_of_leading(start)
@@ -121,6 +125,16 @@ def from_first_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
     if start:
         yield start
     yield from rest
+
+
+def _without_end_mark(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    mark = b""  # with the white space after it; it is kept back until more data follows
+    for chunk in chunks:
+        data, mark = mark + chunk, b""
+        if found := _END_MARK.search(data, max(0, len(data) - 128)):
+            data, mark = data[: found.start()], found[0]
+        if data:
+            yield data
 
 
 def sliced(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

@@ -98,7 +98,8 @@ def _check_names(names_before: int) -> None:
 def parse(first: bytes, rest: Iterable[bytes], was_wide: bool) -> ParseResult:
     """Check the syntax, at least up to the first error.
 
-    libxml2 must pull its input. When it is fed, it limits neither the depth nor what it buffers.
+    libxml2 gets a file-like object to read from. Given chunks through `feed()`, it would limit neither the depth nor
+    what it buffers.
     """
     if len(first) > HEAD and root_of(first[:HEAD], was_wide) is None:  # libxml2 would keep a DTD of any size
         raise limits.root_too_late(HEAD)

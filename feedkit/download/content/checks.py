@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from feedkit.download.content import pages
 from feedkit.download.content.ends import BLANK, WINDOW, FileEnds
+from feedkit.download.content.holds import HELD
 from feedkit.download.content.streams import cut_off, part
 from feedkit.errors import FeedEmpty, FeedShrank, InvalidContent
 from feedkit.records import xml_feeds
@@ -69,8 +70,9 @@ def _is_unclosed_xml(ends: FileEnds) -> bool:
     root_tag, ending = re.compile(rf"<(/?){name}(?:\s[^<]*?)?(/?)>"), ends.ending()
     tags = root_tag.findall(ending) or root_tag.findall(ends.head)
     is_closed = bool(tags) and "/" in tags[-1]
-    ends_out_of_sight = ends.tail.isspace() or ending.endswith("-->")
-    return not (is_closed or ends_out_of_sight)
+    # After more than 64 KiB of white space or comment, the end tag would lie before the tail that was read.
+    end_tag_may_be_earlier = ends.tail.isspace() or ending.endswith("-->")
+    return not (is_closed or end_tag_may_be_earlier)
 
 
 def _run_validate(file: BinaryIO, settings: Settings) -> None:
@@ -87,7 +89,7 @@ def _run_validate(file: BinaryIO, settings: Settings) -> None:
 
 
 def only_a_header(file: BinaryIO, newest: BinaryIO | None, settings: Settings) -> FeedEmpty | None:
-    """The error for a file that is the first of the newest version's lines, and no more."""
+    """The error for a file of one line, if that is the first line of the newest version and that had more."""
     if settings.allow_empty or not newest or os.fstat(file.fileno()).st_size > WINDOW:
         return None
     line = _without_padding(FileEnds.of(file).head)
@@ -95,7 +97,8 @@ def only_a_header(file: BinaryIO, newest: BinaryIO | None, settings: Settings) -
         return None
     first, *rest = re.split(r"[\r\n]", _without_padding(FileEnds.of(newest).head), maxsplit=1)
     if rest and line == first.rstrip(BLANK + ",;"):
-        return FeedEmpty("it holds only its header line; ask the supplier, or set `allow_empty` if that is normal")
+        advice = HELD if settings.strict else "ask the supplier"
+        return FeedEmpty(f"it holds only its header line; {advice}, or set `allow_empty` if that is normal")
     return None
 
 
@@ -108,7 +111,4 @@ def shrinkage(size: int, size_before: int, settings: Settings) -> FeedShrank | N
     """The reason to hold a file under `max_shrink`."""
     if settings.max_shrink is None or size_before - size <= size_before * settings.max_shrink:
         return None
-    return FeedShrank(
-        f"it shrank from {size_before} to {size} bytes, more than `max_shrink` allows; "
-        "it is held, and `accept` publishes it"
-    )
+    return FeedShrank(f"it shrank from {size_before} to {size} bytes, more than `max_shrink` allows; {HELD}")

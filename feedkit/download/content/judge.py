@@ -21,7 +21,7 @@ from feedkit.settings.feed import Settings
 
 @attrs.frozen
 class LastVersion:
-    """The last published version that had records."""
+    """The baseline: the last published version that had records."""
 
     file: BinaryIO | None  # None if it has been pruned
     size: int
@@ -44,15 +44,16 @@ class Judge:
     """`checkpoint` is called between chunks, and raises if the download has been cancelled."""
 
     settings: Settings
-    last: LastVersion | None
-    newest: BinaryIO | None  # differs from `last` if it has no records, or came from another source
+    baseline: LastVersion | None  # what the download's records are compared with
+    newest: BinaryIO | None  # the newest version; it is not the baseline if it has no records or another source
     newest_size: int
     checkpoint: Callable[[], None]
 
     def judge(self, file: BinaryIO, scanned: ScanResult | None, match_date: float | None) -> Judgement:
         """For a file that has passed `checks.inspect`. Raises if it is refused.
 
-        `scanned` is the result of a scan that ran during the transfer, and `match_date` is as in SourceReply.
+        `scanned` is the result of a scan that ran during the transfer. `match_date` is the source file's
+        modification time if a pattern such as `prices-*.csv` picked it, and otherwise None.
         """
         settings, text = self.settings, FeedText(file, self.checkpoint)
         only_a_header = checks.only_a_header(file, self.newest, settings)
@@ -63,15 +64,15 @@ class Judge:
             return Judgement(too_small, shape=None, has_records=bool(text.head))
 
         scanned = scanned or scan(text.raw_chunks())
-        old = self._surveyed_last()
+        old = self._surveyed_baseline()
         found = survey(text, scanned, old.shape if old else None, settings.require)
         new = SurveyedFile.of(text, found, match_date)
         reason: FeedError | None = None
         if settings.strict:
-            _refuse_cut_or_error(text, scanned, found.shape)
+            _refuse_cut_or_error(text, scanned, found.shape, old.shape if old else None)
             reason = (old and only_a_header) or holds.reason_to_hold(new, old, settings)
         if reason and old and holds.may_be_poor(old):
-            # A poor version is no guide to where the records are, so look at the download without it.
+            # A notice or a damaged file does not show where the records are, so survey the download without it.
             afresh = SurveyedFile.of(text, survey(text, scanned, None, settings.require), match_date)
             if holds.is_better(afresh, old):
                 new, reason = afresh, None
@@ -80,11 +81,11 @@ class Judge:
         has_records = new.shape.has_records or new.shape.format == "opaque"
         return Judgement(reason, new.shape.to_json(), has_records and not isinstance(reason, FeedEmpty))
 
-    def _surveyed_last(self) -> SurveyedFile | None:
-        if self.last is None:
+    def _surveyed_baseline(self) -> SurveyedFile | None:
+        if self.baseline is None:
             return None
-        text = FeedText(self.last.file, self.checkpoint) if self.last.file else None
-        shape = Shape.from_json(self.last.shape)
+        text = FeedText(self.baseline.file, self.checkpoint) if self.baseline.file else None
+        shape = Shape.from_json(self.baseline.shape)
         if shape is None and text is not None:
             try:
                 shape = survey(text, scan(text.raw_chunks()), None).shape
@@ -92,14 +93,21 @@ class Judge:
                 return None
         if shape is None or not (shape.has_records or shape.format == "opaque"):
             return None
-        return SurveyedFile(shape, self.last.size, text)
+        return SurveyedFile(shape, self.baseline.size, text)
 
 
-def _refuse_cut_or_error(text: FeedText, scanned: ScanResult, shape: Shape) -> None:
+def _refuse_cut_or_error(text: FeedText, scanned: ScanResult, shape: Shape, baseline: Shape | None) -> None:
     if scanned.parsed.ends_inside:
         raise cut_off(scanned.syntax.upper())
-    if calls_itself_an_error(text, shape):
+    if not _is_usual_json_line(shape, baseline) and calls_itself_an_error(text, shape):
         raise InvalidContent(
             "it is an error message from the supplier, sent as if it were the feed; check `location` and the login, "
             "or set `strict = false` if it is the feed"
         )
+
+
+def _is_usual_json_line(shape: Shape, baseline: Shape | None) -> bool:
+    """Whether it has all fields of the baseline's lines. It is then a record, even if that is about an error."""
+    if baseline is None or not shape.format == baseline.format == "json lines":
+        return False
+    return bool(baseline.fields) and set(baseline.fields) <= set(shape.fields)

@@ -1,7 +1,7 @@
-"""Tells an export that died half-way from a feed that is honestly smaller. Runs on a worker thread.
+"""Compares two versions' records, to find an export that stopped early or repeats itself. Runs on a worker thread.
 
-A dead export is the old records again, or the old keys in the old order up to some point. A delta feed's records are
-new or changed, so its size may swing.
+An export that stopped early has some of the old records unchanged, or the old keys in the old order up to some point.
+A delta feed's records are new or changed, so its size may swing.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ CUT_SHARE = 0.1
 LOST_SHARE = 0.5
 MOST_REMEMBERED = 50_000  # records of each file; a larger one is sampled
 FEWEST_KEYS = 5  # that must agree, if the values have changed
-QUICKLY_READ = 4_000_000  # bytes; a larger feed is read only if it has lost a twentieth of them
+LARGE_FEED = 4_000_000  # bytes; from here on, records are read only if the size suggests a loss or a second copy
+KEY_SAMPLE = 200  # records from which the key is chosen
 
 _NOUNS = {"table": "rows", "list": "lines"}
 
@@ -35,18 +36,20 @@ def lost_records(new: SurveyedFile, old: SurveyedFile) -> str | None:
         return None
     path = old.shape.path
     try:
-        key = _key_field(old.records(path))
-        now = _RecordHashes.of(new.records(path), key)
-        before = _RecordHashes.of(old.records(path), key, note_chain_at=now.count)
+        key = _key_field(_first_values(old.records(path)), _first_values(new.records(new.compared_path)))
+        now = _RecordHashes.of(new.records(new.compared_path), key)
+        before = _RecordHashes.of(old.records(path), key, start_length=now.count)
     except UnreadableRecords:
         return None
     if before.count < FEWEST_RECORDS or now.count > before.count * (1 - CUT_SHARE):
         return None
     now.thin_out(before.stride)
     before.thin_out(now.stride)
+    if len(before.by_key) >= FEWEST_KEYS and now.by_key == before.by_key:  # only repetitions have gone
+        return None
 
     evidence = f"it has {now.count} of the last version's {before.count} {_NOUNS.get(old.shape.format, 'records')}"
-    is_exact_start = before.noted_chain == now.chain and not old.has_second_copy
+    is_exact_start = before.hash_of_start == now.hash_of_all and not old.has_second_copy
     if is_exact_start or _is_cut(now, before):
         return f"{evidence}, and the rest is missing from the end"
     if _is_half_gone(now, before):
@@ -60,21 +63,65 @@ def _may_have_lost_records(new: SurveyedFile, old: SurveyedFile) -> bool:
         return False
     if old.shape.count is not None and new.shape.count is not None and new.shape.path == old.shape.path:
         return new.shape.count < old.shape.count
-    return new.size < old.size * (1 if old.size < QUICKLY_READ else 1 - CUT_SHARE / 2)
+    return new.size < old.size * (1 if old.size < LARGE_FEED else 1 - CUT_SHARE / 2)
 
 
-def _key_field(records: Iterable[Record]) -> str | None:
-    """A field that tells the first records apart: one that is called an id if there is one, else the first."""
-    values: dict[str, set[int]] = {}
-    count = 0
-    for record in itertools.islice(records, 200):
-        count += 1
-        values = values or {name: set() for name in itertools.islice(record, 100)}
-        for name, seen in values.items():
-            seen.add(_hash(str(record.get(name))))
-    unique = [name for name, seen in values.items() if len(seen) == count]
+def repeated_records(new: SurveyedFile, old: SurveyedFile) -> str | None:
+    """The evidence, if the download has most of its records twice, and the last version had them once."""
+    if not _may_have_doubled(new, old):
+        return None
+    try:
+        now = _RecordHashes.of(new.records(new.shape.path), key=None)
+        if now.distinct < FEWEST_KEYS or now.count < now.distinct * 1.8:
+            return None
+        before = _RecordHashes.of(old.records(old.shape.path), key=None)
+    except UnreadableRecords:
+        return None
+    if now.count * before.distinct < 1.8 * before.count * now.distinct:  # records were repeated about as often before
+        return None
+    number = f"about {now.distinct}" if now.stride > 1 else now.distinct
+    noun = _NOUNS.get(new.shape.format, "records")
+    return f"it has {now.count} {noun}, of which only {number} differ, as if it held a second copy of itself"
+
+
+def _may_have_doubled(new: SurveyedFile, old: SurveyedFile) -> bool:
+    if new.shape.count is not None and old.shape.count is not None:
+        return new.shape.count >= old.shape.count * 1.5
+    if new.size < LARGE_FEED:
+        return new.size >= old.size * 1.5
+    return old.size * 1.8 <= new.size <= old.size * 2.2
+
+
+def _first_values(records: Iterable[Record]) -> dict[str, list[int]]:
+    """For each field of the first record, the hashes of its values in the first records."""
+    values: dict[str, list[int]] = {}
+    for record in itertools.islice(records, KEY_SAMPLE):
+        values = values or {name: [] for name in itertools.islice(record, 100)}
+        for name, hashes in values.items():
+            hashes.append(_hash(str(record.get(name)).strip()))
+    return values
+
+
+def _key_field(before: dict[str, list[int]], now: dict[str, list[int]]) -> str | None:
+    """A field that tells the old records apart: one that is called an id if there is one, else the first.
+
+    A field that counts 1, 2, 3 may only number the rows. It is a key only if another field shows the same records.
+    """
+    counters = [name for name, values in before.items() if _is_counter(values)]
+    unique = [name for name, values in before.items() if len(set(values)) == len(values)]
+    if not any(_agree(values, now.get(name, [])) for name, values in before.items() if name not in counters):
+        unique = [name for name in unique if name not in counters]
     ids = [name for name in unique if field_key(name).endswith(("id", "sku", "key", "code", "ean", "gtin"))]
     return next(iter(ids + unique), None)
+
+
+def _is_counter(values: list[int]) -> bool:
+    return any(all(value == _hash(str(number)) for number, value in enumerate(values, first)) for first in (0, 1))
+
+
+def _agree(before: list[int], now: list[int]) -> bool:
+    """Whether most records have the value that stood in their place. A value counts once, so a constant can't agree."""
+    return len({old for old, new in zip(before, now, strict=False) if old == new}) * 2 > len(now)
 
 
 @attrs.define
@@ -84,25 +131,30 @@ class _RecordHashes:
     count: int = 0
     stride: int = 1
     by_key: dict[int, int] = attrs.Factory(dict)  # the key's hash to the record's, in the file's order
-    chain: int = 0  # a hash of all records in order
-    noted_chain: int | None = None  # the same for the first records only
+    hash_of_all: int = 0  # of all records, in order
+    hash_of_start: int | None = None  # of the first `start_length` records, in order
 
     @classmethod
-    def of(cls, records: Iterable[Record], key: str | None, note_chain_at: int = -1) -> _RecordHashes:
+    def of(cls, records: Iterable[Record], key: str | None, start_length: int = -1) -> _RecordHashes:
         hashes = cls()
         for record in records:
             # Sorted values stay the same when columns are moved or renamed.
             record_hash = _hash("\0".join(sorted(filter(None, map(str.strip, map(str, record.values()))))))
             key_hash = _hash(str(record[key]).strip()) if key in record else record_hash
             hashes.count += 1
-            hashes.chain = hash((hashes.chain, record_hash))
-            if hashes.count == note_chain_at:
-                hashes.noted_chain = hashes.chain
+            hashes.hash_of_all = hash((hashes.hash_of_all, record_hash))
+            if hashes.count == start_length:
+                hashes.hash_of_start = hashes.hash_of_all
             if key_hash % hashes.stride == 0:
                 hashes.by_key[key_hash] = record_hash
                 if len(hashes.by_key) > MOST_REMEMBERED:
                     hashes.thin_out(hashes.stride * 2)
         return hashes
+
+    @property
+    def distinct(self) -> int:
+        """The number of different keys; an estimate for a large file."""
+        return len(self.by_key) * self.stride
 
     def thin_out(self, stride: int) -> None:
         if stride > self.stride:
@@ -141,12 +193,12 @@ def ends_inside_old_line(new: SurveyedFile, old: SurveyedFile) -> bool:
     """
     if new.shape.ends_with_line_break or not (new.text and new.text.tail.strip(b"\x1a") and old.text):
         return False
-    if not old.shape.ends_with_line_break and not new.size < old.size < QUICKLY_READ:
-        return False  # such a feed would pay for the search with every version
+    if not old.shape.ends_with_line_break and not new.size < old.size < LARGE_FEED:
+        return False  # no version of this feed ends in a line break, so each would need the search below
     lines = new.text.tail[-WINDOW:].rstrip(b"\x1a").splitlines(keepends=True)
-    # A list's line or a short one may begin another by chance, as may any in a feed that never ends in a line break.
-    is_telling = new.shape.format == "table" and old.shape.ends_with_line_break and len(lines[-1]) >= 12
-    count = 1 if is_telling else 2
+    # A whole line can be the start of another, as "/p/1" is of "/p/12". Where that is likely, two lines must match.
+    one_line_is_enough = new.shape.format == "table" and old.shape.ends_with_line_break and len(lines[-1]) >= 12
+    count = 1 if one_line_is_enough else 2
     if len(lines) <= count or lines[-1].endswith(b'"'):
         return False
     ending = lines[-count - 1][-1:] + b"".join(lines[-count:])

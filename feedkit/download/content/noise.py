@@ -19,16 +19,16 @@ log = logging.getLogger("feedkit")
 def same_but_for_noise(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -> bool:
     """False also if the pattern is too slow: the download then counts as changed, which loses nothing."""
     try:
-        return _same_when_quiet(one, other, noise)
+        return _same_without_noise(one, other, noise)
     except TimeoutError:
         log.warning("an `ignore` pattern took over %g s and was not applied; simplify it", patterns.LONGEST_SEARCH)
         return False
 
 
-def _same_when_quiet(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -> bool:
+def _same_without_noise(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -> bool:
     # Noise of another length shifts all that follows, so the chunks of the two don't line up.
-    others, pending = _quiet(other, noise), b""
-    for chunk in _quiet(one, noise):
+    others, pending = _without_noise(other, noise), b""
+    for chunk in _without_noise(one, noise):
         while len(pending) < len(chunk) and (more := next(others, None)) is not None:
             pending += more
         if not pending.startswith(chunk):
@@ -37,7 +37,7 @@ def _same_when_quiet(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -
     return not pending and not any(others)
 
 
-def _quiet(file: BinaryIO, noise: re.Pattern[bytes]) -> Chunks:
+def _without_noise(file: BinaryIO, noise: re.Pattern[bytes]) -> Chunks:
     """The file without the matches that lie wholly in its first or last 4 KiB."""
     size, position = file.seek(0, io.SEEK_END), 0
     for start in 0, max(0, size - WINDOW):

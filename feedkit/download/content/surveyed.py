@@ -24,13 +24,22 @@ class SurveyedFile:
     text: FeedText | None  # None if the file has been pruned
     # Only a download has these; see Survey.
     all_fields: Collection[str] = ()
-    fields_are_known: bool = True
+    fields_are_comparable: bool = True
     records_moved: bool = False
+    compared_path: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, text: FeedText, found: Survey, match_date: float | None) -> SurveyedFile:
         shape = attrs.evolve(found.shape, match_date=match_date)
-        return cls(shape, text.size, text, found.all_fields, found.fields_are_known, found.records_moved)
+        return cls(
+            shape,
+            text.size,
+            text,
+            found.all_fields,
+            found.fields_are_comparable,
+            found.records_moved,
+            found.compared_path,
+        )
 
     def records(self, path: tuple[str, ...]) -> Iterator[Record]:
         """The records at this path. The lines of a PHP diagnostic are none."""
@@ -56,4 +65,4 @@ class SurveyedFile:
 
 def _is_diagnostic(record: Record) -> bool:
     first_value = str(next(iter(record.values()), ""))
-    return diagnostics.is_line_of_one(first_value.encode(errors="replace"))
+    return diagnostics.is_diagnostic_line(first_value.encode(errors="replace"))
