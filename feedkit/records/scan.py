@@ -70,7 +70,7 @@ class BackgroundScan:
     def __init__(self) -> None:
         self._gathered: list[bytes] = []
         self._gathered_size = 0
-        self._chunks: queue.Queue[bytes] = queue.Queue(maxsize=4)  # an empty one ends the scan
+        self._chunks: queue.Queue[bytes] = queue.Queue(maxsize=8)  # an empty one ends the scan
         self._result: Future[ScanResult] = Future()
         self._thread: threading.Thread | None = None
         self._is_closed = False
