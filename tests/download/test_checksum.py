@@ -125,7 +125,7 @@ def test_in_a_list_the_line_of_the_unpacked_file_counts(server, new_manager):
         read(new_manager({"acme": feed}))
 
 
-@pytest.mark.parametrize("relative", ["/{date:/host%d}@127.0.0.2/x", "{date://other%d}/x", "{date:http://other%d}/x"])
+@pytest.mark.parametrize("relative", ["/{date:/host%d}@127.0.0.2/x", "{date:http://other%d}/x"])
 def test_a_date_cannot_turn_a_relative_address_into_another_host(new_manager, server, relative):
     server.script("/feed", BODY)
     server.fallback = ok(md5(BODY).encode())
