@@ -44,7 +44,7 @@ class _Sweep:
 
     def __init__(self, manager: DownloadManager, redraw: Callable[[int, int], None]) -> None:
         self._manager, self._redraw = manager, redraw
-        self._done: queue.SimpleQueue[tuple[str, Future[Finished]]] = queue.SimpleQueue()
+        self._done: queue.Queue[tuple[str, Future[Finished]]] = queue.Queue()  # no SimpleQueue: see engine/inbox.py
         self._last_errors: dict[str, str] = {}
         self.pending: dict[str, object] = {}  # feed id -> the id of its last ended download when it was submitted
         self.counts: Counter[str] = Counter()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import queue
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -15,7 +15,9 @@ class Inbox:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # the garbage collector or a signal handler may call `close` anywhere
-        self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()  # None only wakes the actor
+        # Not a queue.SimpleQueue: on Python 3.10, its `get` with a timeout of 0 now and then waits for ever.
+        self._messages: deque[Message] = deque()
+        self._no_news = threading.Lock()  # the actor sleeps on it, and `wake` releases it
         self._unfinished: set[Call | RunCallback] = set()
         self.closing = False
         self.aborted = False  # it is closing, and the unfinished work is to be interrupted
@@ -41,13 +43,15 @@ class Inbox:
             try:
                 self._unfinished.add(work)
             finally:  # so that Ctrl-C can't come between the two steps
-                self._queue.put(work)
+                self._messages.append(work)
+                self.wake()
 
     def report(self, ended: AttemptEnded) -> None:
         """For executors. If the actor has gone, the attempt's file is deleted."""
         with self._lock:
             if not self.finished:
-                self._queue.put(ended)
+                self._messages.append(ended)
+                self.wake()
                 return
         ended.result.discard()
 
@@ -63,16 +67,14 @@ class Inbox:
                 self.wake()
 
     def wake(self) -> None:
-        self._queue.put(None)
+        with suppress(RuntimeError):  # it has been woken already
+            self._no_news.release()
 
     def take(self, timeout: float) -> Iterator[Message]:
         """For the actor: wait up to `timeout` for a message, then yield those that have arrived by now."""
-        with suppress(queue.Empty):
-            if message := self._queue.get(timeout=max(timeout, 0)):
-                yield message
-        for _ in range(self._queue.qsize()):
-            if message := self._queue.get():
-                yield message
+        self._no_news.acquire(timeout=0 if self._messages else max(timeout, 0))
+        for _ in range(len(self._messages)):
+            yield self._messages.popleft()
 
     def close(self, *, abort: bool, hand_over: bool = False) -> None:
         with self._lock:

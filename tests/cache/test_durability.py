@@ -157,6 +157,8 @@ def test_finished_comes_after_file_folder_and_commit_are_synced_in_that_order(ac
     manager.start_download("acme", callback=lambda status: events.append(status["state"]))
     manager.close()
     steps = [event for event in events if event != "commit"]
+    if catalog:  # a claim must survive a restart of the server
+        assert steps.pop(0) == "synced commit"
     assert steps == ["sync file", "replace", "sync folder", "synced commit", "unlink", "finished"]
 
 

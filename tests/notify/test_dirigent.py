@@ -11,6 +11,7 @@ import pytest
 
 from feedkit import CacheError, ConfigError, DownloadManager, FeedShrank
 from feedkit.cache import outbox
+from feedkit.cache.db.postgres import PostgresConnection
 from feedkit.notify import delivery, dispatcher, webhook
 from tests.support import csv, free_port, read, stored_bytes, until
 from tests.support.http import Server, Stall, redirect, status
@@ -313,7 +314,7 @@ def test_bad_settings_are_refused_at_once(folder, feeds, new_manager, value):
 
 @pytest.mark.services
 def test_no_connection_to_postgres_is_opened_under_the_write_lock(folder, postgres, server, other_server, monkeypatch):
-    catalog, connect, own_locks = postgres.new_catalog(), psycopg.connect, []
+    catalog, connect, own_locks = postgres.new_catalog(), PostgresConnection.connect, []
     sql = "SELECT count(*) FROM pg_locks WHERE relation = to_regclass('meta') AND mode = 'ExclusiveLock' AND pid = %s"
     last_used = threading.local()
     real_execute = psycopg.Connection.execute
@@ -324,12 +325,12 @@ def test_no_connection_to_postgres_is_opened_under_the_write_lock(folder, postgr
 
     def checked_connect(*arguments, **options):
         pid = getattr(last_used, "pid", 0)
-        with connect(catalog) as observer:
+        with psycopg.connect(catalog) as observer:
             own_locks.append(observer.execute(sql, [pid]).fetchone()[0])
         return connect(*arguments, **options)
 
     monkeypatch.setattr(psycopg.Connection, "execute", execute)
-    monkeypatch.setattr(psycopg, "connect", checked_connect)
+    monkeypatch.setattr(PostgresConnection, "connect", checked_connect)
     feeds, dirigent = {"acme": server.script("/feed", csv())}, other_server.script("/done", b"")
     with DownloadManager(folder, feeds, dirigent=dirigent, catalog=catalog) as manager:
         for count in range(1, 4):

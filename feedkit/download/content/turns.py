@@ -54,8 +54,8 @@ def _advance(stream: Chunks, chunk: Future[bytes | None]) -> None:
         chunk.set_exception(error.with_traceback(None))  # its frames hold the dictionary
 
 
-def _new_turns() -> queue.SimpleQueue[_DecompressingThread]:
-    turns: queue.SimpleQueue[_DecompressingThread] = queue.SimpleQueue()
+def _new_turns() -> queue.Queue[_DecompressingThread]:
+    turns: queue.Queue[_DecompressingThread] = queue.Queue()  # a SimpleQueue may overrun a timeout; see engine/inbox.py
     for _ in range(AT_ONCE):
         turns.put(_DecompressingThread())
     return turns
