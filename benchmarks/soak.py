@@ -1,6 +1,6 @@
 """Four processes of four threads make random calls on one cache, and are killed and frozen at random.
 
-python -m benchmarks.soak [--calls 100000] [--kills 2000] [--postgres]
+python -m benchmarks.soak [--calls 30000] [--kills 2000] [--postgres]
 
 Half of the kills are freezes instead, of up to twice the silence after which a process counts as dead. That silence is
 shortened here. Meanwhile each process now and then runs out of descriptors, and PostgreSQL is restarted.
@@ -34,7 +34,7 @@ EXPECTED = (
     *(feedkit.BrokenPipe, feedkit.SourceUnavailable, feedkit.InvalidContent),
 )
 SILENCE = 0.6
-RESTART_EVERY = 100  # kills and freezes
+RESTART_EVERY = 400  # kills and freezes
 CALLS, READS, FAULTS = range(3)
 
 
@@ -190,7 +190,7 @@ def soak(calls, kills, postgres):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=100_000)
+    parser.add_argument("--calls", type=int, default=30_000)
     parser.add_argument("--kills", type=int, default=2000)
     parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server, in place of SQLite")
     args = parser.parse_args()

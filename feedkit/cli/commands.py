@@ -186,7 +186,9 @@ def forget(args: Namespace) -> int:
 def check(args: Namespace) -> int:
     with _manager_for_reading(args) as manager:
         if args.remove_strays:
-            say(f"removed {len(manager.feed_cache.remove_strays())} files that belonged to no version")
+            say(
+                f"removed {display.counted(len(manager.feed_cache.remove_strays()), 'file')} that belonged to no version"
+            )
         problems = manager.feed_cache.check()
     say(*problems or ["the cache is sound"])
     if any(problem.endswith(STRAY) for problem in problems):
@@ -197,8 +199,9 @@ def check(args: Namespace) -> int:
 def backup(args: Namespace) -> int:
     with _manager_for_reading(args) as manager:
         report = manager.feed_cache.backup(args.folder)
-    contents = f"{report['versions']} versions of {report['feeds']} feeds"
-    say(f"the backup has {contents}; copied {report['copied']} files, {display.size(report['copied_bytes'])}")
+    contents = f"{display.counted(report['versions'], 'version')} of {display.counted(report['feeds'], 'feed')}"
+    copied = f"{display.counted(report['copied'], 'file')}, {display.size(report['copied_bytes'])}"
+    say(f"the backup has {contents}; copied {copied}")
     return 0
 
 

@@ -593,10 +593,10 @@ def test_check_removes_strays_only_when_asked_and_backup_leaves_them_out(run, co
     configure({"acme": [csv()]})
     run("sync")
     (tmp_path / "cache/objects/stray").write_text("")
-    assert run("backup", "copy")[:2] == (0, "the backup has 1 versions of 1 feeds; copied 1 files, 47 B\n")
+    assert run("backup", "copy")[:2] == (0, "the backup has 1 version of 1 feed; copied 1 file, 47 B\n")
     found = run("check")
     assert (found.code, "--remove-strays" in found.out, (tmp_path / "cache/objects/stray").exists()) == (1, True, True)
     assert run("check", "--remove-strays")[:2] == (
         0,
-        "removed 1 files that belonged to no version\nthe cache is sound\n",
+        "removed 1 file that belonged to no version\nthe cache is sound\n",
     )
