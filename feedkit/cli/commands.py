@@ -186,9 +186,8 @@ def forget(args: Namespace) -> int:
 def check(args: Namespace) -> int:
     with _manager_for_reading(args) as manager:
         if args.remove_strays:
-            say(
-                f"removed {display.counted(len(manager.feed_cache.remove_strays()), 'file')} that belonged to no version"
-            )
+            removed = manager.feed_cache.remove_strays()
+            say(f"removed {display.counted(len(removed), 'file')} that belonged to no version")
         problems = manager.feed_cache.check()
     say(*problems or ["the cache is sound"])
     if any(problem.endswith(STRAY) for problem in problems):

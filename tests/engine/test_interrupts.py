@@ -10,7 +10,8 @@ from tests.support.http import ok, static
 
 # A timer's signal raises KeyboardInterrupt wherever Python could run the handler for Ctrl-C.
 CODE = """
-import contextlib, faulthandler, random, signal
+import contextlib, faulthandler, gc, random, signal
+gc.disable()  # so that what an interrupt has lost is still there at the fork
 faulthandler.dump_traceback_later(100, exit=True)
 random.seed(1)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -52,6 +53,7 @@ while interrupts < 2000:
             raise
         interrupts += 1
 
+faulthandler.cancel_dump_traceback_later()  # a child that fails would wait for its thread at exit
 if not (pid := os.fork()):
     signal.signal(signal.SIGALRM, lambda *_: faulthandler.dump_traceback() or os._exit(1))
     signal.alarm(30)

@@ -118,8 +118,9 @@ class ConnectionPool(Generic[C]):
                 self._drop(connections, connection)
 
     def _drop(self, connections: _PoolState[C], connection: C) -> None:
+        # It is closed first, so that a fork still finds it if Ctrl-C strikes in between.
+        self._close(connection, len(connections.open) <= 1)
         connections.open.discard(connection)
-        self._close(connection, not connections.open)
 
 
 def _before_fork() -> None:

@@ -29,7 +29,8 @@ MOVED = "catalog.postgresql"  # holds the salt of the catalog that serves this f
 LONGEST_WAL = 4 << 20  # bytes; a longer write-ahead log is copied into the catalog's file
 
 # A child that finds one of its parent's connections here was forked without Python's fork hooks.
-_open_connections: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
+# One that Ctrl-C has kept from reaching the pool is not here. It has run no statement, and so holds no lock.
+_used_connections: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
 
 
 class Connection(sqlite3.Connection):
@@ -55,6 +56,7 @@ class Sqlite:
 
     def transaction(self, work: Callable[[Transaction], T], *, write: bool, durable: bool, wait: float) -> T:
         def run(connection: Connection) -> T:
+            _used_connections[id(connection)] = connection
             try:
                 found, salt = _begin(connection, write, durable, wait)
                 self._require_not_moved()
@@ -173,7 +175,7 @@ def _with_schema(path: str) -> Connection:
 
 
 def _connect(folder: Folder, path: str) -> Connection:
-    others = [reference() for reference in _open_connections.valuerefs()]
+    others = [reference() for reference in _used_connections.valuerefs()]
     if any(other and other.pid != os.getpid() and other.path == path for other in others):
         raise CacheError(
             "this process was forked, without Python's fork hooks, while the cache was open; "
@@ -191,7 +193,6 @@ def _connect(folder: Folder, path: str) -> Connection:
         raise
     connection.pid, connection.path, connection.inode, connection.machine_lock = os.getpid(), path, inode, machine_lock
     connection.text_factory = _decode
-    _open_connections[id(connection)] = connection
     return connection
 
 
@@ -221,9 +222,9 @@ def _close(connection: Connection, last: bool) -> None:
             keeper.execute("SELECT 1 FROM meta").fetchall()
             connection.close()
     connection.close()
+    _used_connections.pop(id(connection), None)
     if connection.machine_lock:
         connection.machine_lock.close()
-    _open_connections.pop(id(connection), None)
 
 
 def _checkpoint_if_due(connection: Connection) -> None:
