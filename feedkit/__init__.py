@@ -1,6 +1,8 @@
 """feedkit keeps data feeds fresh."""
 
-from feedkit.cache.reader import FeedCache, FeedStream
+from feedkit.cache.feed_cache import FeedCache
+from feedkit.cache.streams import FeedStream
+from feedkit.cache.updates import Update
 from feedkit.errors import (
     BrokenPipe,
     CacheError,
@@ -13,6 +15,7 @@ from feedkit.errors import (
     FeedHeld,
     FeedNotChanged,
     FeedNotFound,
+    FeedPaused,
     FeedShrank,
     FeedTooLarge,
     InvalidContent,
@@ -30,12 +33,14 @@ from feedkit.status import (
     Ack,
     Attempt,
     BackupReport,
+    Change,
     Failed,
     Finished,
     HistoryEntry,
     Hold,
     InProgress,
     NeverFetched,
+    ReaderLag,
     Status,
     Summary,
 )
@@ -47,6 +52,7 @@ __all__ = [
     "BackupReport",
     "BrokenPipe",
     "CacheError",
+    "Change",
     "ConfigError",
     "DownloadCancelled",
     "DownloadInterrupted",
@@ -59,6 +65,7 @@ __all__ = [
     "FeedHeld",
     "FeedNotChanged",
     "FeedNotFound",
+    "FeedPaused",
     "FeedShrank",
     "FeedStream",
     "FeedTooLarge",
@@ -71,11 +78,13 @@ __all__ = [
     "MultipleFilesInZip",
     "NeverFetched",
     "PermissionDenied",
+    "ReaderLag",
     "SourceUnavailable",
     "Status",
     "Summary",
     "UnknownFeed",
     "UntrustedSource",
+    "Update",
     "UriMissing",
     "VersionNotFound",
     "__version__",

@@ -126,6 +126,12 @@ class FeedShrank(FeedHeld):
     code = "feed_shrank"
 
 
+class FeedPaused(FeedError):
+    """The feed is paused, and the call can't be answered from what is stored."""
+
+    code = "feed_paused"
+
+
 class DownloadCancelled(FeedError):
     """`cancel_download` ended the download."""
 

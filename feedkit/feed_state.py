@@ -133,6 +133,7 @@ class Check:
     failures: int = 0
     failed_at: float = 0
     retry_at: float = 0
+    began_at: float = 0  # of the successful check, which ended at `checked_at`
 
     @property
     def notes(self) -> dict[str, str]:
@@ -219,12 +220,38 @@ class Feed:
     last: status.Final | None = None  # how the last download ended
     keep: int | None = None  # the `history` that applies to it
     keep_for: float = 0  # the `keep_for` that applies to it
-    pruned: int = 0  # all versions up to this number are known to be gone
+    pruned: int = 0  # no spare version is left up to this number
     versions: int = 0  # ever published, so that no id is reused
     attempts: int = 0
-    streak: int = 0  # failed downloads in a row
+    streak: int = 0  # failed downloads in a row, not counting cancelled ones
+    failing_since: str = ""  # the date of the first of them; empty also if format 1 did not note it
+    last_failure: status.Failed | None = None  # the latest of them
+    could_not_start: bool = False  # `last` is a failure to get the feed's settings
+    due_at: float = 0  # when the cooldown ends or the schedule's next time comes, by the latest caller's settings
+    key: str | None = None  # this setting and the next are stored for readers, who have no config
+    encoding: str | None = None
+    paused: bool = False
+    rolled_back: tuple[Content, ...] = ()  # is held if it comes again; its files may have been pruned
     damaged: bool = False  # its row can't be read, so the fields above are blank
 
     @property
     def stored(self) -> bool:
-        return bool(self.last or self.claim or self.damaged)
+        return bool(self.last or self.claim or self.paused or self.damaged)
+
+
+@attrs.define
+class Position:
+    """How far one reader has got with one feed. The numbers are those of versions, and 0 stands for none."""
+
+    reader: str
+    feed_id: str
+    every_version: bool
+    finished: int = 0
+    since: float | None = None  # the date of the first version after `finished`; None if there is none
+    holder: str = ""  # the owner that has taken the feed; it counts only while that owner is alive
+    taken: int = 0
+    begun: tuple[int, ...] = ()  # the reader was given changes that lead to these, but did not finish them
+
+    def needs(self, number: int) -> bool:
+        """Whether that version must not be deleted."""
+        return number in (self.finished, self.taken, *self.begun) or (self.every_version and number > self.finished)

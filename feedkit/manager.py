@@ -6,6 +6,7 @@ future for its answer. A call that only reads goes straight to the cache, so it 
 
 from __future__ import annotations
 
+import datetime
 import os
 import weakref
 from collections.abc import Iterator, Mapping
@@ -18,11 +19,14 @@ from typing import Any, TypeVar
 import attrs
 
 from feedkit._util.fork import PerProcess, in_uwsgi_master
-from feedkit.cache.decisions import FetchSpec, decide, newest_from_same_settings
+from feedkit._util.future import InterruptSafeFuture
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.decisions import Decision, FetchSpec, decide, newest_from_same_settings, row_is_outdated
+from feedkit.cache.feed_cache import FeedCache, FeedIds
 from feedkit.cache.files import reserve
 from feedkit.cache.integrity import missing_cache
 from feedkit.cache.outbox import ON_VERSION
-from feedkit.cache.reader import HELD, FeedCache, FeedIds, FeedStream, open_content
+from feedkit.cache.streams import HELD, FeedStream, open_content
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
@@ -31,7 +35,19 @@ from feedkit.engine.futures import FeedFuture
 from feedkit.engine.handover import HandedOverDownloads, in_server_worker, occasion_after_ack
 from feedkit.engine.lifecycle import Engine
 from feedkit.engine.limits import Limits
-from feedkit.engine.messages import Accept, Call, Cancel, Forget, Get, Start, Submit
+from feedkit.engine.messages import (
+    Accept,
+    Call,
+    Cancel,
+    FailToStart,
+    Forget,
+    Get,
+    Pause,
+    Resume,
+    Rollback,
+    Start,
+    Submit,
+)
 from feedkit.errors import (
     CacheError,
     ConfigError,
@@ -154,7 +170,7 @@ class DownloadManager:
 
         Args:
             feed_id: The feed.
-            force_download: Skip the cooldown, the back-off and the validators, but no check of the content.
+            force_download: Skip the cooldown, schedule, back-off and the validators, but no check of the content.
             uri: Fetch this address in place of the feed's `location`. The id need not be configured then.
             history: Open a stored version and download nothing: 0 for the newest, 1 for the one before, a version id,
                 a checksum, or "held" for the download that waits for `accept`.
@@ -166,6 +182,7 @@ class DownloadManager:
             FeedError: The download failed, or the last one did and its back-off still runs. The subclass tells the
                 cause. Old data is never returned in place of a failed download.
             UnknownFeed: The id is not configured, and there is no `uri`.
+            FeedPaused: The feed is paused, and nothing is stored or there is a `uri`.
             VersionNotFound: `history` names no stored version.
             ValueError: `history` was given together with `force_download` or `uri`.
         """
@@ -175,7 +192,9 @@ class DownloadManager:
             self._carry_on_handed_over()
             return self.feed_cache.open(feed_id, history)
         with self._engine() as engine:
-            spec = self._spec(feed_id, force_download, uri, self._subscribers.targets(acknowledged=False))
+            spec = self._spec_or_fail(
+                engine, feed_id, force_download, uri, self._subscribers.targets(acknowledged=False)
+            )
             stream = None if force_download else self._open_in_cooldown(spec)
             while not stream:
                 call = Get(spec.feed_id, spec, self._subscribers.function)
@@ -207,7 +226,8 @@ class DownloadManager:
                 spec = self._spec(feed_id, force_download, uri, self._subscribers.targets(acknowledged=False))
                 engine.send(Submit(spec.feed_id, spec, self._subscribers.function, answer=future))
             except FeedError as error:
-                future.set_exception(error)
+                if not self._record_failure(engine, error, uri, future):
+                    future.set_exception(error)
             return future
 
     def start_download(
@@ -227,15 +247,16 @@ class DownloadManager:
                 `dirigent`. Each ACK leads to exactly one such status.
 
         Returns:
-            The ACK, `{"feed_id", "download_id", "result"}`. `result` is "started", "cooldown" or "backoff".
+            The ACK, `{"feed_id", "download_id", "result"}`. `result` is "started", "cooldown", "backoff" or "paused".
 
         Raises:
             DownloadStillRunning: A download of this feed is running or queued.
+            FeedPaused: The feed is paused, and nothing is stored or there is a `uri`.
             UnknownFeed: The id is not configured, and there is no `uri`.
         """
         with self._engine() as engine:
             subscribers = self._subscribers if callback is None else self._subscribers.replaced_by(callback)
-            spec = self._spec(feed_id, force_download, uri, subscribers.targets(acknowledged=True))
+            spec = self._spec_or_fail(engine, feed_id, force_download, uri, subscribers.targets(acknowledged=True))
             if spec.callback_occasion:
                 spec = attrs.evolve(spec, callback_occasion=occasion_after_ack(callback))
             ack: Ack = _ask(engine, Start(spec.feed_id, spec, subscribers.function, subscribers.webhooks))
@@ -281,8 +302,66 @@ class DownloadManager:
                     raise
             checksum = None if checksum is None else str(checksum)
             targets, callback = self._subscribers.targets(acknowledged=False), self._subscribers.function
-            finished: Finished = _ask(engine, Accept(feed_id_of(feed_id), checksum, targets, callback))
+            finished: Finished = _ask(engine, Accept(feed_id_of(feed_id), targets, callback, checksum))
             return finished
+
+    def rollback(self, feed_id: str | int, history: int | str = 1) -> Finished:
+        """Publish an earlier version again, as a new one, and pause the feed.
+
+        All who hear of new versions hear of this one. After `resume`, a download with the content of one of the
+        versions that were passed over is held.
+
+        Args:
+            feed_id: The feed.
+            history: The version to go back to: 1 for the one before the newest, a version id, or a checksum.
+
+        Returns:
+            The `finished` status. `changed` is false if the newest version has that content already.
+
+        Raises:
+            VersionNotFound: `history` names no stored version.
+            CacheError: Its file is damaged, or `max_cache_size` has no room for it.
+        """
+        with self._engine() as engine:
+            feed_id = feed_id_of(feed_id)
+            if history == HELD:
+                raise VersionNotFound(
+                    f"feed {feed_id!r}: a held download is no version; `accept` publishes it", feed_id
+                )
+            with self.feed_cache.open(feed_id, history) as stream:  # this verifies the file
+                number = int(stream.version["version"].removeprefix("v"))
+            targets, callback = self._subscribers.targets(acknowledged=False), self._subscribers.function
+            finished: Finished = _ask(engine, Rollback(feed_id, targets, callback, number))
+            return finished
+
+    def pause(self, feed_id: str | int) -> None:
+        """Stop all downloads of the feed, in every process, until `resume`. One that is running is cancelled.
+
+        Meanwhile calls get the newest stored version, even if they are forced. With `uri`, or if nothing is stored,
+        they fail with FeedPaused.
+
+        Args:
+            feed_id: The feed.
+
+        Raises:
+            UnknownFeed: The id is neither configured nor stored.
+        """
+        with self._engine(while_closing=True) as engine:
+            _ask(engine, Pause(self.status_download(feed_id)["feed_id"]))
+
+    def resume(self, feed_id: str | int) -> None:
+        """End a pause. The feed is then downloaded whenever it is due. It does nothing to a feed that is not paused.
+
+        Args:
+            feed_id: The feed.
+
+        Raises:
+            UnknownFeed: The id is neither configured nor stored.
+        """
+        with self._engine() as engine:
+            call = Resume(self.status_download(feed_id)["feed_id"])
+            if not self._has_no_cache(engine):
+                _ask(engine, call)
 
     def forget(self, feed_id: str | int) -> None:
         """Drop all that is stored for a feed, and free its disk space. Its version ids are not used again.
@@ -344,10 +423,10 @@ class DownloadManager:
         Raises:
             UnknownFeed: The id is neither configured nor stored.
         """
-        found = self.list_feeds([feed_id])[0]["status"]
-        if found["state"] == "never_fetched":
-            self._feeds.require(found["feed_id"])
-        return found
+        [summary] = self.list_feeds([feed_id])
+        if summary["status"]["state"] == "never_fetched" and not summary["paused"]:
+            self._feeds.require(summary["feed_id"])
+        return summary["status"]
 
     def get_feed_history(self, feed_id: str | int) -> list[HistoryEntry]:
         """List the feed's stored versions.
@@ -361,17 +440,19 @@ class DownloadManager:
         self._carry_on_handed_over()
         return self.feed_cache.get_feed_history(feed_id)
 
-    def get_attempts(self, feed_id: str | int) -> list[Attempt]:
-        """Tell how the feed's last 20 downloads ended.
+    def get_attempts(self, feed_id: str | int, since: datetime.date | str | None = None) -> list[Attempt]:
+        """Tell how a feed's last 20 downloads ended, or list its failures and new versions.
 
         Args:
             feed_id: The feed.
+            since: A date or datetime, or one as ISO text. List each failure and each new version since then, up to 30
+                days back. A run of one failure is one entry, which also has `count` and `first_date`.
 
         Returns:
             `{"status", "duration", "bytes"}` for each, newest first. Empty for an unknown id.
         """
         self._carry_on_handed_over()
-        return self.feed_cache.get_attempts(feed_id)
+        return self.feed_cache.get_attempts(feed_id, since)
 
     def feed_ids(self) -> list[str]:
         """List the configured ids.
@@ -391,7 +472,8 @@ class DownloadManager:
             feed_ids: One id or several. By default all that are configured or stored, in the order of their ids.
 
         Returns:
-            `{"feed_id", "status", "newest", "checked", "failures", "held", "hold"}` for each.
+            `{"feed_id", "status", "newest", "checked", "next_check", "paused", "failures", "failing_since",
+            "last_failure", "held", "hold"}` for each.
         """
         self._carry_on_handed_over()
         summaries = self.feed_cache.list_feeds(feed_ids)
@@ -449,10 +531,35 @@ class DownloadManager:
         occasion = ON_VERSION if uri is None else ""
         return FetchSpec(feed_id, settings, bool(force), uri, targets=targets, callback_occasion=occasion)
 
+    def _spec_or_fail(
+        self, engine: Engine, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]
+    ) -> FetchSpec:
+        try:
+            return self._spec(feed_id, force, uri, targets)
+        except FeedError as error:
+            recorded = InterruptSafeFuture[Any]()
+            if self._record_failure(engine, error, uri, recorded):
+                recorded.exception()  # waits for the commit
+            raise
+
+    def _record_failure(self, engine: Engine, error: FeedError, uri: str | None, answer: Future[Any]) -> bool:
+        """Have the actor store an error from `_spec`, and put it into `answer`. False if the call is to blame."""
+        if error.feed_id is None or uri is not None or isinstance(error, UnknownFeed):
+            return False
+        with suppress(CacheError):
+            engine.send(FailToStart(error.feed_id, error, self._subscribers.targets(acknowledged=False), answer=answer))
+            return True
+        return False
+
     def _open_in_cooldown(self, spec: FetchSpec) -> FeedStream | None:
-        """Answer from the cache, without the actor. None if the feed needs a download."""
-        decision = self._store.read(lambda catalog: decide(catalog, self._store.objects, spec))
-        if not decision.outcome:
+        """Answer from the cache, without the actor. None if the feed needs a download, or its row a change."""
+
+        def read(catalog: Catalog) -> tuple[Decision, bool]:
+            decision = decide(catalog, self._store.objects, spec)
+            return decision, row_is_outdated(catalog.feed(spec.feed_id), decision)
+
+        decision, outdated = self._store.read(read)
+        if outdated or not decision.outcome:
             return None
         if error := decision.outcome.error():
             raise error

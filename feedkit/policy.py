@@ -8,10 +8,12 @@ from typing import Literal
 from feedkit import status
 from feedkit.errors import FeedError, FeedNotChanged, NotReadyYet
 from feedkit.feed_state import Check, Feed, Outcome, Version
+from feedkit.settings import schedule
 from feedkit.settings.feed import Settings
 
-Verdict = Literal["running", "due", "backoff", "cooldown"]
+Verdict = Literal["running", "due", "backoff", "cooldown", "paused"]
 
+DEFAULT_COOLDOWN = 300
 SHORT_WAIT = 30  # a longer Retry-After ends the download and becomes its back-off
 LONGEST_RETRY_AFTER = 86400
 # Accepted downloads wait out a passing fault on our side, such as a restart of the database or the broker.
@@ -26,7 +28,21 @@ def valid_check(feed: Feed, fingerprint: str, on_disk: bool) -> Check:
     return check if current and check.fingerprint == fingerprint else Check(fingerprint, validators=check.notes)
 
 
-def decide(check: Check, *, running: bool, force: bool, cooldown: float, now: float) -> Verdict:
+def cooldown(settings: Settings) -> float:
+    return DEFAULT_COOLDOWN if settings.cooldown is None else settings.cooldown
+
+
+def due_at(check: Check, settings: Settings) -> float:
+    """When the last successful check stops answering calls. 0 if there was none."""
+    if not check.version:
+        return 0
+    if not settings.schedule:
+        return check.checked_at + cooldown(settings)
+    scheduled = schedule.next_time(settings.schedule, settings.timezone, check.began_at)
+    return max(scheduled, check.checked_at + (settings.cooldown or 0))
+
+
+def decide(check: Check, *, running: bool, force: bool, due_at: float, now: float) -> Verdict:
     # The lower bounds make a clock that was set back end a wait instead of stretching it.
     if running:
         return "running"
@@ -34,7 +50,7 @@ def decide(check: Check, *, running: bool, force: bool, cooldown: float, now: fl
         return "due"
     if backing_off(check, now):
         return "backoff"
-    if check.version and 0 <= now - check.checked_at < cooldown:
+    if check.version and check.checked_at <= now < due_at:
         return "cooldown"
     return "due"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class Ack(TypedDict):
@@ -12,7 +12,7 @@ class Ack(TypedDict):
 
     feed_id: str
     download_id: str
-    result: Literal["started", "cooldown", "backoff"]
+    result: Literal["started", "cooldown", "backoff", "paused"]
 
 
 class _InProgressAlways(TypedDict):
@@ -80,12 +80,17 @@ class HistoryEntry(TypedDict):
     size: int
 
 
-class Attempt(TypedDict):
-    """How one download ended."""
-
+class _AttemptAlways(TypedDict):
     status: Final
     duration: float
     bytes: int
+
+
+class Attempt(_AttemptAlways, total=False):
+    """How one download ended. With `since`, it is the last of `count` downloads in a row that failed alike."""
+
+    count: int
+    first_date: str
 
 
 class Hold(TypedDict):
@@ -107,6 +112,27 @@ class Summary(TypedDict):
     failures: int  # failed downloads in a row
     held: bool  # `accept` has something to publish
     hold: Hold | None
+    paused: bool
+    next_check: str | None  # when it is due; None if it is paused, or has been due from the start
+    failing_since: str | None  # the first of the `failures`
+    last_failure: Failed | None  # the latest of them; unlike `status`, a cancel or a new download does not replace it
+
+
+class Change(TypedDict):
+    """How one record differs between two versions."""
+
+    change: Literal["added", "changed", "removed"]
+    key: Any
+    old: dict[str, Any] | None
+    new: dict[str, Any] | None
+
+
+class ReaderLag(TypedDict):
+    """How many feeds wait for a reader, and since when."""
+
+    reader: str
+    behind: int
+    since: str | None
 
 
 class BackupReport(TypedDict):

@@ -30,14 +30,14 @@ def test_the_order_is_running_forced_back_off_cooldown_due(check, running, force
         ("due", True),
     ]
     expected = next(verdict for verdict, applies in reasons if applies)
-    assert policy.decide(check, running=running, force=force, cooldown=cooldown, now=now) == expected
+    assert policy.decide(check, running=running, force=force, due_at=check.checked_at + cooldown, now=now) == expected
 
 
 @given(CHECKS, st.booleans(), TIMES)
 def test_a_record_serves_a_cooldown_only_for_its_settings_and_the_newest_version_on_disk(check, on_disk, now):
     feed = Feed("acme", Version(2, 0, Content("", 0, 0)), check)
     valid = policy.valid_check(feed, "a", on_disk)
-    if policy.decide(valid, running=False, force=False, cooldown=1000, now=now) == "cooldown":
+    if policy.decide(valid, running=False, force=False, due_at=1000, now=now) == "cooldown":
         assert (check.fingerprint, check.version, on_disk) == ("a", 2, True)
     assert valid in (check, Check("a"))
 

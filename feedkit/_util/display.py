@@ -48,6 +48,8 @@ def state(summary: Summary) -> str:
     status = summary["status"]
     if status["state"] == "in_progress":
         return "queued" if status["queued"] else "running"
+    if summary["paused"]:
+        return "paused"
     hold = summary["hold"]
     if status["state"] == "failed" and hold and status["error_message"].endswith(hold["reason"]):
         return "held"

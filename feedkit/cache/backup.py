@@ -41,6 +41,7 @@ class _StoredFeed:
     feed: Feed
     versions: list[Version]  # newest first
     attempts: list[Any]
+    events: list[Any]
 
     def files(self) -> list[Content]:
         """The held and the newest one come first."""
@@ -52,7 +53,6 @@ class _StoredFeed:
     def add_older(self, backed_up: list[Version]) -> None:
         """Keep these versions, though the cache has pruned them: they may be the feed's last sound ones."""
         self.versions = sorted({*self.versions, *backed_up}, key=lambda version: version.number, reverse=True)
-        self.feed.pruned = 0
 
     def leave_out(self, missing: set[Content]) -> None:
         self.versions = [version for version in self.versions if version.content not in missing]
@@ -204,8 +204,10 @@ def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed |
     found: list[_StoredFeed | None] = []
     for feed_id in feed_ids:
         try:
-            feed = attrs.evolve(catalog.sound_feed(feed_id), claim=None)
-            found.append(_StoredFeed(feed, catalog.versions(feed_id), catalog.attempt_rows(feed_id)))
+            # A backup has no readers, so the versions that were kept for them may be pruned there.
+            feed = attrs.evolve(catalog.sound_feed(feed_id), claim=None, pruned=0)
+            attempts, events = catalog.attempt_rows(feed_id), catalog.events.stored_rows(feed_id)
+            found.append(_StoredFeed(feed, catalog.versions(feed_id), attempts, events))
         except CacheError:
             found.append(None)
     return found
@@ -214,3 +216,4 @@ def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed |
 def _write_feeds(feeds: list[_StoredFeed], transitions: Transitions) -> None:
     for stored in feeds:
         transitions.catalog.replace_feed(stored.feed, stored.versions, stored.attempts)
+        transitions.catalog.events.replace(stored.feed.feed_id, stored.events)

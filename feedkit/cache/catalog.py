@@ -11,10 +11,12 @@ from contextlib import suppress
 from typing import Any
 
 from feedkit.cache import rows
-from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, marks, parts
+from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
+from feedkit.cache.events import Events
+from feedkit.cache.positions import Positions
 from feedkit.cache.rows import DamagedRow, key
 from feedkit.cache.usage import Usage, UsageCounter
-from feedkit.errors import CacheError
+from feedkit.errors import CacheError, DownloadCancelled
 from feedkit.feed_state import Claim, Ending, Feed, Outcome, Version
 from feedkit.status import Attempt
 
@@ -40,6 +42,7 @@ class Catalog:
         self._versions: list[tuple[object, ...]] = []
         self._alive: dict[str, bool] = {}
         self._usage = UsageCounter(self.execute)
+        self.events, self.positions = Events(transaction), Positions(transaction)
         self._held_are_loaded = False
         self.trashed = False
 
@@ -116,33 +119,30 @@ class Catalog:
         self._feeds[feed.feed_id] = self._changed[feed.feed_id] = feed
 
     def replace_feed(self, feed: Feed, versions: list[Version], attempt_rows: list[Any]) -> None:
-        """Make these all of the feed's rows. The objects that only its earlier rows named go to the trash."""
+        """Make these the feed's state, versions and attempts. Objects that only its earlier rows named are trashed."""
         feed_id = feed.feed_id
         self.flush()
         self.trash(name for (name,) in self.execute("SELECT held FROM feeds WHERE feed_id = ?", [key(feed_id)]) if name)
         if not versions or self.versions(feed_id) != versions:
             self._drop_versions("feed_id = ?", [key(feed_id)])
             for version in versions:
-                self.add_version(feed_id, version, replaced=version != feed.newest)
+                self.add_version(feed_id, version, spare=version != feed.newest)
         self.execute("DELETE FROM attempts WHERE feed_id = ?", [key(feed_id)])
         self._attempts += attempt_rows
         self.save(feed)
 
     def flush(self) -> None:
-        self.insert("feeds", [rows.feed_row(feed) for feed in self._changed.values()], _SAVE)
-        self.insert("versions", self._versions)
-        self.insert("attempts (feed_id, number, attempt)", self._attempts)
+        insert(self.execute, "feeds", [rows.feed_row(feed) for feed in self._changed.values()], _SAVE)
+        insert(self.execute, "versions", self._versions)
+        insert(self.execute, "attempts (feed_id, number, attempt)", self._attempts)
         old = [(feed, number - ATTEMPTS_KEPT) for feed, number, _ in self._attempts if number > ATTEMPTS_KEPT]
         for part in parts(old, 200):
             match = " OR ".join(["(feed_id = ? AND number = ?)"] * len(part))
             self.execute(f"DELETE FROM attempts WHERE {match}", [value for row in part for value in row])
         self._changed, self._versions, self._attempts = {}, [], []
         self._usage.flush()
-
-    def insert(self, table: str, new_rows: Sequence[Sequence[object]], suffix: str = "") -> None:
-        for part in parts(new_rows, MOST_VALUES // len(new_rows[0]) if new_rows else 1):
-            tuples = ",".join([f"({marks(len(part[0]))})"] * len(part))
-            self.execute(f"INSERT INTO {table} VALUES {tuples} {suffix}", [v for row in part for v in row])
+        self.events.flush()
+        self.positions.flush()
 
     def _select(self, where: str, values: Sequence[object] = ()) -> list[Feed]:
         feeds = []
@@ -185,38 +185,66 @@ class Catalog:
             versions.append((rows.feed_id_of_key(stored_id), version))
         return versions
 
-    def add_version(self, feed_id: str, version: Version, *, replaced: bool = False) -> None:
-        self._versions.append(rows.version_row(feed_id, version, replaced))
-        self._usage.note(version.content.name, version.content.size, uses=1, newest_uses=0 if replaced else 1)
+    def first_version(self, feed_id: str, least_number: int) -> Version | None:
+        """The feed's oldest version with at least this number. Damaged rows are passed over."""
+        sql = f"{_VERSIONS} WHERE feed_id = ? AND number >= ? ORDER BY number LIMIT 1"
+        while found := self.execute(sql, [key(feed_id), least_number]):
+            with suppress(DamagedRow):
+                return rows.read_version(found[0])
+            if not isinstance(found[0][0], int):
+                break
+            least_number = found[0][0] + 1
+        return None
 
-    def mark_replaced(self, feed_id: str, version: Version) -> None:
-        """The version is no longer its feed's newest."""
+    def version(self, feed_id: str, number: int) -> Version | None:
+        found = self.first_version(feed_id, number)
+        return found if found and found.number == number else None
+
+    def first_dates(self) -> dict[str, float]:
+        """The date of each feed's oldest version."""
+        found = self.execute("SELECT feed_id, MIN(date) FROM versions GROUP BY feed_id")
+        return {rows.feed_id_of_key(stored_id): date for stored_id, date in found}
+
+    def add_version(self, feed_id: str, version: Version, *, spare: bool = False) -> None:
+        self._versions.append(rows.version_row(feed_id, version, spare))
+        self._usage.note(version.content.name, version.content.size, uses=1, needed_uses=0 if spare else 1)
+
+    def spare_marks(self, feed_id: str, up_to: int) -> dict[Version, bool]:
+        """Whether each of the feed's versions up to this number is spare, that is, may be deleted."""
+        sql = "SELECT spare, number, date, object, size, crc FROM versions WHERE feed_id = ? AND number <= ?"
+        found = {}
+        for spare, *row in self.execute(sql, [key(feed_id), up_to]):
+            with suppress(DamagedRow):
+                found[rows.read_version(row)] = bool(spare)
+        return found
+
+    def change_spare_mark(self, feed_id: str, version: Version, *, spare: bool) -> None:
         if any(row[0] == key(feed_id) for row in self._versions):
             self.flush()
-        sql = "UPDATE versions SET replaced = 1 WHERE feed_id = ? AND number = ?"
-        self.execute(sql, [key(feed_id), version.number])
-        self._usage.note(version.content.name, version.content.size, uses=0, newest_uses=-1)
+        sql = "UPDATE versions SET spare = ? WHERE feed_id = ? AND number = ?"
+        self.execute(sql, [int(spare), key(feed_id), version.number])
+        self._usage.note(version.content.name, version.content.size, uses=0, needed_uses=-1 if spare else 1)
 
     def drop_versions(self, feed_id: str, up_to: int, published_before: float | None = None) -> int:
-        """Delete the feed's versions up to this number, but never its newest. Returns how many there were."""
-        where, values = "feed_id = ? AND number <= ? AND replaced = 1", [key(feed_id), up_to]
+        """Delete the feed's spare versions up to this number. Returns how many there were."""
+        where, values = "feed_id = ? AND number <= ? AND spare = 1", [key(feed_id), up_to]
         if published_before is None:
             return self._drop_versions(where, values)
         return self._drop_versions(f"{where} AND date <= ?", [*values, published_before])
 
     def _drop_versions(self, where: str, values: Sequence[object]) -> int:
         """Their objects go to the trash."""
-        found = self.execute(f"SELECT object, size, replaced FROM versions WHERE {where}", values)
-        for name, size, replaced in found:
-            self._usage.note(name, rows.read_size(size), uses=-1, newest_uses=0 if replaced else -1)
+        found = self.execute(f"SELECT object, size, spare FROM versions WHERE {where}", values)
+        for name, size, spare in found:
+            self._usage.note(name, rows.read_size(size), uses=-1, needed_uses=0 if spare else -1)
         if found:
             self.trash(name for name, _, _ in found)
             self.execute(f"DELETE FROM versions WHERE {where}", values)
         return len(found)
 
-    def oldest_replaced(self, most: int) -> list[tuple[str, int, int]]:
-        """The feed id, number and size of the oldest versions that are not their feed's newest."""
-        sql = "SELECT feed_id, number, size FROM versions WHERE replaced = 1 ORDER BY date, feed_id, number LIMIT ?"
+    def oldest_spare(self, most: int) -> list[tuple[str, int, int]]:
+        """The feed id, number and size of the oldest spare versions."""
+        sql = "SELECT feed_id, number, size FROM versions WHERE spare = 1 ORDER BY date, feed_id, number LIMIT ?"
         found = self.execute(sql, [most])
         return [(rows.feed_id_of_key(stored_id), number, rows.read_size(size)) for stored_id, number, size in found]
 
@@ -224,18 +252,18 @@ class Catalog:
         self.flush()
         return self._usage.read()
 
-    def held_objects_with_version(self, *, newest_only: bool) -> set[str]:
+    def held_objects_with_version(self, *, needed_only: bool) -> set[str]:
         """The held objects that are also some version's."""
         self.flush()
-        version = f"SELECT 1 FROM versions WHERE object = held {'AND replaced = 0' if newest_only else ''}"
+        version = f"SELECT 1 FROM versions WHERE object = held {'AND spare = 0' if needed_only else ''}"
         return {
             name for (name,) in self.execute(f"SELECT held FROM feeds WHERE held IS NOT NULL AND EXISTS ({version})")
         }
 
-    def newest_uses(self, name: str) -> int:
-        """Of how many feeds this object is the newest version: 0, 1, or 2 for several."""
+    def needed_uses(self, name: str) -> int:
+        """How many versions that are not spare have this object: 0, 1, or 2 for several."""
         self.flush()
-        return len(self.execute("SELECT 1 FROM versions WHERE object = ? AND replaced = 0 LIMIT 2", [name]))
+        return len(self.execute("SELECT 1 FROM versions WHERE object = ? AND spare = 0 LIMIT 2", [name]))
 
     def known_objects(self) -> set[str]:
         sql = "SELECT object FROM versions UNION SELECT held FROM feeds UNION SELECT object FROM trash"
@@ -248,7 +276,7 @@ class Catalog:
     def trash(self, names: Iterable[str]) -> None:
         """Have a later transaction delete these objects, unless something uses them by then."""
         entries = [(name, self.now + self._database.grace) for name in set(names)]
-        self.insert("trash", entries, "ON CONFLICT (object) DO UPDATE SET due = excluded.due")
+        insert(self.execute, "trash", entries, "ON CONFLICT (object) DO UPDATE SET due = excluded.due")
         self.trashed |= bool(entries)
 
     def due_trash(self) -> list[str]:
@@ -260,8 +288,12 @@ class Catalog:
     # The log of ended downloads. Writers run one at a time, so `seq` is also the order of commits.
 
     def log(self, feed: Feed, outcome: Outcome | None, duration: float = 0, received: int = 0) -> None:
+        """Call it before `feed.last` is changed."""
         feed.attempts += 1
-        attempt = rows.attempt_json(outcome, duration, received) if outcome else None
+        attempt = None
+        if outcome:
+            attempt = rows.attempt_json(outcome, duration, received)
+            self.events.note(feed, outcome, attempt)
         self._attempts.append((key(feed.feed_id), feed.attempts, attempt))
 
     def attempts(self, feed_id: str) -> list[Attempt]:
@@ -272,6 +304,14 @@ class Catalog:
             with suppress(DamagedRow):
                 attempts.append(rows.read_attempt(attempt))
         return attempts
+
+    def failing_since(self, feed: Feed) -> str | None:
+        """The date of the streak's first failure. For format 1, of the first that the log still has."""
+        if feed.failing_since or not feed.streak:
+            return feed.failing_since or None
+        statuses = [attempt["status"] for attempt in self.attempts(feed.feed_id)]
+        dates = [one["date"] for one in statuses if one.get("error_code") != DownloadCancelled.code]
+        return dates[: feed.streak][-1] if dates else None
 
     def attempt_rows(self, feed_id: str) -> list[Any]:
         """As they are stored, for `replace_feed`."""
@@ -295,17 +335,17 @@ class Catalog:
 
     # Hosts that asked for a pause
 
-    def pause(self, host: str, seconds: float) -> None:
+    def pause_host(self, host: str, seconds: float) -> None:
         self.execute("DELETE FROM pauses WHERE until <= ?", [self.now])
         update = "SET until = excluded.until, since = excluded.since WHERE pauses.until < excluded.until"
-        self.insert("pauses", [(host, self.now + seconds, self.now)], f"ON CONFLICT (host) DO UPDATE {update}")
+        insert(self.execute, "pauses", [(host, self.now + seconds, self.now)], f"ON CONFLICT (host) DO UPDATE {update}")
 
     def restart_future_pauses(self) -> None:
         """After the clock was set back, a pause seems to begin in the future. It then begins now, with its length."""
         sql = "UPDATE pauses SET until = until - since + ?, since = ? WHERE since > ?"
         self.execute(sql, [self.now, self.now, self.now])
 
-    def resume(self, host: str) -> None:
+    def resume_host(self, host: str) -> None:
         self.execute("DELETE FROM pauses WHERE host = ?", [host])
 
     def pauses(self) -> dict[str, float]:

@@ -10,7 +10,8 @@ import attrs
 from feedkit import policy
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.files.objects import Objects
-from feedkit.feed_state import Baseline, Check, Claim, Feed, Held, Outcome, Version
+from feedkit.errors import FeedPaused
+from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Version
 from feedkit.settings.feed import Settings
 
 
@@ -39,18 +40,25 @@ class Decision:
     check: Check  # if due, it has its notes, and other validators only if they can be trusted
     claim: Claim | None = None  # if running; if due, once the feed is claimed
     joinable: bool = False  # if running: that download would give this caller the right bytes
-    outcome: Outcome | None = None  # if in cooldown or back-off: the answer
+    outcome: Outcome | None = None  # if in cooldown or back-off, or paused: the answer
     last_download_id: str = ""
     baseline: Baseline | None = None  # if due: what the checks compare the download with
     held: Held | None = None  # if due: a held download whose validators are to be sent in place of the check's
+    rolled_back: tuple[Content, ...] = ()  # if due: what is to be held if it comes again
 
 
 def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
-    """Raises CacheError if the feed's row is damaged."""
+    """Raises CacheError if the feed's row is damaged, and FeedPaused if it is paused and has no answer for the call."""
     feed, settings, now = catalog.sound_feed(spec.feed_id), spec.settings, catalog.now
+    last_download_id = feed.last["download_id"] if feed.last else ""
+    if feed.paused:
+        outcome = _answer_while_paused(feed, spec, last_download_id)
+        return Decision(spec, "paused", feed.newest, feed.check, outcome=outcome, last_download_id=last_download_id)
+
     fingerprint, running = catalog.fingerprint(settings.identity()), catalog.is_live(feed.claim)
-    verdict_on = partial(policy.decide, running=running, force=spec.force, cooldown=settings.cooldown, now=now)
     check = policy.valid_check(feed, fingerprint, on_disk=not spec.repair)
+    due_at = policy.due_at(check, settings)
+    verdict_on = partial(policy.decide, running=running, force=spec.force, due_at=due_at, now=now)
     if verdict_on(check) in ("cooldown", "backoff"):  # otherwise the worker looks at the file
         check = policy.valid_check(feed, fingerprint, newest_is_usable(objects, feed, spec))
     verdict = verdict_on(check)
@@ -61,7 +69,6 @@ def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
         else:
             assert feed.newest
             outcome = policy.outcome(feed.feed_id, check, feed.newest, settings, changed=False)
-        last_download_id = feed.last["download_id"] if feed.last else ""
         return Decision(spec, verdict, feed.newest, check, outcome=outcome, last_download_id=last_download_id)
 
     claim = feed.claim if running else None
@@ -75,7 +82,34 @@ def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
     baseline = feed.baseline
     if baseline and baseline.source not in ("", source_fingerprint(catalog, settings)):
         baseline = None
-    return Decision(spec, verdict, feed.newest, check, claim, joinable, baseline=baseline, held=held)
+    return Decision(
+        spec, verdict, feed.newest, check, claim, joinable, baseline=baseline, held=held, rolled_back=feed.rolled_back
+    )
+
+
+def _answer_while_paused(feed: Feed, spec: FetchSpec, last_download_id: str) -> Outcome:
+    """The newest version, whatever the settings and however old it is: an operator has chosen to stay with it."""
+    if spec.uri is not None:
+        problem = "`uri` can't be fetched"
+    elif not feed.newest:
+        problem = "nothing is stored for it"
+    elif spec.repair:
+        problem = "its newest version is damaged on disk"
+    else:
+        download_id, date = feed.check.download_id or last_download_id, max(feed.check.checked_at, feed.newest.date)
+        return Outcome.finished(feed.feed_id, download_id, date, feed.newest, changed=False)
+    raise FeedPaused(f"feed {feed.feed_id!r}: it is paused, and {problem}; `resume` it first", feed.feed_id)
+
+
+def row_is_outdated(feed: Feed, decision: Decision) -> bool:
+    """Whether a call that needs no download should still update the feed's row, as `Transitions.begin` does."""
+    settings = decision.spec.settings
+    if not settings.configured:
+        return False
+    if (feed.key, feed.encoding) != (settings.key, settings.encoding):
+        return True
+    has_new_schedule = settings.schedule and feed.due_at != policy.due_at(decision.check, settings)
+    return not feed.paused and bool(feed.could_not_start or has_new_schedule)
 
 
 def newest_from_same_settings(catalog: Catalog, spec: FetchSpec) -> Version | None:

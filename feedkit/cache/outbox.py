@@ -15,7 +15,7 @@ from collections.abc import Iterable
 import attrs
 
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.db.base import MOST_VALUES, marks, parts
+from feedkit.cache.db.base import MOST_VALUES, insert, marks, parts
 from feedkit.cache.rows import key, to_json
 from feedkit.status import Final
 
@@ -54,7 +54,7 @@ class Outbox:
             lines.add(line)
             rows.append((target + BEHIND * behind, line[1], to_json(status), int(bool(status.get("changed")))))
         if rows:
-            self.catalog.insert("outbox (target, feed_id, body, new_version)", rows)
+            insert(self.catalog.execute, "outbox (target, feed_id, body, new_version)", rows)
             self._trim()
 
     def next_due(self, target: str) -> float | None:
@@ -93,7 +93,7 @@ class Outbox:
         for other, holder in self.catalog.execute("SELECT target, owner FROM couriers"):
             if not self.catalog.alive(holder):
                 self.catalog.execute("DELETE FROM couriers WHERE target = ?", [other])
-        self.catalog.insert("couriers", [(target, owner)])
+        insert(self.catalog.execute, "couriers", [(target, owner)])
 
     def _due_values(self, target: str) -> list[object]:
         return [target, math.nextafter(self.catalog.now, math.inf), self.catalog.now + LONGEST_WAIT]

@@ -1,6 +1,7 @@
 """Which versions are deleted, and when: by a feed's `history` and `keep_for`, and by the cache's `max_cache_size`.
 
-The commit thread runs it, as part of a transition.
+Only a spare version is ever deleted: one that is not its feed's newest, and that no reader needs. This runs on the
+thread that has the write transaction.
 """
 
 from __future__ import annotations
@@ -35,6 +36,21 @@ def prune(catalog: Catalog, feed: Feed) -> None:
         feed.pruned = last_surplus
 
 
+def follow_readers(catalog: Catalog, feed: Feed, up_to: int) -> None:
+    """After a position has changed: keep what readers now need of the versions up to this number, and free the rest."""
+    newest_number = feed.newest.number if feed.newest else feed.versions
+    freed_one = False
+    for version, was_spare in catalog.spare_marks(feed.feed_id, up_to).items():
+        spare = version.number != newest_number and not catalog.positions.needed(feed.feed_id, version.number)
+        if spare != was_spare:
+            catalog.change_spare_mark(feed.feed_id, version, spare=spare)
+            freed_one |= spare
+    if freed_one and not feed.damaged:
+        feed.pruned = 0
+        prune(catalog, feed)
+        catalog.save(feed)
+
+
 def require_room(catalog: Catalog, feed: Feed, content: Content, budget: int | None, *, publishing: bool) -> None:
     """Raise CacheError unless the cache could keep to its budget with `content` published, or held, for the feed."""
     newest = feed.newest.content if feed.newest else None
@@ -44,15 +60,19 @@ def require_room(catalog: Catalog, feed: Feed, content: Content, budget: int | N
     others_held = {
         other.held.content for other in catalog.feeds_with_held_download() if other.held and other is not feed
     }
-    needed = catalog.usage().newest_bytes + _bytes_beyond_versions(catalog, others_held, newest_only=True)
-    if content not in others_held and not catalog.newest_uses(content.name):
+    needed = catalog.usage().needed_bytes + _bytes_beyond_versions(catalog, others_held, needed_only=True)
+    if content not in others_held and not catalog.needed_uses(content.name):
         needed += content.size
-    if publishing and newest and newest not in others_held and catalog.newest_uses(newest.name) == 1:
-        needed -= newest.size  # it will be an old version
+    becomes_spare = publishing and feed.newest and not catalog.positions.needed(feed.feed_id, feed.newest.number)
+    if becomes_spare and newest and newest not in others_held and catalog.needed_uses(newest.name) == 1:
+        needed -= newest.size
     if needed > budget:
+        kept, advice = "the newest and held versions", "raise that or `forget` some feeds"
+        if catalog.positions.readers():
+            kept, advice = f"{kept} and those that readers need", f"let the readers catch up, or {advice}"
         raise CacheError(
-            f"with this download, the newest and held versions alone would take {needed} bytes, and `max_cache_size` "
-            f"is {budget}; raise that or `forget` some feeds, then force a download or wait for the back-off"
+            f"with this download, {kept} alone would take {needed} bytes, and `max_cache_size` is {budget}; "
+            f"{advice}, then force a download or wait for the back-off"
         )
 
 
@@ -62,7 +82,7 @@ def make_room(catalog: Catalog, budget: int | None) -> None:
         return
     held = {feed.held.content for feed in catalog.feeds_with_held_download() if feed.held}
     while True:
-        excess = catalog.usage().all_bytes + _bytes_beyond_versions(catalog, held, newest_only=False) - budget
+        excess = catalog.usage().all_bytes + _bytes_beyond_versions(catalog, held, needed_only=False) - budget
         if excess <= 0 or not _drop_oldest(catalog, excess):
             return
 
@@ -70,7 +90,7 @@ def make_room(catalog: Catalog, budget: int | None) -> None:
 def _drop_oldest(catalog: Catalog, excess: int) -> int:
     """Delete versions whose sizes add up to `excess`, and count them. Less is freed if others share their files."""
     dropped = 0
-    for feed_id, number, size in catalog.oldest_replaced(PAGE):
+    for feed_id, number, size in catalog.oldest_spare(PAGE):
         dropped += catalog.drop_versions(feed_id, number)
         excess -= size
         if excess <= 0:
@@ -78,7 +98,7 @@ def _drop_oldest(catalog: Catalog, excess: int) -> int:
     return dropped
 
 
-def _bytes_beyond_versions(catalog: Catalog, held: set[Content], *, newest_only: bool) -> int:
+def _bytes_beyond_versions(catalog: Catalog, held: set[Content], *, needed_only: bool) -> int:
     """The size of these held files, apart from those that the catalog's totals count already."""
-    counted = catalog.held_objects_with_version(newest_only=newest_only) if held else set()
+    counted = catalog.held_objects_with_version(needed_only=needed_only) if held else set()
     return sum(content.size for content in held if content.name not in counted)

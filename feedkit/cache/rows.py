@@ -10,9 +10,9 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from feedkit.errors import FeedShrank
-from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Version
-from feedkit.status import Attempt, Final
+from feedkit.errors import DownloadCancelled, FeedShrank
+from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Position, Version
+from feedkit.status import Attempt, Failed, Final
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -45,7 +45,7 @@ def feed_id_of_key(key: str) -> str:
 def feed_row(feed: Feed) -> tuple[object, ...]:
     """The columns of `feeds`: the state as JSON, then the parts of it that queries search by."""
     claim = feed.claim
-    state = {
+    state: Json = {
         "check": _check_json(feed.check),
         "claim": claim and _claim_json(claim),
         "held": feed.held and _held_json(feed.held),
@@ -57,7 +57,18 @@ def feed_row(feed: Feed) -> tuple[object, ...]:
         "versions": feed.versions,
         "attempts": feed.attempts,
         "streak": feed.streak,
+        "due_at": feed.due_at,
     }
+    only_if_set = {
+        "failing_since": feed.failing_since,
+        "last_failure": feed.last_failure,
+        "could_not_start": feed.could_not_start,
+        "key": feed.key,
+        "encoding": feed.encoding,
+        "paused": feed.paused,
+        "rolled_back": [_content_json(content) for content in feed.rolled_back],
+    }
+    state |= {name: value for name, value in only_if_set.items() if value}
     return (
         key(feed.feed_id),
         to_json(state),
@@ -69,9 +80,22 @@ def feed_row(feed: Feed) -> tuple[object, ...]:
     )
 
 
-def version_row(feed_id: str, version: Version, replaced: bool) -> tuple[object, ...]:
+def version_row(feed_id: str, version: Version, spare: bool) -> tuple[object, ...]:
     content = version.content
-    return key(feed_id), version.number, version.date, content.name, content.size, content.crc, int(replaced)
+    return key(feed_id), version.number, version.date, content.name, content.size, content.crc, int(spare)
+
+
+def position_row(position: Position) -> tuple[object, ...]:
+    return (
+        key(position.reader),
+        key(position.feed_id),
+        int(position.every_version),
+        position.finished,
+        position.since,
+        position.holder,
+        position.taken,
+        to_json(position.begun),
+    )
 
 
 def attempt_json(outcome: Outcome, duration: float, received: int) -> str:
@@ -89,6 +113,7 @@ def _check_json(check: Check) -> Json:
         "fingerprint": check.fingerprint,
         "version": check.version,
         "download_id": check.download_id,
+        "began_at": check.began_at,
         "checked_at": check.checked_at,
         "transferred_at": check.transferred_at,
         "validators": check.validators,
@@ -157,6 +182,24 @@ def read_version(row: Sequence[Any]) -> Version:
     return _guarded(lambda: Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc))))
 
 
+def read_position(row: Sequence[Any]) -> Position:
+    reader, feed_id, every_version, finished, since, holder, taken, begun = row
+
+    def read() -> Position:
+        return Position(
+            feed_id_of_key(reader),
+            feed_id_of_key(feed_id),
+            bool(every_version),
+            finished=_int(finished),
+            since=_optional(_time, since),
+            holder=_name(holder),
+            taken=_int(taken),
+            begun=tuple(map(_int, json.loads(begun))),
+        )
+
+    return _guarded(read)
+
+
 def read_size(size: object) -> int:
     """A version's size for the budget. That of a damaged row counts as 0, so that the row can still be deleted."""
     return size if isinstance(size, int) else 0
@@ -166,6 +209,15 @@ def read_attempt(text: str) -> Attempt:
     def read() -> Attempt:
         data = json.loads(text)
         return {"status": _final(data["status"]), "duration": _time(data["duration"]), "bytes": _int(data["bytes"])}
+
+    return _guarded(read)
+
+
+def read_event(attempt: str, count: object, first_date: object) -> Attempt:
+    def read() -> Attempt:
+        entry = read_attempt(attempt)
+        entry["count"], entry["first_date"] = _int(count), _text(first_date or entry["status"]["date"])
+        return entry
 
     return _guarded(read)
 
@@ -205,7 +257,24 @@ def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
         versions=_int(state["versions"]),
         attempts=_int(state["attempts"]),
         streak=_int(state["streak"]),
+        failing_since=_text(state.get("failing_since", "")),
+        last_failure=_last_failure(state) if state["streak"] else None,
+        could_not_start=bool(state.get("could_not_start")),
+        due_at=_time(state.get("due_at", 0)),
+        key=_optional(_text, state.get("key")),
+        encoding=_optional(_text, state.get("encoding")),
+        paused=bool(state.get("paused")),
+        rolled_back=tuple(map(_content, state.get("rolled_back", ()))),
     )
+
+
+def _last_failure(state: Json) -> Failed | None:
+    """Format 1 has it only under the other two keys."""
+    for candidate in state.get("last_failure"), state["last"], state["check"]["failure"]:
+        final = _optional(_final, candidate)
+        if final and final["state"] == "failed" and final["error_code"] != DownloadCancelled.code:
+            return final
+    return None
 
 
 def _check(data: Json) -> Check:
@@ -213,6 +282,7 @@ def _check(data: Json) -> Check:
         fingerprint=_text(data["fingerprint"]),
         version=_int(data["version"]),
         download_id=_text(data["download_id"]),
+        began_at=_time(data.get("began_at", data["checked_at"])),
         checked_at=_time(data["checked_at"]),
         transferred_at=_time(data["transferred_at"]),
         validators=_texts(data["validators"]),

@@ -1,6 +1,6 @@
 """The catalog and the objects together: transactions, and cleaning up after pruning and crashes.
 
-Any thread may read. The actor, its commit thread and the delivery threads write.
+Any thread may read. The actor, its commit thread, the delivery threads and those who call `updates` write.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from feedkit import errors
+from feedkit._util import display
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
@@ -19,7 +20,7 @@ from feedkit.cache.db.sqlite import Sqlite
 from feedkit.cache.files import journal
 from feedkit.cache.files.folder import Folder, names, remove
 from feedkit.cache.files.objects import Objects
-from feedkit.cache.transitions import Transitions
+from feedkit.cache.transitions import EndedDownload, Transitions
 from feedkit.errors import CacheError, missing_extra
 from feedkit.feed_state import Feed
 
@@ -54,17 +55,21 @@ class Store:
     def write(self, work: Callable[[Transitions], T], *, durable: bool = True, wait: float = LONGEST_LOCK_WAIT) -> T:
         """Run `work` under the write lock, and commit. Raises CatalogBusy if the lock is not free within `wait`."""
 
-        def run(transaction: Transaction) -> T:
+        def run(transaction: Transaction) -> tuple[T, list[EndedDownload]]:
             transitions = Transitions(Catalog(self.database, transaction), self.objects)
             result = work(transitions)
             transitions.prepare_commit()
-            return result
+            return result, transitions.ended_downloads
 
-        return self.database.transaction(run, write=True, durable=durable, wait=wait)
+        result, ended_downloads = self.database.transaction(run, write=True, durable=durable, wait=wait)
+        if log.isEnabledFor(logging.INFO):
+            for ended in ended_downloads:
+                _log_ended(ended)
+        return result
 
-    def take_owner_lock(self, wait: float) -> OwnerLock:
+    def take_owner_lock(self, wait: float, *, expires: bool = True) -> OwnerLock:
         """Become an owner. A backup that gets an owner is in use as a cache, and no later backup may overwrite it."""
-        lock = self.database.take_owner_lock(wait)
+        lock = self.database.take_owner_lock(wait, expires=expires)
         if os.path.exists(mark := f"{self.folder.path}/{BACKUP_MARK}"):
             _try_to_remove(mark)
         return lock
@@ -138,6 +143,19 @@ class Store:
         for name in catalog.due_trash():
             if catalog.in_use(name) or _try_to_remove(self.objects.path(name)):
                 catalog.drop_trash(name)
+
+
+def _log_ended(ended: EndedDownload) -> None:
+    """Every record has all of the fields, so that a formatter can name any of them."""
+    final = ended.outcome.status
+    if final["state"] == "failed":
+        result = f"failed ({final['error_code']}): {display.plain(display.detail(final))}"
+    else:
+        result = f"{'new version' if final['changed'] else 'unchanged at'} {final['version']}"
+    fields = dict.fromkeys(("version", "checksum", "changed", "error_code", "error_message", "retry_at"))
+    fields |= {**final, "duration": ended.duration, "bytes": ended.received}
+    received = display.size(ended.received)
+    log.info("feed %r: %s [%s in %.1f s]", final["feed_id"], result, received, ended.duration, extra=fields)
 
 
 def _of_dead_owners(catalog: Catalog, folder: str) -> list[str]:

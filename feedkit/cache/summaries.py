@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from feedkit import errors, policy, status
 from feedkit.cache.catalog import Catalog, damaged
 from feedkit.cache.store import Store
@@ -37,7 +39,17 @@ def _summary(catalog: Catalog, feed: Feed) -> Summary:
         "failures": feed.streak,
         "held": feed.held is not None,
         "hold": feed.held.summary() if feed.held else None,
+        "paused": feed.paused,
+        "next_check": _next_check(feed, catalog.now),
+        "failing_since": catalog.failing_since(feed),
+        "last_failure": feed.last_failure,
     }
+
+
+def _next_check(feed: Feed, now: float) -> str | None:
+    backed_off_until = feed.check.retry_at if feed.check.failure else 0
+    due_at = backed_off_until if policy.backing_off(feed.check, now) else max(feed.due_at, backed_off_until)
+    return status.date(math.ceil(due_at)) if due_at and not feed.paused else None
 
 
 def _status(catalog: Catalog, feed: Feed) -> Status:

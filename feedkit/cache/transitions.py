@@ -1,4 +1,6 @@
-"""Every change to a feed's state: begin, finish, cancel, accept and forget. The actor has its commit thread run them.
+"""How a download changes its feed's state: begin, finish and cancel. The actor has its commit thread run them.
+
+What an operator asks for, such as `accept` or `rollback`, is made of the same steps in operations.py.
 
 A download first records its id on the feed, as a claim. Only that id may report progress, fail or publish, so the
 result of a cancelled download is dropped.
@@ -23,8 +25,9 @@ from feedkit.cache.files import folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
 from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
-from feedkit.errors import CacheError, DownloadCancelled, FeedError, VersionNotFound
+from feedkit.errors import CacheError, DownloadCancelled, FeedError
 from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
+from feedkit.settings.feed import Settings
 from feedkit.status import Final
 
 
@@ -54,12 +57,22 @@ class AttemptResult:
             self.staged.discard()
 
 
+@attrs.frozen
+class EndedDownload:
+    """What the logger is told after the commit."""
+
+    outcome: Outcome
+    duration: float
+    received: int
+
+
 class Transitions:
     """The changes of one write transaction."""
 
     def __init__(self, catalog: Catalog, objects: Objects) -> None:
         self.catalog, self.objects = catalog, objects
         self.messages: list[tuple[str, Final]] = []  # for the outbox: the target, and the status to send
+        self.ended_downloads: list[EndedDownload] = []
         self.found_dead_owner = False
         self._endings: list[Ending] = []
         self.placed_a_file = False
@@ -83,6 +96,7 @@ class Transitions:
         self._release_dead_claim(feed)
         decision = decide(self.catalog, self.objects, spec)
         if decision.outcome:
+            self._update_without_download(feed, decision)
             self._post(self._fingerprints(spec.targets), decision.outcome, {ON_ACK})
         elif feed.claim:
             queued_elsewhere = feed.claim.queued and feed.claim.owner != owner
@@ -105,6 +119,17 @@ class Transitions:
             self.set_claim(feed, claim)
             return evolve(decision, claim=claim)
         return decision
+
+    def fail_to_start(self, feed_id: str, error: FeedError, targets: Mapping[bytes, str]) -> None:
+        """Record that a call could not get the feed's settings. It starts no back-off, as the source was not asked."""
+        feed = self.catalog.feed(feed_id)
+        self._release_dead_claim(feed)
+        may_be_no_feed = error.transient and not feed.stored  # the config server is down
+        if feed.claim or feed.paused or feed.damaged or may_be_no_feed:
+            return
+        claim = self.claim_without_download(targets)
+        self.end(feed, claim, Outcome.failed(feed_id, claim.download_id, self.catalog.now, error))
+        feed.could_not_start = True
 
     def carry_on(self, spec: FetchSpec, handed_over: Claim, owner: str, *, remote: bool) -> Decision | None:
         """Become the owner of a download that was handed over. None if it is gone, or has other settings."""
@@ -142,6 +167,7 @@ class Transitions:
             return
         claim = evolve(claim, bytes=received)
         retention.update_limits(feed, spec.settings)
+        _store_reader_settings(feed, spec.settings)
         content, stamp = None, result.stamp
         if result.staged:
             try:
@@ -171,47 +197,82 @@ class Transitions:
     def abort(self, feed: Feed, error: FeedError) -> None:
         """End a download for a reason that is not the source's fault, so with no back-off."""
         if claim := feed.claim:
-            self._end(feed, claim, Outcome.failed(feed.feed_id, claim.download_id, self.catalog.now, error))
+            self.end(feed, claim, Outcome.failed(feed.feed_id, claim.download_id, self.catalog.now, error))
 
-    def accept(self, feed_id: str, checksum: str | None, targets: Mapping[bytes, str], budget: int | None) -> Outcome:
-        """Publish the held download; with a `checksum`, only if it has that one."""
-        feed, now = self.catalog.sound_feed(feed_id), self.catalog.now
-        self._require_idle(feed)
-        held = feed.held
-        if not held or not self.objects.present(held.content):
-            raise VersionNotFound(f"feed {feed_id!r}: nothing is held, so there is nothing to accept", feed_id)
-        if checksum is not None and checksum.lower() != held.content.checksum:
-            problem = f"the held download has the checksum {held.content.checksum}, not {checksum!r:.40}"
-            raise VersionNotFound(f"feed {feed_id!r}: {problem}; look at it again before you accept it", feed_id)
-        retention.require_room(self.catalog, feed, held.content, budget, publishing=True)
-        changed = self._publish(feed, held.content)
-        assert feed.newest
-        self._update_baseline(feed, held.source, held.shape, held.has_records)
-        claim = Claim(next(self._new_ids), "", held.fingerprint, True, now, "", self._fingerprints(targets))
-        number = feed.newest.number
-        feed.check = Check(held.fingerprint, number, claim.download_id, now, held.transferred_at, held.validators)
-        self._drop_held(feed)
-        outcome = Outcome.finished(feed_id, claim.download_id, now, feed.newest, changed)
-        retention.prune(self.catalog, feed)
-        self._end(feed, claim, outcome)
-        if changed:
-            retention.make_room(self.catalog, budget)
-        return outcome
+    # The steps that operations.py uses too
 
-    def forget(self, feed_id: str) -> None:
-        """Drop all that is stored, also from a damaged row. The counters stay, so that no version id is reused."""
-        feed = self.catalog.feed(feed_id)
-        self._require_idle(feed)
-        if not feed.stored:
-            raise errors.nothing_stored(feed_id)
-        blank = Feed(feed_id, versions=feed.versions, attempts=feed.attempts)
-        self.catalog.replace_feed(blank, [], [])
-        self.catalog.log(blank, None)  # for a waiter in another process that had not read the last attempt yet
-        self._endings.append(Ending(feed_id, None))  # a damaged row may have hidden a download's claim
+    def claim_without_download(self, targets: Mapping[bytes, str]) -> Claim:
+        """For an outcome that is logged and announced like a download's. It is never stored."""
+        return Claim(next(self._new_ids), "", "", True, self.catalog.now, "", self._fingerprints(targets))
+
+    def release_waiters(self, feed_id: str) -> None:
+        """Have all calls that wait for the feed decide again, in any process."""
+        self.catalog.log(self.catalog.feed(feed_id), None)
+        self._endings.append(Ending(feed_id, None))
 
     def set_claim(self, feed: Feed, claim: Claim | None) -> None:
         feed.claim = claim
         self.catalog.save(feed)
+
+    def require_idle(self, feed: Feed) -> None:
+        self._release_dead_claim(feed)
+        if feed.claim:
+            raise errors.still_running(feed.feed_id)
+
+    def publish(self, feed: Feed, content: Content) -> bool:
+        """Make `content` the newest version. False if it already is, as when a damaged file was repaired."""
+        if feed.newest and feed.newest.content == content:
+            return False
+        if feed.newest and not self.catalog.positions.needed(feed.feed_id, feed.newest.number):
+            self.catalog.change_spare_mark(feed.feed_id, feed.newest, spare=True)
+        feed.versions += 1
+        feed.newest = Version(feed.versions, self.catalog.now, content)
+        feed.rolled_back = tuple(one for one in feed.rolled_back if one != content)
+        self.catalog.add_version(feed.feed_id, feed.newest)
+        self.catalog.positions.note_new_version(feed.feed_id)
+        return True
+
+    def update_baseline(self, feed: Feed, source: str, shape: str | None, has_records: bool) -> None:
+        assert feed.newest
+        old = feed.baseline
+        if has_records:
+            feed.baseline = Baseline(source, feed.newest.content, shape)
+        elif old and old.source != source:
+            still_applies = not old.source or old.content == feed.newest.content
+            feed.baseline = evolve(old, source=source) if still_applies else None
+
+    def drop_held(self, feed: Feed) -> None:
+        if feed.held:
+            self.catalog.trash([feed.held.content.name])
+        feed.held = None
+
+    def end(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
+        self._announce(feed, claim, outcome)
+        feed.last, feed.could_not_start = outcome.status, False
+        if outcome.status["state"] == "finished":
+            feed.streak, feed.failing_since, feed.last_failure = 0, "", None
+        elif outcome.error_code != DownloadCancelled.code:
+            feed.failing_since = self.catalog.failing_since(feed) or outcome.status["date"]
+            feed.streak, feed.last_failure = feed.streak + 1, outcome.status.copy()
+        self.set_claim(feed, None)
+
+    # The steps of a download
+
+    def _update_without_download(self, feed: Feed, decision: Decision) -> None:
+        """Store what the caller's settings have changed. `row_is_outdated` tells callers when this is needed."""
+        settings, before = decision.spec.settings, evolve(feed)
+        assert decision.outcome
+        _store_reader_settings(feed, settings)
+        if settings.configured and not feed.paused:
+            feed.due_at = policy.due_at(decision.check, settings)
+            if feed.could_not_start:  # the settings work again, so the feed is as its last download left it
+                feed.last, feed.could_not_start = decision.outcome.status.copy(), False
+                if feed.last["state"] == "finished":
+                    feed.streak, feed.failing_since, feed.last_failure = 0, "", None
+                else:
+                    feed.last_failure = feed.last.copy()
+        if feed != before:
+            self.catalog.save(feed)
 
     def _may_report(self, feed: Feed, claim: Claim) -> bool:
         """Whether the manager that has `claim` is the one to report on the feed's download."""
@@ -224,11 +285,6 @@ class Transitions:
         is_owner = not claim.runner
         return is_owner and not self.catalog.alive(stored.runner)
 
-    def _require_idle(self, feed: Feed) -> None:
-        self._release_dead_claim(feed)
-        if feed.claim:
-            raise errors.still_running(feed.feed_id)
-
     def _release_dead_claim(self, feed: Feed) -> None:
         if feed.claim and not self.catalog.is_live(feed.claim):
             self.abort(feed, errors.interrupted())
@@ -238,47 +294,36 @@ class Transitions:
         self, feed: Feed, spec: FetchSpec, claim: Claim, new: Content | None, result: AttemptResult
     ) -> Outcome:
         now, before = self.catalog.now, policy.valid_check(feed, claim.fingerprint, on_disk=True)
-        changed = new is not None and self._publish(feed, new)
+        changed = new is not None and self.publish(feed, new)
         assert feed.newest
-        self._update_baseline(feed, source_fingerprint(self.catalog, spec.settings), result.shape, result.has_records)
+        self.update_baseline(feed, source_fingerprint(self.catalog, spec.settings), result.shape, result.has_records)
         transferred_at, validators = before.transferred_at, before.validators
         if result.validators is not None:
             transferred_at, validators = now, result.validators
-        number = feed.newest.number
-        feed.check = Check(claim.fingerprint, number, claim.download_id, now, transferred_at, validators, result.stamp)
-        self._drop_held(feed)
+        feed.check = Check(
+            claim.fingerprint,
+            feed.newest.number,
+            claim.download_id,
+            began_at=claim.started_at,
+            checked_at=now,
+            transferred_at=transferred_at,
+            validators=validators,
+            stamp=result.stamp,
+        )
+        feed.due_at = policy.due_at(feed.check, spec.settings)
+        self.drop_held(feed)
         if claim.forced and claim.host:
-            self.catalog.resume(claim.host)
+            self.catalog.resume_host(claim.host)
         retention.prune(self.catalog, feed)
         outcome = policy.outcome(feed.feed_id, feed.check, feed.newest, spec.settings, changed)
-        self._end(feed, claim, outcome)
+        self.end(feed, claim, outcome)
         return outcome
-
-    def _publish(self, feed: Feed, content: Content) -> bool:
-        """Make `content` the newest version. False if it already is, as when a damaged file was repaired."""
-        if feed.newest and feed.newest.content == content:
-            return False
-        if feed.newest:
-            self.catalog.mark_replaced(feed.feed_id, feed.newest)
-        feed.versions += 1
-        feed.newest = Version(feed.versions, self.catalog.now, content)
-        self.catalog.add_version(feed.feed_id, feed.newest)
-        return True
-
-    def _update_baseline(self, feed: Feed, source: str, shape: str | None, has_records: bool) -> None:
-        assert feed.newest
-        old = feed.baseline
-        if has_records:
-            feed.baseline = Baseline(source, feed.newest.content, shape)
-        elif old and old.source != source:
-            still_applies = not old.source or old.content == feed.newest.content
-            feed.baseline = evolve(old, source=source) if still_applies else None
 
     def _hold(self, feed: Feed, spec: FetchSpec, claim: Claim, content: Content, result: AttemptResult) -> None:
         assert result.error
         now = self.catalog.now
         held_since = feed.held.date if feed.held and feed.held.content == content else now
-        self._drop_held(feed)
+        self.drop_held(feed)
         feed.held = Held(
             content,
             claim.fingerprint,
@@ -292,30 +337,17 @@ class Transitions:
             has_records=result.has_records,
         )
 
-    def _drop_held(self, feed: Feed) -> None:
-        if feed.held:
-            self.catalog.trash([feed.held.content.name])
-        feed.held = None
-
     def _fail(self, feed: Feed, spec: FetchSpec, claim: Claim, error: FeedError) -> None:
         """End a download with an error that counts against the source, and begin the back-off."""
         check = policy.valid_check(feed, claim.fingerprint, newest_is_usable(self.objects, feed, spec))
         now, failures = self.catalog.now, check.failures + 1
-        wait = policy.backoff(failures, spec.settings.cooldown, error.retry_after)
+        wait = policy.backoff(failures, policy.cooldown(spec.settings), error.retry_after)
         outcome = Outcome.failed(feed.feed_id, claim.download_id, now, error, retry_at=now + wait if wait else 0)
         feed.check = evolve(check, failure=outcome, failures=failures, failed_at=now, retry_at=now + wait)
+        feed.due_at = policy.due_at(check, spec.settings)
         if error.retry_after:
-            self.catalog.pause(claim.host, min(error.retry_after, policy.LONGEST_RETRY_AFTER))
-        self._end(feed, claim, outcome)
-
-    def _end(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
-        feed.last = outcome.status
-        if outcome.error_code is None:
-            feed.streak = 0
-        elif outcome.error_code != DownloadCancelled.code:
-            feed.streak += 1
-        self.set_claim(feed, None)
-        self._announce(feed, claim, outcome)
+            self.catalog.pause_host(claim.host, min(error.retry_after, policy.LONGEST_RETRY_AFTER))
+        self.end(feed, claim, outcome)
 
     def _end_damaged(self, feed: Feed, claim: Claim) -> None:
         """The row was damaged during the download. It stays as it is, but all who wait must hear of the end."""
@@ -326,6 +358,7 @@ class Transitions:
         """Tell other processes through the log, receivers through the outbox, and the actor through the endings."""
         duration = round(max(0.0, self.catalog.now - claim.started_at), 3)
         self.catalog.log(feed, outcome, duration, claim.bytes)
+        self.ended_downloads.append(EndedDownload(outcome, duration, claim.bytes))
         occasions = {ON_ACK, ON_DOWNLOAD, ON_VERSION} if outcome.changed else {ON_ACK, ON_DOWNLOAD}
         self._post(claim.targets, outcome, occasions)
         self._endings.append(Ending(feed.feed_id, outcome))
@@ -335,3 +368,8 @@ class Transitions:
 
     def _post(self, targets: Mapping[str, str], outcome: Outcome, occasions: set[str]) -> None:
         self.messages += [(target, outcome.status) for target, occasion in targets.items() if occasion in occasions]
+
+
+def _store_reader_settings(feed: Feed, settings: Settings) -> None:
+    if settings.configured or feed.newest is None:  # a call with only `uri=` knows nothing of a stored feed
+        feed.key, feed.encoding = settings.key, settings.encoding

@@ -13,47 +13,47 @@ from feedkit.cache.db.base import MOST_VALUES, Execute, marks, parts
 @attrs.frozen
 class Usage:
     all_bytes: int
-    newest_bytes: int  # of the files that are some feed's newest version
+    needed_bytes: int  # of the files that are some feed's newest version, or that a reader needs
 
 
 @attrs.define
-class _Change:
+class _UseChange:
     """How a transaction has changed the number of rows that name one file."""
 
     size: int
     uses: int = 0
-    newest_uses: int = 0
+    needed_uses: int = 0
 
 
 class UsageCounter:
     def __init__(self, execute: Execute) -> None:
         self._execute = execute
-        self._changes: dict[str, _Change] = {}
+        self._changes: dict[str, _UseChange] = {}
 
-    def note(self, name: str, size: int, *, uses: int, newest_uses: int) -> None:
-        """Rows of `versions` that name this file were added (+1) or removed (-1), or are no longer the newest."""
-        change = self._changes.setdefault(name, _Change(size))
+    def note(self, name: str, size: int, *, uses: int, needed_uses: int) -> None:
+        """Versions with this file were added (+1) or removed (-1), or became needed (+1) or spare (-1)."""
+        change = self._changes.setdefault(name, _UseChange(size))
         change.uses += uses
-        change.newest_uses += newest_uses
+        change.needed_uses += needed_uses
 
     def flush(self) -> None:
         """Update the totals. The noted changes must all be in the `versions` table by now."""
         changes, self._changes = self._changes, {}
         counts: dict[str, tuple[int, int]] = {}
         for names in parts(list(changes), MOST_VALUES):
-            sql = f"SELECT object, COUNT(*), SUM(1 - replaced) FROM versions WHERE object IN ({marks(len(names))})"
+            sql = f"SELECT object, COUNT(*), SUM(1 - spare) FROM versions WHERE object IN ({marks(len(names))})"
             counts |= {row[0]: row[1:] for row in self._execute(f"{sql} GROUP BY object", names)}
-        all_bytes = newest_bytes = 0
+        all_bytes = needed_bytes = 0
         for name, change in changes.items():
-            uses, newest_uses = counts.get(name, (0, 0))
+            uses, needed_uses = counts.get(name, (0, 0))
             all_bytes += change.size * _came_or_went(uses - change.uses, uses)
-            newest_bytes += change.size * _came_or_went(newest_uses - change.newest_uses, newest_uses)
-        if all_bytes or newest_bytes:
-            sql = "UPDATE disk_usage SET all_bytes = all_bytes + ?, newest_bytes = newest_bytes + ?"
-            self._execute(sql, [all_bytes, newest_bytes])
+            needed_bytes += change.size * _came_or_went(needed_uses - change.needed_uses, needed_uses)
+        if all_bytes or needed_bytes:
+            sql = "UPDATE disk_usage SET all_bytes = all_bytes + ?, needed_bytes = needed_bytes + ?"
+            self._execute(sql, [all_bytes, needed_bytes])
 
     def read(self) -> Usage:
-        return Usage(*self._execute("SELECT all_bytes, newest_bytes FROM disk_usage")[0])
+        return Usage(*self._execute("SELECT all_bytes, needed_bytes FROM disk_usage")[0])
 
 
 def _came_or_went(uses_before: int, uses_now: int) -> int:

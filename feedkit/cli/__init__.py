@@ -14,13 +14,13 @@ import sys
 from collections.abc import Callable, Sequence
 
 from feedkit import FeedError, __version__
-from feedkit.cli import commands, sync, terminal
+from feedkit.cli import commands, fleet, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `feedkit` command.
 
-    Call it on the main thread. It changes the process's SIGTERM handler, `logging.lastResort` and the error handling of
+    Call it on the main thread. It changes the process's signal handlers, its logging and the error handling of
     standard output, and does not restore them.
 
     Args:
@@ -44,8 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     endless = getattr(args, "watch", False) or args.run is commands.serve
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
     logging.lastResort = terminal.OneLineLogHandler(logging.WARNING)
-    if getattr(args, "debug", False):
-        terminal.show_debug_log()
+    debug = getattr(args, "debug", False)
+    if debug or getattr(args, "verbose", False):
+        terminal.show_log(tracebacks=debug)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be unable to encode a feed id
     try:
@@ -74,7 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     config = argparse.ArgumentParser(add_help=False)
     where = "the config file (default: $FEEDKIT_CONFIG, or ./feedkit.toml)"
     config.add_argument("-c", "--config", metavar="FILE", default=argparse.SUPPRESS, help=where)
-    debug = "print the DEBUG log, whose tracebacks may show addresses with their keys"
+    verbose = "print a line for each ended download and each retry"
+    config.add_argument("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
+    debug = "as --verbose, with tracebacks, which may show addresses with their keys"
     config.add_argument("--debug", action="store_true", default=argparse.SUPPRESS, help=debug)
     parser = argparse.ArgumentParser("feedkit", description="Keep data feeds fresh.", parents=[config])
     parser.add_argument("--version", action="version", version=f"feedkit {__version__}")
@@ -87,6 +90,8 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("id", metavar="ID", help="the feed's id")
         elif ids == "any":
             sub.add_argument("ids", metavar="ID", nargs="*", help="default: all feeds")
+        elif ids == "some":
+            sub.add_argument("ids", metavar="ID", nargs="+", help="a feed's id")
         return sub
 
     get = command(commands.get, "download a feed if it is due, and write out its bytes")
@@ -99,17 +104,32 @@ def _parser() -> argparse.ArgumentParser:
         "--history", metavar="N", help="a stored version: 0 is the newest; also v3, a checksum, or held"
     )
     sync_command = command(sync.sync, "download all feeds that are due", "any")
-    sync_command.add_argument("--watch", action="store_true", help="keep going until SIGTERM")
+    sync_command.add_argument(
+        "--watch", action="store_true", help="keep going until SIGTERM; SIGHUP rereads the config"
+    )
     for forcible in history_or_force, sync_command:
-        forcible.add_argument("--force", action="store_true", help="skip cooldown, back-off and validators")
+        forcible.add_argument("--force", action="store_true", help="skip cooldown, schedule, back-off and validators")
     status = command(commands.status, "show how feeds are doing", "any")
     status.add_argument("--failed", action="store_true", help="only feeds whose last download failed")
-    for table in status, command(commands.history, "list a feed's stored versions", "one"):
+    history = command(commands.history, "list a feed's stored versions", "one")
+    attempts = command(fleet.attempts, "list a feed's failures and new versions of the last 30 days", "one")
+    since_or_last = attempts.add_mutually_exclusive_group()
+    since_or_last.add_argument(
+        "--since", metavar="WHEN", default="30d", help="such as 2026-01-31, or 12h for hours ago"
+    )
+    since_or_last.add_argument("--last", action="store_true", help="the last 20 downloads, also unchanged ones")
+    readers = command(fleet.readers, "show how far behind each importer is")
+    readers.add_argument("--forget", metavar="NAME", help="drop this reader, and free the versions kept for it")
+    for table in status, history, attempts, readers:
         table.add_argument("--json", action="store_true", help="print a JSON list")
     command(commands.cancel, "stop a feed's download, in whichever process it runs", "one")
     accept = command(commands.accept, "publish the download that a check has held")
     accept.add_argument("id", metavar="ID|URL", help="the feed's id, or the URL that `get` was given")
     accept.add_argument("--checksum", metavar="MD5", help="publish it only if it has this checksum")
+    command(fleet.pause, "stop a feed's downloads until `resume`; its stored version is still served", "some")
+    command(fleet.resume, "end a pause", "some")
+    rollback = command(fleet.rollback, "publish an earlier version again, and pause the feed", "one")
+    rollback.add_argument("--history", metavar="N", default="1", help="1 (the default) is the one before; also v3")
     command(commands.forget, "drop all that is stored for a retired feed", "one")
     check = command(commands.check, "re-read the whole cache and report damage")
     check.add_argument("--remove-strays", action="store_true", help="delete the stored files that belong to no version")

@@ -1,4 +1,4 @@
-"""Implements every subcommand but `sync`. Runs on the main thread.
+"""Implements the subcommands that have no module of their own. Runs on the main thread.
 
 Each takes the parsed arguments and returns its exit code. The function's name is the subcommand's name.
 """
@@ -42,7 +42,7 @@ def open_manager(args: Namespace) -> DownloadManager:
 
 
 @contextmanager
-def _manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
+def manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
     """Open a manager for a read-only command. It closes without waiting to deliver other runs' messages."""
     manager = open_manager(args)
     try:
@@ -70,7 +70,7 @@ def _manager_for_url(url: str, settings: dict[str, object]) -> tuple[DownloadMan
     return DownloadManager(folder, {feed_id: {"cooldown": 0, **settings, "location": url}}), feed_id
 
 
-def _manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
+def manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
     assignments = getattr(args, "settings", None) or []
     if _is_url(args):
         return _manager_for_url(args.id, url_settings.parsed(assignments))
@@ -89,7 +89,7 @@ def get(args: Namespace) -> int:
 
 
 def _get(args: Namespace) -> int:
-    manager, feed_id = _manager_and_id(args)
+    manager, feed_id = manager_and_id(args)
     with manager:
         history = None
         if args.history is not None:
@@ -127,7 +127,7 @@ def _output(name: str | None) -> Iterator[BinaryIO]:
 
 
 def status(args: Namespace) -> int:
-    with _manager_for_reading(args) as manager:
+    with manager_for_reading(args) as manager:
         for feed_id in args.ids:
             manager.status_download(feed_id)  # raises for an unknown id
         feeds = manager.list_feeds(args.ids or None)
@@ -144,13 +144,15 @@ def status(args: Namespace) -> int:
         detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + with_options(display.detail(last))
         if hold := feed["hold"]:
             detail += f" (held: {display.size(hold['size'])}, checksum {hold['checksum']})"
+        if feed["failures"] > 1 and feed["failing_since"]:
+            detail += f" (failing since {feed['failing_since']})"
         rows.append((feed["feed_id"], display.state(feed), *stored, when, detail))
     show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), rows)
     return 0
 
 
 def history(args: Namespace) -> int:
-    with _manager_for_reading(args) as manager:
+    with manager_for_reading(args) as manager:
         manager.status_download(args.id)  # raises for an unknown id
         versions = manager.get_feed_history(args.id)
     if args.json:
@@ -169,7 +171,7 @@ def cancel(args: Namespace) -> int:
 
 
 def accept(args: Namespace) -> int:
-    manager, feed_id = _manager_and_id(args)
+    manager, feed_id = manager_and_id(args)
     with manager:
         manager.status_download(feed_id)  # raises for an unknown id
         say(f"{feed_id}: published {manager.accept(feed_id, args.checksum)['version']}")
@@ -184,7 +186,7 @@ def forget(args: Namespace) -> int:
 
 
 def check(args: Namespace) -> int:
-    with _manager_for_reading(args) as manager:
+    with manager_for_reading(args) as manager:
         if args.remove_strays:
             removed = manager.feed_cache.remove_strays()
             say(f"removed {display.counted(len(removed), 'file')} that belonged to no version")
@@ -196,7 +198,7 @@ def check(args: Namespace) -> int:
 
 
 def backup(args: Namespace) -> int:
-    with _manager_for_reading(args) as manager:
+    with manager_for_reading(args) as manager:
         report = manager.feed_cache.backup(args.folder)
     contents = f"{display.counted(report['versions'], 'version')} of {display.counted(report['feeds'], 'feed')}"
     copied = f"{display.counted(report['copied'], 'file')}, {display.size(report['copied_bytes'])}"
@@ -244,7 +246,7 @@ def worker(args: Namespace) -> int:
 
 def migrate(args: Namespace) -> int:
     cluster = _import_extra("feedkit.cluster", "migrate", "cluster")
-    with _manager_for_reading(args) as manager:
+    with manager_for_reading(args) as manager:
         cache = manager.feed_cache
         if not cache.catalog:
             raise ConfigError('first add catalog = "postgresql://..." to the config')

@@ -17,14 +17,16 @@ from rich.cells import cell_len
 
 from feedkit import ConfigError, UnknownFeed, UriMissing
 from feedkit._util.display import plain
+from feedkit.status import date
 
-COLOURS = {"failed": 31, "held": 33, "finished": 32, "running": 36, "queued": 36}
+COLOURS = {"failed": 31, "held": 33, "paused": 33, "finished": 32, "running": 36, "queued": 36}
 WIDEST_COLUMN = 40  # one very long id must not stretch every row
 
 # Advice for programs, and how to follow it here.
 ADVICE_AS_OPTIONS = {
     "`history=0`": "`feedkit get --history 0`",
     "pass `uri`": "run `feedkit get URL`",
+    "`list_readers`": "`feedkit readers`",
     "the DEBUG log has": "`--debug` shows",
 }
 
@@ -58,15 +60,26 @@ class OneLineLogHandler(logging.Handler):
             self.handleError(record)
 
 
-class _TracebackLogHandler(logging.Handler):
+class _VerboseLogHandler(logging.Handler):
+    def __init__(self, tracebacks: bool) -> None:
+        super().__init__()
+        self._tracebacks = tracebacks
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(*self.format(record).split("\n"), error=True)
+        lines = [f"{date(record.created)} {record.levelname} {record.getMessage()}"]
+        if self._tracebacks and record.exc_info:
+            lines += logging.Formatter().formatException(record.exc_info).split("\n")
+        try:
+            say(*lines, error=True)
+        except OSError:
+            self.handleError(record)
 
 
-def show_debug_log() -> None:
+def show_log(*, tracebacks: bool) -> None:
+    """Print all of feedkit's log. A traceback may show an address with its key."""
     log = logging.getLogger("feedkit")
     log.setLevel(logging.DEBUG)
-    log.addHandler(_TracebackLogHandler())
+    log.addHandler(_VerboseLogHandler(tracebacks))
 
 
 def show_json(items: object) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 
 from feedkit.cache.catalog import Catalog
+from feedkit.cache.db.base import insert
 from feedkit.cache.db.migrations import TABLES
 from feedkit.cache.db.postgres import Postgres
 from feedkit.cache.db.sqlite import FILE
-from feedkit.cache.reader import FeedCache
+from feedkit.cache.feed_cache import FeedCache
 from feedkit.errors import CacheError
 
 PAGE = 5000  # rows in memory at once
@@ -43,5 +44,5 @@ def _copy(source: Catalog, target: Postgres) -> None:
             last = 0
             sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {PAGE}"
             while rows := source.execute(sql, [last]):
-                copy.insert(f"{table} ({columns})", [row[1:] for row in rows])
+                insert(copy.execute, f"{table} ({columns})", [row[1:] for row in rows])
                 last = rows[-1][0]

@@ -29,13 +29,13 @@ from feedkit.cache.transitions import AttemptResult
 from feedkit.download import checksum
 from feedkit.download.content import checks
 from feedkit.download.content.judge import Judge, Judgement, LastVersion, reads_records
-from feedkit.download.content.noise import same_but_for_noise
+from feedkit.download.content.sameness import is_same_feed
 from feedkit.download.content.streams import part
 from feedkit.download.content.unpack import Unpacker
 from feedkit.download.job import Job
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import StartOver, Transfer
-from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, InvalidContent, SourceUnavailable
+from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, FeedHeld, InvalidContent, SourceUnavailable
 from feedkit.feed_state import Content
 from feedkit.records.scan import BackgroundScan
 from feedkit.settings.feed import Settings
@@ -181,14 +181,28 @@ class DownloadAttempt:
             self.job.validating = False
             if not self._staged:
                 return None
-            newest, noise = open_stored(self._newest), self.settings.ignore
-            if newest and noise and same_but_for_noise(received, newest, noise) and self._stamp_if_sound():
+            newest = open_stored(self._newest)
+            if newest and is_same_feed(received, newest, self.settings, self.job.check) and self._stamp_if_sound():
                 return None
             last = None
             if baseline := self.decision.baseline:
                 last = LastVersion(open_stored(baseline.content), baseline.content.size, baseline.shape)
             judge = Judge(self.settings, last, newest, self._newest.size if self._newest else 0, self.job.check)
-            return judge.judge(received, self._scan.result() if self._scan else None, match_date)
+            judgement = judge.judge(received, self._scan.result() if self._scan else None, match_date)
+            if any(self._repeats(received, content) for content in self.decision.rolled_back):
+                problem = "it is the content that was rolled back; wait for a corrected export, or `accept` it"
+                return attrs.evolve(judgement, reason_to_hold=FeedHeld(problem))
+            return judgement
+
+    def _repeats(self, received: BinaryIO, content: Content) -> bool:
+        """Whether the staged file is the same feed as this content, whose file may have been pruned."""
+        assert self._staged
+        if self._staged.content == attrs.evolve(content, name=content.checksum):
+            return True
+        if not (stored := self.objects.open(content)):
+            return False
+        with stored:
+            return is_same_feed(received, stored, self.settings, self.job.check)
 
     def _open_received(self) -> BinaryIO:
         if self._staged:

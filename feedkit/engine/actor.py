@@ -19,7 +19,7 @@ A download is active here from the commit that claims its feed until the commit 
     RUNNING     any other result, or its `deadline` passes                       ENDING
     DELEGATED   the executor gives it up                                         ENDING
     those two   a passing fault on our side, for up to 30 s                      QUEUED, without using up a retry
-    those three `cancel_download` on this manager: its job is stopped at once    ENDING
+    those three a cancel or `pause` on this manager: its job is stopped at once  ENDING
     any         a commit ends the claim: ours, or a cancel in another process    (none): waiters get the outcome
     WATCHING    its owner has died or is frozen                                  (none): waiting calls start over
     any         we were frozen, and another manager has taken over               (none): waiting calls start over
@@ -66,7 +66,7 @@ from feedkit.engine.executor import Executor
 from feedkit.engine.futures import Replies
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.limits import Limits
-from feedkit.engine.messages import AttemptEnded, Call, Cancel, Fetch, Finish, Get, RunCallback, Start
+from feedkit.engine.messages import AttemptEnded, Call, Cancel, Fetch, Finish, Get, Pause, RunCallback, Start
 from feedkit.engine.waiters import Waiters
 from feedkit.errors import CacheError, FeedError
 from feedkit.feed_state import Ending, Outcome
@@ -157,11 +157,11 @@ class Actor:
             else:
                 self._replies.expect(message)
                 self._backlog.add(message)
-                if isinstance(message, Cancel):
+                if isinstance(message, Cancel | Pause):
                     self._cancel(message.feed_id)
 
     def _cancel(self, feed_id: str) -> None:
-        """Stop our own download at once, as the Cancel's commit may have to wait. That commit ends the claim."""
+        """Stop our own download at once, as the command's commit may have to wait. That commit ends the claim."""
         download = self._downloads.get(feed_id)
         if download and download.state not in (State.ENDING, State.WATCHING):
             self._attempts.finish(download, AttemptResult(error=errors.cancelled(), blameless=True))
@@ -220,7 +220,7 @@ class Actor:
             self._replies.reply(call, result)
 
     def _act_on(self, call: Call, decision: Decision) -> None:
-        if decision.outcome:  # a cooldown or a back-off
+        if decision.outcome:  # a cooldown, a back-off or a pause
             self._acknowledge(call, decision.verdict, decision.last_download_id)
             self._replies.settle(call, decision.outcome)
             return

@@ -6,11 +6,13 @@ actor's thread uses it.
 
 from __future__ import annotations
 
+import logging
 import math
 import random
 import time
 
 from feedkit import policy
+from feedkit._util.display import plain
 from feedkit.cache.slots import HostFile, HostSlots
 from feedkit.cache.transitions import AttemptResult
 from feedkit.download.job import Job
@@ -27,6 +29,8 @@ LOOK_AGAIN = 0.05  # seconds between tries, while another manager has the host o
 MOST_RESTARTS = 4  # of a download that server workers hand over
 SLOW = 1000  # bytes a second
 SHOW_PROGRESS_AFTER = 0.1  # a shorter attempt is not worth a write of its counters
+
+log = logging.getLogger("feedkit")
 
 
 class Attempts:
@@ -176,6 +180,8 @@ class Attempts:
         if wait is None or not job.has_retry_left() or download.past_deadline(now + wait):
             return False
         job.retries += 1
+        fields = {"feed_id": download.feed_id, "download_id": download.claim.download_id, "error_code": error.code}
+        log.debug("feed %r: retry %d in %.1f s: %s", download.feed_id, job.retries, wait, plain(error), extra=fields)
         download.seconds_used += now + wait - download.attempt_began
         self._enqueue(download, now + wait)
         return True

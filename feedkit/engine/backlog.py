@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from feedkit.engine.messages import Accept, Call, Cancel, Command, Finish, Forget, Submit
+from feedkit.engine.messages import Call, Cancel, Command, Finish, Forget, Pause, Publish, Resume, Submit
 
 BATCH = 256  # the most commands in one transaction
 WORTH_A_COMMIT = 48  # commands that could wait. A longer transaction would keep the GIL from the workers.
@@ -26,7 +26,7 @@ class Backlog:
         if isinstance(command, Submit):
             self._submits.append(command)
         else:
-            if isinstance(command, Cancel | Accept | Forget):  # these must come after their own feed's submits
+            if isinstance(command, Cancel | Publish | Pause | Resume | Forget):  # after their own feed's submits
                 self._first += [one for one in self._submits if one.feed_id == command.feed_id]
                 self._submits = deque(one for one in self._submits if one.feed_id != command.feed_id)
             self._first.append(command)

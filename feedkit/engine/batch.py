@@ -7,9 +7,25 @@ from __future__ import annotations
 
 import attrs
 
+from feedkit.cache import operations
 from feedkit.cache.decisions import Decision
 from feedkit.cache.transitions import Transitions
-from feedkit.engine.messages import Accept, Adopt, Call, Cancel, CarryOn, Command, Fetch, Finish, Forget, Get
+from feedkit.engine.messages import (
+    Accept,
+    Adopt,
+    Call,
+    Cancel,
+    CarryOn,
+    Command,
+    FailToStart,
+    Fetch,
+    Finish,
+    Forget,
+    Get,
+    Pause,
+    Resume,
+    Rollback,
+)
 from feedkit.errors import FeedError
 from feedkit.feed_state import Ending, Outcome
 
@@ -37,6 +53,7 @@ def apply_batch(transitions: Transitions, batch: list[Command], manager: Manager
     """A call that fails gets its error as its result, and the others go on."""
     events: list[Applied | Ending] = [*transitions.take_endings()]
     transitions.catalog.load(command.feed_id for command in batch)
+    transitions.catalog.positions.load(one.feed_id for one in batch if isinstance(one, Finish) and one.result.staged)
     for command in batch:
         if isinstance(command, Finish):
             download = command.download
@@ -57,7 +74,7 @@ def apply_batch(transitions: Transitions, batch: list[Command], manager: Manager
 
 def needs_sync(batch: list[Command]) -> bool:
     """Whether the commit must survive a power cut. New claims need not: a power cut ends their owner anyway."""
-    return not all(isinstance(command, Fetch | Adopt) for command in batch)
+    return not all(isinstance(command, Fetch | Adopt | FailToStart) for command in batch)
 
 
 def _apply(transitions: Transitions, call: Call, manager: ManagerFacts) -> CallResult:
@@ -70,9 +87,19 @@ def _apply(transitions: Transitions, call: Call, manager: ManagerFacts) -> CallR
             return call.take_claim(transitions, manager.owner)
         case Cancel():
             return transitions.cancel(call.feed_id)
+        case FailToStart():
+            transitions.fail_to_start(call.feed_id, call.error, call.targets)
+            return call.error
         case Accept():
-            return transitions.accept(call.feed_id, call.checksum, call.targets, manager.budget)
+            return operations.accept(transitions, call.feed_id, call.checksum, call.targets, manager.budget)
+        case Rollback():
+            return operations.rollback(transitions, call.feed_id, call.number, call.targets, manager.budget)
+        case Pause():
+            operations.pause(transitions, call.feed_id)
+        case Resume():
+            operations.resume(transitions, call.feed_id)
         case Forget():
-            transitions.forget(call.feed_id)
-            return None
-    raise TypeError(call)
+            operations.forget(transitions, call.feed_id)
+        case _:
+            raise TypeError(call)
+    return None

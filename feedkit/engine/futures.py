@@ -15,7 +15,7 @@ from typing import Any
 from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import ThreadPool
 from feedkit.engine.inbox import Inbox
-from feedkit.engine.messages import Accept, Adopt, Call, Fetch, RunCallback, Start
+from feedkit.engine.messages import Adopt, Call, FailToStart, Fetch, Publish, RunCallback, Start
 from feedkit.errors import FeedError
 from feedkit.feed_state import Outcome
 from feedkit.status import Callback, Finished
@@ -49,6 +49,8 @@ class Replies:
 
     def fail(self, call: Call, error: FeedError) -> None:
         """Answer with an error that is not stored as a download's outcome."""
+        if isinstance(call, FailToStart):  # its caller must hear of its settings, whatever else has failed
+            error = call.error
         download_id = call.acknowledged_id if isinstance(call, Start) else None
         outcome = Outcome.failed(call.feed_id, download_id or "", time.time(), error)
         if download_id is not None:
@@ -80,7 +82,7 @@ def _callback_for(call: Call, outcome: Outcome) -> Callback | None:
     """A callback hears how each ACK ended, and of each version that one of its manager's calls has added."""
     if isinstance(call, Start):
         return call.callback
-    if isinstance(call, Accept) or (isinstance(call, Fetch) and call.began_download):
+    if isinstance(call, Publish) or (isinstance(call, Fetch) and call.began_download):
         return call.callback if outcome.changed else None
     return None
 

@@ -17,6 +17,7 @@ from feedkit.cache.decisions import Decision, FetchSpec
 from feedkit.cache.transitions import AttemptResult, Transitions
 from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload
+from feedkit.errors import FeedError
 from feedkit.feed_state import Claim
 from feedkit.notify.receiver import Receiver
 from feedkit.status import Callback
@@ -82,12 +83,43 @@ class Cancel(Call):
 
 
 @attrs.define(eq=False)
-class Accept(Call):
-    """From `accept`. The answer is the finished status."""
+class FailToStart(Call):
+    """Record that a call could not get the feed's settings. The answer is that error."""
 
-    checksum: str | None
+    error: FeedError
+    targets: Mapping[bytes, str]  # as in FetchSpec
+
+
+@attrs.define(eq=False)
+class Publish(Call):
+    """A call that publishes a stored file. The answer is the finished status."""
+
     targets: Mapping[bytes, str]  # as in FetchSpec
     callback: Callback | None
+
+
+@attrs.define(eq=False)
+class Accept(Publish):
+    """From `accept`."""
+
+    checksum: str | None
+
+
+@attrs.define(eq=False)
+class Rollback(Publish):
+    """From `rollback`."""
+
+    number: int  # of the version to go back to
+
+
+@attrs.define(eq=False)
+class Pause(Call):
+    """From `pause`. The answer is None."""
+
+
+@attrs.define(eq=False)
+class Resume(Call):
+    """From `resume`. The answer is None."""
 
 
 @attrs.define(eq=False)

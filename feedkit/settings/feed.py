@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, TypeVar
 import attrs
 
 from feedkit.errors import ConfigError
-from feedkit.settings import suppliers, values
+from feedkit.settings import schedule, suppliers, values
 from feedkit.settings.location import Location, pasted_location, with_day
 from feedkit.settings.suppliers import OAuth2Client
 
@@ -33,7 +33,8 @@ class Settings:
     location: Location
     history: int | None = None  # None if it was not given; cache/retention.py has the default
     keep_for: float | None = None
-    cooldown: float = 300
+    cooldown: float | None = None  # None if it was not given; policy.py has the default
+    schedule: str | None = None
     revalidate_after: float = 86400
     max_size: int = DEFAULT_MAX_SIZE
     stale_after: float | None = None
@@ -53,6 +54,9 @@ class Settings:
     require: tuple[str, ...] = ()
     max_shrink: float | None = None
     ignore: re.Pattern[bytes] | None = None
+    compare: str = "bytes"
+    key: str | None = None
+    encoding: str | None = None
     validate: Callable[[BinaryIO], object] | None = None
     private_key: str | None = None
     host_key: str | None = None
@@ -106,6 +110,8 @@ class Settings:
             parts.append(("strict", False))
         if self.require:
             parts.append(("require", self.require))
+        if self.compare != "bytes":
+            parts.append(("compare", self.compare))
         parts += [(key, value) for key, value in self._supplier_identity().items() if value is not None]
         return ascii(tuple(parts)).encode()
 
@@ -165,6 +171,10 @@ PLAIN: dict[str, Callable[[Any], object]] = {
     "max_shrink": values.share,
     "ignore": values.pattern,
     "require": values.field_names,
+    "compare": values.one_of("bytes", "content"),
+    "key": values.field_name,
+    "encoding": values.encoding,
+    "schedule": schedule.expression,
     "auth": _auth,
     "host_key": _host_key,
     "timezone": suppliers.timezone,
@@ -190,7 +200,8 @@ WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
 KEYS = PLAIN.keys() | WITH_PATHS.keys()
 _SUPPLIER_KEYS = {"post_form", "post_json", "oauth2", "checksum_url"}
 NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key", *_SUPPLIER_KEYS}
-CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", *_SUPPLIER_KEYS}
+CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", "schedule", "key", "encoding"}
+CAN_BE_OFF |= _SUPPLIER_KEYS
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
 from fractions import Fraction
 from importlib.machinery import PathFinder
 from operator import attrgetter
@@ -49,6 +49,19 @@ def positive_duration(value: object) -> float:
     if not (seconds := duration(value)):
         raise ValueError("must be longer than zero")
     return seconds
+
+
+def moment(value: object) -> float:
+    """Unix seconds. As everywhere in Python, a time without a zone is local."""
+    try:
+        if isinstance(value, str):
+            value = datetime.fromisoformat(value.strip().replace("Z", "+00:00"))
+        if not isinstance(value, date):
+            raise ValueError
+        exact = value if isinstance(value, datetime) else datetime.combine(value, time())
+        return exact.timestamp() if exact.year > 1970 else 0
+    except (ValueError, OverflowError):
+        raise ValueError('must be a date, a datetime, or text like "2026-01-31" or "2026-01-31T03:10:00Z"') from None
 
 
 def size(value: object) -> int:
@@ -100,6 +113,31 @@ def pattern(value: object) -> re.Pattern[bytes]:
     if not isinstance(value, str | bytes):
         raise ValueError("must be a regular expression")
     return patterns.checked_pattern(value.encode() if isinstance(value, str) else value, flags | re.MULTILINE)
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise ValueError("must be " + " or ".join(f'"{choice}"' for choice in choices))
+        return value
+
+    return parse
+
+
+def encoding(value: object) -> str:
+    name = line(value).strip()
+    try:
+        # This refuses the codecs that are not for text, such as "zip", and those for other purposes, such as "idna".
+        b"\xff\xff\xff\xff".decode(name, "replace")
+    except (LookupError, UnicodeError):
+        raise ValueError('must be the name of a text encoding, such as "windows-1252"') from None
+    return name
+
+
+def field_name(value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= 1000:
+        raise ValueError('must be the name of one field, such as "sku"')
+    return line(value)
 
 
 def field_names(value: object) -> tuple[str, ...]:

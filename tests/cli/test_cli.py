@@ -21,7 +21,7 @@ import requests
 
 from feedkit import DownloadManager, SourceUnavailable, __version__
 from feedkit._util import display
-from feedkit.cli import main, sync
+from feedkit.cli import main, watch
 from tests.support import csv, md5, until
 from tests.support.http import Stall, status
 from tests.support.packing import zipped
@@ -59,7 +59,8 @@ def configure(server, tmp_path):
 @pytest.fixture
 def run(capfd, monkeypatch):
     monkeypatch.setattr(logging, "lastResort", logging.lastResort)
-    handler = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(logging.getLogger("feedkit"), "handlers", [])
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
 
     def run(*words):
         try:
@@ -69,7 +70,9 @@ def run(capfd, monkeypatch):
         return Result(code, *capfd.readouterr())
 
     yield run
-    signal.signal(signal.SIGTERM, handler)
+    logging.getLogger("feedkit").setLevel(logging.NOTSET)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture
@@ -351,8 +354,8 @@ def test_watch_forces_once_reports_a_backoff_once_and_finds_new_feeds(run, confi
     asked = []
     monkeypatch.setattr(DownloadManager, "feed_ids", feed_ids)
     monkeypatch.setattr(DownloadManager, "submit", submit)
-    monkeypatch.setattr(sync, "LIST_EVERY", 0)
-    monkeypatch.setattr(sync.random, "uniform", lambda *_: 0)
+    for name in "LIST_EVERY", "SHORTEST_WAIT", "LONGEST_WAIT":
+        monkeypatch.setattr(watch, name, 0)
     code, out, err = run("sync", "--watch", "--force")
     assert (code, out, len(server.requests)) == (0, "late: new version v1\n", 2)
     assert re.fullmatch(r"feedkit: the config server is down\nfeedkit: feed 'gone': .*\n", err)

@@ -38,6 +38,7 @@ class Transaction:
     execute: Execute
     salt: str  # random for each cache, so it also tells one cache from another
     now: float
+    format: int  # older than the current one only in a read transaction
 
 
 def sign_of_life_interval() -> float:
@@ -54,8 +55,8 @@ class LockState(enum.Enum):
 class OwnerLock(Protocol):
     """A lock that shows that its owner, such as a manager, is alive.
 
-    It ends with the owner's process. It also stops counting after LONGEST_SILENCE without `keep_alive`, as when the
-    process is frozen.
+    It ends with the owner's process. One that `expires` also stops counting after LONGEST_SILENCE without
+    `keep_alive`, as when the process is frozen.
 
     Each owner also has a marker file in `work/`. A marker without its lock tells others to clean up after that owner.
     """
@@ -84,7 +85,7 @@ class Database(Protocol):
         context manager's `__enter__` and its `with` block, and its locks would then stay taken.
         """
 
-    def take_owner_lock(self, wait: float) -> OwnerLock:
+    def take_owner_lock(self, wait: float, *, expires: bool) -> OwnerLock:
         """Become a new owner. Call this outside of a transaction."""
 
     def alive(self, transaction: Transaction, owner: str) -> bool: ...
@@ -102,3 +103,10 @@ def marks(count: int) -> str:
 
 def parts(items: Sequence[T], most: int) -> Iterator[Sequence[T]]:
     return (items[start : start + most] for start in range(0, len(items), most))
+
+
+def insert(execute: Execute, table: str, new_rows: Sequence[Sequence[object]], suffix: str = "") -> None:
+    """Insert the rows in few statements."""
+    for part in parts(new_rows, MOST_VALUES // len(new_rows[0]) if new_rows else 1):
+        tuples = ",".join([f"({marks(len(part[0]))})"] * len(part))
+        execute(f"INSERT INTO {table} VALUES {tuples} {suffix}", [value for row in part for value in row])

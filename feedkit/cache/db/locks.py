@@ -28,10 +28,12 @@ class FileOwnerLock:
     """The owner is alive while it holds a POSIX lock on its marker, which children don't inherit.
 
     The marker's modification time is its last sign of life. That is a reading of the monotonic clock, which all
-    processes of a machine share, so that setting the date makes nobody look dead.
+    processes of a machine share, so that setting the date makes nobody look dead. A marker whose time is not set
+    keeps the date, which is far beyond that clock, and so never looks silent.
     """
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, expires: bool) -> None:
+        self._expires = expires
         token = secrets.token_hex(6)
         self._fd = folder.create(marker(folder, token))
         self.owner = f"{os.getpid()}-{self._fd}-{token}"
@@ -47,7 +49,7 @@ class FileOwnerLock:
 
     def keep_alive(self) -> LockState:
         silence = time.monotonic() - self._last_sign
-        lapsed = silence > base.LONGEST_SILENCE
+        lapsed = self._expires and silence > base.LONGEST_SILENCE
         self._has_lapsed |= lapsed
         if silence >= base.sign_of_life_interval() / 2:
             self._give_sign_of_life()
@@ -63,8 +65,9 @@ class FileOwnerLock:
 
     def _give_sign_of_life(self) -> None:
         self._last_sign = time.monotonic()
-        with suppress(OSError):  # a marker whose time can't be set keeps the date, and so never looks silent
-            os.utime(self._fd, (self._last_sign, self._last_sign))
+        if self._expires:
+            with suppress(OSError):
+                os.utime(self._fd, (self._last_sign, self._last_sign))
 
 
 def _is_open_as(path: str, fd: int) -> bool:

@@ -38,29 +38,46 @@ CREATE INDEX outbox_feed ON outbox (target, feed_id, seq);
 CREATE TABLE couriers (target TEXT PRIMARY KEY, owner TEXT NOT NULL)
 """
 
+# Finds the failures and new versions in `attempts`. psycopg reads a doubled % as one, and LIKE treats both alike.
+IS_EVENT = """(attempt LIKE '%%"state":"failed"%%' OR attempt LIKE '%%"changed":true%%')"""
+
 # The statements that lead to each later format. Keys that a format adds to JSON need none: see rows.py.
 STEPS: dict[int, tuple[str, ...]] = {
     2: (
-        "ALTER TABLE versions ADD COLUMN replaced INTEGER NOT NULL DEFAULT 1",
-        "UPDATE versions SET replaced = 0 WHERE (feed_id, number) IN (SELECT feed_id, newest FROM feeds)",
-        "CREATE INDEX versions_replaced ON versions (date, feed_id, number) WHERE replaced = 1",
+        "ALTER TABLE versions ADD COLUMN spare INTEGER NOT NULL DEFAULT 1",
+        "UPDATE versions SET spare = 0 WHERE (feed_id, number) IN (SELECT feed_id, newest FROM feeds)",
+        "CREATE INDEX versions_spare ON versions (date, feed_id, number) WHERE spare = 1",
         "ALTER TABLE pauses ADD COLUMN since DOUBLE PRECISION NOT NULL DEFAULT 0",
-        "CREATE TABLE disk_usage (all_bytes BIGINT NOT NULL, newest_bytes BIGINT NOT NULL)",
-        """INSERT INTO disk_usage SELECT COALESCE(SUM(size), 0), COALESCE(SUM(size * (1 - replaced)), 0)
-            FROM (SELECT MAX(size) AS size, MIN(replaced) AS replaced FROM versions GROUP BY object) AS files""",
+        "CREATE TABLE disk_usage (all_bytes BIGINT NOT NULL, needed_bytes BIGINT NOT NULL)",
+        """INSERT INTO disk_usage SELECT COALESCE(SUM(size), 0), COALESCE(SUM(size * (1 - spare)), 0)
+            FROM (SELECT MAX(size) AS size, MIN(spare) AS spare FROM versions GROUP BY object) AS files""",
+        """CREATE TABLE events (
+            feed_id TEXT NOT NULL, number BIGINT NOT NULL, attempt TEXT NOT NULL, count BIGINT NOT NULL DEFAULT 1,
+            first_date TEXT, failed INTEGER, date DOUBLE PRECISION, PRIMARY KEY (feed_id, number))""",
+        f"INSERT INTO events (feed_id, number, attempt) SELECT feed_id, number, attempt FROM attempts WHERE {IS_EVENT}",
+        "CREATE TABLE readers (reader TEXT PRIMARY KEY, all_feeds INTEGER NOT NULL, every_version INTEGER NOT NULL)",
+        """CREATE TABLE positions (
+            reader TEXT NOT NULL, feed_id TEXT NOT NULL, every_version INTEGER NOT NULL, finished BIGINT NOT NULL,
+            since DOUBLE PRECISION, holder TEXT NOT NULL, taken BIGINT NOT NULL, begun TEXT NOT NULL,
+            PRIMARY KEY (reader, feed_id))""",
+        "CREATE INDEX positions_feed ON positions (feed_id)",
+        "CREATE INDEX positions_waiting ON positions (reader, since) WHERE since IS NOT NULL",
     )
 }
 
 # Each table after `meta`, with the columns that a copy needs.
 TABLES = {
     "feeds": "feed_id, state, newest, owner, wanted_from, running_on, held",
-    "versions": "feed_id, number, date, object, size, crc, replaced",
+    "versions": "feed_id, number, date, object, size, crc, spare",
     "attempts": "feed_id, number, attempt",
     "trash": "object, due",
     "pauses": "host, until, since",
     "outbox": "target, feed_id, body, new_version, tries, due",
     "couriers": "target, owner",
-    "disk_usage": "all_bytes, newest_bytes",
+    "disk_usage": "all_bytes, needed_bytes",
+    "events": "feed_id, number, attempt, count, first_date, failed, date",
+    "readers": "reader, all_feeds, every_version",
+    "positions": "reader, feed_id, every_version, finished, since, holder, taken, begun",
 }
 
 

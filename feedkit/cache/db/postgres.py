@@ -113,7 +113,7 @@ class Postgres:
                     connection.lock_wait = base.LONGEST_LOCK_WAIT  # a migration's statements may be slow
                     migrations.migrate(execute, found)
                     connection.lock_wait = 0
-                result = work(Transaction(execute, salt, now))
+                result = work(Transaction(execute, salt, now, migrations.FORMAT if write else found))
                 connection.commit()
                 return result
             except Exception:  # after Ctrl-C, the pool closes the connection instead
@@ -138,14 +138,13 @@ class Postgres:
                     execute(f"DROP TABLE IF EXISTS meta, {', '.join(migrations.TABLES)}")
                 _create(connection, salt)
                 execute("UPDATE meta SET format = ?", [MOVING + migrations.FORMAT])
-                yield Transaction(execute, salt, 0)
+                yield Transaction(execute, salt, 0, migrations.FORMAT)
             _bind(self._folder, salt)
             execute("UPDATE meta SET format = ?", [migrations.FORMAT])
 
-    def take_owner_lock(self, wait: float) -> OwnerLock:
-        return SessionOwnerLock(
-            self._folder, partial(_checked_connection, self._folder, self._options), self._explained
-        )
+    def take_owner_lock(self, wait: float, *, expires: bool) -> OwnerLock:
+        connect = partial(_checked_connection, self._folder, self._options)
+        return SessionOwnerLock(self._folder, connect, self._explained, base.LONGEST_SILENCE if expires else 0)
 
     def alive(self, transaction: Transaction, owner: str) -> bool:
         """A restart of the server frees all locks, so it gives their owners time to take them again."""
@@ -185,7 +184,7 @@ class Postgres:
 class SessionOwnerLock:
     """The owner is alive while this connection holds its advisory lock. Its name is the lock's key and its birth time.
 
-    The server ends a session that stays idle for LONGEST_SILENCE, so any statement is a sign of life.
+    The server ends a session that stays idle for `idle_timeout`, unless that is 0. Any statement is a sign of life.
     """
 
     def __init__(
@@ -193,7 +192,9 @@ class SessionOwnerLock:
         folder: Folder,
         connect: Callable[[], PostgresConnection],
         explained: Callable[[], AbstractContextManager[None]],
+        idle_timeout: float,
     ) -> None:
+        self._idle_timeout = idle_timeout
         self._connect, self._explained, self._key = connect, explained, secrets.randbits(62)
         self._has_lapsed, self._last_sign = False, 0.0
         with explained():
@@ -229,7 +230,7 @@ class SessionOwnerLock:
         try:
             # PostgreSQL has this setting from version 14 on.
             timeout = "SELECT set_config(name, ?, false) FROM pg_settings WHERE name = 'idle_session_timeout'"
-            _rows(self.connection, timeout, [f"{base.LONGEST_SILENCE * 1000:.0f}"])
+            _rows(self.connection, timeout, [f"{self._idle_timeout * 1000:.0f}"])
             _rows(self.connection, "SELECT pg_advisory_lock(?::bigint)", [self._key])
         except BaseException:
             self.connection.close()

@@ -63,7 +63,7 @@ class Sqlite:
                 migrations.require_known(found)
                 if write:
                     migrations.migrate(connection.rows, found)
-                result = work(Transaction(connection.rows, salt, time.time()))
+                result = work(Transaction(connection.rows, salt, time.time(), migrations.FORMAT if write else found))
                 connection.commit()
                 if write:
                     _checkpoint_if_due(connection)
@@ -128,12 +128,12 @@ class Sqlite:
             fcntl.flock(lock, fcntl.LOCK_UN)  # a child forked meanwhile would keep it
             os.close(lock)
 
-    def take_owner_lock(self, wait: float) -> OwnerLock:
+    def take_owner_lock(self, wait: float, *, expires: bool) -> OwnerLock:
         taken: list[OwnerLock] = []
 
         def take(_: Transaction) -> None:
             self._folder.prepare()
-            taken.append(locks.FileOwnerLock(self._folder))
+            taken.append(locks.FileOwnerLock(self._folder, expires))
 
         try:  # under the write lock, so that no clean-up sees the marker before it is locked
             self.transaction(take, write=True, durable=False, wait=wait)

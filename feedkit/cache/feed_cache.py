@@ -5,38 +5,26 @@ Each call runs on the caller's thread.
 
 from __future__ import annotations
 
-import io
+import datetime
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from feedkit.cache import integrity
+from feedkit.cache import diffs, integrity, updates
 from feedkit.cache.backup import back_up
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.readers import Subscription
 from feedkit.cache.store import Store
+from feedkit.cache.streams import FeedStream, open_version
 from feedkit.cache.summaries import summaries
-from feedkit.errors import CacheError, VersionNotFound
-from feedkit.feed_state import Content, Version
+from feedkit.cache.updates import Update
+from feedkit.errors import ConfigError
 from feedkit.settings import values
 from feedkit.settings.feed import checked, feed_id_of
-from feedkit.status import Attempt, BackupReport, HistoryEntry, Summary
+from feedkit.status import Attempt, BackupReport, Change, HistoryEntry, ReaderLag, Summary
 
 Self = TypeVar("Self", bound="FeedCache")
 FeedIds = Iterable[str | int] | str | int
-
-HELD = "held"  # as `history`, it names the download that waits for `accept`
-
-
-class FeedStream(io.BufferedReader):
-    """A stored version's bytes, as a seekable binary file. It stays readable if the version is pruned.
-
-    Attributes:
-        version: Its history entry.
-    """
-
-    version: HistoryEntry
 
 
 class FeedCache:
@@ -69,6 +57,7 @@ class FeedCache:
 
     def close(self) -> None:
         """Close the catalog's connections. Open streams stay readable, and a later call connects again."""
+        updates.release_all(self.store)
         self.store.database.close()
 
     def open(self, feed_id: str | int, history: int | str = 0) -> FeedStream:
@@ -86,16 +75,67 @@ class FeedCache:
             VersionNotFound: No such version is stored.
             CacheError: The version's file is damaged or missing.
         """
-        feed_id, tried = feed_id_of(feed_id), None
-        while True:
-            content, entry = self.store.read(lambda catalog: _find(catalog, feed_id, history))
-            if stream := open_content(self.store, content, entry):
-                return stream
-            if entry == tried:  # so it was not pruned between the two steps
-                problem = "is damaged or missing on disk; downloading the same content again repairs it"
-                name = "the held download" if entry["version"] == HELD else entry["version"]
-                raise CacheError(f"feed {feed_id!r}: {name} {problem}", feed_id)
-            tried = entry
+        return open_version(self.store, feed_id_of(feed_id), history)
+
+    def diff(
+        self, feed_id: str | int, old: int | str | None = 1, new: int | str = 0, key: str | None = None
+    ) -> Iterator[Change]:
+        """Compare two stored versions, record by record. Applied to the old records, the changes give the new ones.
+
+        Args:
+            feed_id: The feed.
+            old: A version, as `history` names it. None stands for one with no records.
+            new: A version, as `history` names it.
+            key: The field that identifies a record. By default the feed's `key` setting. Without either, records are
+                only added and removed.
+
+        Returns:
+            An iterator of `{"change", "key", "old", "new"}`. `change` is "added", "changed" or "removed". `old` and
+            `new` are records as dicts, or None on the missing side.
+
+        Raises:
+            VersionNotFound: No such version is stored.
+            InvalidContent: A version can't be read as records, or lacks the key. No change has been yielded then.
+            CacheError: A version's file is damaged or missing.
+        """
+        return diffs.diff(self.store, feed_id_of(feed_id), old, new, key)
+
+    def updates(self, reader: str, feed_ids: FeedIds | None = None, every_version: bool = False) -> Iterator[Update]:
+        """Go through the feeds that have a version which this reader has not finished. It needs write access.
+
+        A feed comes again in the next call until its update's `done` is called. Processes that share a reader's name
+        share its work, and no two have one feed at once.
+
+        Args:
+            reader: The importer's name. The first call creates the reader, and from then on the cache keeps the
+                versions that it needs.
+            feed_ids: One id or several. By default all feeds.
+            every_version: Give each version in order, and keep all unread ones. By default, only the newest comes.
+
+        Returns:
+            An iterator of updates, longest waiting first. It ends when there is none.
+        """
+        wanted = None if feed_ids is None else frozenset(_ids(feed_ids))
+        return updates.updates(self.store, Subscription(_reader_name(reader), wanted, bool(every_version)))
+
+    def list_readers(self) -> list[ReaderLag]:
+        """Tell how far behind each reader is.
+
+        Returns:
+            `{"reader", "behind", "since"}` for each, by name: how many feeds wait, and since when, or None.
+        """
+        return self.store.read(lambda catalog: catalog.positions.lags())
+
+    def forget_reader(self, name: str) -> None:
+        """Drop a reader's positions, and free the versions that were kept for it. If it comes back, it starts afresh.
+
+        Args:
+            name: The reader.
+
+        Raises:
+            ConfigError: There is no such reader.
+        """
+        updates.forget_reader(self.store, _reader_name(name))
 
     def get_feed_history(self, feed_id: str | int) -> list[HistoryEntry]:
         """List a feed's stored versions.
@@ -109,17 +149,22 @@ class FeedCache:
         feed_id = feed_id_of(feed_id)
         return [version.entry(feed_id) for version in self.store.read(lambda catalog: catalog.versions(feed_id))]
 
-    def get_attempts(self, feed_id: str | int) -> list[Attempt]:
-        """Tell how a feed's last 20 downloads ended.
+    def get_attempts(self, feed_id: str | int, since: datetime.date | str | None = None) -> list[Attempt]:
+        """Tell how a feed's last 20 downloads ended, or list its failures and new versions.
 
         Args:
             feed_id: The feed.
+            since: A date or datetime, or one as ISO text. List each failure and each new version since then, up to 30
+                days back. A run of one failure is one entry, which also has `count` and `first_date`.
 
         Returns:
             `{"status", "duration", "bytes"}` for each, newest first. Empty for an unknown id.
         """
         feed_id = feed_id_of(feed_id)
-        return self.store.read(lambda catalog: catalog.attempts(feed_id))
+        if since is None:
+            return self.store.read(lambda catalog: catalog.attempts(feed_id))
+        seconds = checked("since", lambda: values.moment(since))
+        return self.store.read(lambda catalog: catalog.events.since(feed_id, seconds))
 
     def list_feeds(self, feed_ids: FeedIds | None = None) -> list[Summary]:
         """Summarise feeds.
@@ -128,13 +173,11 @@ class FeedCache:
             feed_ids: One id or several. By default all that are stored, in the order of their ids.
 
         Returns:
-            `{"feed_id", "status", "newest", "checked", "failures", "held", "hold"}` for each. A feed whose row in the
-            catalog is damaged is listed as failed, with the code `cache_error`.
+            `{"feed_id", "status", "newest", "checked", "next_check", "paused", "failures", "failing_since",
+            "last_failure", "held", "hold"}` for each. A feed whose row in the catalog is damaged is listed as failed,
+            with the code `cache_error`.
         """
-        if feed_ids is None:
-            return summaries(self.store, None)
-        several: Iterable[object] = [feed_ids] if isinstance(feed_ids, str | bytes | int) else feed_ids
-        return summaries(self.store, [feed_id_of(feed_id) for feed_id in several])
+        return summaries(self.store, None if feed_ids is None else _ids(feed_ids))
 
     def check(self) -> list[str]:
         """Read all that is stored again, and look for damage. Safe while downloads run.
@@ -175,36 +218,12 @@ class FeedCache:
         return back_up(self.store, os.path.abspath(checked("folder", lambda: values.path(folder, Path()))))
 
 
-def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStream | None:
-    """None if the file is missing or damaged."""
-    try:
-        file = store.objects.open_sound(content)
-    except OSError as error:
-        feed_id, cause = entry["feed_id"], store.folder.error(error)
-        raise CacheError(f"feed {feed_id!r}: {cause}", feed_id, transient=cause.transient) from error
-    if not file:
-        return None
-    stream = FeedStream(file)
-    stream.version = entry
-    return stream
+def _ids(feed_ids: FeedIds) -> list[str]:
+    several: Iterable[object] = [feed_ids] if isinstance(feed_ids, str | bytes | int) else feed_ids
+    return [feed_id_of(feed_id) for feed_id in several]
 
 
-def _find(catalog: Catalog, feed_id: str, history: object) -> tuple[Content, HistoryEntry]:
-    if history != HELD:
-        version = _pick(feed_id, catalog.versions(feed_id), history)
-        return version.content, version.entry(feed_id)
-    if held := catalog.sound_feed(feed_id).held:
-        return held.content, held.content.entry(feed_id, HELD, held.date)
-    raise VersionNotFound(f"feed {feed_id!r}: nothing is held", feed_id)
-
-
-def _pick(feed_id: str, versions: list[Version], history: object) -> Version:
-    if isinstance(history, str):
-        for version in versions:
-            if history.lower() in (f"v{version.number}", version.content.checksum):
-                return version
-    elif type(history) is int and history >= 0:
-        with suppress(IndexError):
-            return versions[history]
-    stored = f"v{versions[-1].number} to v{versions[0].number}" if versions else "none yet"
-    raise VersionNotFound(f"feed {feed_id!r}: no version {history!r:.80}; stored: {stored}", feed_id)
+def _reader_name(name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= 100:
+        raise ConfigError(f"a reader's name is a string of 1 to 100 characters, not {name!r:.40}")
+    return name

@@ -1,0 +1,79 @@
+"""Finds the stored version that a `history` value names, and opens it. It runs on the caller's thread."""
+
+from __future__ import annotations
+
+import io
+import re
+from contextlib import suppress
+
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.store import Store
+from feedkit.errors import CacheError, VersionNotFound
+from feedkit.feed_state import Content, Version
+from feedkit.status import HistoryEntry
+
+HELD = "held"  # as `history`, it names the download that waits for `accept`
+
+
+class FeedStream(io.BufferedReader):
+    """A stored version's bytes, as a seekable binary file. It stays readable if the version is pruned.
+
+    Attributes:
+        version: Its history entry.
+    """
+
+    version: HistoryEntry
+
+
+def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
+    """Raises VersionNotFound, or CacheError if the version's file is damaged or missing."""
+    tried = None
+    while True:
+        content, entry = store.read(lambda catalog: find(catalog, feed_id, history))
+        if stream := open_content(store, content, entry):
+            return stream
+        if entry == tried:  # so it was not pruned between the two steps
+            problem = "is damaged or missing on disk; downloading the same content again repairs it"
+            name = "the held download" if entry["version"] == HELD else entry["version"]
+            raise CacheError(f"feed {feed_id!r}: {name} {problem}", feed_id)
+        tried = entry
+
+
+def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStream | None:
+    """None if the file is missing or damaged."""
+    try:
+        file = store.objects.open_sound(content)
+    except OSError as error:
+        feed_id, cause = entry["feed_id"], store.folder.error(error)
+        raise CacheError(f"feed {feed_id!r}: {cause}", feed_id, transient=cause.transient) from error
+    if not file:
+        return None
+    stream = FeedStream(file)
+    stream.version = entry
+    return stream
+
+
+def find(catalog: Catalog, feed_id: str, history: object) -> tuple[Content, HistoryEntry]:
+    """Raises VersionNotFound."""
+    if history != HELD:
+        version = _pick(catalog, feed_id, history)
+        return version.content, version.entry(feed_id)
+    if held := catalog.sound_feed(feed_id).held:
+        return held.content, held.content.entry(feed_id, HELD, held.date)
+    raise VersionNotFound(f"feed {feed_id!r}: nothing is held", feed_id)
+
+
+def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
+    by_id = isinstance(history, str) and re.fullmatch(r"[vV]([1-9][0-9]{0,17})", history)
+    if by_id and (version := catalog.version(feed_id, int(by_id[1]))):
+        return version
+    versions = catalog.versions(feed_id)
+    if isinstance(history, str):
+        for version in versions:
+            if history.lower() == version.content.checksum:
+                return version
+    elif type(history) is int and history >= 0:
+        with suppress(IndexError):
+            return versions[history]
+    stored = f"v{versions[-1].number} to v{versions[0].number}" if versions else "none yet"
+    raise VersionNotFound(f"feed {feed_id!r}: no version {history!r:.80}; stored: {stored}", feed_id)

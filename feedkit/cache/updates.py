@@ -1,0 +1,213 @@
+"""Hands an importer the versions that it has not finished, for `FeedCache.updates`. It runs on the importer's thread.
+
+Each call of `updates` that finds work becomes an owner, as a manager does, and writes its name into the positions that
+it takes. Its lock ends with its process, but unlike a manager's it does not expire: an importer that wakes from a
+freeze would write old records over those of the one that had taken its place.
+"""
+
+from __future__ import annotations
+
+import heapq
+import json
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import TypeVar
+
+from feedkit.cache import diffs, readers
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.db.base import LONGEST_LOCK_WAIT, OwnerLock
+from feedkit.cache.readers import Subscription, Taken
+from feedkit.cache.store import Store
+from feedkit.cache.streams import FeedStream, open_version
+from feedkit.errors import ConfigError
+from feedkit.status import Change, HistoryEntry
+
+T = TypeVar("T")
+
+_runs: weakref.WeakValueDictionary[int, _Run] = weakref.WeakValueDictionary()
+
+
+class Update:
+    """A version that a reader has not finished. `FeedCache.updates` makes these.
+
+    Attributes:
+        feed_id: The feed.
+        version: The history entry of the version to import.
+        previous: That of the last version that this reader finished, or None.
+    """
+
+    def __init__(self, run: _Run, feed_id: str, taken: Taken, holder: str) -> None:
+        self.feed_id = feed_id
+        self.version: HistoryEntry = taken.version.entry(feed_id)
+        self.previous: HistoryEntry | None = taken.previous.entry(feed_id) if taken.previous else None
+        self._store, self._reader, self._taken, self._holder = run.store, run.wanted.reader, taken, holder
+        self._run: _Run | None = run  # until `done`. This reference keeps the run's lock, and so the feed, ours.
+
+    def __repr__(self) -> str:
+        previous = self.previous["version"] if self.previous else "nothing"
+        return f"<Update of {self.feed_id!r} from {previous} to {self.version['version']}>"
+
+    def open(self) -> FeedStream:
+        """Open the version.
+
+        Returns:
+            Its bytes. Close the stream when you are done.
+
+        Raises:
+            CacheError: Its file is damaged or missing.
+        """
+        return open_version(self._store, self.feed_id, self.version["version"])
+
+    def diff(self, key: str | None = None) -> Iterator[Change]:
+        """Compare the version with `previous`, as `FeedCache.diff` does.
+
+        If an earlier run got changes and never called `done`, it may have applied them. So this also yields what
+        undoes those that no longer hold. Apply each change so that applying it twice does no harm.
+
+        Args:
+            key: The field that identifies a record. By default the feed's `key` setting.
+
+        Returns:
+            An iterator of `{"change", "key", "old", "new"}`.
+
+        Raises:
+            InvalidContent: A version can't be read as records, or lacks the key. No change has been yielded then.
+            CacheError: A version's file is damaged or missing.
+        """
+        store, feed_id, number = self._store, self.feed_id, self._taken.version.number
+        starts = [self.previous["version"] if self.previous else None]
+        if self._run:
+            others = store.read(lambda catalog: readers.other_starts(catalog, self._reader, feed_id, self._taken))
+            starts += [f"v{other}" for other in others]
+        from_each = (diffs.diff(store, feed_id, start, self.version["version"], key) for start in starts)
+        changes = next(from_each) if len(starts) == 1 else _without_repeats(from_each)
+        if first := next(changes, None):
+            if self._run:
+                _write(store, lambda catalog: readers.begin(catalog, self._reader, feed_id, number))
+            yield first
+            yield from changes
+
+    def done(self) -> None:
+        """Record that this version is imported, so that it never comes again. Call it after your own commit.
+
+        Raises:
+            CacheError: The catalog can't be written.
+        """
+        if run := self._run:
+            feed_id, number = self.feed_id, self._taken.version.number
+            next_since = _write(
+                self._store, lambda catalog: readers.finish(catalog, self._reader, feed_id, number, self._holder)
+            )
+            self._run = None
+            run.note_done(feed_id, next_since)
+
+
+class _Run:
+    """One call of `updates`. It keeps the feeds that it has taken for as long as its iterator or an Update uses it."""
+
+    def __init__(self, store: Store, wanted: Subscription) -> None:
+        self.store, self.wanted, self.thread = store, wanted, threading.get_ident()
+        self.has_ended = False
+        self._lock: OwnerLock | None = None
+        self._retire: Callable[[], object] = lambda: None
+        self._queue: list[tuple[float, str]] = []  # a heap of the feeds' ids, by the time since which they wait
+        self._not_done: set[str] = set()
+        _runs[id(self)] = self
+
+    def updates(self) -> Iterator[Update]:
+        try:
+            took_one = True
+            while took_one:  # versions may have come meanwhile
+                took_one = False
+                self._queue = sorted(self.store.read(partial(readers.free_feeds, wanted=self.wanted)))
+                while self._queue:
+                    if update := self._take(heapq.heappop(self._queue)[1]):
+                        took_one = True
+                        yield update
+        finally:
+            self.has_ended = True
+
+    def _take(self, feed_id: str) -> Update | None:
+        if feed_id in self._not_done:
+            return None
+        holder = self._owner_name()
+        taken = _write(self.store, lambda catalog: readers.take(catalog, self.wanted, feed_id, holder), durable=False)
+        if not taken:
+            return None
+        self._not_done.add(feed_id)
+        return Update(self, feed_id, taken, holder)
+
+    def note_done(self, feed_id: str, next_since: float | None) -> None:
+        """Any thread may call it."""
+        self._not_done.discard(feed_id)
+        if next_since is not None and threading.get_ident() == self.thread:  # otherwise the next round finds it
+            heapq.heappush(self._queue, (next_since, feed_id))
+
+    def _owner_name(self) -> str:
+        if not self._lock:
+            self._lock = self.store.take_owner_lock(LONGEST_LOCK_WAIT, expires=False)
+            self._retire = weakref.finalize(self, _retire, self.store, self._lock, os.getpid())
+        self._lock.keep_alive()  # this takes it again after a restart of PostgreSQL
+        return self._lock.owner
+
+    def release(self) -> None:
+        """Let others have the feeds that this run has taken."""
+        self._lock = None
+        self._retire()
+
+
+def updates(store: Store, wanted: Subscription) -> Iterator[Update]:
+    for run in _open_runs():
+        same_reader = (run.store.folder.path, run.wanted.reader) == (store.folder.path, wanted.reader)
+        if same_reader and run.has_ended and run.thread == threading.get_ident():
+            run.release()  # a variable, such as that of the last loop, may still refer to one of its updates
+    if not store.read(partial(readers.is_registered, wanted=wanted)):
+        _write(store, partial(readers.register, wanted=wanted))
+    return _Run(store, wanted).updates()
+
+
+def release_all(store: Store) -> None:
+    """For `FeedCache.close`. A loop on another thread keeps its feeds."""
+    for run in _open_runs():
+        if run.store is store and (run.has_ended or run.thread == threading.get_ident()):
+            run.release()
+
+
+def forget_reader(store: Store, reader: str) -> None:
+    if reader not in store.read(lambda catalog: catalog.positions.readers()):
+        raise ConfigError(f"there is no reader {reader!r}; `list_readers` shows their names")
+    _write(store, partial(readers.forget, reader=reader))
+
+
+def _open_runs() -> list[_Run]:
+    return [run for reference in _runs.valuerefs() if (run := reference())]
+
+
+def _retire(store: Store, lock: OwnerLock, pid: int) -> None:
+    if os.getpid() == pid:  # a forked child must leave its parent's lock alone
+        store.retire(lock)
+
+
+def _write(store: Store, work: Callable[[Catalog], T], *, durable: bool = True) -> T:
+    """Commit, and then delete the files of the versions that this has pruned."""
+    result, trashed = store.write(lambda changes: (work(changes.catalog), changes.catalog.trashed), durable=durable)
+    if trashed:
+        store.clean_up([])
+    return result
+
+
+def _without_repeats(several: Iterable[Iterator[Change]]) -> Iterator[Change]:
+    """All changes of the first diff, and those of the others that concern another record."""
+    with closing(sqlite3.connect("", check_same_thread=False)) as seen:  # a temporary file, as there may be millions
+        seen.execute("CREATE TABLE seen (record TEXT PRIMARY KEY) WITHOUT ROWID")
+        for index, changes in enumerate(several):
+            for change in changes:
+                identity = [change["old"] or change["new"]] if change["key"] is None else change["key"]
+                added = seen.execute("INSERT OR IGNORE INTO seen VALUES (?)", [json.dumps(identity, sort_keys=True)])
+                if added.rowcount or index == 0:
+                    yield change

@@ -1,0 +1,90 @@
+"""Implements the subcommands for looking after feeds and importers: pause, resume, rollback, attempts and readers.
+
+Runs on the main thread. As in commands.py, a function's name is its subcommand's, and it returns the exit code.
+"""
+
+from __future__ import annotations
+
+import datetime
+import time
+from argparse import Namespace
+from contextlib import suppress
+
+from feedkit import Attempt
+from feedkit._util import display
+from feedkit.cache.integrity import require_cache
+from feedkit.cli.commands import manager_for_reading, open_manager
+from feedkit.cli.terminal import say, show_json, show_table, with_options
+from feedkit.settings import values
+
+
+def pause(args: Namespace) -> int:
+    with open_manager(args) as manager:
+        for feed_id in args.ids:
+            manager.pause(feed_id)
+            say(f"{feed_id}: paused")
+    return 0
+
+
+def resume(args: Namespace) -> int:
+    with open_manager(args) as manager:
+        for feed_id in args.ids:
+            [summary] = manager.list_feeds([feed_id])
+            manager.resume(feed_id)
+            say(f"{feed_id}: {'resumed' if summary['paused'] else 'it was not paused'}")
+    return 0
+
+
+def rollback(args: Namespace) -> int:
+    with open_manager(args) as manager:
+        manager.status_download(args.id)  # raises for an unknown id
+        with manager.get_feed(args.id, history=display.version_choice(args.history)) as stream:
+            target = stream.version["version"]
+        finished = manager.rollback(args.id, target)
+    done = f"published {target} again, as" if finished["changed"] else f"{target} has the same content as the newest,"
+    say(f"{args.id}: {done} {finished['version']}", f"{args.id}: paused until `feedkit resume`")
+    return 0
+
+
+def attempts(args: Namespace) -> int:
+    with manager_for_reading(args) as manager:
+        manager.status_download(args.id)  # raises for an unknown id
+        found = manager.get_attempts(args.id, None if args.last else _since(args.since))
+    if args.json:
+        show_json(found)
+    else:
+        show_table(("DATE", "STATE", "TIMES", "TOOK", "RECEIVED", "DETAIL"), map(_attempt_row, found))
+    return 0
+
+
+def _since(text: str) -> datetime.datetime | str:
+    """A length of time counts back from now. All else is left for `get_attempts` to read as a date."""
+    with suppress(ValueError):
+        if not text.isdecimal():
+            return datetime.datetime.fromtimestamp(max(0, time.time() - values.duration(text)), datetime.timezone.utc)
+    return text
+
+
+def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
+    final, times = attempt["status"], attempt.get("count", 1)
+    if final["state"] == "failed":
+        first = f" (first at {attempt['first_date']})" if times > 1 else ""
+        detail = f"{final['error_code']}: {with_options(display.detail(final))}{first}"
+    else:
+        detail = f"{'new version' if final['changed'] else 'unchanged at'} {final['version']}"
+    return final["date"], final["state"], times, f"{attempt['duration']:.1f} s", display.size(attempt["bytes"]), detail
+
+
+def readers(args: Namespace) -> int:
+    with manager_for_reading(args) as manager:
+        cache = manager.feed_cache
+        require_cache(cache.store)
+        if args.forget is not None:
+            cache.forget_reader(args.forget)
+            say(f"{args.forget}: forgotten")
+        elif args.json:
+            show_json(cache.list_readers())
+        else:
+            rows = [(one["reader"], one["behind"], one["since"] or "-") for one in cache.list_readers()]
+            show_table(("READER", "FEEDS BEHIND", "SINCE"), rows)
+    return 0
