@@ -1,14 +1,10 @@
 """The `feedkit` command: in this process where that will do, in a real one for pipes, signals and terminals."""
 
-import collections
-import contextlib
 import io
 import json
 import logging
 import os
-import pty
 import re
-import select
 import signal
 import socket
 import stat
@@ -21,109 +17,11 @@ import requests
 
 from feedkit import DownloadManager, SourceUnavailable, __version__
 from feedkit._util import display
-from feedkit.cli import main, watch
+from feedkit.cli import watch
 from tests.support import csv, md5, until
+from tests.support.cli import ESCAPED, HOSTILE, Screen, cells, ending
 from tests.support.http import Stall, status
 from tests.support.packing import zipped
-
-HOSTILE = "[red]{x}:smile:\x1b]0;title\x07\r\n\x9b2J\u202e"
-ESCAPED = r"[red]{x}:smile:\x1b]0;title\x07\r\n\x9b2J\u202e"
-COMMAND = [sys.executable, "-m", "feedkit"]
-Result = collections.namedtuple("Result", "code out err")
-
-
-@pytest.fixture(autouse=True)
-def _workplace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in "NO_COLOR", "FORCE_COLOR", "PYTHONUNBUFFERED":
-        monkeypatch.delenv(name, raising=False)
-    for name, value in {"XDG_CACHE_HOME": tmp_path / "home", "TERM": "xterm", "COLUMNS": 80, "LINES": 24}.items():
-        monkeypatch.setenv(name, str(value))
-
-
-@pytest.fixture
-def configure(server, tmp_path):
-    """Writes feedkit.toml. Each feed gets a list of the server's steps."""
-
-    def write(feeds, name="feedkit.toml", **defaults):
-        lines = ['feed_cache = "cache"', "[defaults]"]
-        lines += [f"{key} = {json.dumps(value)}" for key, value in {"retries": 0, **defaults}.items()]
-        lines.append("[feeds]")
-        for number, (feed_id, steps) in enumerate(feeds.items()):
-            lines.append(f'{json.dumps(feed_id)} = "{server.script(f"/{number}", *steps)}"')
-        (tmp_path / name).write_text("\n".join(lines))
-
-    return write
-
-
-@pytest.fixture
-def run(capfd, monkeypatch):
-    monkeypatch.setattr(logging, "lastResort", logging.lastResort)
-    monkeypatch.setattr(logging.getLogger("feedkit"), "handlers", [])
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
-
-    def run(*words):
-        try:
-            code = main(words)
-        except SystemExit as stop:
-            code = stop.code
-        return Result(code, *capfd.readouterr())
-
-    yield run
-    logging.getLogger("feedkit").setLevel(logging.NOTSET)
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
-
-
-@pytest.fixture
-def spawn():
-    with contextlib.ExitStack() as stack:
-
-        def spawn(*words, **options):
-            options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-            # A job that a shell put in the background ignores SIGINT, and its children would too.
-            before = signal.signal(signal.SIGINT, signal.default_int_handler)
-            process = stack.enter_context(subprocess.Popen([*COMMAND, *words], **options))
-            signal.signal(signal.SIGINT, before)
-            stack.callback(process.kill)
-            return process
-
-        yield spawn
-
-
-def ending(process):
-    out, err = process.communicate(timeout=60)
-    return Result(process.returncode, out, err)
-
-
-class Screen:
-    """A command on a pseudo-terminal."""
-
-    def __init__(self, spawn, *words):
-        self._ours, theirs = pty.openpty()
-        self.process, self._seen = spawn(*words, stdin=theirs, stdout=theirs, stderr=theirs), b""
-        os.close(theirs)
-
-    def _read(self):
-        assert select.select([self._ours], [], [], 60)[0], self._seen
-        with contextlib.suppress(OSError):  # how Linux reports the end
-            self._seen += (data := os.read(self._ours, 65536))
-            return data
-
-    def wait_for(self, text):
-        while text.encode() not in self._seen:
-            assert self._read(), self._seen
-
-    def all(self):
-        while self._read():
-            pass
-        os.close(self._ours)
-        self.process.wait(60)
-        return self._seen.decode().replace("\r\n", "\n")
-
-
-def cells(table):
-    return [re.split(r"  +", line) for line in table.splitlines()]
 
 
 def test_importing_the_library_loads_no_front():
