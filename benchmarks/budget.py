@@ -1,9 +1,10 @@
-"""What `max_cache_size` costs: a sweep in which every publish must delete an old version, in a large cache."""
+"""In a cache of 20,000 feeds: what `max_cache_size` costs when each publish must delete a version, and `updates`."""
 
 import statistics
 
 import feedkit
 from benchmarks.race import report, timed
+from benchmarks.scale import limit
 from benchmarks.site import write_feed
 
 FEEDS, CHANGED, SIZE = 20_000, 2000, 2000
@@ -36,3 +37,14 @@ def run(site):
         without.append(sweep(folder, CHANGED, round_number + 1, None))
     work = "2,000 publishes at the budget, 20,000 feeds"
     report(work, statistics.median(with_budget), "no budget", statistics.median(without))
+
+    def finish_all():
+        with feedkit.FeedCache(folder) as cache:
+            return len([update.done() for update in cache.updates("benchmark")])
+
+    seconds, count = timed(finish_all)
+    assert count == FEEDS
+    print(f"{'updates: take and finish 20,000 feeds':<44} {seconds:8.3f} s")
+    seconds, count = max(timed(finish_all) for _ in range(5))
+    assert count == 0
+    limit("updates with nothing new, worst of 5", seconds, "s", 0.1)

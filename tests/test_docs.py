@@ -39,6 +39,11 @@ def test_an_example_runs(script, tmp_path):
         assert script.name in (ROOT / "tests" / SERVED_ELSEWHERE[script.name]).read_text()
         return
     output = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
+    if script.name == "importer.py":
+        assert output.splitlines()[1:] == [
+            str({"kettle": "19.90", "pan": "12.00", "pot": "30.00"}),
+            str({"kettle": "19.90", "pot": "28.50"}),
+        ]
     if script.name == "quickstart.py":
         assert re.findall(r"answered \d+|no request|v\d", output) == [
             *("answered 200", "v1", "no request", "v1", "answered 304", "v1", "answered 200", "v2", "v2", "v1")

@@ -55,7 +55,9 @@ def require_whole(cache):
     wanted = [("acme", 0), ("acme", "v1"), ("bücher", 0), ("bücher", "held")]
     assert [cache.open(*one).read() for one in wanted] == [csv(2), csv(1), csv(9), csv(1)]
     assert [one["status"].get("error_code") for one in cache.get_attempts("bücher")] == ["feed_shrank", None]
-    assert cache.list_feeds("bücher")[0]["hold"]["checksum"] == md5(csv(1))
+    [summary] = cache.list_feeds("bücher")
+    assert (summary["hold"]["checksum"], summary["last_failure"]["error_code"]) == (md5(csv(1)), "feed_shrank")
+    assert (summary["failing_since"], cache.list_readers()) == (summary["last_failure"]["date"], [])
 
 
 def test_format_1(folder, new_manager, cache, requests_mock, monkeypatch):
@@ -83,6 +85,23 @@ def test_reading_does_not_migrate(folder, any_catalog):
     with FeedCache(folder, any_catalog) as cache:
         require_whole(cache)
         assert stored_format(cache) == 1
+
+
+def test_the_log_of_format_1_is_remembered_and_its_versions_reach_a_reader(folder, any_catalog, monkeypatch, tmp_path):
+    write_format_1(folder, any_catalog)
+    monkeypatch.setattr("feedkit.cache.events.KEEP_SECONDS", 10**9)
+
+    def remembered(cache):
+        return [one["status"].get("error_code", "new version") for one in cache.get_attempts("bücher", "2000-01-01")]
+
+    with FeedCache(folder, any_catalog) as cache, FeedCache(tmp_path / "copy") as copy:
+        cache.backup(copy.path)
+        assert remembered(cache) == remembered(copy) == ["feed_shrank", "new version"]
+        assert {(one.feed_id, one.version["version"]) for one in cache.updates("db")} == {
+            ("acme", "v2"),
+            ("bücher", "v1"),
+        }
+        assert (remembered(cache), stored_format(cache)) == (remembered(copy), migrations.FORMAT)
 
 
 def fetch(folder, catalog, feed_id, url):

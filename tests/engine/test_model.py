@@ -28,6 +28,7 @@ class Model:
     def forget(self):
         self.versions = []  # newest first: each one's id, body and date
         self.keep = self.keep_for = 0
+        self.finished, self.paused = 0, False  # the reader's last version
         self.state = "never_fetched"
         self.start_record(None)
 
@@ -36,6 +37,8 @@ class Model:
         self.failures = self.retry_at = 0
 
     def verdict(self, place, force, now):
+        if self.paused:
+            return "paused"
         if force or place != self.place:
             return "started"
         if now < self.retry_at:
@@ -58,11 +61,17 @@ class Model:
                 self.count += 1
                 self.versions.insert(0, (self.count, body, now))
             self.etag, self.transferred = etag, now
-        self.versions = [
-            one for one in self.versions if one[0] > self.count - self.keep or now - one[2] < self.keep_for
-        ]
+        self.prune(now)
         self.state, self.checked, self.failures, self.retry_at = "finished", now, 0, 0
         return published
+
+    def spare(self):
+        return [one for one in self.versions[1:] if one[0] != self.finished]
+
+    def prune(self, now):
+        for one in self.spare():
+            if one[0] <= self.count - self.keep and now - one[2] >= self.keep_for:
+                self.versions.remove(one)
 
     def fail(self, code, now):
         self.state = self.failure = code
@@ -108,14 +117,21 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
 
         def fits(self, feed, body):
             others = [model.versions[0][1] for id, model in self.models.items() if id != feed and model.versions]
-            return self.budget is None or total([body, *others]) <= self.budget
+            kept = [one[1] for model in self.models.values() for one in model.versions if one[0] == model.finished]
+            return self.budget is None or total([body, *others, *kept]) <= self.budget
 
         def keep_to_budget(self):
             while (
                 self.budget and total(one[1] for model in self.models.values() for one in model.versions) > self.budget
             ):
-                old = [(model.versions[-1][2], id) for id, model in self.models.items() if len(model.versions) > 1]
-                self.models[min(old)[1]].versions.pop()
+                _, feed, one = min((one[2], id, one) for id, model in self.models.items() for one in model.spare())
+                self.models[feed].versions.remove(one)
+
+        def move_reader(self, model, number):
+            frees_one = any(one[0] == model.finished != number for one in model.versions[1:])
+            model.finished = number
+            if frees_one:
+                model.prune(now[0])
 
         def serve(self, place):
             server.script(f"/{place}", static(*self.sources[place]) if self.sources[place] else status(404))
@@ -155,6 +171,30 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
                 self.manager.forget(feed)
                 self.models[feed].forget()
 
+        @rule(feed=FEEDS)
+        def import_newest(self, feed):
+            model, seen = self.models[feed], []
+            for update in self.manager.feed_cache.updates("db", feed):
+                seen.append((update.previous and update.previous["version"], update.version["version"]))
+                update.done()
+            newest = model.count if model.versions else 0
+            previous = f"v{model.finished}" if model.finished else None
+            assert seen == ([(previous, f"v{newest}")] if newest > model.finished else [])
+            self.move_reader(model, newest)
+
+        @rule()
+        def forget_reader(self):
+            if self.manager.feed_cache.list_readers():
+                self.manager.feed_cache.forget_reader("db")
+                for model in self.models.values():
+                    self.move_reader(model, 0)
+
+        @rule(feed=FEEDS)
+        def pause_or_resume(self, feed):
+            if (model := self.models[feed]).versions:
+                (self.manager.resume if model.paused else self.manager.pause)(feed)
+                model.paused = not model.paused
+
         @rule()
         def back_up_and_remove_strays(self):
             if any(model.versions for model in self.models.values()):
@@ -174,7 +214,9 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
                 if model.download(place, force, now[0], self.sources[place], self.limits, fits):
                     self.keep_to_budget()
             options = {"force_download": force, "uri": None if place == "home" else f"{server.url}/{place}"}
-            if now[0] < model.retry_at:
+            if model.paused and options["uri"]:
+                assert isinstance(self.manager.submit(feed, **options).exception(), feedkit.FeedPaused)
+            elif now[0] < model.retry_at and not model.paused:
                 with pytest.raises(feedkit.FeedError) as failure:
                     read(self.manager, feed, **options)
                 assert failure.value.code == model.failure
