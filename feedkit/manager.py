@@ -63,7 +63,7 @@ from feedkit.notify.dispatcher import Dispatcher
 from feedkit.notify.subscribers import Subscribers
 from feedkit.settings import neighbours, values
 from feedkit.settings.feed import checked, feed_id_of
-from feedkit.status import Ack, Attempt, Callback, Finished, HistoryEntry, InProgress, Status, Summary
+from feedkit.status import Ack, Attempt, Callback, ConfigProblem, Finished, HistoryEntry, InProgress, Status, Summary
 
 Self = TypeVar("Self", bound="DownloadManager")
 Service = str | Mapping[str, Any]  # an address, or a table with `url` and options
@@ -92,9 +92,12 @@ class DownloadManager:
         catalog: A `postgresql://` address, for a cache that several machines share.
         broker: A Celery broker's address, to run the downloads on Celery workers.
         base_dir: The folder that relative paths in the settings start from. By default, the current one.
+        tolerate_bad_feeds: Don't raise for a bad id or bad settings in `feeds`. Such a feed shows as failed, its own
+            downloads fail with ConfigError, and `check_config` lists the problems.
 
     Raises:
-        ConfigError: An argument or a setting is not valid, or needs an extra that is not installed.
+        ConfigError: An argument or a setting is not valid, or needs an extra that is not installed. The message names
+            all bad feeds.
     """
 
     def __init__(
@@ -113,6 +116,7 @@ class DownloadManager:
         catalog: Service | None = None,
         broker: Service | None = None,
         base_dir: str | os.PathLike[str] = ".",
+        tolerate_bad_feeds: bool = False,
     ) -> None:
         base = Path(os.path.abspath(base_dir))
         for key, value in ("workers", workers), ("per_host", per_host):
@@ -130,7 +134,7 @@ class DownloadManager:
         self._server = None
         if config_server is not None:
             self._server = ConfigServer(neighbours.neighbour("config_server", config_server, base))
-        self._feeds = FeedDirectory(feeds, defaults, self._server, base)
+        self._feeds = FeedDirectory(feeds, defaults, self._server, base, tolerate_bad_feeds)
         self._subscribers = Subscribers.of(callback, dirigent, messaging, base)
         settings_of = partial(self._feeds.settings, uri=None)
         self._handed_over = HandedOverDownloads(store, settings_of, self._subscribers.function)
@@ -465,6 +469,17 @@ class DownloadManager:
         """
         return self._feeds.ids()
 
+    def check_config(self, read_secrets: bool = True) -> list[ConfigProblem]:
+        """List all that is wrong with the feeds in a `feeds` mapping. It uses neither the cache nor the network.
+
+        Args:
+            read_secrets: Also find what would fail only when a download starts, such as a secret that can't be read.
+
+        Returns:
+            `{"feed_id", "message"}` for each problem. `feed_id` is None for the defaults, and for an id that is bad.
+        """
+        return [{"feed_id": error.feed_id, "message": str(error)} for error in self._feeds.all_problems(read_secrets)]
+
     def list_feeds(self, feed_ids: FeedIds | None = None) -> list[Summary]:
         """Summarise feeds.
 
@@ -480,6 +495,7 @@ class DownloadManager:
         if feed_ids is None:
             unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
             summaries = sorted(summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"])
+        self._feeds.mark_bad_feeds(summaries)
         if engine := self._engines.peek():
             for summary in summaries:
                 engine.show_live_counters(summary["status"])

@@ -135,6 +135,13 @@ class ReaderLag(TypedDict):
     since: str | None
 
 
+class ConfigProblem(TypedDict):
+    """One thing that is wrong with a feed's config."""
+
+    feed_id: str | None  # None for the defaults, and for an id that is itself bad
+    message: str
+
+
 class BackupReport(TypedDict):
     """What a backup holds, and how many files and bytes this run had to copy."""
 

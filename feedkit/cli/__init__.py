@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from feedkit import FeedError, __version__
-from feedkit.cli import commands, fleet, sync, terminal
+from feedkit.cli import check, commands, fleet, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -71,14 +71,25 @@ def _drop_unwritable_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+class _ConfigFileOrFlag(argparse.Action):
+    """After `check`, `--config FILE` names the file as it does everywhere, and `--config` alone asks to check it."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, values: object, option: object = None) -> None:
+        if values is None:
+            namespace.config_only = True
+        else:
+            namespace.config = values
+
+
 def _parser() -> argparse.ArgumentParser:
-    config = argparse.ArgumentParser(add_help=False)
+    log = argparse.ArgumentParser(add_help=False)
+    verbose = "print a line for each ended download and each retry"
+    log.add_argument("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
+    debug = "as --verbose, with tracebacks, which may show addresses with their keys"
+    log.add_argument("--debug", action="store_true", default=argparse.SUPPRESS, help=debug)
+    config = argparse.ArgumentParser(add_help=False, parents=[log])
     where = "the config file (default: $FEEDKIT_CONFIG, or ./feedkit.toml)"
     config.add_argument("-c", "--config", metavar="FILE", default=argparse.SUPPRESS, help=where)
-    verbose = "print a line for each ended download and each retry"
-    config.add_argument("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help=verbose)
-    debug = "as --verbose, with tracebacks, which may show addresses with their keys"
-    config.add_argument("--debug", action="store_true", default=argparse.SUPPRESS, help=debug)
     parser = argparse.ArgumentParser("feedkit", description="Keep data feeds fresh.", parents=[config])
     parser.add_argument("--version", action="version", version=f"feedkit {__version__}")
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -131,8 +142,16 @@ def _parser() -> argparse.ArgumentParser:
     rollback = command(fleet.rollback, "publish an earlier version again, and pause the feed", "one")
     rollback.add_argument("--history", metavar="N", default="1", help="1 (the default) is the one before; also v3")
     command(commands.forget, "drop all that is stored for a retired feed", "one")
-    check = command(commands.check, "re-read the whole cache and report damage")
-    check.add_argument("--remove-strays", action="store_true", help="delete the stored files that belong to no version")
+    checks = "re-read the whole cache and report damage; with --config alone, check the config in its place"
+    check_command = group.add_parser("check", help=checks, description=checks, parents=[log])
+    check_command.set_defaults(run=check.check, config_only=False)
+    check_command.add_argument("-c", dest="config", metavar="FILE", default=argparse.SUPPRESS, help=where)
+    either = "alone: list the config's problems, and leave the cache alone; with FILE: the same as -c FILE"
+    check_command.add_argument(
+        "--config", metavar="FILE", nargs="?", action=_ConfigFileOrFlag, default=argparse.SUPPRESS, help=either
+    )
+    strays = "delete the stored files that belong to no version"
+    check_command.add_argument("--remove-strays", action="store_true", help=strays)
     backup = command(commands.backup, "copy the cache into a folder, or bring an earlier backup up to date")
     backup.add_argument("folder", metavar="DIR")
     serve = command(commands.serve, "serve the status page and the JSON API on loopback")

@@ -23,14 +23,13 @@ from typing import BinaryIO
 
 from feedkit import ConfigError, DownloadManager, FeedError
 from feedkit._util import display
-from feedkit.cache.integrity import STRAY
 from feedkit.cli import url_settings
-from feedkit.cli.terminal import say, show_json, show_table, with_options
+from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
 from feedkit.config import file as config_file
 from feedkit.errors import missing_extra
 
 
-def _config_path(args: Namespace) -> str:
+def config_path(args: Namespace) -> str:
     path = getattr(args, "config", None) or os.getenv("FEEDKIT_CONFIG")
     if not path and not os.path.exists("feedkit.toml"):
         raise ConfigError("there is no feedkit.toml here; name a config file with -c or $FEEDKIT_CONFIG")
@@ -38,7 +37,13 @@ def _config_path(args: Namespace) -> str:
 
 
 def open_manager(args: Namespace) -> DownloadManager:
-    return DownloadManager.from_config(_config_path(args))
+    return DownloadManager.from_config(config_path(args), tolerate_bad_feeds=True)
+
+
+def bad_ids(manager: DownloadManager) -> list[ConfigError]:
+    """The errors for rows whose id is not valid. No feed's status can show them."""
+    problems = manager.check_config(read_secrets=False)
+    return [ConfigError(problem["message"]) for problem in problems if problem["feed_id"] is None]
 
 
 @contextmanager
@@ -56,7 +61,7 @@ def _is_url(args: Namespace) -> bool:
     if not re.match(r"\W*([a-z]+://|file:)", args.id, re.I):
         return False
     with suppress(ConfigError):
-        feeds = config_file.load(Path(_config_path(args))).get("feeds")
+        feeds = config_file.load(Path(config_path(args))).get("feeds")
         return not (isinstance(feeds, dict) and args.id in feeds)
     return True
 
@@ -131,6 +136,8 @@ def status(args: Namespace) -> int:
         for feed_id in args.ids:
             manager.status_download(feed_id)  # raises for an unknown id
         feeds = manager.list_feeds(args.ids or None)
+        if not args.ids:
+            complain(*bad_ids(manager))
     feeds = [feed for feed in feeds if not args.failed or feed["status"]["state"] == "failed"]
     if args.json:
         show_json([feed["status"] for feed in feeds])
@@ -183,18 +190,6 @@ def forget(args: Namespace) -> int:
         manager.forget(args.id)
     say(f"{args.id}: forgotten")
     return 0
-
-
-def check(args: Namespace) -> int:
-    with manager_for_reading(args) as manager:
-        if args.remove_strays:
-            removed = manager.feed_cache.remove_strays()
-            say(f"removed {display.counted(len(removed), 'file')} that belonged to no version")
-        problems = manager.feed_cache.check()
-    say(*problems or ["the cache is sound"])
-    if any(problem.endswith(STRAY) for problem in problems):
-        say("Those files may be versions that a restored catalog does not know. `check --remove-strays` deletes them.")
-    return 1 if problems else 0
 
 
 def backup(args: Namespace) -> int:

@@ -2,33 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from feedkit.config import problems
 from feedkit.config.server import ConfigServer
-from feedkit.errors import ConfigError, SourceUnavailable, UnknownFeed, UriMissing
+from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
+from feedkit.feed_state import Outcome
 from feedkit.settings import suppliers, values
 from feedkit.settings.feed import CREDENTIALS, Settings, config_error, feed_id_of, parse, public_headers
 from feedkit.settings.location import Location, pasted_location
+from feedkit.status import Summary
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
 HTTP_ONLY = ("post_form", "post_json", "oauth2")
 
 
 class FeedDirectory:
-    def __init__(self, feeds: Feeds | None, defaults: object, server: ConfigServer | None, base: Path) -> None:
+    def __init__(
+        self, feeds: Feeds | None, defaults: object, server: ConfigServer | None, base: Path, tolerate_bad_feeds: bool
+    ) -> None:
         if not (feeds is None or isinstance(feeds, Mapping) or callable(feeds)):
             raise ConfigError("feeds must map feed ids to settings, or be a callable")
         self._feeds, self._server, self._base = {} if feeds is None else feeds, server, base
         self._defaults = parse({} if defaults is None else defaults, None, base)
-        if isinstance(feeds, Mapping):
-            for feed_id, raw in feeds.items():
-                parse(raw, feed_id_of(feed_id), base)
+        errors = [error for key, raw in self._rows() if (error := self._first_error(key, raw))]
+        if errors and not tolerate_bad_feeds:
+            raise problems.as_one_error(errors)
+        self._bad_at_start = {error.feed_id for error in errors}
+
+    def all_problems(self, read_secrets: bool) -> Iterator[FeedError]:
+        """Yield all that is wrong with the feeds of a mapping. The config server is not asked."""
+        unreadable_defaults = list(problems.unreadable(self._defaults, None)) if read_secrets else []
+        yield from unreadable_defaults
+        for key, raw in self._rows():
+            try:
+                feed_id = feed_id_of(key)
+            except ConfigError as error:
+                yield error
+                continue
+            parsed, errors = problems.parse_leniently(raw, feed_id, self._base)
+            if read_secrets:
+                errors += problems.unreadable(parsed, feed_id)
+            yield from errors
+            if read_secrets and not errors and not unreadable_defaults:
+                try:
+                    self.settings(feed_id, None)  # some problems show only in a secret's text, or with the defaults
+                except FeedError as error:
+                    yield error
+
+    def mark_bad_feeds(self, summaries: Iterable[Summary]) -> None:
+        """Show each tolerated bad feed as failed, also if no call has recorded that yet."""
+        for summary in summaries:
+            feed_id, status = summary["feed_id"], summary["status"]
+            if feed_id not in self._bad_at_start or status["state"] == "in_progress":
+                continue
+            raw = self._local(feed_id)  # the mapping may have been changed since
+            error = None if raw is None else self._first_error(feed_id, raw)
+            if error and status.get("error_message") != str(error):
+                summary["status"] = Outcome.failed(feed_id, "", time.time(), error).status
 
     def ids(self, *, tolerant: bool = False) -> list[str]:
         """The ids that can be listed: a callable's can't. If `tolerant`, a server that is down has none."""
-        ids = [feed_id_of(key) for key in self._feeds] if isinstance(self._feeds, Mapping) else []
+        ids = []
+        for key, _ in self._rows():
+            with suppress(ConfigError):  # no call can name a bad id; `all_problems` reports it
+                ids.append(feed_id_of(key))
         try:
             ids += self._server.ids() if self._server else []
         except SourceUnavailable:
@@ -64,6 +106,16 @@ class FeedDirectory:
         elif configured is None:
             raise UriMissing(f"feed {feed_id!r}: it has no `location`; configure one, or pass `uri`", feed_id)
         return Settings(**merged, configured=found is not None, configured_location=configured)
+
+    def _rows(self) -> list[tuple[object, object]]:
+        return list(self._feeds.items()) if isinstance(self._feeds, Mapping) else []
+
+    def _first_error(self, key: object, raw: object) -> ConfigError | None:
+        try:
+            parse(raw, feed_id_of(key), self._base)
+        except ConfigError as error:
+            return error
+        return None
 
     def _local(self, feed_id: str) -> object:
         if not isinstance(self._feeds, Mapping):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from feedkit.config import odd_characters
 from feedkit.errors import ConfigError
 from feedkit.settings import values
-from feedkit.settings.feed import checked, feed_id_of, unknown_key
+from feedkit.settings.feed import feed_id_of, unknown_key
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -22,20 +23,37 @@ KEYS = ("feed_cache", "feeds", "defaults", "workers", "per_host", "max_cache_siz
 
 def load(path: Path) -> dict[str, Any]:
     """The manager's arguments. They are checked by the manager."""
+    config = read(path)
+    if problem := next(top_level_problems(config, path.parent), None):
+        raise ConfigError(f"{str(path)!r}: {problem}")
+    return config | {"feed_cache": values.path(config["feed_cache"], path.parent)}
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The file's tables, unchecked."""
     try:
-        config: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
     except OSError as error:
         raise ConfigError(f"cannot read {str(path)!r}: {error.strerror}") from None
     except UnicodeError:
         raise ConfigError(f"{str(path)!r} is not UTF-8; save it with that encoding") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{str(path)!r} is not valid TOML: {error}") from None
-    for key in config:
-        if key not in KEYS:
-            raise ConfigError(f"{str(path)!r}: {unknown_key(key, KEYS)}")
+    try:
+        config: dict[str, Any] = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        problem = odd_characters.explain(text, str(error)) or error
+        raise ConfigError(f"{str(path)!r} is not valid TOML: {problem}") from None
+    return config
+
+
+def top_level_problems(config: Mapping[str, Any], base: Path) -> Iterator[str]:
+    yield from (unknown_key(key, KEYS) for key in config if key not in KEYS)
     if "feed_cache" not in config:
-        raise ConfigError(f'{str(path)!r}: add feed_cache = "a folder" at the top, before any [table]')
-    return config | {"feed_cache": checked("feed_cache", lambda: values.path(config["feed_cache"], path.parent))}
+        yield 'add feed_cache = "a folder" at the top, before any [table]'
+        return
+    try:
+        values.path(config["feed_cache"], base)
+    except ValueError as error:
+        yield f"feed_cache {error}"
 
 
 def merged(config: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

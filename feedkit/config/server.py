@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -182,7 +182,15 @@ def _table(answer: Any) -> dict[str, Any]:
 def _ids(answer: Any) -> list[str]:
     if not isinstance(answer, list):
         raise ValueError
-    return [feed_id_of(feed_id) for feed_id in answer]
+    ids = []
+    for entry in answer:
+        with suppress(ConfigError):
+            ids.append(feed_id_of(entry))
+    if answer and not ids:
+        raise ValueError
+    if left_out := len(answer) - len(ids):
+        log.warning("%d of the entries in the config server's index are no feed ids, and are left out", left_out)
+    return ids
 
 
 def _untrusted(feed_id: str, raw: dict[str, Any]) -> dict[str, Any]:

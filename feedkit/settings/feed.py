@@ -251,5 +251,9 @@ def checked(key: str, parse: Callable[[], T]) -> T:
 def feed_id_of(value: object) -> str:
     text = str(int(value)) if isinstance(value, int) and not isinstance(value, bool) else value
     if not isinstance(text, str) or not 0 < len(text) <= 255:
-        raise ConfigError(f"a feed id is an int or a string of 1 to 255 characters, not {value!r:.40}")
+        shown = f"{value!r:.40}"
+        if isinstance(value, str) and value:  # it may be an address with a key
+            start = re.split(r"[^\w .-]", value[:40])[0]
+            shown = f"one of {len(value)} that begins with {start!r}"
+        raise ConfigError(f"a feed id is an int or a string of 1 to 255 characters, not {shown}")
     return text

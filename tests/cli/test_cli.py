@@ -55,7 +55,7 @@ def test_config_comes_from_the_option_then_the_environment_then_the_folder(run, 
 
 
 @pytest.mark.parametrize(
-    ("text", "hint"), [(None, "no feedkit.toml"), ("= 1", "TOML"), ('feed_cache = "c"\nfeeds.a.colour = 1', "colour")]
+    ("text", "hint"), [(None, "no feedkit.toml"), ("= 1", "TOML"), ('feed_cache = "c"\ndefaults.colour = 1', "colour")]
 )
 def test_bad_config_is_one_line_and_exits_2(run, tmp_path, text, hint):
     if text:
