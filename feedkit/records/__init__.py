@@ -5,10 +5,22 @@ A record is a row of a table, an item of XML or JSON, a line of JSON Lines, or a
     text.py, formats.py         a file as UTF-8, and which format it begins as
     tables.py, layout.py, lists.py, xml_feeds.py, json_feeds.py
                                 what is particular to each format
+    xml_records.py, ampersands.py, json_records.py
+                                the records at a path in a nested document
     outline.py                  where the records are in a nested document
     deltas.py                   where a delta feed's records have moved to
     scan.py, diagnostics.py     one fast pass over all bytes, for damage
     copies.py                   whether a file holds itself twice
     survey.py, shape.py         all findings about one file
-    reader.py                   its records, one by one
+    reader.py                   its records for the checks, despite damage
+
+A diff must lose nothing, and so reads more strictly:
+
+    record_file.py              a version's records; read this first
+    decoding.py, places.py      its encoding, and which list holds its records
+    packed.py, packed_rows.py   records as bytes that can be compared unparsed
+    keys.py, changes.py         when records are the same, and the changes between two versions
+    spill.py                    sorting on disk
+    description.py, key_guess.py
+                                what people are told about a file
 """

@@ -1,4 +1,4 @@
-"""Reads JSON and JSON Lines with ijson. Runs on the calling thread."""
+"""Checks and outlines JSON and JSON Lines with ijson. Runs on the calling thread."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import ijson
 from feedkit._util.search import contains
 from feedkit.records import limits
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import ANY_KEY, ITEM, Outline, RecordPath, is_step
+from feedkit.records.outline import ITEM, Outline
 from feedkit.records.shape import ParseResult
 from feedkit.records.text import BLANK, WINDOW, FeedText, sliced
 
@@ -138,8 +138,7 @@ def parse(first: bytes, rest: Iterable[bytes]) -> ParseResult:
     return ParseResult(False, is_open and begins_with_object and not is_closed, nesting.documents)
 
 
-def _event_batches(chunks: Iterable[bytes]) -> Iterator[tuple[int, list[Event]]]:
-    """The parser's events, with the number of bytes that they came from."""
+def _event_batches(chunks: Iterable[bytes]) -> Iterator[list[Event]]:
     events: list[Event] = []
     parser = ijson.basic_parse_coro(SimpleNamespace(send=events.append), multiple_values=True)
     without_event = 0
@@ -150,12 +149,12 @@ def _event_batches(chunks: Iterable[bytes]) -> Iterator[tuple[int, list[Event]]]
             except _PARSE_ERRORS as error:
                 # After an integer with too many digits, ijson's last event is a broken tuple that must not be read.
                 if not isinstance(error, SystemError):
-                    yield len(piece), events
+                    yield events
                 raise UnreadableRecords("the JSON has a syntax error") from None
             without_event = 0 if events else without_event + len(piece)
             if without_event > limits.LONGEST_VALUE:
-                raise limits.record_too_long()
-            yield len(piece), events
+                raise limits.record_too_long(limits.LONGEST_VALUE)
+            yield events
             events.clear()
     finally:
         with suppress(*_PARSE_ERRORS):
@@ -174,7 +173,7 @@ def _outline(chunks: Iterable[bytes]) -> Outline:
     outline = Outline("JSON")
     depth, name = 0, ITEM
     try:
-        for _, events in _event_batches(chunks):
+        for events in _event_batches(chunks):
             for event, value in events:
                 if event == "map_key":
                     name = value
@@ -195,34 +194,3 @@ def _outline(chunks: Iterable[bytes]) -> Outline:
         outline.is_broken = depth > 0 or not outline.root.count
     outline.finish()
     return outline
-
-
-def records(text: FeedText, path: RecordPath) -> Iterator[dict[str, Any]]:
-    """An item that is no object becomes `{"value": item}`. One that stands under its id gets that as `@key`."""
-    names: list[str] = []  # for each open container around the records, the name of its current child
-    builder, record_depth, record_size = None, 0, 0
-    for size, events in _event_batches(text.chunks()):
-        record_size += size if builder else 0
-        if record_size > limits.LONGEST_RECORD:
-            raise limits.record_too_long()
-        for event, value in events:
-            if builder is None:
-                if event == "map_key":
-                    names[-1] = value
-                elif event in _CLOSING:
-                    names.pop()
-                elif len(names) == len(path) and all(map(is_step, path, names)):
-                    builder = ijson.ObjectBuilder()
-                elif event in _OPENING:
-                    names.append(ITEM)
-            if builder is not None:
-                builder.event(event, value)
-                record_depth += (event in _OPENING) - (event in _CLOSING)
-                if not record_depth:
-                    record = builder.value if isinstance(builder.value, dict) else {"value": builder.value}
-                    yield {"@key": names[-1], **record} if path[-1:] == (ANY_KEY,) else record
-                    builder, record_size = None, 0
-            if len(names) + record_depth > limits.DEEPEST:
-                raise UnreadableRecords(f"the JSON is nested more than {limits.DEEPEST} levels deep")
-    if names or builder:
-        raise UnreadableRecords("the JSON is cut off")

@@ -53,18 +53,26 @@ class TableDialect:
     separator: str
     quote: str | None = '"'
     escape: str | None = None
+    skips_spaces: bool = True  # those after a separator
 
-    def rows(self, lines: Iterable[bytes]) -> Iterator[Row]:
-        """The rows that have a value. NULs are padding, on which Python 3.10's reader would fail."""
-        reader = csv.reader(
-            (decoded(line).replace("\0", "") for line in lines),
+    def reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
+        return csv.reader(
+            lines,
             delimiter=self.separator,
             quotechar=self.quote,
             quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
             escapechar=self.escape,
-            skipinitialspace=True,
+            skipinitialspace=self.skips_spaces,
+            strict=strict,
         )
-        return (row for row in reader if "".join(row).strip(" \t\x1a"))
+
+    def rows(self, lines: Iterable[bytes]) -> Iterator[Row]:
+        """The rows that have a value. NULs are padding, on which Python 3.10's reader would fail."""
+        return filter(has_text, self.reader(decoded(line).replace("\0", "") for line in lines))
+
+
+def has_text(row: Row) -> bool:
+    return bool("".join(row).strip(" \t\x1a"))
 
 
 @attrs.frozen

@@ -120,12 +120,12 @@ class Outline:
         """The empty path if the document is one record, in which lists play a minor part."""
         lists = self.lists()
         in_lists = sum(values for _, values in self._lists_in(self.root, ()))
-        if lists and (_has_usual_name(lists[0]) or in_lists * 2 > self.root.values):
+        if lists and (has_usual_name(lists[0]) or in_lists * 2 > self.root.values):
             return lists[0]
         return ()
 
     def _weight(self, path: RecordPath, values: int) -> int:
-        return values * (_USUAL_NAME_BONUS if _has_usual_name(path) else 1)
+        return values * (_USUAL_NAME_BONUS if has_usual_name(path) else 1)
 
     def _lists_in(self, node: OutlineNode, path: RecordPath) -> Iterator[tuple[RecordPath, int]]:
         """Each list with its number of values."""
@@ -146,7 +146,7 @@ def is_step(step: str, name: str) -> bool:
     return name != ITEM if step == ANY_KEY else step == local_name(name[:LONGEST_NAME])
 
 
-def _has_usual_name(path: RecordPath) -> bool:
+def has_usual_name(path: RecordPath) -> bool:
     name = next((step.lower() for step in reversed(path) if step != ITEM), "")
     return name in _USUAL_NAMES or name.removesuffix("s") in _USUAL_NAMES
 

@@ -1,17 +1,14 @@
-"""Reads a feed's records one by one, in bounded memory. Runs on the thread that iterates."""
+"""Reads records for the checks, also from a file that is damaged or undecoded. Runs on the thread that iterates."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from feedkit.records import json_feeds, lists, tables, xml_feeds
-from feedkit.records.limits import UnreadableRecords
-from feedkit.records.shape import Shape
+from feedkit.records import json_records, lists, tables, xml_records
+from feedkit.records.limits import LONGEST_CHECKED_RECORD, UnreadableRecords
+from feedkit.records.shape import Record, Shape
 from feedkit.records.survey import table_layout
 from feedkit.records.text import FeedText
-
-Record = dict[str, Any]
 
 
 def read_records(text: FeedText, shape: Shape) -> Iterator[Record]:
@@ -20,9 +17,9 @@ def read_records(text: FeedText, shape: Shape) -> Iterator[Record]:
     Errors in XML are passed over, which may lose text; `shape.parses` says whether there are any.
     """
     if shape.format == "xml":
-        return xml_feeds.records(text, shape.path)
+        return (record for _, record in xml_records.read(text, shape.path, LONGEST_CHECKED_RECORD, strict=False))
     if shape.format in ("json", "json lines"):
-        return json_feeds.records(text, shape.path)
+        return (record for _, record in json_records.read(text, shape.path, LONGEST_CHECKED_RECORD))
     if shape.format == "list":
         return lists.records(text)
     if shape.format == "table" and (layout := table_layout(text, shape)):

@@ -42,7 +42,7 @@ def scan(raw_chunks: Iterable[bytes]) -> ScanResult:
     if result.syntax == "opaque":
         return ScanResult("opaque")
     if result.syntax == "xml":
-        result.parsed = xml_feeds.parse(first, chunks, was_wide=wide_codec(raw_first) is not None)
+        result.parsed = xml_feeds.parse(first, chunks, is_utf8=wide_codec(raw_first) is not None)
     elif result.syntax == "json":
         result.parsed = json_feeds.parse(first, chunks)
         result.may_have_diagnostics |= not result.parsed.parses

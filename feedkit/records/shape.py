@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import unicodedata
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
+Record = dict[str, Any]
 FeedFormat = Literal["opaque", "xml", "json", "json lines", "table", "list"]
 
 # Raise this when a fact changes its meaning. Stored shapes are then worked out again from their files.

@@ -46,7 +46,7 @@ def survey(text: FeedText, scanned: ScanResult, last: Shape | None, wanted_field
     if scanned.syntax == "xml":
         found, data_spans = _survey_document(text, "xml", last, wanted_fields), diagnostics.CDATA
     elif scanned.syntax == "json":
-        found = _survey_document(text, _json_format(text, scanned, last), last, wanted_fields)
+        found = _survey_document(text, json_format(text, scanned, last), last, wanted_fields)
         chunks, data_spans = json_feeds.without_escaped_quotes(chunks), diagnostics.JSON_STRINGS
     elif layout := table_layout(text, last):
         found = _survey_table(text, layout, last)
@@ -114,7 +114,7 @@ def _survey_list(text: FeedText) -> Survey:
     return Survey(shape, ["line", *first_entries[:1]])  # the first line may be the header of a single column
 
 
-def _json_format(text: FeedText, scanned: ScanResult, last: Shape | None) -> FeedFormat:
+def json_format(text: FeedText, scanned: ScanResult, last: Shape | None) -> FeedFormat:
     if scanned.parsed.documents > 1 and (scanned.parsed.parses or re.match(rb"[^\r\n]*[\]}]\s*[\[{]", text.head)):
         return "json lines"
     root = "array" if text.head.lstrip().startswith(b"[") else "object"
@@ -146,13 +146,18 @@ def _head_is_typical(text: FeedText, found: Survey, last: Shape | None) -> bool:
             return False  # they may only be missing from the first records
         if last.count is None:  # the last version was large too, so these records were found to be typical
             return True
-    if not shape.path:
+    return list_goes_on_in(text.middle, shape.format, shape.path, shape.fields)
+
+
+def list_goes_on_in(window: bytes, format: FeedFormat, path: RecordPath, fields: Collection[str]) -> bool:
+    """Whether a later part of a document has the names of the records that were found in its head."""
+    if not path:
         return False
-    if shape.format == "xml":
-        return re.search(rb"[<:]%b[\s/>]" % re.escape(shape.path[-1].encode()), text.middle) is not None
-    names = [b'"%b"' % name.encode() for name in shape.fields if name.isascii()]
-    is_top_list = shape.path in ((ITEM,), (ANY_KEY,))
-    return is_top_list or (all(name in text.middle for name in names) if names else b'":' not in text.middle)
+    if format == "xml":
+        return re.search(rb"[<:]%b[\s/>]" % re.escape(path[-1].encode()), window) is not None
+    names = [b'"%b"' % name.encode() for name in fields if name.isascii()]
+    is_top_list = path in ((ITEM,), (ANY_KEY,))
+    return is_top_list or (all(name in window for name in names) if names else b'":' not in window)
 
 
 def _survey_outline(outline: Outline, format: FeedFormat, last: Shape | None, is_all: bool) -> Survey:
@@ -182,7 +187,7 @@ def _survey_outline(outline: Outline, format: FeedFormat, last: Shape | None, is
         path=path,
         top_names=top_names,
         lists=tuple(outline.lists()[:MOST_LISTS]),
-        is_notice=_is_message(outline),
+        is_notice=is_message(outline),
     )
     all_fields = outline.fields_at(path if moved or is_other_kind else compared_path).keys()
     return Survey(shape, all_fields, not (outline.is_broken or is_other_kind), moved, compared_path)
@@ -205,7 +210,7 @@ def _records_moved(outline: Outline, likeliest: RecordPath, last: Shape, top_nam
     return has_new_list or set(top_names).isdisjoint(last.top_names)
 
 
-def _is_message(outline: Outline) -> bool:
+def is_message(outline: Outline) -> bool:
     """Whether the document only reports on the request, as in {"message": "Try later"}."""
     root = outline.root
     if root.count != 1 or not 0 < root.values <= 10 or ITEM in root.children:

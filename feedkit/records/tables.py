@@ -1,4 +1,4 @@
-"""Reads the rows of a table whose layout is known. Runs on the calling thread."""
+"""Reads the rows of a table whose layout is known, despite faults in its quoting. Runs on the calling thread."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from feedkit.records import lists
 from feedkit.records.layout import Row, TableLayout, csv, is_footer
-from feedkit.records.limits import LONGEST_RECORD, record_too_long
+from feedkit.records.limits import LONGEST_CHECKED_RECORD, record_too_long
 from feedkit.records.text import BLANK, WINDOW, FeedText
 
 _END_MARK = "\x03"
@@ -20,8 +20,8 @@ def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
         nonlocal row_size
         for line in text.lines():
             row_size += len(line.strip())
-            if row_size > LONGEST_RECORD:
-                raise record_too_long()
+            if row_size > LONGEST_CHECKED_RECORD:
+                raise record_too_long(LONGEST_CHECKED_RECORD)
             yield line
 
     try:
@@ -29,19 +29,44 @@ def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
             row_size = 0
             yield row
     except csv.Error:
-        raise record_too_long() from None
+        raise record_too_long(LONGEST_CHECKED_RECORD) from None
 
 
 def records(text: FeedText, layout: TableLayout) -> Iterator[dict[str, str]]:
-    """A column without a name of its own goes by its number, from 1."""
-    names: dict[str, None] = {}
-    for number, name in enumerate(layout.first_row if layout.has_header else [], 1):
-        names[name if name and name not in names else f"{name}#{number}"] = None
-    for row in data_rows(text, layout):
-        record = dict(zip(names, row, strict=False))
-        for number in range(len(names), len(row)):
-            record[f"#{number + 1}"] = row[number]
-        yield record
+    return map(Columns(layout).record, data_rows(text, layout))
+
+
+class Columns:
+    """The names of a table's columns. One without a name of its own goes by its number from 1: `#3` or `name#3`."""
+
+    def __init__(self, layout: TableLayout) -> None:
+        names: dict[str, None] = {}
+        for number, name in enumerate(layout.first_row if layout.has_header else [], 1):
+            while not name or name in names:
+                name = f"{name}#{number}"
+            names[name] = None
+        self.names = tuple(names)
+        self._taken = names.keys()
+        self.named = tuple(name for name, written in zip(names, layout.first_row, strict=False) if written)
+        self._unnamed = names.keys() - set(self.named)
+
+    def _name(self, index: int) -> str:
+        """For a cell beyond the header."""
+        name = f"#{index + 1}"
+        while name in self._taken:
+            name += f"#{index + 1}"
+        return name
+
+    def record(self, row: Row) -> dict[str, str]:
+        """Each named column is there, also if the row is short. One without a name is there if it has a value."""
+        record = dict(zip(self.names, row, strict=False))
+        if len(row) != len(self.names):
+            record.update(dict.fromkeys(self.names[len(row) :], ""))
+            record.update({self._name(index): row[index] for index in range(len(self.names), len(row)) if row[index]})
+        for name in self._unnamed:
+            if not record[name]:
+                del record[name]
+        return record
 
 
 def last_row_is_whole(text: FeedText, layout: TableLayout, may_be_short: bool) -> bool:

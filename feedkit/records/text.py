@@ -15,7 +15,9 @@ from typing import BinaryIO
 
 from feedkit._util.lazy import lazy_attribute
 from feedkit.records import diagnostics
-from feedkit.records.limits import LONGEST_RECORD, record_too_long
+from feedkit.records.limits import LONGEST_CHECKED_RECORD, record_too_long
+
+Checkpoint = Callable[[], None]
 
 CHUNK = 1 << 20
 HEAD = 1 << 18
@@ -27,14 +29,17 @@ _BLANK_LINES = re.compile(rb"\s*[\r\n]")
 
 
 class FeedText:
-    """An open file. Reading leaves its position alone, and calls `checkpoint`, which may raise to cancel."""
+    """An open file. Reading leaves its position alone, and calls `checkpoint`, which may raise to cancel.
 
-    def __init__(self, file: BinaryIO, checkpoint: Callable[[], None] = lambda: None) -> None:
+    With `is_decoded`, the file is known to be UTF-8, whatever it declares or seems to be.
+    """
+
+    def __init__(self, file: BinaryIO, checkpoint: Checkpoint = lambda: None, *, is_decoded: bool = False) -> None:
         self._fd = file.fileno()
         self._checkpoint = checkpoint
         self.size = os.fstat(self._fd).st_size
         self.first_bytes = os.pread(self._fd, 512, 0)
-        self.is_wide = wide_codec(self.first_bytes) is not None
+        self.is_utf8 = is_decoded or wide_codec(self.first_bytes) is not None  # as `chunks` gives it
 
     def raw_chunks(self) -> Iterator[bytes]:
         for offset in range(0, self.size, CHUNK):
@@ -55,6 +60,12 @@ class FeedText:
     @property
     def head(self) -> bytes:
         return self._start[:HEAD]
+
+    @lazy_attribute
+    def first_line(self) -> int:
+        """The number of the line on which `chunks` begins."""
+        start = next(self.all_chunks(), b"")
+        return len((start[: max(0, start.find(self.head[:WINDOW]))] + b".").splitlines())
 
     @property
     def head_is_all(self) -> bool:
@@ -84,8 +95,8 @@ class FeedText:
         unfinished = b""
         for piece in sliced(self.chunks(), WINDOW):
             *finished, unfinished = (unfinished + piece).splitlines(keepends=True)
-            if len(unfinished) > LONGEST_RECORD:
-                raise record_too_long()
+            if len(unfinished) > LONGEST_CHECKED_RECORD:
+                raise record_too_long(LONGEST_CHECKED_RECORD)
             yield from finished
         if unfinished:
             yield unfinished
@@ -111,7 +122,7 @@ def from_first_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
     The first chunk is longer than HEAD, or is all.
     """
-    rest, start = _without_end_mark(chunks), b""
+    rest, start = without_end_mark(chunks), b""
     for chunk in rest:
         start += chunk
         position = diagnostics.end_of_leading(start)
@@ -127,7 +138,7 @@ def from_first_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield from rest
 
 
-def _without_end_mark(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def without_end_mark(chunks: Iterable[bytes]) -> Iterator[bytes]:
     mark = b""  # with the white space after it; it is kept back until more data follows
     for chunk in chunks:
         data, mark = mark + chunk, b""

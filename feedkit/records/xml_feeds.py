@@ -1,4 +1,4 @@
-"""Reads XML with lxml, which loads nothing from files or the network here. Runs on the calling thread."""
+"""Parses and outlines XML with lxml, which loads nothing from files or the network here. Runs on the calling thread."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedkit.errors import ConfigError
 from feedkit.records import limits
+from feedkit.records.ampersands import with_stray_ampersands_escaped
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import Outline, RecordPath, is_step
+from feedkit.records.outline import Outline
 from feedkit.records.shape import ParseResult
 from feedkit.records.text import BLANK, HEAD, WINDOW, FeedText, sliced
 
@@ -32,17 +33,17 @@ def _etree() -> Any:
     return etree
 
 
-def _options(head: bytes, was_wide: bool) -> dict[str, Any]:
+def _options(head: bytes, is_utf8: bool) -> dict[str, Any]:
     """Text that was UTF-16 or UTF-32 is UTF-8 by now, whatever it declares."""
-    encoding = "utf-8" if was_wide or _DECLARED_WIDE.match(head) else None
+    encoding = "utf-8" if is_utf8 or _DECLARED_WIDE.match(head) else None
     no_outside = {"resolve_entities": False, "no_network": True, "load_dtd": False}
     return {"encoding": encoding, "collect_ids": False, "remove_comments": True, "remove_pis": True, **no_outside}
 
 
-def root_of(head: bytes, was_wide: bool = False) -> Element | None:
+def root_of(head: bytes, is_utf8: bool = False) -> Element | None:
     """As much of the document as its first bytes hold, despite any errors in them."""
     with suppress(_etree().XMLSyntaxError):
-        return _etree().fromstring(head.lstrip(BLANK), _etree().XMLParser(recover=True, **_options(head, was_wide)))
+        return _etree().fromstring(head.lstrip(BLANK), _etree().XMLParser(recover=True, **_options(head, is_utf8)))
     return None
 
 
@@ -95,15 +96,15 @@ def _check_names(names_before: int) -> None:
         raise limits.too_many_names()
 
 
-def parse(first: bytes, rest: Iterable[bytes], was_wide: bool) -> ParseResult:
+def parse(first: bytes, rest: Iterable[bytes], is_utf8: bool) -> ParseResult:
     """Check the syntax, at least up to the first error.
 
     libxml2 gets a file-like object to read from. Given chunks through `feed()`, it would limit neither the depth nor
     what it buffers.
     """
-    if len(first) > HEAD and root_of(first[:HEAD], was_wide) is None:  # libxml2 would keep a DTD of any size
+    if len(first) > HEAD and root_of(first[:HEAD], is_utf8) is None:  # libxml2 would keep a DTD of any size
         raise limits.root_too_late(HEAD)
-    parser = _etree().XMLParser(target=_NoTree(), **_options(first, was_wide))
+    parser = _etree().XMLParser(target=_NoTree(), **_options(first, is_utf8))
     with suppress(_etree().XMLSyntaxError):
         _etree().parse(_ChunkFile(itertools.chain([first.lstrip(BLANK)], rest)), parser)
     errors = parser.error_log.filter_from_fatals()
@@ -118,14 +119,14 @@ def parse(first: bytes, rest: Iterable[bytes], was_wide: bool) -> ParseResult:
 
 
 def outline_of_head(text: FeedText) -> Outline:
-    root = root_of(text.head, text.is_wide)
+    root = root_of(b"".join(with_stray_ampersands_escaped([text.head], text.head)), text.is_utf8)
     outline = _outline([] if root is None else _etree().iterwalk(root, ("start", "end"), tag=_etree().Element))
     outline.is_broken = root is None and text.head_is_all
     return outline
 
 
 def outline_of_all(text: FeedText) -> Outline:
-    return _outline(event for _, events in _event_batches(text) for event in events)
+    return _outline(event for events in _event_batches(text) for event in events)
 
 
 def _outline(events: Iterable[tuple[str, Element]]) -> Outline:
@@ -134,13 +135,13 @@ def _outline(events: Iterable[tuple[str, Element]]) -> Outline:
         for event, element in events:
             if event == "start":
                 outline.enter(name_of(element))
-                for name, value in _attributes(element):
+                for name, value in attributes(element):
                     outline.enter(name)
                     if value.strip():
                         outline.add_value()
                     outline.leave()
             else:
-                if _text_of(element):
+                if (element.text or "").strip():
                     outline.add_value()
                 outline.leave()
     except UnreadableRecords:
@@ -149,80 +150,60 @@ def _outline(events: Iterable[tuple[str, Element]]) -> Outline:
     return outline
 
 
-def _attributes(element: Element) -> Iterator[tuple[str, str]]:
+def attributes(element: Element) -> Iterator[tuple[str, str]]:
     # lxml finds each value by a search from the first attribute, so the time grows with the square of their number.
     for name in element.keys()[: limits.MOST_ATTRIBUTES]:
-        yield "@" + name.rpartition("}")[2], element.get(name) or ""
+        yield "@" + _attribute_name(element, name), element.get(name) or ""
 
 
-def _text_of(element: Element) -> str:
-    return str(element.text or "").strip()
+def _attribute_name(element: Element, name: str) -> str:
+    """The name with its prefix. lxml gives the prefix's address, as in "{address}name"."""
+    if not name.startswith("{"):
+        return name
+    address, _, local = name[1:].rpartition("}")
+    prefixes = (prefix for prefix, other in element.nsmap.items() if prefix and other == address)
+    return f"{next(prefixes, 'xml')}:{local}"  # only `xml` needs no declaration
 
 
-def _event_batches(text: FeedText) -> Iterator[tuple[int, list[tuple[str, Element]]]]:
-    """The starts and ends of elements, with the number of bytes that they came from. Errors are passed over.
-
-    An element is emptied and dropped once the batch with its end has been handled.
-    """
-    parser = _etree().XMLPullParser(("start", "end"), recover=True, **_options(text.head, text.is_wide))
-    names_before = _etree().memory_debugger.dict_size()
-    chunks = text.chunks()
-    first = next(chunks, b"").lstrip(BLANK)
+def _event_batches(text: FeedText) -> Iterator[list[tuple[str, Element]]]:
+    """The starts and ends of elements. An element is emptied and dropped once its end has been handled."""
     without_event = 0
-    for piece in itertools.chain(sliced(itertools.chain([first], chunks), WINDOW), [b""]):
-        try:
-            parser.feed(piece) if piece else parser.close()
-        except _etree().XMLSyntaxError:
-            raise UnreadableRecords("the XML is not well-formed") from None
-        events = list(parser.read_events())
-        without_event = 0 if events else without_event + len(piece)
+    for step in pull(text, ("start", "end")):
+        without_event = 0 if step.events else without_event + step.size
         if without_event > limits.LONGEST_VALUE:
-            raise limits.record_too_long()
-        _check_names(names_before)
-        yield len(piece), events
-        for event, element in events:
+            raise limits.record_too_long(limits.LONGEST_VALUE)
+        yield step.events
+        for event, element in step.events:
             if event == "end":
                 element.clear(keep_tail=True)
                 while element.getprevious() is not None and element.getparent() is not None:
                     del element.getparent()[0]
 
 
-def records(text: FeedText, path: RecordPath) -> Iterator[dict[str, Any]]:
-    """Children under their names, attributes as `@name`, repeated children as lists, and own text as `#text`."""
-    depth = 0  # of the current element; the root has 1
-    on_path = 0  # how many of the open elements follow the path
-    building: list[dict[str, Any]] = []  # the open record, and the open elements in it
-    record_size = 0
-    for size, events in _event_batches(text):
-        record_size = record_size + size if building else 0
-        if record_size > limits.LONGEST_RECORD:
-            raise limits.record_too_long()
-        for event, element in events:
-            if event == "start":
-                if not building and on_path == depth and (not depth or is_step(path[depth - 1], name_of(element))):
-                    on_path += 1
-                depth += 1
-                if on_path > len(path):
-                    building.append(dict(_attributes(element)))
-                continue
-            depth -= 1
-            on_path = min(on_path, depth)
-            if not building:
-                continue
-            fields, own_text = building.pop(), _text_of(element)
-            if own_text and (fields or not building):
-                fields["#text"] = own_text
-            if building:
-                _add_field(building[-1], name_of(element), fields or own_text)
-            else:
-                record_size = 0
-                yield fields
+class ParserStep(NamedTuple):
+    size: int  # the bytes that were parsed in it; 0 in the last step
+    events: list[tuple[str, Element]]
 
 
-def _add_field(fields: dict[str, Any], name: str, value: object) -> None:
-    if name not in fields:
-        fields[name] = value
-    elif isinstance(fields[name], list):
-        fields[name].append(value)
-    else:
-        fields[name] = [fields[name], value]
+def pull(text: FeedText, events: tuple[str, ...], tag: str | None = None, strict: bool = False) -> Iterator[ParserStep]:
+    """Parse piece by piece. A stray `&` is text. Other errors raise if `strict`, and are otherwise passed over."""
+    options = _options(text.head, text.is_utf8) | {"resolve_entities": "internal"}
+    # Even if strict, the parser must recover, or it would refuse a prefix such as `g:` that was not declared.
+    parser = _etree().XMLPullParser(events, tag=tag, recover=True, **options)
+    names_before = _etree().memory_debugger.dict_size()
+    chunks = text.chunks()
+    first = next(chunks, b"").lstrip(BLANK)
+    repaired = with_stray_ampersands_escaped(itertools.chain([first], chunks), text.head)
+    for piece in itertools.chain(sliced(repaired, WINDOW), [b""]):
+        try:
+            parser.feed(piece) if piece else parser.close()
+        except _etree().XMLSyntaxError as error:
+            raise _not_well_formed(text, error.lineno) from None
+        if strict and (errors := parser.feed_error_log.filter_from_fatals()):
+            raise _not_well_formed(text, errors[0].line)
+        _check_names(names_before)
+        yield ParserStep(len(piece), list(parser.read_events()))
+
+
+def _not_well_formed(text: FeedText, parser_line: int | None) -> UnreadableRecords:
+    return UnreadableRecords("the XML is not well-formed", text.first_line + (parser_line or 1) - 1)

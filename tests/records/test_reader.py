@@ -39,7 +39,7 @@ def test_a_table_is_read_as_people_save_it(records_of):
 
 def test_no_cell_of_a_ragged_table_is_lost(records_of):
     found = records_of(b"id,name,name\n1,a,b\n2,c\n3,d,e,f\n4,g,h\n")
-    assert found[1:3] == [{"id": "2", "name": "c"}, {"id": "3", "name": "d", "name#3": "e", "#4": "f"}]
+    assert found[1:3] == [{"id": "2", "name": "c", "name#3": ""}, {"id": "3", "name": "d", "name#3": "e", "#4": "f"}]
 
 
 def test_xml_keeps_its_names_attributes_and_nesting(records_of):

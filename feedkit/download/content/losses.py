@@ -15,8 +15,7 @@ import attrs
 from feedkit.download.content.surveyed import SurveyedFile
 from feedkit.records.copies import occurrences
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.reader import Record
-from feedkit.records.shape import field_key
+from feedkit.records.shape import Record, field_key
 from feedkit.records.text import WINDOW
 
 FEWEST_RECORDS = 20  # a smaller feed may lose any number

@@ -11,8 +11,8 @@ from feedkit._util.lazy import lazy_attribute
 from feedkit.records import diagnostics
 from feedkit.records.copies import has_second_copy
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.reader import Record, read_records
-from feedkit.records.shape import Shape
+from feedkit.records.reader import read_records
+from feedkit.records.shape import Record, Shape
 from feedkit.records.survey import Survey
 from feedkit.records.text import FeedText
 

@@ -1,0 +1,174 @@
+"""Decides which part of an XML or JSON version holds its records, for a diff. Runs on the calling thread.
+
+The answer must depend only on the file and the key. A version is read once as the new one and later as the old one,
+and if it had other records then, an importer's table would drift. So unlike survey.py, this module does not follow the
+last version. The feed's usual shape can only tell that a version which would be refused is an empty export.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+from feedkit.records import json_feeds, xml_feeds
+from feedkit.records.json_records import ID_FIELD
+from feedkit.records.outline import ANY_KEY, ITEM, Outline, OutlineNode, RecordPath, has_usual_name, local_name
+from feedkit.records.shape import FeedFormat, Shape, field_key
+from feedkit.records.survey import is_message, list_goes_on_in, missing_fields
+from feedkit.records.text import FeedText
+
+# A document with such a root, or with an empty element of such a name, is a list of records even if it has none.
+_STANDARD_ROOTS = {"bmecat", "rdf", "rss", "yml_catalog"}
+_ATOM = b"http://www.w3.org/2005/Atom"
+_PRODUCT_CONTAINERS = {"articles", "offers", "products"}
+_CONTAINERS = {*_PRODUCT_CONTAINERS, "data", "entries", "features", "items", "records", "results", "rows"}
+
+# The lists that shops and news feeds have beside their records.
+_SIDE_LIST = re.compile(
+    r"categor(?:y|ies)|currenc(?:y|ies)|links?|authors?|contributors?"
+    r"|catalog_structure|classification_\w+|feature_(?:system|group)|\w+_to_cataloggroup_map",  # BMEcat
+    re.I,
+)
+_EMPTY_ARRAY = re.compile(rb":\s*\[\s*\]")
+
+
+def find_path(text: FeedText, format: FeedFormat, key: str | None, usual: Shape | None) -> RecordPath | None:
+    """None if the document has no records."""
+    if format == "json lines":
+        return ()
+    parser = xml_feeds if format == "xml" else json_feeds
+    document = _Document(text, parser.outline_of_head(text))
+    if not text.head_is_all and not document.head_shows_records(format, key):
+        document = _Document(text, parser.outline_of_all(text))
+    path = document.likeliest_path()
+    if key is None or path is None:
+        return path if key is None or not document.is_one_line_with(key) else ()
+    for candidate in document.candidates(path):
+        if document.has_key(candidate, key):
+            return candidate
+    return None if document.is_empty_export(path, key, usual) else path
+
+
+class _Document:
+    def __init__(self, text: FeedText, outline: Outline) -> None:
+        self._text, self._outline = text, outline
+        self._lists = outline.lists()
+        self._main_lists = [path for path in self._lists if not _is_side_list(path)]
+
+    def head_shows_records(self, format: FeedFormat, key: str | None) -> bool:
+        """Whether the rest of the file need not be outlined, which is slow."""
+        if not (path := self.likeliest_path()):
+            return False
+        if _is_named_as_records(path):
+            return True
+        count = self._outline.count_at(path)
+        fields = [name for name, times in self._outline.fields_at(path).items() if times * 2 >= count]
+        goes_on = all(list_goes_on_in(window, format, path, fields) for window in (self._text.middle, self._text.tail))
+        return goes_on and not _is_side_list(path) and (key is None or self.has_key(path, key))
+
+    def likeliest_path(self) -> RecordPath | None:
+        if not self._outline.root.values and not self._outline.is_broken:
+            return None
+        if self._main_lists and _is_named_as_records(self._main_lists[0]):
+            return self._main_lists[0]
+        empty_names = {path[-1].lower() for path, node in self._single_nodes() if path and not node.values}
+        if empty_names & _PRODUCT_CONTAINERS:
+            return None
+        with_fields = next(filter(self._outline.fields_at, self._main_lists), None)
+        if empty_names & _CONTAINERS or self._has_standard_root():
+            return with_fields
+        if not (path := self._outline.likeliest_path()):
+            return self._only_item()
+        return (with_fields or path) if _is_side_list(path) else path
+
+    def _has_standard_root(self) -> bool:
+        root = local_name(self._outline.root_name).lower()
+        return root in _STANDARD_ROOTS or (root == "feed" and _ATOM in self._text.head)
+
+    def _only_item(self) -> RecordPath:
+        """For a document without a list. In <rows><row>…</row></rows>, the record is the row."""
+        path: RecordPath = ()
+        node = self._outline.root
+        while self._outline.kind == "XML":
+            names = [name for name in node.children if not name.startswith("@")]
+            if len(names) != 1 or not (node := node.children[names[0]]).children:
+                break
+            path = (*path, local_name(names[0]))
+        return path
+
+    def candidates(self, likeliest: RecordPath) -> Iterator[RecordPath]:
+        """Where the key may be, the most likely place first."""
+        if likeliest:
+            yield likeliest
+        if _is_named_as_records(likeliest):
+            if self._is_one_line():
+                yield ()
+            return
+        yield from self._main_lists
+        is_json = self._outline.kind == "JSON"
+        if is_json:
+            yield ()
+        for path, node in self._single_nodes(also_in_side_lists=True):
+            if path and not _is_side_list(path):
+                yield path
+            if is_json and len(node.children) > 1 and all(child.children for child in node.children.values()):
+                yield (*path, ANY_KEY)
+        yield ()
+
+    def has_key(self, path: RecordPath, key: str) -> bool:
+        if path[-1:] == (ANY_KEY,) and key == ID_FIELD:
+            return True
+        if not (fields := self._outline.fields_at(path)):  # plain values, to which the readers give one field
+            return key in ("value", "#text") and path in self._lists
+        return not missing_fields([key], fields)
+
+    def is_one_line_with(self, key: str) -> bool:
+        """Whether it is JSON Lines with a single record."""
+        return self._is_one_line() and self.has_key((), key)
+
+    def _is_one_line(self) -> bool:
+        lines = self._text.head.strip().splitlines()
+        return self._outline.kind == "JSON" and len(lines) == 1 and self._text.ends_with_line_break
+
+    def is_empty_export(self, likeliest: RecordPath, key: str, usual: Shape | None) -> bool:
+        """For a document that has the key nowhere: whether that is because its records are missing."""
+        outline = self._outline
+        is_misspelt = field_key(key) in map(field_key, outline.fields_at(likeliest))
+        if is_misspelt or outline.is_broken or is_message(outline):
+            return False
+        has_lists = any(map(outline.fields_at, self._lists))
+        if not has_lists and outline.kind == "JSON" and _EMPTY_ARRAY.search(self._text.head):
+            return True
+        if not (usual and usual.path and usual.root == local_name(outline.root_name)):
+            return False
+        has_only_other_lists = likeliest in usual.lists or not has_lists
+        return has_only_other_lists and not outline.values_at(usual.path)
+
+    def _single_nodes(self, also_in_side_lists: bool = False) -> Iterator[tuple[RecordPath, OutlineNode]]:
+        """The nodes that are not inside a list, nearest to the root first."""
+        lists = set(self._main_lists if also_in_side_lists else self._lists)
+        waiting: deque[tuple[RecordPath, OutlineNode]] = deque([((), self._outline.root)])
+        while waiting:
+            path, node = waiting.popleft()
+            yield path, node
+            if path not in lists and (*path, ANY_KEY) not in lists:
+                waiting.extend(((*path, local_name(name)), child) for name, child in node.children.items())
+
+
+def _names_in(path: RecordPath) -> list[str]:
+    return [step for step in path if step not in (ITEM, ANY_KEY)]
+
+
+def _is_named_as_records(path: RecordPath) -> bool:
+    """Whether it is a list such as `offer` or `results`, or an array that is the whole document."""
+    is_container = path[-1:] == (ITEM,) and (len(path) == 1 or path[-2].lower() in _CONTAINERS)
+    return is_container or has_usual_name(path)
+
+
+def _is_side_list(path: RecordPath) -> bool:
+    """Whether it is a list such as `category`, or `item` inside `categories`."""
+    names = _names_in(path)
+    if names[-1:] == ["item"]:
+        names.pop()
+    return "HEADER" in names or any(_SIDE_LIST.fullmatch(name) for name in names[-1:])

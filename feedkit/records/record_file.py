@@ -1,0 +1,159 @@
+"""Opens a version for a diff: decodes it, and finds its format and its records. Runs on the calling thread.
+
+How a version is read depends on its bytes, the key and `encoding`, and never on the version that it is compared with.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import BinaryIO
+
+import attrs
+
+from feedkit.errors import InvalidContent
+from feedkit.records import json_records, limits, xml_records
+from feedkit.records.decoding import decode
+from feedkit.records.formats import syntax_of
+from feedkit.records.layout import TableDialect, TableLayout, find_layout
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.outline import RecordPath
+from feedkit.records.packed import MarshalledRecords, PackedBatch, PackedRecords, list_records
+from feedkit.records.packed_rows import PackedRows
+from feedkit.records.places import find_path
+from feedkit.records.scan import scan
+from feedkit.records.shape import FeedFormat, Record, Shape
+from feedkit.records.survey import json_format
+from feedkit.records.tables import Columns
+from feedkit.records.text import Checkpoint, FeedText, decoded
+
+_UNIT_SEPARATOR = "\x1f"  # for a table of one column, in which no usual character separates
+
+
+class UnreadableFile(Exception):
+    """Says which of a diff's two files can't be read, and why."""
+
+    def __init__(self, name: str, reason: UnreadableRecords) -> None:
+        super().__init__(f"{name} can't be read as records: {reason}")
+        self.reason = reason
+
+
+class RecordFile:
+    """The records of an open file. Each call may raise UnreadableFile. Close it, as it may hold a temporary file.
+
+    Args:
+        name: For errors, such as "v3".
+        key: Helps to find the header, or the list that holds the records.
+        usual: The feed's usual shape; see places.py.
+    """
+
+    def __init__(
+        self,
+        file: BinaryIO,
+        name: str,
+        *,
+        key: str | None = None,
+        encoding: str | None = None,
+        usual: Shape | None = None,
+        checkpoint: Checkpoint = lambda: None,
+    ) -> None:
+        self._name = name
+        self.format: FeedFormat = "opaque"
+        self.path: RecordPath | None = None  # to the records of XML or JSON
+        self.columns: tuple[str, ...] = ()  # that a table's header names
+        self.count = 0  # of the records; known after a whole pass of `batches`
+        with self._naming_errors(), ExitStack() as cleanup:
+            if syntax_of(FeedText(file, checkpoint).head) == "opaque":
+                raise UnreadableRecords("it is a binary file or a web page")
+            text, self.encoding, self.needed_encoding = decode(file, encoding, checkpoint, cleanup)
+            self._packed = self._find_records(text, key, usual)
+            self._cleanup = cleanup.pop_all()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _find_records(self, text: FeedText, key: str | None, usual: Shape | None) -> PackedRecords:
+        syntax = syntax_of(text.head)
+        if syntax == "xml":
+            self.format = "xml"
+            self.path = find_path(text, self.format, key, usual)
+            return MarshalledRecords(lambda: xml_records.read(text, self.path, limits.LONGEST_RECORD, strict=True))
+        if syntax == "json":
+            self.format = json_format(text, scan(text.raw_chunks()), None)
+            self.path = find_path(text, self.format, key, usual)
+            return MarshalledRecords(lambda: json_records.read(text, self.path, limits.LONGEST_RECORD))
+        if layout := _layout_for(text, key):
+            self.format = "table"
+            self.columns = Columns(layout).named
+            return PackedRows(text, layout)
+        self.format = "list"
+        return MarshalledRecords(lambda: list_records(text))
+
+    def packs_like(self, other: RecordFile) -> bool:
+        """Whether equal packed records of the two are equal records."""
+        return self._packed.packing == other._packed.packing
+
+    def batches(self, key: str | None) -> Iterator[PackedBatch]:
+        count = 0
+        with self._naming_errors():
+            for batch in self._packed.batches(key):
+                count += len(batch.records)
+                yield batch
+        self.count = count
+
+    def unpack(self, packed: bytes) -> Record:
+        try:
+            return self._packed.unpack(packed)
+        except UnreadableRecords as error:
+            for _ in self.records():  # this raises the same error with its line
+                pass
+            raise UnreadableFile(self._name, error) from None
+
+    def records(self) -> Iterator[Record]:
+        with self._naming_errors():
+            for _, record in self._packed.records():
+                yield record
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableRecords as error:
+            raise UnreadableFile(self._name, error) from None
+        except InvalidContent as refusal:
+            raise UnreadableFile(self._name, limits.without_advice(refusal)) from None
+
+
+def _layout_for(text: FeedText, key: str | None) -> TableLayout | None:
+    """None for a plain list. The key settles doubtful cases, since a table's header must name it."""
+    layout = find_layout(text)
+    if key is None or (layout and key in Columns(layout).names):
+        return layout
+    if key == "line":
+        return None
+    if key.startswith("#"):  # a column's number
+        layout = layout or find_layout(text, was_table=True)
+        return layout and attrs.evolve(layout, has_header=layout.has_evident_header)
+    with_key = find_layout(text, [key], was_table=True)
+    # With a space as the separator, a column "id number" would seem to be the key "id".
+    if with_key and key in with_key.first_row and not (layout and with_key.dialect.separator == " "):
+        return with_key
+    return _one_column_layout(text, key) or layout
+
+
+def _one_column_layout(text: FeedText, key: str) -> TableLayout | None:
+    first_line = decoded(next(iter(text.head.splitlines()), b"")).strip()
+    if first_line not in (key, f'"{key}"'):
+        return None
+    return TableLayout(
+        dialect=TableDialect(_UNIT_SEPARATOR),
+        rows_above=0,
+        first_row=[key],
+        has_header=True,
+        has_evident_header=True,
+        width=1,
+        regularity=1,
+        is_ragged=False,
+        sampled_rows=1,
+        known_columns=1,
+    )
