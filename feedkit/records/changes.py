@@ -14,15 +14,15 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from operator import itemgetter
-from typing import Literal, TypedDict
 
 from feedkit.records import spill
-from feedkit.records.keys import KeyValue, canonical, is_same, key_of
+from feedkit.records.keys import canonical, is_same, key_of
 from feedkit.records.packed import PackedBatch
 from feedkit.records.record_file import RecordFile
 from feedkit.records.shape import Record
 from feedkit.records.spill import BlockFile, Sorter
 from feedkit.records.text import Checkpoint
+from feedkit.status import Change
 
 OLD, NEW = 0, 1  # the sides
 
@@ -32,23 +32,19 @@ Entry = tuple[bytes, int, int, bytes]
 Placed = tuple[int, int, bytes]
 
 
-class RecordChange(TypedDict):
-    change: Literal["added", "changed", "removed"]
-    key: KeyValue | None
-    old: Record | None
-    new: Record | None
-
-
 def changes(
     old: RecordFile | None, new: RecordFile | None, key: str | None, checkpoint: Checkpoint = lambda: None
-) -> Generator[RecordChange, None, None]:
+) -> Generator[Change, None, None]:
     """The removed records first, and then the others in the new version's order. None stands for no records.
 
     Raises UnreadableFile, or OSError if the temporary folder is full.
     """
     with closing(Sorter[Placed](checkpoint)) as found:
         with closing(_Comparison(old, new, found, checkpoint)) as comparison:
-            comparison.without_key() if key is None else comparison.by_key(key)
+            if key is None:
+                comparison.without_key()
+            else:
+                comparison.by_key(key)
         for _, _, records in found.sorted():
             before, after = marshal.loads(records)
             yield {

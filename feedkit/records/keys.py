@@ -57,4 +57,11 @@ def _with_whole_numbers(value: Any) -> Any:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    return bool(one == other) and canonical(one) == canonical(other)  # to Python, True is 1
+    if one != other:
+        return False
+    return isinstance(one, str) or canonical(one) == canonical(other)  # to Python, True is 1
+
+
+def changed_fields(old: Record, new: Record) -> list[str]:
+    """Those that differ, or that only one of the two has."""
+    return [name for name in new | old if name not in old or name not in new or not is_same(old[name], new[name])]

@@ -116,6 +116,10 @@ class Outline:
         found = [(self._weight(path, values), path) for path, values in self._lists_in(self.root, ()) if values]
         return [path for _, path in sorted(found, key=lambda entry: -entry[0])]
 
+    def blank_lists(self) -> list[RecordPath]:
+        """The lists whose items have fields, but not one value."""
+        return [path for path, values in self._lists_in(self.root, ()) if not values and self.fields_at(path)]
+
     def likeliest_path(self) -> RecordPath:
         """The empty path if the document is one record, in which lists play a minor part."""
         lists = self.lists()

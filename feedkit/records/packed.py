@@ -12,10 +12,11 @@ from typing import NamedTuple, Protocol
 from feedkit.records import limits
 from feedkit.records.keys import key_bytes, key_of
 from feedkit.records.shape import Record
-from feedkit.records.text import BLANK, HEAD, FeedText, sliced, without_end_mark
+from feedkit.records.text import BLANK, FeedText, sliced, without_end_mark
 
 NumberedRecords = Iterator[tuple[int, Record]]  # each with its line
 
+BATCH = 1 << 18  # bytes of records that are handed out at once
 _MARSHAL_VERSION = 2  # later ones give equal values different bytes
 
 
@@ -59,7 +60,7 @@ class MarshalledRecords:
             packed = marshal.dumps(record, _MARSHAL_VERSION)
             batch.records.append(packed)
             size += len(packed) + 50
-            if size > HEAD:
+            if size > BATCH:
                 yield batch
                 batch, size = PackedBatch([], []), 0
         yield batch
@@ -84,7 +85,7 @@ def line_blocks(chunks: Iterable[bytes], next_line: Callable[[], int]) -> Iterat
     """Blocks of whole lines, each ended by LF. `next_line` gives the line's number for an error."""
     unfinished: list[bytes] = []
     ended_in_cr = False
-    for piece in sliced(chunks, HEAD):
+    for piece in sliced(chunks, BATCH):
         piece, ended_in_cr = piece.removeprefix(b"\n") if ended_in_cr else piece, piece.endswith(b"\r")
         if b"\r" in piece:
             piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

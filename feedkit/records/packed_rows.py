@@ -105,7 +105,9 @@ class PackedRows:
                 to_skip -= len(skipped)
             if b"\0" in block:
                 block = block.replace(b"\0", b"")
-            if block.isspace() and len(waiting) < limits.LONGEST_RECORD:
+            may_follow_footer = block.isspace() and len(waiting) < limits.LONGEST_RECORD
+            # An open row is parsed again with each block, so the blocks must grow with it.
+            if may_follow_footer or len(waiting) < len(position.open_row):
                 waiting += block
                 continue
             yield waiting

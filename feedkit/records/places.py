@@ -68,11 +68,15 @@ class _Document:
         return goes_on and not _is_side_list(path) and (key is None or self.has_key(path, key))
 
     def likeliest_path(self) -> RecordPath | None:
-        if not self._outline.root.values and not self._outline.is_broken:
-            return None
+        """None if there are no records, and the empty path if the document is one record."""
         if self._main_lists and _is_named_as_records(self._main_lists[0]):
             return self._main_lists[0]
-        empty_names = {path[-1].lower() for path, node in self._single_nodes() if path and not node.values}
+        blank_lists = [path for path in self._outline.blank_lists() if not _is_side_list(path)]
+        if not self._outline.root.values and not self._outline.is_broken:
+            return next(iter(blank_lists), None)
+        if not self._main_lists and (blank := next(filter(_is_named_as_records, blank_lists), None)):
+            return blank
+        empty_names = {path[-1].lower() for path, node in self._single_nodes() if path and _is_empty(node)}
         if empty_names & _PRODUCT_CONTAINERS:
             return None
         with_fields = next(filter(self._outline.fields_at, self._main_lists), None)
@@ -156,8 +160,10 @@ class _Document:
                 waiting.extend(((*path, local_name(name)), child) for name, child in node.children.items())
 
 
-def _names_in(path: RecordPath) -> list[str]:
-    return [step for step in path if step not in (ITEM, ANY_KEY)]
+def _is_empty(node: OutlineNode) -> bool:
+    """Whether it holds nothing, apart from attributes as in <offers count="0"/>."""
+    attributes = [child for name, child in node.children.items() if name.startswith("@")]
+    return node.values == sum(attribute.values for attribute in attributes) and len(attributes) == len(node.children)
 
 
 def _is_named_as_records(path: RecordPath) -> bool:
@@ -168,7 +174,7 @@ def _is_named_as_records(path: RecordPath) -> bool:
 
 def _is_side_list(path: RecordPath) -> bool:
     """Whether it is a list such as `category`, or `item` inside `categories`."""
-    names = _names_in(path)
+    names = [step for step in path if step not in (ITEM, ANY_KEY)]
     if names[-1:] == ["item"]:
         names.pop()
     return "HEADER" in names or any(_SIDE_LIST.fullmatch(name) for name in names[-1:])

@@ -1,0 +1,434 @@
+"""FeedCache.diff: the law that changes applied to the old records give the new ones, and what a record is."""
+
+import csv
+import itertools
+import json
+import random
+import tempfile
+from xml.sax.saxutils import escape, quoteattr
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feedkit import CacheError, ConfigError, InvalidContent, VersionNotFound
+from feedkit.cache.diffs import overview
+from feedkit.records import packed, spill
+from tests.support.exports import catalogue, json_lines, json_list, json_object, products, rss, table
+
+XML = '<?xml version="1.0"?>\n'
+_numbers = itertools.count()
+
+
+@pytest.fixture
+def publish(new_manager, tmp_path):
+    """Stores the bodies as a new feed's versions, unchecked unless told otherwise, and returns its id."""
+    feeds = {}
+    manager = new_manager(feeds.get)
+
+    def store(*bodies, **options):
+        feed_id, source = f"feed{next(_numbers)}", tmp_path / "export"
+        unchecked = {"strict": False, "allow_empty": True, "cooldown": 0, "history": 10}
+        feeds[feed_id] = {"location": source.as_uri(), **unchecked, **options}
+        for body in bodies:
+            source.write_bytes(body.encode() if isinstance(body, str) else body)
+            manager.get_feed(feed_id, force_download=True).close()
+        return feed_id
+
+    return store
+
+
+@pytest.fixture
+def records_of(publish, cache):
+    def read(body, key=None, **options):
+        return [change["new"] for change in cache.diff(publish(body, **options), old=None, key=key)]
+
+    return read
+
+
+@pytest.fixture
+def diff(publish, cache):
+    def compare(old, new, key=None, **options):
+        return list(cache.diff(publish(old, new, **options), "v1", key=key))
+
+    return compare
+
+
+def in_short(changes):
+    return [(change["change"], change["key"]) for change in changes]
+
+
+def cases(**named):
+    return [pytest.param(*case, id=name.replace("_", " ")) for name, case in named.items()]
+
+
+def test_changes_come_with_both_records_and_removals_first(diff):
+    assert diff("sku,price\nA,1\nB,2\nC,3\n", "sku,price\nD,4\nB,2\nA,5\n", "sku") == [
+        {"change": "removed", "key": "C", "old": {"sku": "C", "price": "3"}, "new": None},
+        {"change": "added", "key": "D", "old": None, "new": {"sku": "D", "price": "4"}},
+        {"change": "changed", "key": "A", "old": {"sku": "A", "price": "1"}, "new": {"sku": "A", "price": "5"}},
+    ]
+
+
+def test_the_stored_key_counts_unless_one_is_given(publish, cache):
+    feed_id = publish("sku,ean\nA,1\n", "sku,ean\nA,2\n", key="sku")
+    assert in_short(cache.diff(feed_id)) == [("changed", "A")]
+    assert in_short(cache.diff(feed_id, key="ean")) == [("removed", "1"), ("added", "2")]
+
+
+def test_bad_arguments_are_refused_at_the_call(publish, cache):
+    feed_id = publish("sku,ean\nA,1\n")
+    with pytest.raises(VersionNotFound):
+        cache.diff(feed_id)
+    with pytest.raises(ConfigError, match="one field"):
+        cache.diff(feed_id, None, key=["sku", "ean"])
+
+
+# The law
+
+TEXT = st.text("ab 9.ä語,;|\t\n\"'\\<>&]#", max_size=8)
+IDS = st.sampled_from(["P1", "P2", "P3", "P4", "P 5", "P,6", 'P"7', "Pä8"])
+JSON_VALUES = st.recursive(
+    st.sampled_from([None, True, False, 0, 1, 0.5, 2**70, 2**70 + 1]) | TEXT,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("xy"), inner),
+    max_leaves=3,
+)
+
+
+def save_table(records, pick):
+    return table(
+        records,
+        pick.sample(["id", "name", "price"], 3) if pick.random() < 0.3 else ["id", "name", "price"],
+        title=pick.choice(["", "Price list\n\n"]),
+        encoding=pick.choice(["utf-8", "utf-8-sig", "utf-16"]),
+        delimiter=pick.choice(",,,;\t|"),
+        quoting=pick.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        lineterminator=pick.choice(["\n", "\r\n"]),
+    )
+
+
+def save_xml(records, pick):
+    def offer(record):
+        name = record["name"]
+        name = f"<![CDATA[{name}]]>" if pick.random() < 0.3 and "]]" not in name else escape(name)
+        children = pick.sample([f"<name>{name}</name>", f"<price>{escape(record['price'])}</price>"], 2)
+        return f"<offer id={quoteattr(record['@id'])}>{pick.choice(['', '  ']).join(children)}</offer>\n"
+
+    encoding = pick.choice(["utf-8", "utf-16", "gb18030"])
+    categories = '<category id="1">Hats</category>' * pick.randrange(30)
+    shop = f"<shop><categories>{categories}</categories><offers>{''.join(map(offer, records))}</offers></shop>"
+    document = f'<yml_catalog date="{pick.random()}">{shop}</yml_catalog>'
+    return f'<?xml version="1.0" encoding="{encoding}"?>{document}'.encode(encoding)
+
+
+def save_json(records, pick):
+    records = [dict(pick.sample(list(record.items()), 3)) for record in records]
+    return pick.choice([json_list, json_object])(records, pick.choice(["utf-8", "utf-16"]), pick.choice([None, 1]))
+
+
+def save_json_lines(records, pick):
+    return json_lines([dict(pick.sample(list(record.items()), 3)) for record in records])
+
+
+def save_list(records, pick):
+    return "".join(record["line"] + pick.choice(["\n", "\r\n", "\n\n"]) for record in records).encode()
+
+
+def product(key, values):
+    return st.fixed_dictionaries({key: IDS, "name": values, "price": st.sampled_from(["1", "2"])})
+
+
+# For each format: how it is saved, its key, its records, and how few of them a file can have.
+FORMATS = cases(
+    table=(save_table, "id", product("id", TEXT), 0),
+    xml=(save_xml, "@id", product("@id", TEXT.map(str.strip)), 0),
+    json=(save_json, "id", product("id", JSON_VALUES), 0),
+    json_lines=(save_json_lines, "id", product("id", JSON_VALUES), 2),
+    plain_list=(
+        save_list,
+        "line",
+        st.fixed_dictionaries({"line": st.sampled_from(["a.org", "ä.org", " b", "# c"])}),
+        1,
+    ),
+)
+
+
+def exactly(record):
+    return json.dumps(record, sort_keys=True)
+
+
+@pytest.mark.parametrize(("save", "key", "record", "fewest"), FORMATS)
+@settings(max_examples=settings().max_examples // 2)
+@given(data=st.data(), seed=st.integers(0, 999), spills=st.booleans())
+def test_the_changes_turn_the_old_records_into_the_new(publish, cache, save, key, record, fewest, data, seed, spills):
+    pick = random.Random(seed)
+    old = data.draw(st.lists(record, min_size=fewest, max_size=8))
+    new = pick.sample(old, pick.randint(fewest, len(old))) + data.draw(st.lists(record, max_size=3))
+    feed_id = publish(save(old, pick), save(new, pick))
+    with pytest.MonkeyPatch.context() as patch:
+        if spills:  # also cut tables into many blocks
+            patch.setattr(spill, "MEMORY", pick.choice([1, 1500]))
+            patch.setattr(packed, "BATCH", pick.choice([1, 30]))
+        by_key, without_key = list(cache.diff(feed_id, "v1", key=key)), list(cache.diff(feed_id, "v1"))
+
+    held = {record[key]: exactly(record) for record in old}
+    for change in by_key:
+        assert held.pop(change["key"], "null") == exactly(change["old"]) != exactly(change["new"])
+        if change["change"] != "removed":
+            held[change["key"]] = exactly(change["new"])
+    assert held == {record[key]: exactly(record) for record in new}
+
+    added, removed = ([exactly(one[side]) for one in without_key if one[side]] for side in ("new", "old"))
+    assert sorted([*map(exactly, old), *added]) == sorted([*map(exactly, new), *removed])
+    assert set(added).isdisjoint(removed)
+
+
+@pytest.mark.parametrize("write", [table, rss, json_object, json_lines])
+def test_a_large_feed_is_compared_to_its_end(diff, write):
+    old = [{**record, "name": "a,\n" * 100} for record in products(2500)]
+    new = [*old[1:-1], {**old[-1], "price": "1"}]
+    assert in_short(diff(write(old), write(new), "id")) == [("removed", "P0"), ("changed", "P2499")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    cases(
+        repeats_swapped=("A,1 A,2", "A,2 A,1", [("changed", "A")]),
+        a_later_repeat_added=("A,1 B,1", "A,1 B,1 A,2", [("changed", "A")]),
+        a_later_repeat_removed=("A,1 B,1 A,2", "A,1 B,1", [("changed", "A")]),
+        an_equal_repeat_removed=("A,1 B,1 A,1", "A,1 B,1", []),
+        an_earlier_repeat_changed=("A,1 A,3", "A,2 A,3", []),
+    ),
+)
+def test_of_records_with_one_key_the_last_counts(diff, monkeypatch, old, new, expected):
+    monkeypatch.setattr(packed, "BATCH", 1)
+    assert in_short(diff(*(f"id,price {rows} ".replace(" ", "\n") for rows in (old, new)), "id")) == expected
+
+
+def test_another_format_is_no_change(publish, cache):
+    feed_id = publish(*(write(products(3)) for write in (table, rss, json_lines, catalogue, json_object)))
+    for key in "id", None:
+        assert [list(cache.diff(feed_id, old, old - 1, key)) for old in range(1, 5)] == [[]] * 4
+
+
+def test_json_values_are_compared_as_json(diff):
+    old = '[{"id": 1, "n": 1}, {"id": 2, "n": 1}, {"id": 3, "n": 9007199254740992}, {"id": 4, "n": 0}]'
+    new = '[{"id": 1, "n": true}, {"id": 2.0, "n": 1.0}, {"id": 3, "n": 9007199254740993}, {"id": "4", "n": 0}]'
+    assert in_short(diff(old, new, "id")) == [("removed", 4), ("changed", 1), ("changed", 3), ("added", "4")]
+
+
+def test_a_full_temporary_folder_is_a_cache_error(diff, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(CacheError, match="TMPDIR"):
+        diff("id,name\n1,a\n", "id,name\n1,b\n".encode("utf-16"))
+
+
+# What a record is
+
+A_HAT = {"id": "1", "name": "Hat"}
+
+
+@pytest.mark.parametrize(
+    ("body", "key", "expected"),
+    cases(
+        title_and_footer=("Prices\n\nid;name\n1;Hat\nTotal: 1 product\n\n", None, [A_HAT]),
+        excel=('sep=;\r\n"id";"name";\r\n"1";"Hat";\r\n;;\r\n\x1a', "id", [A_HAT]),
+        padded=('id, name\n1, "Hat"\n', "id", [A_HAT]),
+        spaces_are_text=("id,name\n1, Hat \n", "id", [{"id": "1", "name": " Hat "}]),
+        ragged=(
+            "id,name\n1,Hat\n2\n3,a,b\n",
+            "id",
+            [A_HAT, {"id": "2", "name": ""}, {"id": "3", "name": "a", "#3": "b"}],
+        ),
+        odd_column_names=("id,,n,n\n1,a,b,c\n", "id", [{"id": "1", "#2": "a", "n": "b", "n#4": "c"}]),
+        no_header=("1,Hat\n2,Cap\n", "#1", [{"#1": "1", "#2": "Hat"}, {"#1": "2", "#2": "Cap"}]),
+        no_header_and_only_words=("a,b\nc,d\n", "#1", [{"#1": "a", "#2": "b"}, {"#1": "c", "#2": "d"}]),
+        years_as_names=("land,2025\nPeru,5\n", "land", [{"land": "Peru", "2025": "5"}]),
+        one_column=('sku\nA\n"B,1"\n', "sku", [{"sku": "A"}, {"sku": "B,1"}]),
+        inches=('id,name\n1,5" nail\n', "id", [{"id": "1", "name": '5" nail'}]),
+        text_after_a_quote=('id,name\n"1","Big" hat\n', "id", [{"id": "1", "name": '"Big" hat'}]),
+        line_end_in_a_cell=('id,name\r\n1,"a\r\nb"\r\n', "id", [{"id": "1", "name": "a\nb"}]),
+        list_with_commas=("a,1\r\n\r\nb,2", "line", [{"line": "a,1"}, {"line": "b,2"}]),
+        xml_forms=(
+            XML + '<rss xmlns:g="urn:g"><channel><item g:n="1" xml:lang="de"><g:id>A</g:id><pic>x</pic><pic/>'
+            '<size unit="cm">5</size><p>a <b>big</b> hat</p></item></channel></rss>',
+            "g:id",
+            [
+                {"@g:n": "1", "@xml:lang": "de", "g:id": "A", "pic": ["x", ""]}
+                | {"size": {"@unit": "cm", "#text": "5"}, "p": {"b": "big", "#text": "a big hat"}}
+            ],
+        ),
+        undeclared_prefix=(XML + "<g:l><item><g:id>A</g:id></item></g:l>", "g:id", [{"g:id": "A"}]),
+        stray_ampersands=(
+            XML + '<l><!-- <![CDATA[ --><item u="?a&b=1"><n>R&D &amp; &nbsp;&#65; & <![CDATA[&amp;&]]></n></item></l>',
+            None,
+            [{"@u": "?a&b=1", "n": "R&D & &nbsp;A & &amp;&"}],
+        ),
+        declared_entity=(XML + '<!DOCTYPE l [<!ENTITY e "Hat">]><l><item><n>&e;</n></item></l>', None, [{"n": "Hat"}]),
+        one_item=(XML + "<rows><row><id>1</id><name>Hat</name></row></rows>", None, [A_HAT]),
+        one_item_with_a_list=(
+            XML + "<e><date>1</date><r><id>1</id><p>a</p><p>b</p><p>c</p></r></e>",
+            "id",
+            [{"id": "1", "p": ["a", "b", "c"]}],
+        ),
+        products_inside_categories=(
+            XML + "<e><category><p><id>1</id></p></category><category><p><id>2</id></p></category></e>",
+            "id",
+            [{"id": "1"}, {"id": "2"}],
+        ),
+        bmecat=(
+            XML
+            + "<BMECAT><T_NEW_CATALOG><CATALOG_GROUP_SYSTEM>"
+            + "<CATALOG_STRUCTURE><GROUP_ID>1</GROUP_ID></CATALOG_STRUCTURE>" * 200
+            + "</CATALOG_GROUP_SYSTEM><ARTICLE><SUPPLIER_AID>A</SUPPLIER_AID></ARTICLE></T_NEW_CATALOG></BMECAT>",
+            None,
+            [{"SUPPLIER_AID": "A"}],
+        ),
+        json_numbers=(
+            '[{"a": 1.10, "b": 1e2, "c": 12345678901234567890123}]',
+            None,
+            [{"a": 1.1, "b": 100.0, "c": 12345678901234567890123}],
+        ),
+        json_by_id=('{"a": {"n": 1}, "b": {"n": 2}}', "@key", [{"@key": "a", "n": 1}, {"@key": "b", "n": 2}]),
+        blank_records=('{"date": "today", "items": [{"n": null}]}', None, [{"n": None}]),
+        json_values=('["a", "b"]', "value", [{"value": "a"}, {"value": "b"}]),
+        one_json_line=('{"id": 1, "items": [{"n": 2}]}\n', "id", [{"id": 1, "items": [{"n": 2}]}]),
+        one_json_line_with_an_empty_list=('{"id": 1, "items": []}\n', "id", [{"id": 1, "items": []}]),
+        the_list_with_the_key=('{"a": [{"n": 1}, {"n": 2}], "b": [{"id": 1}]}', "id", [{"id": 1}]),
+    ),
+)
+def test_a_record_is_read_whole(records_of, body, key, expected):
+    assert list(map(exactly, records_of(body, key))) == list(map(exactly, expected))
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "id,name\n",
+        "[]",
+        json_object([]),
+        '{"date": "today", "results": []}',
+        rss([]),
+        catalogue([]),
+        XML + '<yml_catalog><shop><categories><category id="1"/><category id="2"/></categories></shop></yml_catalog>',
+        XML + '<feed xmlns="http://www.w3.org/2005/Atom"><id>1</id><link href="a"/><link href="b"/></feed>',
+        XML + "<rows/>",
+    ],
+    ids=range(9),
+)
+def test_an_empty_export_has_no_records(records_of, body, key):
+    assert records_of(body, key) == []
+
+
+def test_an_export_that_leaves_its_list_out_has_no_records(diff):
+    rows = "<row><id>1</id></row><row><id>2</id></row>"
+    old, new = (f"{XML}<export><date>today</date>{body}</export>" for body in (rows, ""))
+    assert in_short(diff(old, new, "id", strict=True)) == [("removed", "1"), ("removed", "2")]
+
+
+def test_records_are_found_after_a_long_list_of_something_else(records_of):
+    groups = '<group n="1">Some group</group>' * 9000
+    rows = f"<row><id>1</id><name>{'Hat' * 999}</name></row>" * 200
+    assert len(records_of(f"{XML}<export>{groups}{rows}</export>", "id")) == 1
+
+
+def test_an_xml_key_may_be_an_attribute_or_have_some(diff):
+    old, new = (f'{XML}<l><item id="7"><guid link="no">A</guid><n>{n}</n></item></l>' for n in (1, 2))
+    assert [diff(old, new, key)[0]["key"] for key in ("@id", "id", "guid")] == ["7", "7", "A"]
+
+
+@pytest.mark.parametrize(
+    ("body", "encoding"),
+    cases(
+        setting=("id,name\n1,Käse\n".encode("cp1252"), "cp1252"),
+        utf8_before_setting=("id,name\n1,Käse\n".encode(), "cp1251"),
+        bom_before_setting=("id,name\n1,Käse\n".encode("utf-32"), "cp1251"),
+        declaration_before_setting=(rss([{"name": "Käse"}], "iso-8859-1"), "cp1251"),
+        bom_before_declaration=(rss([{"name": "Käse"}], "iso-8859-1").decode("latin-1").encode("utf-8-sig"), None),
+        wrong_declaration=(rss([{"name": "Käse"}]).decode().encode("cp1252"), "cp1252"),
+    ),
+)
+def test_text_is_decoded(records_of, body, encoding):
+    assert [record["name"] for record in records_of(body, encoding=encoding)] == ["Käse"]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    cases(
+        not_utf8=("id,name\n1,a\n2,Käse\n".encode("cp1252"), "line 3: it is not valid UTF-8; set `encoding`"),
+        key_in_another_case=(
+            "\nTitle\nID,name\n1,a\n",
+            "line 3: the table lacks the key 'id'; its fields are 'ID', 'name'",
+        ),
+        no_header=("1,a\n2,b\n", "line 1: the table has no header"),
+        empty_key=('id,name\n1,"a\nb"\n,c\n', "line 4: the key 'id' is empty"),
+        open_quote=('"id",name\n1,a\n2,"b\n3,c\n', "line 3: a quote opens a cell"),
+        quote_that_swallows_rows=('"id",name\n1,"a\n2,b\n3,"c"\n', "line 2: a quote opens a cell"),
+        open_quote_after_inches=('"id",a,b\n1,a,b\n2,5","b\n', "line 3: a quote opens a cell"),
+        xml_without_the_key=(
+            XML + "<l>\n<item><id>1</id></item>\n<item><n>2</n></item></l>",
+            "line 4: the record lacks",
+        ),
+        xml_with_two_keys=(XML + "<l><item><id>1</id><id>2</id></item></l>", "line 2: the key 'id' is not a single"),
+        broken_xml=(
+            "\n" + XML + "<l><item><id>1</id></item>\n<item><id>2<br></id></item></l>",
+            "line 4: the XML is not",
+        ),
+        json_key_in_another_case=(
+            '{"ID": 1, "tags": []}',
+            "line 1: the record lacks the key 'id'; its fields are 'ID'",
+        ),
+        null_key=('{"id": 1}\n{"id": null}\n', "line 2: the key 'id' is empty"),
+        true_as_key=('[{"id": true}]', "line 1: the key 'id' is not a single"),
+        broken_json=('[{"id": 1},\n{"id": 2,\n}]', "line 3: the JSON has a syntax error"),
+        missing_comma=('[{"id": 1}\n{"id": 2}]', "line 2: the JSON has a syntax error"),
+        cut_json=('[{"id": 1},\n{"id": 2}', "line 2: the JSON is cut off"),
+        nan=('[{"id": 1},\n{"id": 2, "n": NaN}]', "line 2: a number is NaN"),
+        deep_json=("[" * 300 + "1" + "]" * 300, "the JSON is nested more than 256 levels deep$"),
+        binary=(b"%PDF-1.7\n", "it is a binary file"),
+    ),
+)
+def test_what_cannot_be_read_is_refused_before_any_change(publish, cache, body, words):
+    changes = cache.diff(publish("id,name\n0,z\n", body), key="id")
+    with pytest.raises(InvalidContent, match=f"v2 can't be read as records: {words}") as caught:
+        next(changes)
+    assert caught.value.feed_id
+
+
+@pytest.mark.parametrize(
+    ("start", "unit", "end"),
+    cases(
+        line=("a\n", "x", "\n"),
+        row=('"id",text\n1,"', "x" * 99_999 + "\n", '"\n'),
+        json=('[{"id": 1, "n": [', f'"{"x" * 9997}",', "1]}]"),
+        xml=(XML + "<l><item>", f"<n>{'x' * 9993}</n>", "</item></l>"),
+    ),
+)
+def test_a_record_may_have_10_mb(records_of, start, unit, end):
+    assert len(str(records_of(start + unit * (2_500_000 // len(unit)) + end))) > 2_400_000
+    with pytest.raises(InvalidContent, match=r"line \d: a record is longer than 10 MB"):
+        records_of(start + unit * (10_600_000 // len(unit)) + end)
+
+
+# For people
+
+
+def test_an_overview_counts_changes_and_guesses_the_key(publish, cache):
+    new = [*products(4, start=1), *products(5, start=5, price="1"), *products(2, start=10)]
+    found = overview(cache.store, publish(table(products(10), ["name", "id", "price"]), table(new)), 1, 0, samples=1)
+    assert (found.old["version"], found.new["version"], found.key, found.key_is_guessed) == ("v1", "v2", "id", True)
+    assert (found.records_before, found.records_after, found.added, found.changed, found.removed) == (10, 11, 2, 5, 1)
+    assert found.fields == {"price": 5}
+    assert in_short(itertools.chain(*found.samples.values())) == [
+        ("added", "P10"),
+        ("changed", "P5"),
+        ("removed", "P0"),
+    ]
+
+
+def test_an_overview_guesses_no_key_that_is_set_or_repeated(publish, cache):
+    keyed = overview(cache.store, publish(table(products(2)), key="name"), None, 0)
+    assert (keyed.old, keyed.key, keyed.key_is_guessed, keyed.added) == (None, "name", False, 2)
+    repeated = overview(cache.store, publish(table(products(1500)), table(products(1500) + products(1))), 1, 0)
+    assert (repeated.key, repeated.key_is_guessed, repeated.added) == (None, False, 1)
