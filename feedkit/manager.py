@@ -30,6 +30,7 @@ from feedkit.cache.streams import HELD, FeedStream, open_content
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
+from feedkit.download.probe.run import Findings, probe
 from feedkit.engine.executor import LocalExecutor, NewExecutor
 from feedkit.engine.futures import FeedFuture
 from feedkit.engine.handover import HandedOverDownloads, in_server_worker, occasion_after_ack
@@ -63,7 +64,18 @@ from feedkit.notify.dispatcher import Dispatcher
 from feedkit.notify.subscribers import Subscribers
 from feedkit.settings import neighbours, values
 from feedkit.settings.feed import checked, feed_id_of
-from feedkit.status import Ack, Attempt, Callback, ConfigProblem, Finished, HistoryEntry, InProgress, Status, Summary
+from feedkit.status import (
+    Ack,
+    Attempt,
+    Callback,
+    ConfigProblem,
+    Finished,
+    HistoryEntry,
+    InProgress,
+    ProbeResult,
+    Status,
+    Summary,
+)
 
 Self = TypeVar("Self", bound="DownloadManager")
 Service = str | Mapping[str, Any]  # an address, or a table with `url` and options
@@ -265,6 +277,24 @@ class DownloadManager:
                 spec = attrs.evolve(spec, callback_occasion=occasion_after_ack(callback))
             ack: Ack = _ask(engine, Start(spec.feed_id, spec, subscribers.function, subscribers.webhooks))
             return ack
+
+    def probe(self, feed_id: str | int, **settings: Any) -> ProbeResult:
+        """Try a download, and tell what came. It stores, claims and announces nothing, and works on a paused feed.
+
+        Args:
+            feed_id: The feed. With `location`, it need not be configured.
+            settings: These go on top of the feed's. Another `location` gets none of the feed's login.
+
+        Returns:
+            `{"ok", "error_code", "error_message", "size", "checksum", "members", "format", "records", "fields", "key",
+            "encoding", "head"}`. `ok` is false if a download would fail or be held. `head` is the first 2 KiB of what
+            came, also of a refusal, as text in which the feed's secrets, path and query are masked.
+
+        Raises:
+            UnknownFeed: The id is not configured, and there is no `location`.
+            UriMissing: The feed has no `location`, and none was given.
+        """
+        return self._probe(feed_id_of(feed_id), settings).result()
 
     # Other calls that change something
 
@@ -539,6 +569,9 @@ class DownloadManager:
     def _carry_on_handed_over(self) -> None:
         if in_server_worker() and not in_uwsgi_master():
             self._handed_over.carry_on(self._engines.get().send)
+
+    def _probe(self, feed_id: str, settings: Mapping[str, Any]) -> Findings:
+        return probe(self._store, feed_id, partial(self._feeds.settings_with, feed_id, settings))
 
     def _spec(self, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]) -> FetchSpec:
         feed_id = feed_id_of(feed_id)

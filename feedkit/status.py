@@ -135,6 +135,23 @@ class ReaderLag(TypedDict):
     since: str | None
 
 
+class ProbeResult(TypedDict):
+    """What `probe` found. `size` to `encoding` describe the unpacked file, and are None or empty if none arrived."""
+
+    ok: bool  # a download would succeed, and would not be held
+    error_code: str | None
+    error_message: str | None
+    size: int | None
+    checksum: str | None
+    members: list[str]  # of an archive, also if none could be picked
+    format: str | None
+    records: int | None  # None also if they can't be read
+    fields: list[str]
+    key: str | None  # the setting, or else a guess
+    encoding: str | None  # what it is decoded as, or else a suggestion
+    head: str
+
+
 class ConfigProblem(TypedDict):
     """One thing that is wrong with a feed's config."""
 

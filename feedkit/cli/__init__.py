@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from feedkit import FeedError, __version__
-from feedkit.cli import check, commands, fleet, sync, terminal
+from feedkit.cli import check, commands, diff, fleet, probe, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         The exit code. An error is printed to standard error, not raised.
 
         - 0: success, or the reader of the output closed the pipe.
-        - 1: a feed failed, a version is not stored, `check` found a problem, or the output cannot be written.
+        - 1: a feed or a probe failed, a version is not stored, `check` found damage, or the output cannot be written.
         - 2: bad config or an unknown id.
         - 130: Ctrl-C.
 
@@ -120,9 +120,21 @@ def _parser() -> argparse.ArgumentParser:
     )
     for forcible in history_or_force, sync_command:
         forcible.add_argument("--force", action="store_true", help="skip cooldown, schedule, back-off and validators")
+    probe_command = command(
+        probe.probe, "try a feed without storing it, and tell what it is and which settings it needs"
+    )
+    probe_command.add_argument("id", metavar="ID|URL", help="a URL needs no config")
+    on_top = "a setting on top of the feed's, such as member=*.csv; may be repeated"
+    probe_command.add_argument("--set", dest="settings", metavar="KEY=VALUE", action="append", help=on_top)
+    probe_command.add_argument("--json", action="store_true", help="print the result as a JSON object")
     status = command(commands.status, "show how feeds are doing", "any")
     status.add_argument("--failed", action="store_true", help="only feeds whose last download failed")
     history = command(commands.history, "list a feed's stored versions", "one")
+    diff_command = command(diff.diff, "show which records differ between two versions", "one")
+    diff_command.add_argument("--old", metavar="N", help="as --new, or none (default: the one before --new)")
+    diff_command.add_argument("--new", metavar="N", default="0", help="0 (the default) is the newest; also v3, or held")
+    diff_command.add_argument("--key", metavar="FIELD", help="the field that identifies a record (default: `key`)")
+    diff_command.add_argument("--json", action="store_true", help="print JSON Lines, also on a terminal")
     attempts = command(fleet.attempts, "list a feed's failures and new versions of the last 30 days", "one")
     since_or_last = attempts.add_mutually_exclusive_group()
     since_or_last.add_argument(

@@ -56,7 +56,7 @@ def manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
         manager.close(cancel=True)
 
 
-def _is_url(args: Namespace) -> bool:
+def is_url(args: Namespace) -> bool:
     """Whether the id is a bare URL. A URL that is a configured feed's id is not: its settings must apply."""
     if not re.match(r"\W*([a-z]+://|file:)", args.id, re.I):
         return False
@@ -66,18 +66,25 @@ def _is_url(args: Namespace) -> bool:
     return True
 
 
+def url_cache_folder() -> Path:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.getenv("XDG_CACHE_HOME") or usual, "feedkit").expanduser()
+
+
+def url_feed_id(url: str) -> str:
+    return "url-" + hashlib.sha256(os.fsencode(url)).hexdigest()[:12]  # the address may hold a key
+
+
 def _manager_for_url(url: str, settings: dict[str, object]) -> tuple[DownloadManager, str]:
     """Return a manager on the user's cache folder with `url` as its only feed, and that feed's id."""
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    folder = Path(os.getenv("XDG_CACHE_HOME") or usual, "feedkit").expanduser()
+    folder, feed_id = url_cache_folder(), url_feed_id(url)
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    feed_id = "url-" + hashlib.sha256(os.fsencode(url)).hexdigest()[:12]  # the address may hold a key
     return DownloadManager(folder, {feed_id: {"cooldown": 0, **settings, "location": url}}), feed_id
 
 
 def manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
     assignments = getattr(args, "settings", None) or []
-    if _is_url(args):
+    if is_url(args):
         return _manager_for_url(args.id, url_settings.parsed(assignments))
     if assignments:
         raise ConfigError("--set is for a URL; put the settings of a configured feed in the config file")
@@ -88,7 +95,7 @@ def get(args: Namespace) -> int:
     try:
         return _get(args)
     except FeedError as error:
-        if _is_url(args):
+        if is_url(args):
             error.args = (url_settings.with_hint(str(error)),)
         raise
 

@@ -38,6 +38,15 @@ def say(*lines: object, error: bool = False) -> None:
     stream.flush()
 
 
+def shortened(value: object, most: int = 80) -> str:
+    text = str(value)
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def listed(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
 def with_options(message: str) -> str:
     for for_programs, option in ADVICE_AS_OPTIONS.items():
         message = message.replace(for_programs, option)

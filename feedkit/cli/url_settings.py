@@ -1,4 +1,4 @@
-"""Gives a bare URL the settings of `get --set KEY=VALUE`. Runs on the main thread."""
+"""Reads the `--set KEY=VALUE` of `get` and `probe`. Runs on the main thread."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from feedkit.errors import ConfigError
 from feedkit.settings.feed import KEYS, parse
 
 
-def parsed(assignments: Iterable[str]) -> dict[str, object]:
+def parsed(assignments: Iterable[str], *, may_set_location: bool = False) -> dict[str, object]:
     settings = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals or key == "location":
-            raise ConfigError("--set takes KEY=VALUE, for any setting but `location`")
+        if not equals or (key == "location" and not may_set_location):
+            raise ConfigError("--set takes KEY=VALUE, for any setting but a URL's `location`")
         settings[key] = _value(key, text)
     return settings
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from feedkit.config import problems
-from feedkit.config.server import ConfigServer
+from feedkit.config.server import ConfigServer, parse_untrusted
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
 from feedkit.feed_state import Outcome
 from feedkit.settings import suppliers, values
@@ -89,9 +89,7 @@ class FeedDirectory:
         if (raw := self._local(feed_id)) is not None:
             found = parse(raw, feed_id, self._base)
         elif self._server and (found := self._server.feed(feed_id)) is not None:
-            defaults = _without_credentials(defaults) | {"trusted": False, "from_config_server": True}
-            for key in "location", "checksum_url":  # either may hold a key
-                defaults.pop(key, None)
+            defaults = self._defaults_for_server()
         elif uri is None:
             raise _unknown(feed_id)
         merged = self._merged(feed_id, defaults, found or {})
@@ -104,8 +102,46 @@ class FeedDirectory:
                 merged.pop("checksum_url", None)
             merged |= {"location": other, "trusted": True} | _login(other)
         elif configured is None:
-            raise UriMissing(f"feed {feed_id!r}: it has no `location`; configure one, or pass `uri`", feed_id)
+            raise _no_location(feed_id)
         return Settings(**merged, configured=found is not None, configured_location=configured)
+
+    def settings_with(self, feed_id: str, overrides: Mapping[str, Any]) -> Settings:
+        """The feed's settings with these on top. Another `location` gets none of its credentials, on any origin."""
+        defaults, given = self._defaults, parse(overrides, feed_id, self._base)
+        if (raw := self._local(feed_id)) is not None:
+            if isinstance(raw, str):
+                raw = {"location": raw}
+            own, errors = problems.parse_leniently(raw, feed_id, self._base)
+            if errors and isinstance(raw, Mapping):  # an override may take the place of a bad value
+                parse({key: value for key, value in raw.items() if key not in given}, feed_id, self._base)
+            elif errors:
+                raise errors[0]
+        elif self._server and (found := self._server.feed(feed_id)) is not None:
+            defaults, own, given = self._defaults_for_server(), found, parse_untrusted(feed_id, overrides)
+        elif "location" in given:
+            defaults, own = _without_credentials(defaults), {}
+        else:
+            raise _unknown(feed_id)
+        if "location" in given:
+            other, configured = self._read(feed_id, "location", given["location"]), None
+            with suppress(ConfigError):
+                configured = self._read(feed_id, "location", (defaults | own).get("location"))
+            if other != configured:
+                same_server = configured is not None and configured.shares_login_with(other)
+                defaults, own = (_for_another_location(one, same_server) for one in (defaults, own))
+        if given.get("post_form") is not None or given.get("post_json") is not None:
+            own = own | {"post_form": None, "post_json": None}
+        headers = {**own.get("headers", {}), **given.get("headers", {})}
+        merged = self._merged(feed_id, defaults, own | given | {"headers": headers})
+        if "location" not in merged:
+            raise _no_location(feed_id)
+        return Settings(**merged, configured_location=merged["location"])
+
+    def _defaults_for_server(self) -> dict[str, Any]:
+        defaults = _without_credentials(self._defaults) | {"trusted": False, "from_config_server": True}
+        for key in "location", "checksum_url":  # either may hold a key
+            defaults.pop(key, None)
+        return defaults
 
     def _rows(self) -> list[tuple[object, object]]:
         return list(self._feeds.items()) if isinstance(self._feeds, Mapping) else []
@@ -174,6 +210,18 @@ def _login(location: Location) -> dict[str, str]:
 def _without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
     headers = public_headers(settings.get("headers", {}))
     return {key: value for key, value in settings.items() if key not in CREDENTIALS} | {"headers": headers}
+
+
+def _for_another_location(settings: dict[str, Any], same_server: bool) -> dict[str, Any]:
+    kept = _without_credentials(settings)
+    kept.pop("checksum_url", None)  # the checksum is that of another file
+    if same_server and "host_key" in settings:  # it is no login, and without it another key might be accepted
+        kept["host_key"] = settings["host_key"]
+    return kept
+
+
+def _no_location(feed_id: str) -> UriMissing:
+    return UriMissing(f"feed {feed_id!r}: it has no `location`; configure one, or pass `uri`", feed_id)
 
 
 def _unknown(feed_id: str) -> UnknownFeed:

@@ -71,16 +71,16 @@ def merged(config: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
 
 def _over(own: object, override: object, short_for: str | None = None) -> object:
     """`short_for` is the key whose value may stand in place of the whole table, as a feed's location does."""
-    if not isinstance(override, Mapping) or _is_secret(override):
+    if not isinstance(override, Mapping) or is_secret(override):
         return override
-    if short_for and (isinstance(own, str) or _is_secret(own)):
+    if short_for and (isinstance(own, str) or is_secret(own)):
         own = {short_for: own}
-    if not isinstance(own, Mapping) or _is_secret(own):
+    if not isinstance(own, Mapping) or is_secret(own):
         return override
     return {**own, **{key: _over(own.get(key), value) for key, value in override.items()}}
 
 
-def _is_secret(value: object) -> bool:
+def is_secret(value: object) -> bool:
     """`{env = "NAME"}` and `{file = "path"}` look like tables, but are single values."""
     return isinstance(value, Mapping) and len(value) == 1 and ("env" in value or "file" in value)
 

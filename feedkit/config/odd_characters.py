@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-_CURLY_QUOTES = "\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2032\u2033\xab\xbb\xb4`\uff02\uff07"
+_CURLY_QUOTES = "\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2032\u2033\xab\xbb\xb4\uff02\uff07"
 
 
 def explain(text: str, toml_error: str) -> str:
@@ -37,13 +37,15 @@ def _culprit(text: str, stop: int) -> int | None:
         return last_quote if last_quote >= 0 else None
     char = text[stop]
     may_be_part_of_a_secret = char.isalnum() and "=" in text[line_start:stop]
-    if char in _CURLY_QUOTES or not (char.isascii() or may_be_part_of_a_secret):
+    if char == "`" or not (char.isascii() or may_be_part_of_a_secret):
         return stop
     word = re.split(r"[ \t\n#]", text[stop:], maxsplit=1)[0]  # for a bad value, the parser reports its start
     return next((stop + index for index, one in enumerate(word) if not one.isprintable()), None)
 
 
 def _advice(char: str) -> str:
+    if char == "`":
+        return 'delete it if it belongs to a Markdown fence, or else type a straight quote (") in its place'
     if char in _CURLY_QUOTES:
         return 'type a straight quote (") in its place'
     if unicodedata.category(char) == "Zs":

@@ -10,7 +10,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
@@ -82,7 +82,7 @@ class ConfigServer:
             raw = self._answer(url, FEED_BYTES, _table)
         except SourceUnavailable as error:
             raise SourceUnavailable(f"feed {feed_id!r}: {error}", feed_id, transient=True) from None
-        return None if raw is None else _untrusted(feed_id, raw)
+        return None if raw is None else parse_untrusted(feed_id, raw)
 
     def ids(self) -> list[str]:
         if not self._config.index:
@@ -193,7 +193,7 @@ def _ids(answer: Any) -> list[str]:
     return ids
 
 
-def _untrusted(feed_id: str, raw: dict[str, Any]) -> dict[str, Any]:
+def parse_untrusted(feed_id: str, raw: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse all that would make us read this machine's files or environment."""
     parsed = parse(raw, feed_id, Path("/"))
     if any(secrets_in(parsed)) or "private_key" in parsed or isinstance(parsed.get("verify"), str):

@@ -33,6 +33,7 @@ from feedkit.download.content.sameness import is_same_feed
 from feedkit.download.content.streams import part
 from feedkit.download.content.unpack import Unpacker
 from feedkit.download.job import Job
+from feedkit.download.members import sizes_of_members
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import StartOver, Transfer
 from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, FeedHeld, InvalidContent, SourceUnavailable
@@ -52,6 +53,7 @@ class DownloadAttempt:
     objects: Objects
     owner: str  # the names of its files begin with this, so that others can clean up after a crash
     connections: Connections
+    received: Content | None = None  # once all of it has arrived
     _staged: Staged | None = None
     _scan: BackgroundScan | None = None  # of the staged file
     _hashes: checksum.LayerHashes | None = None  # of the latest transfer, if the feed has a `checksum_url`
@@ -62,6 +64,13 @@ class DownloadAttempt:
 
     def run(self) -> AttemptResult:
         """Never raises."""
+        result = self.run_and_keep_file()
+        if not result.staged:
+            self.discard_staged()
+        return result
+
+    def run_and_keep_file(self) -> AttemptResult:
+        """As `run`, but `open_received` works afterwards, whatever the checks said. Call `discard_staged` then."""
         try:
             with closing(Transfer(self.connections, self.settings, self.job, self.decision.check.notes)) as transfer:
                 result = self._fetch(transfer)
@@ -75,8 +84,6 @@ class DownloadAttempt:
             result = AttemptResult(error=SourceUnavailable(f"unexpected {type(error).__name__}; {advice}"))
         if self._scan:
             self._scan.close()
-        if not result.staged:
-            self._discard_staged()
         return result
 
     def _fetch(self, transfer: Transfer) -> AttemptResult:
@@ -133,12 +140,15 @@ class DownloadAttempt:
 
     def _receive(self, transfer: Transfer) -> bool:
         """Stage the unpacked bytes, unless they equal the newest version. True if they are proven whole."""
-        self._discard_staged()
+        self.discard_staged()
         work = self.objects.folder.work
         with ExitStack() as scratch:
 
             def scratch_file() -> BinaryIO:
-                return scratch.enter_context(tempfile.TemporaryFile(dir=work, prefix=f"{self.owner}."))
+                file = scratch.enter_context(tempfile.TemporaryFile(dir=work, prefix=f"{self.owner}."))
+                if transcript := self.job.transcript:  # list it just before it is closed, also after an error
+                    scratch.callback(lambda: transcript.note_members(sizes_of_members(file, self.job.check)))
+                return file
 
             while True:
                 self._hashes = checksum.LayerHashes() if self.settings.checksum_url else None
@@ -152,8 +162,9 @@ class DownloadAttempt:
                     break
                 except StartOver:
                     scratch.close()
+        self.received = self._staged.content if self._staged else self._newest
         if not self.settings.unpack:
-            with self._open_received() as file:
+            with self.open_received() as file:
                 unpacker.verify(file)
         if transfer.reply.overran() and not unpacker.sealed:
             raise BrokenPipe(f"{self.settings.location} sends more than its Content-Length; tell the supplier")
@@ -175,7 +186,7 @@ class DownloadAttempt:
                 file = self.objects.open(content) if content else None
                 return files.enter_context(file) if file else None
 
-            received = files.enter_context(self._open_received())
+            received = files.enter_context(self.open_received())
             self.job.validating = self.settings.validate is not None
             checks.inspect(received, self.settings, self.job.check)
             self.job.validating = False
@@ -204,7 +215,7 @@ class DownloadAttempt:
         with stored:
             return is_same_feed(received, stored, self.settings, self.job.check)
 
-    def _open_received(self) -> BinaryIO:
+    def open_received(self) -> BinaryIO:
         if self._staged:
             return io.FileIO(self._staged.path)
         if self._newest and (stored := self.objects.open(self._newest)):
@@ -226,10 +237,10 @@ class DownloadAttempt:
             file.close()
         return file is not None
 
-    def _discard_staged(self) -> None:
+    def discard_staged(self) -> None:
         if self._staged:
             self._staged.discard()
-        self._staged = None
+        self._staged = self.received = None
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from feedkit.download.transcript import Transcript
 from feedkit.errors import DownloadCancelled
 
 CHECK_SECONDS = 0.05  # how often a wait that no socket can end looks for a stop
@@ -18,6 +19,7 @@ class Job:
 
     def __init__(self, retries_allowed: int = 0) -> None:
         self._retries_allowed = retries_allowed
+        self.transcript: Transcript | None = None  # only a probe keeps one
         # The worker writes these.
         self.bytes = 0
         self.size: int | None = None

@@ -70,10 +70,14 @@ class Transfer:
         self._job.transferring = True
         validators = {key: value for key, value in stored.items() if not key.startswith(NOTE_PREFIX)}
         request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes, self.cookies)
+        if transcript := self._job.transcript:
+            transcript.note_request(self.settings.location.path)
         reply = self._stack.enter_context(self._source(request))
         self._job.check()
         if reply is None:
             return False
+        if transcript and not reply.offset:
+            transcript.begin_answer(reply.coding)
         self.reply, self._job.bytes, self._job.size = reply, reply.offset, reply.size
         if (reply.size or 0) > self.settings.max_size:
             raise too_large(self.settings.max_size)
@@ -121,6 +125,8 @@ class Transfer:
         for piece in reply.chunks:
             job.check()
             job.bytes += len(piece)
+            if job.transcript:
+                job.transcript.add(piece)
             if job.bytes > limit:
                 raise too_large(limit)
             yield piece

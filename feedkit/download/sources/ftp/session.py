@@ -135,7 +135,10 @@ class FtpSession(ftplib.FTP):
 
     def getmultiline(self) -> str:
         self._reply_lines = 0
-        return super().getmultiline()
+        reply = super().getmultiline()
+        if self._job.transcript:
+            self._job.transcript.ftp_reply = reply if reply.startswith(("4", "5")) else ""
+        return reply
 
     def getline(self) -> str:
         self._reply_lines += 1

@@ -24,6 +24,7 @@ from requests.structures import CaseInsensitiveDict
 from feedkit.download.job import Job
 from feedkit.download.sources import failures, network, tls
 from feedkit.download.sources.http import login, proxy, wire
+from feedkit.download.sources.http.refusals import note_refusal
 from feedkit.download.sources.http.tokens import TokenStore
 from feedkit.errors import FeedError
 from feedkit.settings.feed import PUBLIC_HEADERS, Settings
@@ -116,6 +117,7 @@ class HttpSession(requests.Session):
         self.trust_env = False
         self._connections, self._settings = connections, settings
         self._state = wire.RequestState(job, settings.public_only)
+        self.transcript = job.transcript
         self.access_token = ""  # if set, it is the login at the feed's origin
         self.proxy_name = ""  # of the proxy that the latest request went through, if any
 
@@ -200,7 +202,7 @@ class HttpSession(requests.Session):
             request.prepare_cookies(self.cookies)
             if configured:
                 request.headers["Cookie"] = f"{configured!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
-        request.register_hook("response", _release_challenge)
+        request.register_hook("response", self._release_challenge)
         credentials = _credentials(settings) if may_send_login else _credentials(at)
         if may_send_login and self.access_token:
             request.headers["Authorization"] = f"Bearer {self.access_token}"
@@ -210,10 +212,18 @@ class HttpSession(requests.Session):
             credentials = None
         elif credentials:
             request.headers.setdefault("Authorization", login.basic(*credentials))
+        if self.transcript:
+            self.transcript.note_request(request.path_url, request.headers.items())
         response = self.send(request, timeout=settings.timeout, allow_redirects=False, proxies={})
         if credentials and response.status_code == 401:
             return login.answer_digest(response, credentials, settings.timeout)
         return response
+
+    def _release_challenge(self, response: requests.Response, **_: object) -> None:
+        """Drop a 401's body, which requests' auth objects would read into memory however long it is."""
+        if response.status_code == 401:
+            note_refusal(response, self.transcript)
+            release(response)
 
 
 def _credentials(source: Settings | Location) -> tuple[str, str] | None:
@@ -222,12 +232,6 @@ def _credentials(source: Settings | Location) -> tuple[str, str] | None:
     if source.username is None and source.password is None:
         return None
     return source.username or "", source.password or ""
-
-
-def _release_challenge(response: requests.Response, **_: object) -> None:
-    """Drop a 401's body, which requests' auth objects would read into memory however long it is."""
-    if response.status_code == 401:
-        release(response)
 
 
 def release(response: requests.Response) -> None:

@@ -121,6 +121,11 @@ def coding(headers: Headers) -> str:
     return " ".join(_CODINGS.findall(labels))
 
 
+def charset(headers: Headers) -> str | None:
+    found = re.search(r"charset=\"?([\w.:-]{1,40})", headers.get("Content-Type", ""), re.I)
+    return found[1] if found else None
+
+
 def length(headers: Headers) -> int | None:
     text = headers.get("Content-Length", "").partition(",")[0].strip()
     return int(text) if text.isdecimal() and len(text) < 20 and not chunked(headers) else None

@@ -108,6 +108,9 @@ def _ask(session: HttpSession, client: OAuth2Client, endpoint: Settings, secret_
         raise failures.to_feed_error(error, endpoint.location, endpoint) from None
     finally:
         release(response)
+    if session.transcript and body and response.status_code >= 400:  # any other answer may hold a token
+        session.transcript.begin_answer(headers.coding(response.headers), headers.charset(response.headers))
+        session.transcript.add(body)
     fields = None
     with suppress(ValueError, RecursionError):
         fields = json.loads(body)

@@ -19,6 +19,7 @@ from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
 from feedkit.download.sources.http import headers, oauth2, redirects
 from feedkit.download.sources.http.client import Connections, HttpSession, release
 from feedkit.download.sources.http.redirects import Arrival, Post
+from feedkit.download.sources.http.refusals import note_refusal
 from feedkit.errors import FeedError, LoginFailed
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
@@ -84,6 +85,7 @@ def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceRe
             range_failed = request.offset and not error.transient and status != headers.OVER_QUOTA
             validators_failed = known and status in (206, 304, 400, 412, 501)
             if not (range_failed or validators_failed):
+                note_refusal(response, session.transcript)
                 raise error
         finally:
             release(response)

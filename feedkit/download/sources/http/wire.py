@@ -48,7 +48,7 @@ class TolerantResponse(http.client.HTTPResponse):
 
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
-        self._socket = sock
+        self.socket = sock
 
     def begin(self) -> None:
         self._header_bytes_left = MOST_HEADER_BYTES
@@ -96,7 +96,7 @@ class TolerantResponse(http.client.HTTPResponse):
     def _close_conn(self) -> None:
         if self.length == 0 and self.status in (200, 203, 206):
             with suppress(OSError):
-                self._socket.settimeout(CLOSING_SECONDS if self.will_close else 0)
+                self.socket.settimeout(CLOSING_SECONDS if self.will_close else 0)
                 self.overran = bool(self.fp.peek(1).strip())
         super()._close_conn()  # type: ignore[misc]
 

@@ -1,0 +1,96 @@
+"""Implements `feedkit diff`: an overview for a person, or JSON Lines for a program. Runs on the main thread."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from feedkit import Change, FeedCache, VersionNotFound
+from feedkit._util import display
+from feedkit.cache.diffs import Overview, overview
+from feedkit.cache.streams import HELD
+from feedkit.cli.commands import manager_for_reading
+from feedkit.cli.terminal import complain, listed, say, shortened
+from feedkit.records.keys import changed_fields
+
+MOST_FIELDS = 20
+MOST_FIELDS_IN_EXAMPLE = 4
+LONGEST_VALUE = 40
+
+
+def diff(args: Namespace) -> int:
+    with manager_for_reading(args) as manager:
+        manager.status_download(args.id)  # raises for an unknown id
+        cache, new = manager.feed_cache, display.version_choice(args.new)
+        old: int | str | None = None
+        if args.old is None:
+            old, new = _with_the_one_before(cache, args.id, new)
+        elif args.old.lower() != "none":
+            old = display.version_choice(args.old)
+        if args.json or not sys.stdout.isatty():
+            sys.stdout.writelines(json.dumps(change) + "\n" for change in cache.diff(args.id, old, new, args.key))
+        else:
+            say(*_overview_lines(args.id, overview(cache.store, args.id, old, new, args.key, samples=3)))
+    return 0
+
+
+def _with_the_one_before(cache: FeedCache, feed_id: str, new: int | str) -> tuple[str | None, str]:
+    """The ids of the version before `new`, and of `new`. Before a held download comes the newest version."""
+    with cache.open(feed_id, new) as stream:
+        new_id = stream.version["version"]
+    ids = [HELD, *(entry["version"] for entry in cache.get_feed_history(feed_id))]
+    if older := ids[ids.index(new_id) + 1 :] if new_id in ids else []:
+        return older[0], new_id
+    if new_id not in ("v1", HELD):
+        advice = "raise `history` to keep more, or add --old none to see all its records"
+        raise VersionNotFound(f"feed {feed_id!r}: no version before {new_id} is stored; {advice}", feed_id)
+    complain(f"feed {feed_id!r}: no version came before {new_id}, so all its records count as added")
+    return None, new_id
+
+
+def _overview_lines(feed_id: str, found: Overview) -> Iterator[str]:
+    old = f"{found.old['version']} ({found.old['date']})" if found.old else "nothing"
+    yield f"{feed_id}: from {old} to {found.new['version']} ({found.new['date']})"
+    counts = f"{found.added} added, {found.changed} changed, {found.removed} removed"
+    yield f"records: {found.records_before} before, {found.records_after} after; {counts}"
+    if found.key_is_guessed:
+        yield f"key: {shortened(found.key)} (a guess; for JSON Lines, give --key or set the feed's `key`)"
+    else:
+        yield f"key: {found.key or 'none found, so a changed record counts as removed and added; try --key FIELD'}"
+    if found.fields:
+        fields = [f"{shortened(name)} ({count})" for name, count in found.fields.items()]
+        yield f"changed fields: {listed(fields, MOST_FIELDS)}"
+    for kind, count in ("added", found.added), ("changed", found.changed), ("removed", found.removed):
+        if samples := found.samples[kind]:
+            yield from ("", f"{kind}:", *(f"  {_example(change, found.key)}" for change in samples))
+            if count > len(samples):
+                yield f"  and {count - len(samples)} more"
+
+
+def _example(change: Change, key: str | None) -> str:
+    old, new = change["old"], change["new"]
+    if old and new:
+        names = changed_fields(old, new)
+        parts = [f"{shortened(name)}: {_difference(_as_json(old, name), _as_json(new, name))}" for name in names]
+    else:
+        record = old or new or {}
+        parts = [
+            f"{shortened(name)}: {shortened(_as_json(record, name), LONGEST_VALUE)}" for name in record if name != key
+        ]
+    return (f"{shortened(change['key'])}  " if key else "") + listed(parts, MOST_FIELDS_IN_EXAMPLE)
+
+
+def _as_json(record: dict[str, Any], name: str) -> str:
+    return json.dumps(record[name], ensure_ascii=False, sort_keys=True) if name in record else "(missing)"
+
+
+def _difference(old: str, new: str) -> str:
+    """Of long values, show the part where they begin to differ."""
+    same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
+    if same > LONGEST_VALUE - 10 and max(len(old), len(new)) > LONGEST_VALUE:
+        old, new = (f"...{text[same - 10 :]}" for text in (old, new))
+    return f"{shortened(old, LONGEST_VALUE)} -> {shortened(new, LONGEST_VALUE)}"

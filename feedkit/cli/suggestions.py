@@ -1,0 +1,147 @@
+"""Writes the TOML table that ends the output of `feedkit probe`. Runs on the main thread.
+
+The table holds no secret, as people paste such output into tickets. It names environment variables in their place.
+"""
+
+from __future__ import annotations
+
+import glob
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from feedkit import LoginFailed, ProbeResult
+from feedkit.config.file import is_secret
+from feedkit.download.probe.run import Findings
+from feedkit.download.probe.secrets import may_hold_a_key
+from feedkit.settings.feed import NEVER_SHOWN
+
+# The line for each setting that an error's message may advise without giving its value.
+_IF_ADVISED = {
+    "allow_html": ("true", "only if this page really is the feed"),
+    "allow_empty": ("true", "only if an empty feed is normal"),
+    "allow_private": ("true", "only if you trust whoever gives this address"),
+    "max_size": ('"50GB"', "above the feed's size"),
+    "timeout": ('"10m"', "if the server needs that long to answer"),
+    "deadline": ('"12h"', "if the transfer needs that long"),
+    "verify": ('"supplier-ca.pem"', "a file with the certificate of the supplier's CA"),
+}
+
+
+class _Line(NamedTuple):
+    key: str
+    value: str  # in TOML
+    comment: str = ""
+    is_active: bool = True  # a setting that needs a person's decision is written as a comment
+
+    def __str__(self) -> str:
+        return f"{'' if self.is_active else '# '}{self.key} = {self.value}" + (
+            f"  # {self.comment}" if self.comment else ""
+        )
+
+
+def suggested_table(findings: Findings, result: ProbeResult, given: Mapping[str, object], url: str | None) -> list[str]:
+    """For a URL, a whole feed. For an id, the settings to add to its table. `given` are those from --set."""
+    name = _name_for(findings) if url else findings.feed_id
+    prefix = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
+    prefix = prefix if prefix[:1].isalpha() else f"FEED_{prefix}".rstrip("_")
+    if url:
+        given = {"location": url, **given}
+    lines = {key: _given_line(findings, key, value, prefix) for key, value in given.items()}
+    for line in (*_for_error(findings, prefix), *_for_content(findings, result)):
+        if line.is_active and line.key not in NEVER_SHOWN:
+            lines[line.key] = line
+        else:
+            lines.setdefault(line.key, line)
+    if not lines:
+        return ["# The feed needs no other settings." if result["ok"] else "# No setting is known to help."]
+    purpose = "For feedkit.toml." if "location" in lines else "Add these to the feed's table in feedkit.toml."
+    again = "" if result["ok"] else " Try them first with --set KEY=VALUE."
+    return [f"# {purpose}{again}", f"[feeds.{_key(name)}]", *map(str, lines.values())]
+
+
+def _name_for(findings: Findings) -> str:
+    """An id from the host's name: shop for www.shop.example."""
+    labels = findings.settings.location.host.split(".") if findings.settings else []
+    names = [label for label in labels[:-1] if label not in ("www", "ftp", "sftp", "co", "com")]
+    return names[-1] if names and not names[-1].isdecimal() else "feed"
+
+
+def _given_line(findings: Findings, key: str, value: object, prefix: str) -> _Line:
+    settings = findings.settings
+    if key == "username":  # without a password, it may be a key
+        return _Line(key, _toml(value)) if settings and settings.password else _Line(key, '"..."', "as you gave it")
+    is_plain_address = key == "location" and settings and not may_hold_a_key(settings.location)
+    if key not in NEVER_SHOWN or key == "private_key" or is_plain_address:
+        return _Line(key, _toml(value))
+    hidden = _as_variables(value, f"{prefix}_{'URL' if key == 'location' else key}")
+    comment = "the address may hold a key, so put it into this variable" if key == "location" else "put the value there"
+    return _Line(key, _toml(hidden), "" if hidden == value else comment)
+
+
+def _as_variables(value: object, variable: str) -> object:
+    """Put the name of an environment variable in the place of each text."""
+    if is_secret(value) or isinstance(value, bool):
+        return value
+    if isinstance(value, dict):
+        return {name: _as_variables(inner, f"{variable}_{name}") for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_as_variables(inner, f"{variable}_{number}") for number, inner in enumerate(value, 1)]
+    return {"env": re.sub(r"[^A-Z0-9]+", "_", variable.upper())}
+
+
+def _for_error(findings: Findings, prefix: str) -> Iterator[_Line]:
+    error, members = findings.error, findings.transcript.members
+    message = str(error or "")
+    if members and not findings.content and "`member`" in message:
+        largest = max(members, key=members.__getitem__)
+        pattern = "".join(char if char.isprintable() else "?" for char in glob.escape(largest))
+        yield _Line("member", _toml(pattern), "the largest file; if its name changes, use a * in it")
+        return  # the message quotes the supplier's file names, which must not be taken for advice
+    if isinstance(error, LoginFailed) and "`oauth2`" in message:
+        client = {
+            "token_url": "https://auth.example/token",
+            "client_id": "...",
+            "client_secret": {"env": f"{prefix}_SECRET"},
+        }
+        yield _Line("oauth2", _toml(client), "if the supplier gave you a client id", is_active=False)
+        header = {"Authorization": {"env": f"{prefix}_AUTHORIZATION"}}
+        yield _Line("headers", _toml(header), 'if it gave you a token: "Bearer TOKEN"', is_active=False)
+    elif isinstance(error, LoginFailed) and "`password`" in message:
+        settings = findings.settings
+        if not (settings and (settings.username or settings.password)):
+            yield _Line("username", '"..."', "from the supplier")
+            yield _Line("password", _toml({"env": f"{prefix}_PASSWORD"}))
+    if "set host_key" in message and (fingerprint := re.search(r"SHA256:[A-Za-z0-9+/]{43}", message)):
+        yield _Line("host_key", _toml(fingerprint[0]), "once the supplier has confirmed it", is_active=False)
+    for key, value in re.findall(r"`(legacy_tls|unpack|strict) = (true|false)`", message):
+        is_certain = key == "unpack" or (key == "legacy_tls" and "shares no TLS" in message)
+        yield _Line(key, value, "" if is_certain else "see the result above", is_certain)
+    for key, (value, comment) in _IF_ADVISED.items():
+        if f"`{key}`" in message:
+            yield _Line(key, value, comment, is_active=False)
+
+
+def _for_content(findings: Findings, result: ProbeResult) -> Iterator[_Line]:
+    found, settings = findings.description, findings.settings
+    if not (found and settings) or result["error_code"] == "invalid_content":
+        return
+    if found.needs_encoding and found.encoding and found.encoding != settings.encoding:
+        yield _Line("encoding", _toml(found.encoding), "a guess")
+    if result["key"] and not settings.key:
+        yield _Line("key", _toml(result["key"]), "a guess")
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.A) else _toml(name)
+
+
+def _toml(value: object) -> str:
+    """Write a value on one line, with an escape for each character that a terminal might act on."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(name)} = {_toml(inner)}" for name, inner in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)

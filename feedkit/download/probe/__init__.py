@@ -1,0 +1,1 @@
+"""Tries a download without storing it, and tells what came."""

@@ -1,0 +1,186 @@
+"""Runs a download's attempts in a temporary folder, and describes the outcome. It only reads the cache.
+
+`probe` runs on the caller's thread. The attempts run on a thread of their own, so that the deadline and Ctrl-C end the
+call even while a name is being looked up or `validate` hangs.
+"""
+
+from __future__ import annotations
+
+import random
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import attrs
+
+from feedkit import policy
+from feedkit._util.future import InterruptSafeFuture
+from feedkit._util.threads import daemon_thread
+from feedkit.cache.catalog import Catalog
+from feedkit.cache.decisions import Decision, FetchSpec, source_fingerprint
+from feedkit.cache.files.folder import Folder
+from feedkit.cache.files.objects import Objects
+from feedkit.cache.store import Store
+from feedkit.download.attempt import DownloadAttempt
+from feedkit.download.content.holds import HELD
+from feedkit.download.job import Job
+from feedkit.download.members import sizes_of_members
+from feedkit.download.probe.head import head, start_of_answer
+from feedkit.download.probe.masking import Masker
+from feedkit.download.probe.secrets import secrets_of
+from feedkit.download.sources.http.client import Connections
+from feedkit.download.transcript import MOST_BYTES, Transcript
+from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource
+from feedkit.feed_state import Check, Content
+from feedkit.records.description import Description, describe
+from feedkit.settings.feed import Settings
+from feedkit.status import ProbeResult
+
+MOST_MEMBERS, LONGEST_MEMBER_NAME = 1000, 1000
+SHORTEST_SECRET_IN_FIELDS = 6  # a shorter one is more likely to equal a real field's name than to be repeated there
+STOP_SECONDS = 1  # how long a stopped attempt gets to remove its files
+
+
+@attrs.define(repr=False)
+class Findings:
+    """All that a probe found out. `result` is the part that the public call returns."""
+
+    feed_id: str
+    settings: Settings | None = None  # None if the config server did not give them
+    transcript: Transcript = attrs.Factory(Transcript)
+    error: FeedError | None = None
+    # These are set if a whole file arrived, also one that a check then refused.
+    content: Content | None = None
+    start: bytes = b""
+    description: Description | None = None
+
+    def result(self) -> ProbeResult:
+        settings, transcript, error, content = self.settings, self.transcript, self.error, self.content
+        found = self.description or Description(format="opaque", extension="")
+        secrets, shown = set[str](), ""
+        if settings:
+            secrets = secrets_of(settings, transcript)
+            start = self.start if content else start_of_answer(transcript, settings)
+            shown = head(start, found.encoding or transcript.charset or settings.encoding, secrets)
+        fields = _masked_names(found.fields, secrets)
+        prefix = f"feed {self.feed_id!r}: "
+        problem = str(error).removeprefix(prefix).replace(HELD, "a download would be held for `accept`")
+        return {
+            "ok": error is None,
+            "error_code": error.code if error else None,
+            "error_message": prefix + problem if error else None,
+            "size": content.size if content else None,
+            "checksum": content.checksum if content else None,
+            "members": [name[:LONGEST_MEMBER_NAME] for name in list(transcript.members)[:MOST_MEMBERS]],
+            "format": found.format if self.description else None,
+            "records": found.records,
+            "fields": fields,
+            "key": (settings and settings.key) or (found.key if found.key in fields else None),
+            "encoding": found.encoding,
+            "head": shown,
+        }
+
+
+def _masked_names(fields: Iterable[str], secrets: set[str]) -> list[str]:
+    """An error text that repeats a secret may have been read as a table's header."""
+    masker = Masker(secret for secret in secrets if len(secret) >= SHORTEST_SECRET_IN_FIELDS)
+    return [masker.masked(name) for name in fields]
+
+
+def probe(store: Store, feed_id: str, get_settings: Callable[[], Settings]) -> Findings:
+    """Raises only for a bad config. What `get_settings` raises about the config server is a finding."""
+    try:
+        settings = get_settings()
+    except (SourceUnavailable, UntrustedSource) as error:
+        return Findings(feed_id, error=error)
+    decision = _decision(store, FetchSpec(feed_id, settings, force=True))
+    with tempfile.TemporaryDirectory(prefix="feedkit-probe-", ignore_cleanup_errors=True) as path:
+        folder = Folder(path)
+        folder.prepare()
+        folder.objects = store.folder.objects  # an attempt only reads these, to compare the download with them
+        return _Probe(decision, Objects(folder)).run()
+
+
+def _decision(store: Store, spec: FetchSpec) -> Decision:
+    """A forced download's view of the feed, whether or not it is paused or running."""
+
+    def read(catalog: Catalog) -> Decision:
+        feed = catalog.sound_feed(spec.feed_id)
+        baseline = feed.baseline
+        if baseline and baseline.source not in ("", source_fingerprint(catalog, spec.settings)):
+            baseline = None
+        check = Check(validators=feed.check.notes)
+        return Decision(spec, "due", feed.newest, check, baseline=baseline, rolled_back=feed.rolled_back)
+
+    with suppress(CacheError):  # a source can be tried without the cache
+        return store.read(read)
+    return Decision(spec, "due", None, Check())
+
+
+class _Probe:
+    def __init__(self, decision: Decision, objects: Objects) -> None:
+        self._decision, self._objects, self._settings = decision, objects, decision.spec.settings
+        self._job = Job(self._settings.retries)
+        self._connections = Connections()
+        self._give_up_at = time.monotonic() + self._settings.deadline
+        self._stopped = threading.Event()
+        self._findings = Findings(decision.spec.feed_id, self._settings)
+
+    def run(self) -> Findings:
+        ended = InterruptSafeFuture[None]()
+
+        def work() -> None:
+            try:
+                self._attempt_with_retries()
+            except BaseException as error:
+                ended.set_exception(error)
+            else:
+                ended.set_result(None)
+
+        thread = daemon_thread(work, "probe")
+        try:
+            thread.start()
+            thread.join(self._settings.deadline)
+            if ended.done():
+                ended.result()
+                return self._findings
+            problem = f"took longer than {self._settings.deadline:g} s; raise `deadline` if it needs that long"
+            return attrs.evolve(self._findings, error=SourceUnavailable(f"{self._settings.location} {problem}"))
+        finally:
+            self._job.stop()
+            self._stopped.set()
+            if thread.is_alive():
+                thread.join(STOP_SECONDS)
+            self._connections.close()
+
+    def _attempt_with_retries(self) -> None:
+        job = self._job
+        while error := self._attempt():
+            wait = policy.retry_wait(error, job.retries_used, random.random())
+            if wait is None or not job.has_retry_left() or time.monotonic() + wait > self._give_up_at:
+                return
+            job.retries += 1
+            if self._stopped.wait(wait):
+                return
+
+    def _attempt(self) -> FeedError | None:
+        job = self._job
+        self._findings = findings = Findings(self._findings.feed_id, self._settings)
+        job.transcript = findings.transcript
+        attempt = DownloadAttempt(self._decision, job, self._objects, "probe", self._connections)
+        try:
+            findings.error = attempt.run_and_keep_file().error
+            if content := attempt.received:
+                with attempt.open_received() as file:
+                    findings.content, findings.start = content, file.read(MOST_BYTES)
+                    findings.transcript.note_members(sizes_of_members(file, job.check))  # with `unpack = false`
+                    findings.description = describe(file, encoding=self._settings.encoding, checkpoint=job.check)
+        except FeedError as error:
+            findings.error = findings.error or error
+        except OSError as error:
+            findings.error = findings.error or self._objects.folder.error(error)
+        finally:
+            attempt.discard_staged()
+        return findings.error

@@ -1,0 +1,144 @@
+"""`feedkit probe` and `feedkit diff`."""
+
+import json
+import ssl
+import sys
+
+import pytest
+
+from tests.support import csv
+from tests.support.cli import ESCAPED, HOSTILE
+from tests.support.http import Server, status
+from tests.support.packing import zipped
+from tests.support.ssh import SftpSite
+
+LATIN = "sku;name\n" + "".join(f"A{n};Gr\xf6\xdfe f\xfcr M\xe4nner\n" for n in range(30))
+
+
+def table_in(out):
+    return out[out.rindex("\n\n") :]
+
+
+def test_the_table_that_a_probe_ends_in_makes_the_feed_work(run, server, tmp_path):
+    url = server.script("/products.zip", zipped({"readme.txt": b"hello", "all [1].csv": LATIN.encode("cp1252")}))
+    code, out, _ = run("probe", url)
+    assert (code, "readme.txt (5 B)" in out, 'member = "all [[]1].csv"' in out) == (1, True, True)
+    code, out, _ = run("probe", url, "--set", "member=all [[]1].csv")
+    assert code == 0
+    assert [
+        text for text in ("table (csv)", "records:  30", "sku (a guess)", "A0;Gr\xf6\xdfe") if text not in out
+    ] == []
+    assert list(tmp_path.iterdir()) == []
+    (tmp_path / "feedkit.toml").write_text('feed_cache = "cache"' + table_in(out))
+    assert run("sync").code == 0
+    first = json.loads(run("diff", "feed").out.splitlines()[0])
+    assert (first["key"], first["new"]["name"]) == ("A0", "Gr\xf6\xdfe f\xfcr M\xe4nner")
+    assert run("probe", "feed").out.endswith("# The feed needs no other settings.\n")
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "line"),
+    [
+        (status(401), [], 'password = { env = "FEED_PASSWORD" }'),
+        (status(401, {"WWW-Authenticate": "Bearer"}), [], "# oauth2 = {"),
+        (b"<html>Sign in</html>", [], "# allow_html = true"),
+        (b"7z\xbc\xaf\x27\x1c\0\4", [], "unpack = false"),
+        (csv(), ["max_size=5"], "max_size = 5"),
+        (csv(), ["key=sku"], "key:      sku, but the records have no such field"),
+        (csv(), ["username=me", "password=SECRET"], 'username = "me"\npassword = { env = "FEED_PASSWORD" }'),
+        (csv(), ['headers={X-Key="SECRET"}'], 'headers = { X-Key = { env = "FEED_HEADERS_X_KEY" } }'),
+        (status(403, body=f"no SECRET {HOSTILE}".encode()), [], f"  | no *** {ESCAPED[:31]}"),
+        (zipped({HOSTILE: b"ab", "b": b"a"}), [], 'member = "[[]red]'),
+    ],
+)
+def test_a_probe_names_the_settings_and_shows_no_secret(run, server, tmp_path, step, options, line):
+    url = server.script("/feed", step) + "?key=SECRET"
+    out = run("probe", url, *(f"--set={option}" for option in options)).out
+    assert f"\n{line}" in out
+    assert ("SECRET" in out.replace("FEED_SECRET", ""), out.replace("\n", "").isprintable()) == (False, True)
+    assert 'location = { env = "FEED_URL" }' in out
+    (tmp_path / "feedkit.toml").write_text('feed_cache = "cache"' + table_in(out))
+    assert "never fetched" in run("status").out
+
+
+def test_a_probe_suggests_legacy_tls(run, ca):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ca.issue_cert("127.0.0.1").configure_cert(context)
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers("ECDHE-ECDSA-AES256-SHA")
+    with Server(context) as server:
+        assert run("probe", server.url).out.endswith("\nlegacy_tls = true\n")
+
+
+def test_a_probe_leaves_it_to_a_person_to_trust_a_host_key(run, tmp_path):
+    with SftpSite(tmp_path) as site:
+        out = run("probe", site.url("a.csv"), "--set=username=me", "--set=password=SECRET").out
+    assert f'\n# host_key = "{site.settings["host_key"]}"' in out
+
+
+def test_a_probe_of_an_id_takes_settings_and_prints_json(run, configure, server, tmp_path):
+    configure({"acme": [status(404)]})
+    code, out, _ = run("probe", "acme", "--json")
+    assert (code, json.loads(out)["error_code"]) == (1, "feed_not_found")
+    code, out, _ = run("probe", "acme", "--json", "--set", f"location={server.script('/new', csv())}")
+    assert (code, json.loads(out)["records"]) == (0, 3)
+    assert (run("probe", "acne").code, (tmp_path / "cache").exists()) == (2, False)
+
+
+OLD = b"sku,name,price\nA,apple,1\nB,banana,2\nC,cherry,3\n"
+NEW = b"sku,name,price\nA,apple,1\nB,banana,5\nD,\x1b[2Jdate,4\n"
+
+
+@pytest.fixture
+def three_downloads(run, configure):
+    """v1 is OLD, v2 is NEW, and the third is held."""
+    configure({"acme": [OLD, NEW, b"sku,name,price\n"]}, cooldown=0)
+    for _ in range(3):
+        run("sync")
+
+
+@pytest.mark.usefixtures("three_downloads")
+def test_diff_gives_json_lines_to_a_pipe_and_never_guesses(run):
+    for options, expected in {
+        "": ["added None", "added None", "removed None", "removed None"],
+        "--key sku": ["added D", "changed B", "removed C"],
+        "--key sku --old 0 --new v1": ["added C", "changed B", "removed D"],
+        "--key sku --old none": ["added A", "added B", "added D"],
+        "--key sku --new held": ["removed A", "removed B", "removed D"],
+        "--key sku --new 1": ["added A", "added B", "added C"],
+    }.items():
+        code, out, _ = run("diff", "acme", *options.split())
+        changes = sorted("{change} {key}".format(**json.loads(line)) for line in out.splitlines())
+        assert (code, changes) == (0, expected), options
+    for words, code in {"acme --old v9": 1, "acme --key no": 1, "acne": 2}.items():
+        assert run("diff", *words.split())[:2] == (code, "")
+
+
+@pytest.mark.usefixtures("three_downloads")
+def test_diff_gives_a_person_an_overview(run, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    lines = run("diff", "acme").out.splitlines()
+    assert lines[1] == "records: 3 before, 3 after; 1 added, 1 changed, 1 removed"
+    assert lines[2].startswith("key: sku (a guess")
+    assert [line for line in lines[3:] if line] == [
+        "changed fields: price (1)",
+        *("added:", r'  D  name: "\u001b[2Jdate", price: "4"'),
+        *("changed:", '  B  price: "2" -> "5"'),
+        *("removed:", '  C  name: "cherry", price: "3"'),
+    ]
+    assert "key: name\n" in run("diff", "acme", "--key", "name").out
+    assert run("diff", "acme", "--json").out.startswith('{"change"')
+
+
+def test_diff_of_one_stored_version_explains_itself_and_ends_quietly_on_a_closed_pipe(run, configure, spawn):
+    configure({"acme": [csv(), csv(5000)]}, cooldown=0, history=1)
+    run("sync")
+    code, out, err = run("diff", "acme")
+    assert (code, out.count('"added"'), "count as added" in err) == (0, 3, True)
+    run("sync")
+    code, out, err = run("diff", "acme")
+    assert (code, out, "--old none" in err) == (1, "", True)
+    process = spawn("diff", "acme", "--old", "none")
+    assert json.loads(process.stdout.readline())["change"] == "added"
+    process.stdout.close()
+    assert (process.wait(60), process.stderr.read()) == (0, "")
