@@ -247,7 +247,8 @@ def test_tokens_cookies_and_signed_redirects_are_masked(new_manager, server):
 
 def test_ordinary_text_is_left_alone(new_manager, server):
     text = "id,price\n1,9.99 true: the de products feed, as csv, is a private export of 2026 for page 1. Sabcd"
-    path = "/export/products.csv?format=csv&lang=de&page=1&fields=price&full=true&y=2026&key=abc"
+    text += " by Kowalski, with HEUREKA_CPC"
+    path = "/export/products/heureka/kowalski.csv?format=csv&lang=de&page=1&fields=price&full=true&y=2026&key=abc"
     settings = {"username": "the", "password": "a", "headers": {"Accept-Language": "de", "X-Version": "1"}}
     assert head_for(new_manager, server, f"{text} {path} abc", path, **settings) == f"{text} *** ***"
 

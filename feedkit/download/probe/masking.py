@@ -15,9 +15,11 @@ from urllib.parse import unquote_to_bytes
 
 MASK = "***"
 MOST_NESTED_ESCAPES = 3
-WHOLE_WORD_BELOW = 6  # a shorter secret is not masked inside a longer word
+WHOLE_WORD_BELOW = 6  # a shorter secret is not masked inside a longer word, and neither is ONE_WORD
 SHORTEST_START = 4  # of a secret, to be masked where the text breaks off
+ONE_WORD = re.compile(r"[A-Za-z][a-z]{0,11}")
 
+_WITHIN_A_WORD = re.compile(r"\w\w")
 _ESCAPE = re.compile(
     r"%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3}|%[0-9a-f]{2}"  # one character, in UTF-8 or as a byte
     r"|&#[0-9]{1,7};|&#x[0-9a-f]{1,6};|&[a-z][a-z0-9]{1,30};"
@@ -64,12 +66,12 @@ class Masker:
 
 
 def _matches(text: str, secret: str) -> Iterator[tuple[int, int]]:
+    may_be_part_of_a_word = len(secret) < WHOLE_WORD_BELOW or ONE_WORD.fullmatch(secret)
     start = -1
     while (start := text.find(secret, start + 1)) >= 0:
         end = start + len(secret)
-        continues_a_word = start > 0 and text[start - 1 : start + 1].isalnum()
-        word_goes_on = end < len(text) and text[end - 1 : end + 1].isalnum()
-        if len(secret) >= WHOLE_WORD_BELOW or not (continues_a_word or word_goes_on):
+        is_inside_a_word = any(edge > 0 and _WITHIN_A_WORD.match(text, edge - 1) for edge in (start, end))
+        if not (may_be_part_of_a_word and is_inside_a_word):
             yield start, end
 
 

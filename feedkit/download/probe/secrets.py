@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from feedkit.download.probe.masking import ONE_WORD
 from feedkit.download.transcript import Transcript
 from feedkit.settings.feed import PUBLIC_HEADERS, Settings
 from feedkit.settings.location import Location
@@ -79,7 +80,9 @@ def _in_segments(path: str) -> Iterator[str]:
     for segment in re.split(r"[/;=]", path):
         stem = _EXTENSIONS.sub("", unquote(segment))
         if not _is_ordinary("", stem):
-            yield from (segment, stem)
+            yield segment
+            if not ONE_WORD.fullmatch(stem):  # a file is often named after a word that its content has too
+                yield stem
 
 
 def _in_header(name: str, value: str) -> Iterator[str]:
