@@ -6,7 +6,7 @@ import math
 from typing import Literal
 
 from feedkit import status
-from feedkit.errors import FeedError, FeedNotChanged, NotReadyYet
+from feedkit.errors import FeedError, FeedNotChanged, NotReadyYet, SourceUnavailable
 from feedkit.feed_state import Check, Feed, Outcome, Version
 from feedkit.settings import schedule
 from feedkit.settings.feed import Settings
@@ -77,6 +77,11 @@ def retry_wait(error: FeedError, retries_used: int, jitter: float) -> float | No
     if isinstance(error, NotReadyYet):  # three retries span a minute
         return max(error.retry_after, min(10 * (retries_used + 1), SHORT_WAIT) + jitter)
     return max(error.retry_after, 0.5 * 2.0 ** min(retries_used, 5) * (0.5 + jitter / 2))
+
+
+def past_deadline(settings: Settings) -> SourceUnavailable:
+    problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
+    return SourceUnavailable(f"{settings.location} {problem}")
 
 
 def backoff(failures: int, cooldown: float, retry_after: float) -> float:

@@ -79,9 +79,7 @@ def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
     held = feed.held
     if held and not (held.validators and held.fingerprint == fingerprint and trusts(held.transferred_at)):
         held = None
-    baseline = feed.baseline
-    if baseline and baseline.source not in ("", source_fingerprint(catalog, settings)):
-        baseline = None
+    baseline = baseline_for(catalog, feed, settings)
     return Decision(
         spec, verdict, feed.newest, check, claim, joinable, baseline=baseline, held=held, rolled_back=feed.rolled_back
     )
@@ -121,6 +119,12 @@ def newest_from_same_settings(catalog: Catalog, spec: FetchSpec) -> Version | No
 
 def newest_is_usable(objects: Objects, feed: Feed, spec: FetchSpec) -> bool:
     return feed.newest is not None and not spec.repair and objects.present(feed.newest.content)
+
+
+def baseline_for(catalog: Catalog, feed: Feed, settings: Settings) -> Baseline | None:
+    """What a download with these settings is compared with."""
+    same_source = feed.baseline and feed.baseline.source in ("", source_fingerprint(catalog, settings))
+    return feed.baseline if same_source else None
 
 
 def source_fingerprint(catalog: Catalog, settings: Settings) -> str:

@@ -203,10 +203,8 @@ class Attempts:
         """
         now, one_gave_way = time.monotonic(), False
         for download in [one for one in self._attempted if one.state is State.RUNNING]:
-            settings = download.spec.settings
             if download.past_deadline(now):
-                problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
-                self.finish(download, AttemptResult(error=SourceUnavailable(f"{settings.location} {problem}")))
+                self.finish(download, AttemptResult(error=policy.past_deadline(download.spec.settings)))
             elif _stayed_slow(download, now) and not one_gave_way and self._keeps_others_waiting(download):
                 download.gave_way = one_gave_way = True
                 self._send_to_back(download, now)

@@ -19,7 +19,7 @@ from feedkit import policy
 from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import daemon_thread
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.decisions import Decision, FetchSpec, source_fingerprint
+from feedkit.cache.decisions import Decision, FetchSpec, baseline_for
 from feedkit.cache.files.folder import Folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.store import Store
@@ -108,10 +108,7 @@ def _decision(store: Store, spec: FetchSpec) -> Decision:
 
     def read(catalog: Catalog) -> Decision:
         feed = catalog.sound_feed(spec.feed_id)
-        baseline = feed.baseline
-        if baseline and baseline.source not in ("", source_fingerprint(catalog, spec.settings)):
-            baseline = None
-        check = Check(validators=feed.check.notes)
+        baseline, check = baseline_for(catalog, feed, spec.settings), Check(validators=feed.check.notes)
         return Decision(spec, "due", feed.newest, check, baseline=baseline, rolled_back=feed.rolled_back)
 
     with suppress(CacheError):  # a source can be tried without the cache
@@ -146,8 +143,7 @@ class _Probe:
             if ended.done():
                 ended.result()
                 return self._findings
-            problem = f"took longer than {self._settings.deadline:g} s; raise `deadline` if it needs that long"
-            return attrs.evolve(self._findings, error=SourceUnavailable(f"{self._settings.location} {problem}"))
+            return attrs.evolve(self._findings, error=policy.past_deadline(self._settings))
         finally:
             self._job.stop()
             self._stopped.set()
