@@ -22,6 +22,9 @@ def with_stray_ampersands_escaped(chunks: Iterable[bytes], head: bytes) -> Itera
     entities = _STANDARD_ENTITIES.union(_DECLARED_ENTITY.findall(head))
     section_end = b""  # of the section that is open
     for piece in _cut_after_tags(chunks):
+        if not section_end and not any(mark in piece for mark in (b"&", b"!", b"?")):  # far faster than the search
+            yield piece
+            continue
         parts, copied, position = [], 0, 0
         while True:
             if section_end:

@@ -37,16 +37,20 @@ def _without_dates(path: RecordPath) -> list[str]:
     return [re.sub(r"\d{4}[\d:T./_-]*", "0", step) for step in path]
 
 
+def names_a_change(name: str) -> bool:
+    return _CHANGE.fullmatch(field_key(name)) is not None
+
+
 def path_of_other_changes(outline: Outline, last: Shape) -> RecordPath | None:
     """If the last version's records had a name such as "updated": those beside them with a name such as "deleted"."""
     for depth, step in enumerate(last.path):
-        if not _CHANGE.fullmatch(field_key(step)):
+        if not names_a_change(step):
             continue
         parent_path = last.path[:depth]
         for parent in outline.nodes_at(parent_path):
             for name, node in parent.children.items():
                 holds_records = node.values and (node.children or node.repeats)  # "updated" may also be a date
-                if holds_records and local_name(name) != step and _CHANGE.fullmatch(field_key(name)):
+                if holds_records and local_name(name) != step and names_a_change(name):
                     path = (*parent_path, local_name(name))
                     return next((inner for inner in outline.lists() if inner[: len(path)] == path), path)
     return None

@@ -1,6 +1,6 @@
 """Splits a table into its rows as written, and finds their keys, mostly without parsing. Runs on the calling thread.
 
-In most blocks of lines, each line is a row, and one search finds all their keys. Any other block goes through `csv`.
+In most blocks of lines, each line is a row, and row_splitter.py finds the keys. Any other block goes through `csv`.
 Unlike tables.py, this raises where a stray quote would swallow other rows.
 """
 
@@ -19,6 +19,7 @@ from feedkit.records.keys import key_bytes, key_of, lacks_key
 from feedkit.records.layout import Row, TableDialect, TableLayout, csv, has_text, is_footer
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.packed import NumberedRecords, PackedBatch, line_blocks
+from feedkit.records.row_splitter import RowSplitter
 from feedkit.records.shape import Record
 from feedkit.records.tables import Columns
 from feedkit.records.text import FeedText, decoded
@@ -49,14 +50,13 @@ class PackedRows:
         self._lines_above = _lines_in_rows(lines, layout.dialect, _rows_above_data(lines, layout))
         self.packing = self._dialect, self._columns.names, self._columns.named
         self._quote = (self._dialect.quote or "").encode()
-        self._other_bytes = bytes(set(range(256)) - set(self._quote + b"\n"))
 
     def batches(self, key: str | None) -> Iterator[PackedBatch]:
-        # Without a key, the search still proves that no row is blank.
-        key_search = _key_search(self._dialect, 0 if key is None else self._column_of(key))
+        # Without a key, the first cells still prove that no row is blank.
+        splitter = RowSplitter(self._dialect, 0 if key is None else self._column_of(key))
         position = _TablePosition(self._text.first_line + self._lines_above)
         for block in self._blocks(position):
-            if not position.open_row and (batch := self._split(block, key_search)):
+            if not position.open_row and (batch := splitter.split(block)):
                 position.line += len(batch.records)
                 yield batch
                 continue
@@ -124,23 +124,6 @@ class PackedRows:
             return block
         return block[:start] if is_footer([line.decode()]) or lists.is_comment(line) else block
 
-    def _split(self, block: bytes, key_search: re.Pattern[bytes] | None) -> PackedBatch | None:
-        """None unless each line is a row with a plain key."""
-        if key_search is None:
-            return None
-        has_quotes = bool(self._quote) and self._quote in block
-        if has_quotes:
-            marks = block.translate(None, self._other_bytes)
-            if marks.count(self._quote * 2) * 2 != marks.count(self._quote):  # some line has an odd number
-                return None
-        lines = io.BytesIO(block).readlines()
-        keys = key_search.findall(b"\n" + block)
-        if len(keys) != len(lines):
-            return None
-        if has_quotes and self._quote in (joined := b"\n".join(keys)):
-            keys = joined.replace(self._quote, b"").split(b"\n")
-        return PackedBatch(keys, lines)
-
     def _parse(self, block: bytes, position: _TablePosition) -> Iterator[_ParsedRow]:
         """The rows that end in this block, and have text."""
         lines = io.BytesIO(position.open_row + block).readlines()
@@ -168,7 +151,7 @@ class PackedRows:
             position.line += line_count
 
     def _seems_whole(self, line: bytes) -> bool:
-        """Whether `_split` would take it for a row. The two ways to read a table must never disagree."""
+        """Whether RowSplitter would take it for a row. The two ways to read a table must never disagree."""
         return not self._dialect.escape and line.count(self._quote) % 2 == 0
 
     def _cells_as_written(self, row: bytes, line: int | None) -> Row:
@@ -186,22 +169,6 @@ class PackedRows:
 
 def _stray_quote(line: int | None) -> UnreadableRecords:
     return UnreadableRecords("a quote opens a cell, and is not closed at that cell's end", line)
-
-
-def _key_search(dialect: TableDialect, column: int) -> re.Pattern[bytes] | None:
-    """Finds the column's cell after each line break, unless it is blank, or unusual quoting stands in or before it."""
-    separator = re.escape(dialect.separator).encode()
-    if dialect.escape or dialect.separator == " " or not separator.isascii():
-        return None
-    quote = (dialect.quote or "").encode()
-    spaces = b" *" if dialect.skips_spaces else b""
-    plain = b"[^%b%b\n]" % (separator, quote)
-    cell, key = plain + b"*", b"(?![ \t\x1a])%b+" % plain
-    if quote:
-        cell += b"|%b(?:%b[^%b]*%b)+" % (spaces, quote, quote, quote)
-        key += b"|%b(?![ \t\x1a])[^%b\n]+%b" % (quote, quote, quote)
-    cells_before = b"(?:(?:%b)%b){%d}" % (cell, separator, column) if column else b""
-    return re.compile(b"\n%b%b(%b)(?=[%b\n])" % (cells_before, spaces, key, separator))
 
 
 def _rows_above_data(lines: list[bytes], layout: TableLayout) -> int:

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from feedkit.records import json_feeds, xml_feeds
+from feedkit.records.deltas import names_a_change
 from feedkit.records.json_records import ID_FIELD
 from feedkit.records.outline import ANY_KEY, ITEM, Outline, OutlineNode, RecordPath, has_usual_name, local_name
 from feedkit.records.shape import FeedFormat, Shape, field_key
@@ -30,6 +31,7 @@ _SIDE_LIST = re.compile(
     r"|catalog_structure|classification_\w+|feature_(?:system|group)|\w+_to_cataloggroup_map",  # BMEcat
     re.I,
 )
+_SHARED_FIELDS = 5  # that make two lists' items the same kind of thing
 _EMPTY_ARRAY = re.compile(rb":\s*\[\s*\]")
 
 
@@ -42,12 +44,23 @@ def find_path(text: FeedText, format: FeedFormat, key: str | None, usual: Shape 
     if not text.head_is_all and not document.head_shows_records(format, key):
         document = _Document(text, parser.outline_of_all(text))
     path = document.likeliest_path()
-    if key is None or path is None:
-        return path if key is None or not document.is_one_line_with(key) else ()
+    if key is None:
+        return path
+    if path is None:
+        return () if document.is_one_line_with(key) else None
     for candidate in document.candidates(path):
         if document.has_key(candidate, key):
             return candidate
     return None if document.is_empty_export(path, key, usual) else path
+
+
+def has_records_beside(text: FeedText, format: FeedFormat, path: RecordPath) -> bool:
+    """Whether another list has records of the same kind, or a name such as "deleted"."""
+    parser = xml_feeds if format == "xml" else json_feeds
+    document = _Document(text, parser.outline_of_head(text))
+    if not (text.head_is_all or document.has_standard_root()):
+        document = _Document(text, parser.outline_of_all(text))
+    return document.has_records_beside(path)
 
 
 class _Document:
@@ -55,6 +68,26 @@ class _Document:
         self._text, self._outline = text, outline
         self._lists = outline.lists()
         self._main_lists = [path for path in self._lists if not _is_side_list(path)]
+        # Of several lists of one kind, the others are mostly selections from the longest, and stand before it.
+        # Their sizes in bytes would not do, as a selection may have more details.
+        if self._main_lists and not _is_named_as_records(self._main_lists[0]):
+            one_kind = [self._main_lists[0], *self._lists_like(self._main_lists[0])]
+            if len(one_kind) > 1:
+                order = {path: place for place, (path, _) in enumerate(self._single_nodes())}
+                longest = max(one_kind, key=lambda path: (outline.count_at(path), order.get(path, 0)))
+                self._main_lists.sort(key=lambda path: path != longest)
+
+    def _lists_like(self, path: RecordPath) -> list[RecordPath]:
+        """The other lists whose items are the same kind of thing."""
+        fields = self._outline.fields_at(path).keys()
+        others = (other for other in self._main_lists if other != path)
+        return [other for other in others if len(fields & self._outline.fields_at(other).keys()) >= _SHARED_FIELDS]
+
+    def has_records_beside(self, path: RecordPath) -> bool:
+        # In XML, a list with one item can't be told from a single element.
+        beside = (other for other, node in self._single_nodes() if node.values and (node.children or node.repeats))
+        names = (other[-1] for other in beside if other != path[: len(other)])
+        return any(map(names_a_change, names)) or bool(self._lists_like(path))
 
     def head_shows_records(self, format: FeedFormat, key: str | None) -> bool:
         """Whether the rest of the file need not be outlined, which is slow."""
@@ -80,13 +113,13 @@ class _Document:
         if empty_names & _PRODUCT_CONTAINERS:
             return None
         with_fields = next(filter(self._outline.fields_at, self._main_lists), None)
-        if empty_names & _CONTAINERS or self._has_standard_root():
+        if empty_names & _CONTAINERS or self.has_standard_root():
             return with_fields
         if not (path := self._outline.likeliest_path()):
             return self._only_item()
-        return (with_fields or path) if _is_side_list(path) else path
+        return (with_fields or path) if _is_side_list(path) else self._main_lists[0]
 
-    def _has_standard_root(self) -> bool:
+    def has_standard_root(self) -> bool:
         root = local_name(self._outline.root_name).lower()
         return root in _STANDARD_ROOTS or (root == "feed" and _ATOM in self._text.head)
 

@@ -17,10 +17,10 @@ from feedkit.records.decoding import decode
 from feedkit.records.formats import syntax_of
 from feedkit.records.layout import TableDialect, TableLayout, find_layout
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import RecordPath
+from feedkit.records.outline import ITEM, RecordPath
 from feedkit.records.packed import MarshalledRecords, PackedBatch, PackedRecords, list_records
 from feedkit.records.packed_rows import PackedRows
-from feedkit.records.places import find_path
+from feedkit.records.places import find_path, has_records_beside
 from feedkit.records.scan import scan
 from feedkit.records.shape import FeedFormat, Record, Shape
 from feedkit.records.survey import json_format
@@ -65,8 +65,8 @@ class RecordFile:
         with self._naming_errors(), ExitStack() as cleanup:
             if syntax_of(FeedText(file, checkpoint).head) == "opaque":
                 raise UnreadableRecords("it is a binary file or a web page")
-            text, self.encoding, self.needed_encoding = decode(file, encoding, checkpoint, cleanup)
-            self._packed = self._find_records(text, key, usual)
+            self._text, self.encoding, self.needed_encoding = decode(file, encoding, checkpoint, cleanup)
+            self._packed = self._find_records(self._text, key, usual)
             self._cleanup = cleanup.pop_all()
 
     def close(self) -> None:
@@ -88,6 +88,13 @@ class RecordFile:
             return PackedRows(text, layout)
         self.format = "list"
         return MarshalledRecords(lambda: list_records(text))
+
+    def has_other_records(self) -> bool:
+        """Whether the document has records that are not read, as they stand in another list."""
+        if not self.path or self.path == (ITEM,):
+            return False
+        with self._naming_errors():
+            return has_records_beside(self._text, self.format, self.path)
 
     def packs_like(self, other: RecordFile) -> bool:
         """Whether equal packed records of the two are equal records."""

@@ -101,10 +101,10 @@ class _GrowingTree:
         fields: Record = dict(xml_feeds.attributes(element)) if attribute_count else {}
         has_text = bool(text)
         for child in element:
-            if _is_element(child):
-                _add_field(fields, name_of(child), self._content(child, depth + 1))
             if (tail := child.tail) and tail.strip(_WHITE_SPACE):
                 has_text = True
+            if _is_element(child):
+                _add_field(fields, name_of(child), self._content(child, depth + 1))
         if has_text:  # with that of the children, so that "a <b>big</b> hat" stays in one piece
             fields["#text"] = "".join(element.itertext()).strip(_WHITE_SPACE)
         return fields

@@ -333,6 +333,13 @@ def test_records_are_found_after_a_long_list_of_something_else(records_of):
     assert len(records_of(f"{XML}<export>{groups}{rows}</export>", "id")) == 1
 
 
+@pytest.mark.parametrize("key", [None, "a"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_selection_with_more_details_is_not_taken_for_the_records(records_of, count, key):
+    fires = [dict.fromkeys("abcde", n) for n in range(count)]
+    assert records_of(json_list({"active": [dict.fromkeys("abcdefghijklm", 0)], "all": fires}), key) == fires
+
+
 def test_an_xml_key_may_be_an_attribute_or_have_some(diff):
     old, new = (f'{XML}<l><item id="7"><guid link="no">A</guid><n>{n}</n></item></l>' for n in (1, 2))
     assert [diff(old, new, key)[0]["key"] for key in ("@id", "id", "guid")] == ["7", "7", "A"]

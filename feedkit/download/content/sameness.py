@@ -60,4 +60,6 @@ def _has_same_records(new: BinaryIO, stored: BinaryIO, settings: Settings, check
         # Only the pass with the key notices that records with one key have changed places, so that another counts.
         if (settings.key and differ(settings.key)) or differ(None):
             return False
-        return after.count > 0  # without records, the feed's content is in what stands around them
+        if not after.count:  # then the feed's content may be in what stands around the records
+            return False
+        return not (before.has_other_records() or after.has_other_records())

@@ -72,6 +72,7 @@ DIFFERENT = {
     "a record twice": (CSV, table([*RECORDS, RECORDS[0]]), {"key": "id"}),
     "another record counts": (b"id,n\n1,a\n1,b\n", b"id,n\n1,b\n1,a\n", {"key": "id"}),
     "another list": (json_list({"added": RECORDS}), json_list({"deleted": RECORDS}), {}),
+    "deletions beside the records": (*(json_list({"products": RECORDS, "deleted": [n]}) for n in (1, 2)), {}),
     "no records": (b'{"items": [], "rate": 1}', b'{"items": [], "rate": 2}', {}),
     "after a stray ampersand": (*(rss(RECORDS).replace(b"no. 7", b"R&D " + n) for n in (b"1", b"2")), {}),
     "undecodable": (table(RECORDS, encoding="cp1252"), table(RECORDS[::-1], encoding="cp1252"), {}),
