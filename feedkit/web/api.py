@@ -6,16 +6,15 @@ The app checks with `known_id` that a feed exists before it passes the feed's id
 from __future__ import annotations
 
 import json
-import re
 
 from werkzeug.exceptions import BadRequest, Conflict, NotFound
 from werkzeug.wrappers import Request, Response
-from werkzeug.wsgi import FileWrapper
 
 from feedkit import ConfigError, DownloadManager, VersionNotFound
 from feedkit._util import display
 
 FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False}
+SUMMARY_KEYS = "newest", "checked", "next_check", "paused", "failures", "failing_since", "last_failure", "held", "hold"
 
 
 def as_json(value: object, status: int = 200) -> Response:
@@ -34,8 +33,8 @@ def known_id(manager: DownloadManager, feed_id: str) -> str:
 
 
 def feeds(manager: DownloadManager, request: Request) -> Response:
-    extras = "newest", "checked", "failures", "held", "hold"
-    return as_json([{**one["status"], **{key: one.get(key) for key in extras}} for one in manager.list_feeds()])
+    summaries = manager.list_feeds()
+    return as_json([{**one["status"], **{key: one.get(key) for key in SUMMARY_KEYS}} for one in summaries])
 
 
 def status(manager: DownloadManager, request: Request, feed_id: str) -> Response:
@@ -74,7 +73,10 @@ def history(manager: DownloadManager, request: Request, feed_id: str) -> Respons
 
 
 def attempts(manager: DownloadManager, request: Request, feed_id: str) -> Response:
-    return as_json(manager.get_attempts(feed_id))
+    try:
+        return as_json(manager.get_attempts(feed_id, request.args.get("since")))
+    except ConfigError as error:
+        raise BadRequest(str(error)) from None
 
 
 def accept(manager: DownloadManager, request: Request, feed_id: str) -> Response:
@@ -88,31 +90,20 @@ def accept(manager: DownloadManager, request: Request, feed_id: str) -> Response
         raise Conflict(str(error)) from None
 
 
-def content(manager: DownloadManager, request: Request, feed_id: str) -> Response:
-    """Stream a stored version. This never starts a download, because any site can make a browser send a GET."""
-    stream = manager.get_feed(feed_id, history=display.version_choice(request.args.get("history") or "0"))
-    version = stream.version
-    response = Response(FileWrapper(stream, 1 << 18), mimetype="application/octet-stream")
-    response.call_on_close(stream.close)
-    name = re.sub(r"[^\w.-]", "_", feed_id, flags=re.A)[:100]
-    response.headers["Content-Disposition"] = f'attachment; filename="{name}-{version["version"]}"'
-    response.content_length = version["size"]
-    response.set_etag(f"{version['version']}-{version['checksum']}")  # two contents can share an MD5
-    response.accept_ranges = "bytes"
-    try:
-        return response.make_conditional(request, _should_serve_range(request, response), version["size"])
-    except BaseException:
-        stream.close()
-        raise
+def pause(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    manager.pause(feed_id)
+    return as_json({"feed_id": feed_id, "paused": True})
 
 
-def _should_serve_range(request: Request, response: Response) -> bool:
-    """Whether to let Werkzeug handle the Range header.
+def resume(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    manager.resume(feed_id)
+    return as_json({"feed_id": feed_id, "paused": False})
 
-    Unchecked, it serves a range where a 304 is due, and answers 416 where HTTP calls for the whole file.
-    """
-    asked = request.range
-    if not asked or asked.units != "bytes" or len(asked.ranges) > 1:
-        return False
-    fits = asked.ranges[0][0] >= -(response.content_length or 0)
-    return fits and not request.if_none_match.contains_weak(response.get_etag()[0] or "")
+
+def rollback(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    options = _options(request)
+    choice = options.get("history", 1)
+    # A misspelt or null option must not publish the default version.
+    if options.keys() - {"history"} or type(choice) not in (int, str):
+        raise BadRequest("only `history` is taken here, as a number, a version id or a checksum")
+    return as_json(manager.rollback(feed_id, display.version_choice(str(choice))))

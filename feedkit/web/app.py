@@ -5,10 +5,8 @@ Runs on the server's request thread.
 
 from __future__ import annotations
 
-import base64
-import hmac
-import inspect
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from werkzeug.exceptions import Forbidden, HTTPException, Unauthorized
@@ -24,7 +22,9 @@ from feedkit import (
     UnknownFeed,
     VersionNotFound,
 )
-from feedkit.web import api, metrics, page
+from feedkit.web import api, causes, content, metrics, rendering
+from feedkit.web.access import Access, from_another_site
+from feedkit.web.page import StatusPage, Timings
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -42,30 +42,25 @@ STATUS_CODES = {
     SourceUnavailable: 503,
     CacheError: 503,
 }
+API_ROUTES: list[tuple[str, str, Callable[..., Response]]] = [
+    ("GET", "/metrics", metrics.show),
+    ("GET", "/feeds", api.feeds),
+    ("GET", "/feeds/<id:feed_id>", api.status),
+    ("POST", "/feeds/<id:feed_id>/download", api.start),
+    ("DELETE", "/feeds/<id:feed_id>/download", api.cancel),
+    ("GET", "/feeds/<id:feed_id>/history", api.history),
+    ("GET", "/feeds/<id:feed_id>/attempts", api.attempts),
+    ("POST", "/feeds/<id:feed_id>/accept", api.accept),
+    ("POST", "/feeds/<id:feed_id>/pause", api.pause),
+    ("POST", "/feeds/<id:feed_id>/resume", api.resume),
+    ("POST", "/feeds/<id:feed_id>/rollback", api.rollback),
+    ("GET", "/feeds/<id:feed_id>/content", content.download),
+]
 
 
 class _FeedIdConverter(PathConverter):
     regex = r"[\s\S]+?"  # an id may begin with a slash, or hold a line break
     part_isolating = False
-
-
-ROUTES = Map(
-    [
-        Rule("/", methods=["GET"], endpoint=page.show),
-        Rule("/static/<any('page.css', 'page.js'):name>", methods=["GET"], endpoint=page.asset),
-        Rule("/metrics", methods=["GET"], endpoint=metrics.show),
-        Rule("/feeds", methods=["GET"], endpoint=api.feeds),
-        Rule("/feeds/<id:feed_id>", methods=["GET"], endpoint=api.status),
-        Rule("/feeds/<id:feed_id>/download", methods=["POST"], endpoint=api.start),
-        Rule("/feeds/<id:feed_id>/download", methods=["DELETE"], endpoint=api.cancel),
-        Rule("/feeds/<id:feed_id>/history", methods=["GET"], endpoint=api.history),
-        Rule("/feeds/<id:feed_id>/attempts", methods=["GET"], endpoint=api.attempts),
-        Rule("/feeds/<id:feed_id>/accept", methods=["POST"], endpoint=api.accept),
-        Rule("/feeds/<id:feed_id>/content", methods=["GET"], endpoint=api.content),
-    ],
-    converters={"id": _FeedIdConverter},
-    merge_slashes=False,
-)
 
 
 class _SizeLimitedRequest(Request):
@@ -86,7 +81,8 @@ def make_app(
         token: A secret that clients send as a Bearer token, or as the password of a Basic login with any user
             name. None or an empty string turns this off.
         authorize: Called on the server's request thread with the Werkzeug `Request`, if that lacks the token.
-            A true result admits the request, unless it is a response object or an awaitable.
+            A true result admits the request, unless it is a response object or an awaitable. The status page also
+            calls it with the requests that its buttons and downloads would send, and offers only those it admits.
 
     Returns:
         The WSGI callable. It answers an HTTP error or a FeedError with `{"error_code": ..., "error_message": ...}`.
@@ -95,68 +91,70 @@ def make_app(
         Nothing itself. Importing `feedkit.web` raises ImportError without the extra `web`. Any other exception
         during a request, such as one from `authorize`, goes to the WSGI server.
     """
+    return WebApp(manager, Access(token, authorize), Timings())
 
-    def respond(request: Request) -> Response:
-        admitted = _has_token(request, token) or (authorize and _grants_access(authorize(request)))
-        if not admitted:
+
+class WebApp:
+    """The WSGI callable that `make_app` returns."""
+
+    def __init__(self, manager: DownloadManager, access: Access, timings: Timings) -> None:
+        self._manager, self._access = manager, access
+        rules = [
+            Rule("/", methods=["GET"], endpoint=StatusPage(manager, access, timings).show),
+            Rule("/static/<any('page.css', 'page.js'):name>", methods=["GET"], endpoint=rendering.asset),
+            *(Rule(path, methods=[method], endpoint=partial(view, manager)) for method, path, view in API_ROUTES),
+        ]
+        self._routes = Map(rules, converters={"id": _FeedIdConverter}, merge_slashes=False)
+
+    def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
+        request = _SizeLimitedRequest(environ)
+        try:
+            response = self._respond(request)
+        except HTTPException as error:
+            code = error.name.lower().replace(" ", "_")
+            response = _error_response(request, error.code or 500, code, error.description)
+            response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
+            # This header opens the browser's login box, which would block the script from saying what is wrong.
+            if error.code == 401 and self._access.token and not _from_page_script(request):
+                response.headers["WWW-Authenticate"] = 'Basic realm="feedkit", charset="UTF-8"'
+        except FeedError as error:
+            message = str(error)
+            response = _error_response(request, STATUS_CODES.get(type(error), 422), error.code, message, error.feed_id)
+        response.headers.update(HEADERS)
+        return response(environ, start_response)
+
+    def _respond(self, request: Request) -> Response:
+        if not self._access.admits(request):
             raise Unauthorized("send the token as a Bearer token, or as the password of a Basic login")
-        if request.method not in ("GET", "HEAD") and _from_another_site(request):
+        if request.method not in ("GET", "HEAD") and from_another_site(request):
             raise Forbidden("another site may not trigger an action")
-        view, found = ROUTES.bind("").match(request.path, request.method)
+        view, found = self._routes.bind("").match(request.path, request.method)
         arguments = dict(found)
         if (feed_id := arguments.get("feed_id")) is not None:
             # `?id=` carries an id that a path can't, such as ".." or "a/history". It counts only if the path has "-"
             # as its id, because `authorize` may have admitted the request for the feed that the path names.
-            arguments["feed_id"] = api.known_id(manager, request.args.get("id", "-") if feed_id == "-" else feed_id)
-        response: Response = view(manager, request, **arguments)
+            asked_for = request.args.get("id", "-") if feed_id == "-" else feed_id
+            arguments["feed_id"] = api.known_id(self._manager, asked_for)
+        response: Response = view(request, **arguments)
         return response
 
-    def app(environ: Any, start_response: Any) -> Iterable[bytes]:
-        try:
-            response = respond(_SizeLimitedRequest(environ))
-        except HTTPException as error:
-            response = _error_response(error.code or 500, error.name.lower().replace(" ", "_"), error.description)
-            response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
-            if error.code == 401 and token:
-                response.headers["WWW-Authenticate"] = 'Basic realm="feedkit", charset="UTF-8"'
-        except FeedError as error:
-            response = _error_response(STATUS_CODES.get(type(error), 422), error.code, str(error))
-        response.headers.update(HEADERS)
-        return response(environ, start_response)
 
-    return app
-
-
-def _error_response(status: int, code: str, message: str | None) -> Response:
+def _error_response(
+    request: Request, status: int, code: str, message: str | None, feed_id: str | None = None
+) -> Response:
+    """JSON for a program. A person, who has followed a link or pressed a button, gets plain words."""
+    if _from_page_script(request):
+        message = causes.explain(code, message or "", feed_id).sentence
+    elif _opened_in_browser(request):
+        cause = causes.explain(code, message or "", feed_id)
+        return rendering.render(request, "error.html", {"cause": cause, "feed_id": feed_id, "status": status}, status)
     return api.as_json({"error_code": code, "error_message": message}, status)
 
 
-def _has_token(request: Request, token: str | None) -> bool:
-    scheme, _, text = request.headers.get("Authorization", "").partition(" ")
-    try:
-        given = text.strip().encode("latin-1")  # the bytes as they were sent
-        if scheme.lower() == "basic":
-            given = base64.b64decode(given).partition(b":")[2]
-    except ValueError:
-        return False
-    return bool(token and scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, token.encode()))
+def _from_page_script(request: Request) -> bool:
+    return request.headers.get("X-Requested-With") == "feedkit-page"
 
 
-def _grants_access(verdict: object) -> bool:
-    """Whether `authorize`'s result means yes. A redirect to a login page or a coroutine is truthy, but means no."""
-    return bool(verdict) and not hasattr(verdict, "status_code") and not inspect.isawaitable(verdict)
-
-
-def _from_another_site(request: Request) -> bool:
-    """Whether a browser sent the request on behalf of another site.
-
-    A browser adds a remembered login to any site's request, but its headers name that site. Clients such as curl send
-    none of these headers, and pass.
-    """
-    if site := request.headers.get("Sec-Fetch-Site"):
-        return site not in ("same-origin", "none")
-    source = request.headers.get("Origin") or request.headers.get("Referer")
-    if source is None:
-        return False
-    source_host = [*source.split("/"), "", ""][2]  # empty for a value that is no URL, such as "null"
-    return source_host.lower() != request.host.lower()
+def _opened_in_browser(request: Request) -> bool:
+    """Browsers ask for XHTML when they open an address. Asking for HTML proves nothing, as Java's client does that."""
+    return "application/xhtml+xml" in request.headers.get("Accept", "")

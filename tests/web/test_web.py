@@ -1,4 +1,4 @@
-"""The WSGI app: who gets in, the JSON API, content, metrics, the page's HTML, and mounting."""
+"""The WSGI app: who gets in, the JSON API, content, metrics, and mounting."""
 
 import html
 import io
@@ -10,42 +10,29 @@ from wsgiref.util import shift_path_info
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
+from werkzeug.http import parse_options_header
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client
 from werkzeug.utils import redirect
 
 from feedkit import FeedShrank
-from feedkit.web import make_app, page
+from feedkit.web import make_app
 from tests.support import csv, md5, read, until
 from tests.support.http import Stall, status
+from tests.support.web import BEARER, TOKEN, listed, visitor
 from tests.support.wsgi import serving
 
-TOKEN = "s3cret"
-BEARER = {"Authorization": f"Bearer {TOKEN}"}
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"
-ACTIONS = [("POST", "/feeds/acme/download"), ("DELETE", "/feeds/acme/download"), ("POST", "/feeds/acme/accept")]
+ACTIONS = [("POST", "/feeds/acme/download"), ("DELETE", "/feeds/acme/download")]
+ACTIONS += [("POST", f"/feeds/acme/{action}") for action in ("accept", "pause", "resume", "rollback")]
 READS = ["/", "/feeds", "/metrics", "/static/page.js", "/feeds/acme"]
 READS += [f"/feeds/acme/{part}" for part in ("history", "attempts", "content")]
 urlpatterns = []  # Django's
 
 
-def visitor(manager):
-    """Sends a request with the token, and reads and closes the response."""
-    client = Client(make_app(manager, token=TOKEN))
-
-    def ask(path, method="GET", headers=(), **options):
-        return client.open(path, method=method, headers=BEARER | dict(headers), buffered=True, **options)
-
-    return ask
-
-
-def listed(response):
-    return [html.unescape(name) for name in re.findall(r'<td class="id"><a [^>]*>(.*?)</a>', response.text)]
-
-
 def samples(response):
     families = text_string_to_metric_families(response.text)
-    return {(one.name, one.labels["feed_id"]): one.value for family in families for one in family.samples}
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
 
 def settled(manager, feed_id="acme"):
@@ -114,7 +101,7 @@ def test_a_query_cannot_swap_the_feed_that_authorize_saw(new_manager):
 )
 def test_another_site_cannot_act(acme, headers):
     ask = visitor(manager := acme(csv()))
-    assert [ask(path, method, headers).status_code for method, path in ACTIONS] == [403] * 3
+    assert [ask(path, method, headers).status_code for method, path in ACTIONS] == [403] * len(ACTIONS)
     assert ask("/", headers=headers).status_code == 200  # a link from a ticket
     assert manager.status_download("acme")["state"] == "never_fetched"
 
@@ -160,6 +147,8 @@ def test_a_download_from_start_to_history(acme):
     assert (ask("/feeds/acme").json, ask("/feeds/acme/history").json) == (finished, versions)
     assert [attempt["status"] for attempt in ask("/feeds/acme/attempts").json] == [finished]
     more = {"newest": versions[0], "checked": finished["date"], "failures": 0, "held": False, "hold": None}
+    more |= {"paused": False, "failing_since": None, "last_failure": None}
+    more["next_check"] = manager.list_feeds("acme")[0]["next_check"]
     assert ask("/feeds").json == [finished | more]
 
 
@@ -202,24 +191,80 @@ def test_accept_publishes_what_is_held_once(acme):
     read(manager)
     with pytest.raises(FeedShrank):
         read(manager)
-    assert ">Accept<" in ask("/?state=held").text
     assert ask("/feeds/acme/accept", "POST").json["version"] == "v2"
     assert ask("/feeds/acme/content").data == csv(5)
     assert ask("/feeds/acme/accept", "POST").status_code == 409
-    assert ">Accept<" not in ask("/").text
 
 
 def test_what_is_held_is_read_and_accepted_by_its_checksum(acme):
     ask = visitor(manager := acme(csv(100), b"Invalid key"))
     assert [bool(manager.submit("acme").exception()) for _ in range(2)] == [False, True]
     checksum = ask("/feeds").json[0]["hold"]["checksum"]
-    assert f"checksum={checksum}" in ask("/?state=held").text
-    assert "history=held" in ask("/?feed=acme").text
+    assert f"checksum={checksum}" in ask("/?feed=acme").text
     assert ask("/feeds/acme/content?history=held").data == b"Invalid key"
     assert ask("/feeds/acme/accept?checksum=" + "0" * 32, "POST").status_code == 409
     for body in {"md5": checksum}, {"checksum": None}:
         assert ask("/feeds/acme/accept", "POST", json=body).status_code == 400
     assert ask("/feeds/acme/accept", "POST", json={"checksum": checksum}).json["version"] == "v2"
+
+
+def test_pause_and_resume(acme, server):
+    read(manager := acme(csv()))
+    ask = visitor(manager)
+    assert ask("/feeds/acme/pause", "POST").json == {"feed_id": "acme", "paused": True}
+    assert ask("/feeds").json[0]["paused"]
+    assert ask("/feeds/acme/download?force_download=true", "POST").json["result"] == "paused"
+    assert len(server.requests) == 1
+    assert ask("/feeds/acme/resume", "POST").json == {"feed_id": "acme", "paused": False}
+    assert ask("/feeds/acme/download?force_download=true", "POST").json["result"] == "started"
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({}, 2),
+        ({"json": {"history": 2}}, 1),
+        ({"data": {"history": "2"}}, 1),
+        ({"query_string": "history=v1"}, 1),
+        ({"json": {"history": md5(csv(1))}}, 1),
+    ],
+)
+def test_rollback_publishes_the_chosen_version_and_pauses(acme, options, rows):
+    ask = visitor(manager := acme(csv(1), csv(2), csv(3)))
+    read(manager), read(manager), read(manager)
+    assert ask("/feeds/acme/rollback", "POST", **options).json["version"] == "v4"
+    assert ask("/feeds/acme/content").data == csv(rows)
+    assert ask("/feeds").json[0]["paused"]
+
+
+def test_a_rollback_that_names_no_stored_version_changes_nothing(acme):
+    ask = visitor(manager := acme(csv(1), csv(2)))
+    read(manager), read(manager)
+    before = ask("/feeds").json
+    for body in {"version": "v1"}, {"history": None}, {"history": True}, {"history": 1.0}:
+        assert ask("/feeds/acme/rollback", "POST", json=body).status_code == 400
+    for history in "v9", 2, -1, "", "held":
+        assert ask("/feeds/acme/rollback", "POST", json={"history": history}).status_code == 404
+    assert ask("/feeds").json == before
+
+
+def test_attempts_since_a_date_are_the_failures_and_versions(acme):
+    ask = visitor(manager := acme(status(404), status(404), csv()))
+    for _ in range(4):
+        manager.submit("acme", force_download=True).exception()
+    entries = ask("/feeds/acme/attempts?since=2020-01-31").json
+    assert [(one["status"]["state"], one["count"]) for one in entries] == [("finished", 1), ("failed", 2)]
+    assert ask("/feeds/acme/attempts?since=2999-01-31T00:00:00Z").json == []
+    assert ask("/feeds/acme/attempts?since=Tuesday").status_code == 400
+
+
+def test_an_id_that_ends_like_an_action_still_has_a_status(new_manager):
+    assert visitor(new_manager({"acme/pause": {}}))("/feeds/acme/pause").json["feed_id"] == "acme/pause"
+
+
+def test_a_client_that_merely_accepts_html_gets_errors_as_json(acme):
+    response = visitor(acme())("/feeds/acme/content", headers={"Accept": "text/html, image/gif, */*; q=.2"})
+    assert response.json["error_code"] == "version_not_found"
 
 
 @pytest.mark.parametrize("feed_id", ["acne", "x" * 256, "..%2F..%2Fcatalog"])
@@ -247,7 +292,8 @@ def test_any_id_fits_in_a_path(new_manager, server, feed_id):
     assert ask(f"/feeds/{path}").json["feed_id"] == feed_id
     content = ask(f"/feeds/{path}/content")
     assert content.data == csv()
-    assert re.fullmatch(r'attachment; filename="[\w.-]+"', content.headers["Content-Disposition"], re.A)
+    header = content.headers["Content-Disposition"]
+    assert re.fullmatch(r"""attachment; filename="[\w.-]+"(; filename\*=UTF-8''[\w.%-]+)?""", header, re.A)
 
 
 @pytest.mark.parametrize("feed_id", ["..", "acme/history"])
@@ -269,6 +315,23 @@ def test_content_is_an_attachment_of_any_stored_version(acme):
     assert {ask(f"/feeds/acme/content?history={one}").status_code for one in (2, -1, "x", "9" * 5000)} == {404}
     head = ask("/feeds/acme/content", "HEAD")
     assert (head.data, head.content_length) == (b"", len(csv(2)))
+
+
+@pytest.mark.parametrize(
+    ("feed_id", "body", "name"),
+    [
+        ("Müller & Söhne", csv(), "Müller & Söhne-v1.csv"),
+        ("acme", b"<shop><item><id>1</id></item></shop>", "acme-v1.xml"),
+        ("../a\\b:\u202e", b'[{"id": 1}]', "_a_b__-v1.json"),
+        ("..", b"%PDF-1.7 and so on", "feed-v1.pdf"),
+        ("€" * 255, csv(), "€" * 66 + "-v1.csv"),
+    ],
+)
+def test_content_is_named_after_the_feed_and_its_format(new_manager, server, feed_id, body, name):
+    read(manager := new_manager({feed_id: server.script("/f", body)}), feed_id)
+    response = visitor(manager)("/feeds/-/content", query_string={"id": feed_id})
+    assert parse_options_header(response.headers["Content-Disposition"]) == ("attachment", {"filename": name})
+    assert response.data == body
 
 
 def test_content_obeys_conditions_and_ranges_and_closes_its_file(acme, monkeypatch):
@@ -304,20 +367,42 @@ def test_content_is_streamed(acme):
     assert max(sizes) < 1_000_000
 
 
-# Metrics and the page
+# Metrics
 
 
 def test_metrics_give_age_size_and_failure_streak(acme, clock):
     ask = visitor(manager := acme(csv(), csv(), status(404)))
-    assert samples(ask("/metrics")) == {("feedkit_feed_failure_streak", "acme"): 0}
+    assert samples(ask("/metrics")) == {("feedkit_feed_failure_streak", "acme"): 0, ("feedkit_feed_paused", "acme"): 0}
     for _ in range(4):
         manager.submit("acme").exception()
         clock(1000)
+    manager.pause("acme")
     assert samples(ask("/metrics")) == {
         ("feedkit_feed_age_seconds", "acme"): pytest.approx(3000, abs=100),
         ("feedkit_version_age_seconds", "acme"): pytest.approx(4000, abs=100),
         ("feedkit_feed_size_bytes", "acme"): len(csv()),
         ("feedkit_feed_failure_streak", "acme"): 2,
+        ("feedkit_feed_paused", "acme"): 1,
+    }
+
+
+def test_metrics_give_each_readers_lag(acme, clock):
+    ask, slow = visitor(manager := acme(csv(1), csv(2))), 'slow"} 1\nfake{'
+
+    def catch_up(reader):
+        for update in manager.feed_cache.updates(reader):
+            update.done()
+
+    read(manager)
+    catch_up(slow)
+    read(manager)
+    catch_up("quick")
+    clock(1000)
+    assert {key: value for key, value in samples(ask("/metrics")).items() if "reader" in key[0]} == {
+        ("feedkit_reader_feeds_behind", slow): 1,
+        ("feedkit_reader_lag_seconds", slow): pytest.approx(1000, abs=100),
+        ("feedkit_reader_feeds_behind", "quick"): 0,
+        ("feedkit_reader_lag_seconds", "quick"): 0,
     }
 
 
@@ -336,50 +421,6 @@ def test_hostile_ids_and_server_texts_stay_text(new_manager, server):
         assert "<img" not in ask("/", query_string={key: MARKUP}).text
     assert {feed_id for _, feed_id in samples(ask("/metrics"))} == {*ids[:3], r"lone\udc80"}
     assert {feed["feed_id"] for feed in ask("/feeds").json} == set(ids)
-
-
-def test_the_list_puts_failing_feeds_first_and_searches_ids_and_errors(new_manager, server):
-    steps = {"a-fine": [csv()], "b-new": [csv()], "c-busy": [busy := Stall(csv(), after=5)], "e-gone": [status(404)]}
-    steps["d-retried"] = [status(403), retry := Stall(csv())]
-    manager = new_manager({name: server.script(f"/{name}", *steps[name]) for name in steps})
-    for name in "a-fine", "d-retried", "e-gone":
-        manager.submit(name).exception()
-    for name, stall in ("c-busy", busy), ("d-retried", retry):
-        manager.start_download(name, force_download=True)
-        stall.wait()
-    ask = visitor(manager)
-    assert listed(ask("/")) == ["e-gone", "d-retried", "c-busy", "b-new", "a-fine"]
-    assert listed(ask("/?q=+A-FINE")) == ["a-fine"]
-    assert listed(ask("/?q=answered+404")) == listed(ask("/?q=feed_not_found")) == ["e-gone"]
-    assert listed(ask("/?state=running")) == ["d-retried", "c-busy"]
-    until(lambda: f'<progress value="5" max="{len(csv())}">' in ask("/").text)
-
-
-def test_a_long_list_is_paged_and_read_once_for_many_requests_but_its_rows_are_live(new_manager, server, monkeypatch):
-    feeds = dict.fromkeys((f"shop-{number:04}" for number in range(1050)), server.url)
-    ask = visitor(manager := new_manager(feeds))
-    monkeypatch.setattr(page, "REUSE_SECONDS", 1e6)
-    assert listed(ask("/")) == listed(ask("/?page=-1")) == list(feeds)[:100]
-    assert listed(ask("/?page=11")) == listed(ask("/?page=99")) == list(feeds)[1000:]
-    manager.submit("shop-0007").exception()
-    assert listed(ask("/"))[0] == "shop-0000"
-    assert "answered 404" in ask("/").text
-    monkeypatch.setattr(page, "REUSE_SECONDS", 0)
-    assert listed(ask("/"))[0] == "shop-0007"
-
-
-@pytest.mark.parametrize(("gaps", "middle"), [((10_000, 30_000), 230), ((0, 0), 360)])
-def test_a_feeds_page_has_versions_a_plot_and_attempts(acme, monkeypatch, gaps, middle):
-    manager, now = acme(b"a" * 100, b"b" * 50, b"c" * 200, status(404)), 1.7e9
-    monkeypatch.setattr("time.time", lambda: now)
-    for gap in *gaps, 0, 0:
-        manager.submit("acme").exception()
-        now += gap
-    text = visitor(manager)("/?feed=acme").text
-    assert re.findall(r"history=(v\d)", text) == ["v3", "v2", "v1"]
-    points = [(float(x), float(y)) for x, y in re.findall(r'<circle cx="(.*?)" cy="(.*?)"', text)]
-    assert points == [(100, 67.5), (middle, 93.8), (620, 15)]
-    assert re.search(r"Recent attempts.*feed_not_found.*answered 404.*new version v3", text, re.S)
 
 
 # Mounting
@@ -421,7 +462,7 @@ def test_it_works_under_any_prefix(acme, mount, prefix):
         settled(manager)
         assert session.get(f"{root}/feeds/acme/content").content == csv()
         for address in root, f"{root}/", f"{root}/?feed=acme":
-            links = re.findall(r'(?:href|src|action|data-root)="((?!data:|download).*?)"', session.get(address).text)
+            links = re.findall(r' (?:href|src|action|data-root)="((?!data:).*?)"', session.get(address).text)
             assert len(links) > 5
             for link in (urljoin(address, html.unescape(link)) for link in links):
                 assert link.startswith(root)

@@ -1,62 +1,210 @@
+// Keeps the page current, and sends its buttons' requests. All HTML comes from the server.
 "use strict";
 
 const main = document.querySelector("main");
-const notice = document.querySelector("#notice");
 const search = document.querySelector("input[name=q]");
-const STALE = "This page is out of date: the server does not answer, or the login has ended.";
-let timer, latest = 0, pressing = false;
+const outOfDate = document.querySelector("#out-of-date");
+const message = document.querySelector("#message");
+const root = document.body.dataset.root;
+const timings = JSON.parse(document.body.dataset.timings); // in seconds; see Timings in page.py
 
-// With the origin spelt out, because fetch refuses a relative address on a page opened as user:password@host.
-const ask = (path, options) => fetch(location.origin + path, { signal: AbortSignal.timeout(30000), ...options });
+const NO_ANSWER = "The server does not answer.";
+const LOGGED_OUT = "Your login has ended.";
+
+let refreshAddress = main.dataset.refresh;
+let refreshTimer, messageTimer;
+let latestRefresh = 0; // the answer to any earlier one is dropped
+const pressedButtons = new Set(); // those whose result is not on screen yet
+
+const after = (seconds, work) => setTimeout(work, seconds * 1000);
+
+function send(method, address, timeout) {
+  // The origin is spelt out, because fetch refuses a relative address on a page opened as user:password@host.
+  return fetch(location.origin + root + address, {
+    method,
+    headers: { "X-Requested-With": "feedkit-page" },
+    redirect: "manual",
+    signal: AbortSignal.timeout(timeout * 1000),
+  });
+}
+
+// The app never redirects, so a redirect is a proxy's, to its login page.
+const isRefused = (response) => [401, 403].includes(response.status) || response.type === "opaqueredirect";
+
+// Refreshing
+
+function refreshAfter(seconds) {
+  clearTimeout(refreshTimer);
+  latestRefresh++;
+  refreshTimer = after(seconds, refresh);
+}
 
 async function refresh() {
-  clearTimeout(timer);
-  const mine = ++latest, started = performance.now();
+  clearTimeout(refreshTimer);
+  if (document.hidden) return;
+  const number = ++latestRefresh;
+  const started = performance.now();
+  const warning = after(timings.warn_after, () => number === latestRefresh && showOutOfDate(NO_ANSWER));
+  const { page, problem } = await fetchPage();
+  clearTimeout(warning);
+  if (number !== latestRefresh) return;
+  showOutOfDate(problem);
+  if (page) show(page);
+  refreshAfter(pauseAfter(problem, (performance.now() - started) / 1000));
+}
+
+function pauseAfter(problem, secondsTaken) {
+  if (problem === NO_ANSWER) return timings.shortest_pause;
+  if (problem) return timings.longest_pause;
+  // A server that is slow to render the page is asked less often.
+  return Math.min(Math.max(5 * secondsTaken, timings.shortest_pause), timings.longest_pause);
+}
+
+// Returns the page, or else the reason why there is none.
+async function fetchPage() {
   try {
-    if (!document.hidden) {
-      const response = await ask(location.pathname + location.search);
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-      // Replacing the page would swallow a click, or the text that somebody is copying.
-      const busy = pressing || !getSelection().isCollapsed;
-      if (fresh.innerHTML !== main.innerHTML && mine === latest && !busy) show(fresh);
-      if (notice.textContent === STALE) notice.textContent = "";
+    const response = await send("GET", refreshAddress, timings.refresh_timeout);
+    if (isRefused(response)) return { problem: LOGGED_OUT };
+    if (response.headers.get("Content-Type") === "application/json") {
+      return { problem: (await response.json()).error_message ?? NO_ANSWER };
     }
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const isOurs = page.querySelector("body[data-timings] > main[data-refresh]");
+    return isOurs ? { page } : { problem: NO_ANSWER };
   } catch {
-    notice.textContent = STALE;
+    return { problem: NO_ANSWER };
   }
-  // A large cache is asked less often.
-  if (mine === latest) timer = setTimeout(refresh, Math.max(1000, 5 * (performance.now() - started)));
 }
 
-function show(fresh) {
-  const controls = () => [...main.querySelectorAll("a, button")];
-  const focused = controls().includes(document.activeElement) && document.activeElement.outerHTML;
-  main.replaceChildren(...fresh.childNodes);
-  controls().find((control) => control.outerHTML === focused)?.focus({ preventScroll: true });
+function showOutOfDate(problem) {
+  const label = outOfDate.querySelector("span");
+  const text = problem ? `This page is out of date. ${problem}` : "";
+  if (label.textContent !== text) label.textContent = text; // a screen reader would read it out again
+  outOfDate.querySelector("button").hidden = problem !== LOGGED_OUT;
+  outOfDate.hidden = !problem;
 }
 
-main.addEventListener("pointerdown", () => (pressing = true));
-for (const end of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(end, () => (pressing = false));
+function show(page) {
+  const aroundFocus = [];
+  for (let element = document.activeElement; main.contains(element); element = element.parentElement) {
+    aroundFocus.push(element);
+  }
+  document.title = page.title;
+  update(main, page.querySelector("main"));
+  refreshAddress = main.dataset.refresh;
+  if (aroundFocus.length && !aroundFocus[0].isConnected) {
+    // The focused element has gone, so the focus goes to what is left around it, and the next Tab goes on from there.
+    const nearest = aroundFocus.find((element) => element.isConnected);
+    nearest.tabIndex = -1;
+    nearest.focus({ preventScroll: true });
+  }
+}
 
-main.addEventListener("click", async ({ target }) => {
-  if (!target.dataset.action) return;
-  target.disabled = true;
-  getSelection().removeAllRanges();
+// Makes `node` equal to `fresh`. What is unchanged stays untouched, and so keeps its focus, selection and scrolling.
+function update(node, fresh) {
+  if (node.isEqualNode(fresh)) return;
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    node.nodeValue = fresh.nodeValue;
+  } else if (!fresh.hasAttribute("data-keep")) {
+    updateAttributes(node, fresh);
+    updateChildren(node, fresh);
+  }
+}
+
+function updateAttributes(element, fresh) {
+  for (const name of element.getAttributeNames()) {
+    const keepsFocus = name === "tabindex" && element === document.activeElement;
+    if (!fresh.hasAttribute(name) && !keepsFocus) element.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (element.getAttribute(name) !== value) element.setAttribute(name, value);
+  }
+}
+
+// A child with an id is matched by that, and any other by its position.
+function updateChildren(element, fresh) {
+  const unmatched = [...element.childNodes];
+  for (const child of [...fresh.childNodes]) {
+    const position = child.id ? unmatched.findIndex((one) => one.id === child.id) : 0;
+    const match = unmatched[position];
+    if (match?.nodeName === child.nodeName && match.id === child.id) {
+      for (const passed of unmatched.splice(0, position)) passed.remove();
+      update(unmatched.shift(), child);
+    } else {
+      element.insertBefore(child, unmatched[0] ?? null);
+    }
+  }
+  for (const rest of unmatched) rest.remove();
+}
+
+document.addEventListener("visibilitychange", refresh);
+outOfDate.querySelector("button").addEventListener("click", () => location.reload());
+refreshAfter(timings.shortest_pause);
+
+// Buttons
+
+main.addEventListener("click", async (event) => {
+  // By the second click of a double-click, something else may be under the pointer.
+  if (event.detail > 1) return event.preventDefault();
+  const button = event.target.closest("button[data-action]");
+  if (!button || button.hasAttribute("aria-disabled") || pressedButtons.has(button)) return;
+  const { method, action, question, done } = button.dataset;
+  if (question && !confirm(question)) return;
+  pressedButtons.add(button);
+  showMessage("");
+  const error = await act(method, action);
+  showMessage(error ?? done, error ? "error" : "done");
+  await refresh();
+  pressedButtons.delete(button);
+});
+
+// A key that is held down presses a button only once.
+main.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
+
+// Returns what went wrong, or null.
+async function act(method, address) {
+  const unknown = "The server did not answer, so this may or may not have been done.";
   try {
-    const path = `${document.body.dataset.root}/feeds/-/${target.dataset.action}`;
-    const response = await ask(path, { method: target.dataset.method });
-    notice.textContent = response.ok ? "" : (await response.json()).error_message;
+    const response = await send(method, address, timings.action_timeout);
+    if (isRefused(response)) return "Nothing was done: your login has ended, or does not allow this.";
+    const answer = await response.json();
+    return response.ok ? null : (answer.error_message ?? unknown);
   } catch {
-    notice.textContent = STALE;
+    return unknown;
   }
-  refresh();
+}
+
+function showMessage(text, kind = "") {
+  clearTimeout(messageTimer);
+  message.querySelector("span").textContent = text ?? "";
+  message.className = kind;
+  message.hidden = !text;
+  if (text) messageTimer = after(timings.show_message, () => showMessage(""));
+}
+
+message.querySelector("button").addEventListener("click", () => showMessage(""));
+
+// Searching
+
+function showSearch(delay) {
+  const current = new URLSearchParams(location.search);
+  const query = new URLSearchParams({ q: search.value });
+  if (current.get("state")) query.set("state", current.get("state"));
+  refreshAddress = `/?${query}`;
+  // A search from a feed's page leaves that page, so Back must return to it.
+  const record = current.has("feed") ? "pushState" : "replaceState";
+  history[record](null, "", new URL(root + refreshAddress, document.URL));
+  refreshAfter(delay);
+}
+
+search.addEventListener("input", () => showSearch(timings.typing_pause));
+search.form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  showSearch(0);
 });
 
-search.addEventListener("input", () => {
-  history.replaceState(null, "", new URL(`?${new URLSearchParams({ q: search.value })}`, document.URL));
-  clearTimeout(timer);
-  latest++;
-  timer = setTimeout(refresh, 200);
+addEventListener("popstate", () => {
+  search.value = new URLSearchParams(location.search).get("q") ?? "";
+  refreshAddress = `/${location.search}`;
+  refreshAfter(0);
 });
-
-timer = setTimeout(refresh, 1000);

@@ -1,0 +1,57 @@
+"""Rewords an error for people who don't know feedkit's settings. Runs on the server's request thread.
+
+An error's message has the form "finding; advice", and puts the names of settings in backticks.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+# By error code. The message's finding is added to these.
+SUPPLIER_FAULTS = {
+    "feed_not_found": "The feed's file was not found",
+    "feed_not_changed": "The feed is no longer being updated",
+    "multiple_files_in_zip": "It is not clear which file is the feed",
+    "feed_empty": "The feed has no data",
+    "feed_too_large": "The feed is too large",
+    "permission_denied": "Access to the feed was refused",
+    "login_failed": "The login was not accepted",
+    "broken_pipe": "The download did not complete",
+    "source_unavailable": "The server did not deliver the feed",
+    "untrusted_source": "The connection is not safe",
+    "invalid_content": "The file is not a usable feed",
+    "feed_held": "The new file looks wrong",
+    "feed_shrank": "The new file looks wrong",
+}
+# These stand alone, because their findings are about our own side.
+OWN_FAULTS = {
+    "uri_missing": "No address has been set up for this feed",
+    "config_error": "This feed is set up wrongly on our side",
+    "cache_error": "Our own storage has a fault",
+    "interrupted": "The download was interrupted on our side",
+    "cancelled": "The download was cancelled",
+    "feed_paused": "The feed is paused",
+    "download_still_running": "A download of this feed is running. Wait for it, or cancel it",
+    "version_not_found": "That file is no longer stored",
+    "conflict": "Nothing was published, because the download that you saw is no longer the one that is held",
+    "unauthorized": "You are not logged in, or your login does not allow this",
+    "forbidden": "This is not allowed from here",
+    "not_found": "There is no such page",
+}
+
+
+@attrs.frozen
+class Cause:
+    sentence: str  # names no setting, and can be passed on to the supplier
+    advice: str  # the rest of the message, for whoever looks after the config
+
+
+def explain(code: str, message: str, feed_id: str | None) -> Cause:
+    message = message.removeprefix(f"feed {feed_id!r}: ")
+    if code not in SUPPLIER_FAULTS:
+        return Cause(OWN_FAULTS.get(code, "Something went wrong") + ".", message)
+    finding, _, advice = message.partition("; ")
+    if "`" in finding:  # keep the clauses before the one that names a setting
+        finding, advice = finding.partition("`")[0].rpartition(", ")[0], message
+    lead = SUPPLIER_FAULTS[code]
+    return Cause(f"{lead}: {finding}." if finding else f"{lead}.", advice)

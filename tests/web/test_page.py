@@ -1,0 +1,284 @@
+"""The status page's HTML: the list, a feed's page, causes in plain words, and the evidence for a decision."""
+
+import json
+import re
+
+import pytest
+from werkzeug.exceptions import abort
+
+from feedkit.errors import BY_CODE
+from feedkit.web.causes import OWN_FAULTS, SUPPLIER_FAULTS, explain
+from tests.support import csv, md5, read, until
+from tests.support.http import Stall, status
+from tests.support.web import listed, texts, visitor
+
+BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+
+
+def refreshed(ask, response):
+    [address] = texts(response, "//main/@data-refresh")
+    return ask(address)
+
+
+def compared(ask, address="/?feed=acme"):
+    """The page, once its comparison has ended."""
+
+    def finished():
+        response = ask(address)
+        return response if 'id="findings"' in response.text else None
+
+    return until(finished)
+
+
+def figures(response):
+    return texts(response, "//dl[@class='figures']//dd")
+
+
+@pytest.fixture
+def held(acme):
+    """A manager whose feed has `old` as its version, and holds `new`."""
+
+    def make(old, new, **settings):
+        read(manager := acme(old, new, **{"max_shrink": 0.01, **settings}))
+        manager.submit("acme").exception()
+        assert manager.list_feeds("acme")[0]["held"]
+        return manager
+
+    return make
+
+
+# The list
+
+
+def test_the_list_puts_failing_feeds_first_and_searches_ids_and_errors(new_manager, server):
+    steps = {"a-fine": [csv()], "b-new": [csv()], "c-busy": [busy := Stall(csv(), after=5)], "e-gone": [status(404)]}
+    steps["d-retried"] = [status(403), retry := Stall(csv())]
+    manager = new_manager({name: server.script(f"/{name}", *steps[name]) for name in steps})
+    for name in "a-fine", "d-retried", "e-gone":
+        manager.submit(name).exception()
+    for name, stall in ("c-busy", busy), ("d-retried", retry):
+        manager.start_download(name, force_download=True)
+        stall.wait()
+    ask = visitor(manager)
+    assert listed(ask("/")) == ["e-gone", "d-retried", "c-busy", "b-new", "a-fine"]
+    assert listed(ask("/?q=+A-FINE")) == ["a-fine"]
+    assert listed(ask("/?q=answered+404")) == listed(ask("/?q=feed_not_found")) == ["e-gone"]
+    assert listed(ask("/?state=running")) == ["d-retried", "c-busy"]
+    until(lambda: f'value="5" max="{len(csv())}">' in ask("/").text)
+
+
+def test_a_long_list_is_paged_and_read_once_for_many_requests_but_its_rows_are_live(new_manager, server):
+    feeds = dict.fromkeys((f"shop-{number:04}" for number in range(1050)), server.url)
+    ask = visitor(manager := new_manager(feeds), reuse_listing=1e6)
+    ask_afresh = visitor(manager, reuse_listing=0)
+    assert listed(ask_afresh("/"))[0] == "shop-0000"
+    assert listed(ask("/")) == listed(ask("/?page=-1")) == list(feeds)[:100]
+    assert listed(ask("/?page=11")) == listed(ask("/?page=99")) == list(feeds)[1000:]
+    manager.submit("shop-0007").exception()
+    assert listed(ask("/"))[0] == "shop-0000"
+    assert "answered 404" in ask("/").text
+    assert listed(ask_afresh("/"))[0] == "shop-0007"
+
+
+def test_a_refresh_keeps_the_rows_on_screen_and_adds_new_ones_at_the_end(new_manager, server):
+    ask = visitor(manager := new_manager(lambda feed_id: server.url))
+    for feed_id in "b", "c":
+        manager.submit(feed_id).exception()
+    first = ask("/")
+    assert texts(first, "//a[@id='sort-again']") == []
+    manager.submit("a").exception()
+    manager.forget("b")
+    second = refreshed(ask, first)
+    assert texts(second, "//tbody/tr/td[1]") == ["This feed has been removed.", "c", "a"]
+    [address] = texts(second, "//a[@id='sort-again']/@href")
+    assert listed(ask(address)) == ["a", "c"]
+
+
+def test_a_refresh_address_stays_short_whatever_the_ids(new_manager):
+    ask = visitor(new_manager({f"{number:03}" + "€" * 250: {} for number in range(120)}))
+    [address] = texts(ask("/"), "//main/@data-refresh")
+    assert len(address) < 2000
+    assert listed(ask(address)) == listed(ask("/"))
+
+
+def test_a_cancelled_first_download_leaves_the_feed_never_fetched(acme):
+    (manager := acme(stall := Stall(csv()))).start_download("acme")
+    stall.wait()
+    manager.cancel_download("acme")
+    assert listed(visitor(manager)("/?state=never+fetched")) == ["acme"]
+
+
+# A feed's page
+
+
+@pytest.mark.parametrize(("gaps", "middle"), [((10_000, 30_000), 230), ((0, 0), 360)])
+def test_a_feeds_page_has_versions_a_plot_and_attempts(acme, monkeypatch, gaps, middle):
+    manager, now = acme(b"a" * 100, b"b" * 50, b"c" * 200, status(404)), 1.7e9
+    monkeypatch.setattr("time.time", lambda: now)
+    for gap in *gaps, 0, 0:
+        manager.submit("acme").exception()
+        now += gap
+    text = visitor(manager)("/?feed=acme").text
+    assert re.findall(r"changes=(v\d)", text) == ["v3", "v2", "v1"]
+    points = [(float(x), float(y)) for x, y in re.findall(r'<circle cx="(.*?)" cy="(.*?)"', text)]
+    assert points == [(100, 67.5), (middle, 93.8), (620, 15)]
+    assert re.search(r"30 days.*feed_not_found.*Recent attempts.*answered 404.*New version v3", text, re.S)
+
+
+def test_a_feeds_page_lists_a_hundred_failures_and_counts_the_rest(acme):
+    manager = acme(*[status(403), status(404)] * 52)
+    for _ in range(103):
+        manager.submit("acme", force_download=True).exception()
+    rows = texts(visitor(manager)("/?feed=acme"), "//*[@id='failures']//tbody/tr")
+    assert (len(rows), rows[-1]) == (101, "And 3 before these.")
+
+
+def test_only_the_buttons_that_authorize_admits_are_offered(held):
+    def authorize(request):
+        if request.path.endswith("/accept"):
+            abort(403)
+        return request.method == "GET" or (request.method, request.path) == ("POST", "/feeds/-/download")
+
+    ask = visitor(held(csv(100), csv(5)), authorize)
+    assert texts(ask("/?feed=acme"), "//main//button") == texts(ask("/"), "//main//button") == ["Fetch now"]
+
+
+def test_a_browser_gets_errors_as_a_page(acme):
+    response = visitor(acme())("/?feed=acme&changes=<b>", headers=BROWSER)
+    assert (response.status_code, texts(response, "//h1")) == (404, ["That file is no longer stored."])
+    assert "<b>" not in response.text
+    response = visitor(acme(), lambda request: False)("/", headers=BROWSER)
+    assert (response.status_code, "WWW-Authenticate" in response.headers) == (401, True)
+    assert "Reload this page to log in." in response.text
+
+
+# Causes
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "sentence", "advice"),
+    [
+        (
+            "feed_not_found",
+            "x answered 404; check `location`",
+            "The feed's file was not found: x answered 404.",
+            "check `location`",
+        ),
+        (
+            "feed_shrank",
+            "it shrank, more than `max_shrink` allows; it is held",
+            "The new file looks wrong: it shrank.",
+            None,
+        ),
+        ("invalid_content", "`validate` rejected it", "The file is not a usable feed.", None),
+        ("cache_error", "/srv/cache is full; free some space", "Our own storage has a fault.", None),
+        ("of_a_newer_release", "it broke", "Something went wrong.", None),
+    ],
+)
+def test_a_cause_names_no_setting_and_the_advice_loses_nothing(code, message, sentence, advice):
+    cause = explain(code, f"feed 'acme': {message}", "acme")
+    assert (cause.sentence, cause.advice) == (sentence, advice or message)
+
+
+def test_every_error_code_has_a_sentence():
+    assert BY_CODE.keys() - SUPPLIER_FAULTS.keys() - OWN_FAULTS.keys() == set()
+
+
+# Evidence
+
+
+def as_xml(count):
+    items = "".join(f'<item id="{n}"><name>n{n}</name><tag>a</tag><tag>b</tag></item>' for n in range(count))
+    return f"<shop>{items}</shop>".encode()
+
+
+def as_json(count):
+    return json.dumps([{"id": n, "sizes": [1, 2]} for n in range(count)]).encode()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts", "first_line"),
+    [
+        (as_xml(30), as_xml(2), ["30", "2", "28", "0", "0"], "<shop><item"),
+        (as_json(30), as_json(2), ["30", "2", "28", "0", "0"], '[{"id": 0'),
+        (csv(30), csv(0), ["30", "0", "30", "0", "0"], "id,name,price"),
+        (csv(30), csv(2, "ä").decode().encode("utf-16"), ["30", "2", "28", "0", "2"], "id,name,price 0,ä-0"),
+        (csv(30), b"Invalid key", ["30", "1", "30", "1", "0"], "Invalid key"),
+    ],
+    ids=["xml", "json", "only a header", "utf-16", "a notice"],
+)
+def test_a_hold_shows_its_counts_and_first_lines(held, old, new, counts, first_line):
+    response = compared(visitor(held(old, new)))
+    assert figures(response) == counts
+    assert texts(response, "//pre")[0].startswith(first_line)
+
+
+def test_records_that_cannot_be_compared_are_still_counted(held):
+    response = compared(visitor(held(csv(30), b"sku,name\n1,a\n2,b\n", key="id")))
+    assert figures(response) == ["30", "2"]
+    assert "lacks the key 'id'" in texts(response, "//*[@class='problem']")[0]
+
+
+def test_a_binary_file_shows_no_lines(held):
+    response = compared(visitor(held(b"%PDF-" + b"\1\2\3" * 99, b"%PDF-\1\2\3")))
+    assert (figures(response), texts(response, "//pre")) == ([], [])
+    assert "can't be compared" in response.text
+
+
+def test_the_feeds_encoding_is_used(held):
+    response = compared(visitor(held(csv(30), "id,name,price\n0,Käse,9.99\n".encode("cp1252"), encoding="cp1252")))
+    assert "Käse" in texts(response, "//pre")[0]
+    assert texts(response, "//table[@id='changed']//td") == ["0", "name", "a-0", "Käse"]
+
+
+def test_a_damaged_held_file_is_reported_and_the_page_still_works(held, folder):
+    manager = held(csv(100), csv(5))
+    [path] = folder.rglob(md5(csv(5)))
+    path.unlink()
+    assert "the held download is damaged or missing" in compared(visitor(manager)).text
+
+
+def test_a_long_value_is_cut_around_its_change(held):
+    def table(word, rows):
+        return csv(rows).replace(b"a-0", b"x" * 5000 + word + b"y" * 5000)
+
+    response = compared(visitor(held(table(b"OLD", 200), table(b"NEW", 3))))
+    _, _, before, after = texts(response, "//table[@id='changed']//td")
+    assert re.fullmatch("…x+OLDy+…", before)
+    assert re.fullmatch("…x+NEWy+…", after)
+    assert len(response.text) < 15_000
+
+
+def test_contents_stay_text(held):
+    header = b"id,<img src=a>\n"
+    old = header + b"".join(b"<img src=%d>,<img src=b>\n" % n for n in range(30))
+    response = compared(visitor(held(old, header + "<img src=0>,<img src=c>\u202e\n<img src=d>,e\n".encode())))
+    assert figures(response) == ["30", "2", "29", "1", "1"]
+    assert "<img" not in response.text
+    assert "\u202e" not in response.text
+
+
+@pytest.mark.parametrize("refused", ["held", "v1"])
+def test_contents_are_shown_only_to_those_who_may_download_both_files(held, refused):
+    ask = visitor(held(csv(100, "secret"), csv(5, "secret")), lambda request: request.args.get("history") != refused)
+    response = ask("/?feed=acme")
+    assert "does not allow you to see" in response.text
+    assert "secret" not in response.text
+    assert ("secret" in ask("/?feed=acme&changes=v1").text) == (refused == "held")
+
+
+def test_a_version_is_compared_with_the_one_before_if_that_is_stored(acme):
+    ask = visitor(manager := acme(csv(1), csv(2), csv(4), history=2))
+    read(manager), read(manager), read(manager)
+    oldest = manager.get_feed_history("acme")[-1]["version"]
+    assert figures(compared(ask, "/?feed=acme&changes=v3")) == ["2", "4", "0", "2", "0"]
+    response = compared(ask, f"/?feed=acme&changes={oldest}")
+    assert "No earlier version is stored" in response.text
+    assert len(figures(response)) == 1
+
+
+def test_another_process_of_the_server_does_not_compare_what_is_on_screen(held):
+    manager = held(csv(100), csv(5))
+    response = refreshed(visitor(manager), compared(visitor(manager)))
+    assert texts(response, "//*[@data-keep]") == [""]
+    assert texts(refreshed(visitor(manager), response), "//*[@data-keep]") == [""]
