@@ -98,7 +98,11 @@ def race_with_memory(scratch, contestants, expected, rounds):
 
 
 def run(site):
-    cases = [("csv", "1% changed", 150), ("csv", "shuffled", 300), ("csv", "all changed", 300)]
+    cases = [
+        ("csv", "1% changed", 150 if ROWS <= USUAL_ROWS else None),
+        ("csv", "shuffled", 300),
+        ("csv", "all changed", 300),
+    ]
     if ROWS <= USUAL_ROWS:
         cases += [("xml", "1% changed", None), ("json", "1% changed", None)]
     for suffix, work, most_mb in cases:

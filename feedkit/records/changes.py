@@ -25,6 +25,7 @@ from feedkit.records.text import Checkpoint
 from feedkit.status import Change
 
 OLD, NEW = 0, 1  # the sides
+MOST_GIVEN_UP = 600_000  # keys whose hashes fit into about 40 MB
 
 # What identifies the record, its side, its position on that side, and its packed bytes.
 Entry = tuple[bytes, int, int, bytes]
@@ -72,11 +73,11 @@ class _Comparison:
         self._left.close()
 
     def by_key(self, key: str) -> None:
-        left = _left_by_key(self._side_by_side(key)) if self._can_cancel else None
-        for side, batch in self._one_by_one(key) if left is None else left:
-            for identity, packed in zip(batch.keys, batch.records, strict=True):
-                self._leave(identity, side, packed)
-        del left
+        if not (self._can_cancel and self._cancel_by_key(key)):
+            self._left.close()
+            self._left = Sorter[Entry](self._checkpoint)
+            for side, batch in self._one_by_one(key):
+                self._leave_all(side, zip(batch.keys, batch.records, strict=True))
         for entries in self._groups():
             last = {side: (position, packed) for _, side, position, packed in entries}
             if self._can_cancel and len(last) == 2 and last[OLD][1] == last[NEW][1]:
@@ -86,13 +87,41 @@ class _Comparison:
                 side = max(last)
                 self._report(side, last[side][0], records.get(OLD), records.get(NEW))
 
+    def _cancel_by_key(self, key: str) -> bool:
+        """Leave only the records that have no equal. False if that did not work, so that all must be sorted."""
+        waiting: tuple[dict[bytes, bytes], ...] = {}, {}  # for each side, the last record of each key
+        given_up: set[int] = set()  # the hashes of the keys that were left early, for lack of memory
+        cancelled_count, memory = 0, _MemoryWatch()
+        with closing(BlockFile()) as cancelled_keys:
+            for side, batch in self._side_by_side(key):
+                cancelled = _cancel(batch, waiting[side], waiting[1 - side])
+                cancelled_keys.append(cancelled)
+                cancelled_count += len(cancelled)
+                count = len(waiting[OLD]) + len(waiting[NEW])
+                if memory.is_full(batch, itertools.chain(*waiting, *map(dict.values, waiting)), count):
+                    if len(given_up) + count > min(cancelled_count, MOST_GIVEN_UP):
+                        return False
+                    given_up.update(map(hash, itertools.chain(*waiting)))
+                    self._leave_waiting(waiting)
+            # A key that was cancelled and is also left is repeated. Its last record on one side may then be gone.
+            doubtful = given_up.union(map(hash, waiting[OLD].keys() ^ waiting[NEW].keys()))
+            blocks = cancelled_keys.blocks(0, cancelled_keys.end)
+            if doubtful and not all(doubtful.isdisjoint(map(hash, block)) for block in blocks):
+                return False
+        self._leave_waiting(waiting)
+        return True
+
+    def _leave_waiting(self, waiting: tuple[dict[bytes, bytes], ...]) -> None:
+        for side, records in enumerate(waiting):
+            self._leave_all(side, records.items())
+            records.clear()
+
     def without_key(self) -> None:
         """A record that stands there twice counts twice."""
         left = _left_without_key(self._side_by_side(None)) if self._can_cancel else self._one_by_one(None)
         for side, batch in left:
-            for packed in batch.records:
-                identity = hashlib.blake2b(canonical(self._files[side].unpack(packed)), digest_size=16).digest()
-                self._leave(identity, side, packed)
+            digests = map(_digest, map(self._files[side].unpack, batch.records))
+            self._leave_all(side, zip(digests, batch.records, strict=True))
         for entries in self._groups():
             unmatched_old, first_old = 0, None
             for entry in entries:  # the old ones come first
@@ -123,8 +152,10 @@ class _Comparison:
                 counts[side] += len(batch.records)
                 yield side, batch
 
-    def _leave(self, identity: bytes, side: int, packed: bytes) -> None:
-        self._left.add((identity, side, next(self._positions), packed), len(identity) + len(packed))
+    def _leave_all(self, side: int, records: Iterable[tuple[bytes, bytes]]) -> None:
+        """Keep packed records for the sort, each with what identifies it."""
+        for identity, packed in records:
+            self._left.add((identity, side, next(self._positions), packed), len(identity) + len(packed))
 
     def _groups(self) -> Iterator[Iterable[Entry]]:
         for number, (_, entries) in enumerate(itertools.groupby(self._left.sorted(), itemgetter(0))):
@@ -137,29 +168,21 @@ class _Comparison:
         self._found.add((side, position, records), len(records))
 
 
-def _left_by_key(batches: Iterable[tuple[int, PackedBatch]]) -> list[tuple[int, PackedBatch]] | None:
-    """Each side's last record of the keys whose records differ. None if that takes a sort of all records."""
-    left: tuple[dict[bytes, bytes], ...] = {}, {}
-    memory = _MemoryWatch()
-    with closing(BlockFile()) as cancelled_keys:
-        for side, batch in batches:
-            own, other, cancelled = left[side], left[1 - side], []
-            for identity, packed in zip(batch.keys, batch.records, strict=True):
-                if other.get(identity) == packed:
-                    del other[identity]
-                    cancelled.append(identity)
-                    if identity in own:
-                        del own[identity]
-                else:
-                    own[identity] = packed
-            cancelled_keys.append(cancelled)
-            if memory.is_full(batch, itertools.chain(own, own.values(), other, other.values()), len(own) + len(other)):
-                return None
-        # A key that comes again after it was cancelled seems to be on one side only, as the other's record is gone.
-        one_sided = left[OLD].keys() ^ left[NEW].keys()
-        if one_sided and not all(map(one_sided.isdisjoint, cancelled_keys.blocks(0, cancelled_keys.end))):
-            return None
-    return [(side, PackedBatch(list(records), list(records.values()))) for side, records in enumerate(left)]
+def _cancel(batch: PackedBatch, own: dict[bytes, bytes], other: dict[bytes, bytes]) -> list[bytes]:
+    """Each record cancels its equal on the other side, or waits on its own. Returns the keys that were cancelled."""
+    cancelled = []
+    for key, packed in zip(batch.keys, batch.records, strict=True):
+        if other.get(key) == packed:
+            del other[key]
+            cancelled.append(key)
+            own.pop(key, None)
+        else:
+            own[key] = packed
+    return cancelled
+
+
+def _digest(record: Record) -> bytes:
+    return hashlib.blake2b(canonical(record), digest_size=16).digest()
 
 
 def _left_without_key(batches: Iterable[tuple[int, PackedBatch]]) -> Iterator[tuple[int, PackedBatch]]:

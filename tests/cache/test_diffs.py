@@ -205,6 +205,20 @@ def test_of_records_with_one_key_the_last_counts(diff, monkeypatch, old, new, ex
     assert in_short(diff(*(f"id,price {rows} ".replace(" ", "\n") for rows in (old, new)), "id")) == expected
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_few_changes_in_many_rows_are_right_when_memory_is_short(diff, monkeypatch, seed):
+    monkeypatch.setattr(spill, "MEMORY", 1500)
+    monkeypatch.setattr(packed, "BATCH", 20)
+    pick, old = random.Random(seed), products(200)
+    new = [{**record, "price": "1"} if pick.random() < 0.1 else record for record in old]
+    if seed % 2:  # a changed record comes again at the end, and is the same on both sides there
+        again = next(before for before, after in zip(old, new, strict=True) if before != after)
+        old, new = [*old, again], [*new, again]
+    before, after = ({record["id"]: record for record in records} for records in (old, new))
+    expected = [("changed", key) for key in after if before[key] != after[key]]
+    assert in_short(diff(table(old), table(new), "id")) == expected
+
+
 def test_another_format_is_no_change(publish, cache):
     feed_id = publish(*(write(products(3)) for write in (table, rss, json_lines, catalogue, json_object)))
     for key in "id", None:
