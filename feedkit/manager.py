@@ -26,7 +26,7 @@ from feedkit.cache.feed_cache import FeedCache, FeedIds
 from feedkit.cache.files import reserve
 from feedkit.cache.integrity import missing_cache
 from feedkit.cache.outbox import ON_VERSION
-from feedkit.cache.streams import HELD, FeedStream, open_content
+from feedkit.cache.streams import HELD, FeedStream, open_content, rollback_target
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
@@ -353,17 +353,13 @@ class DownloadManager:
             The `finished` status. `changed` is false if the newest version has that content already.
 
         Raises:
-            VersionNotFound: `history` names no stored version.
+            VersionNotFound: `history` names no stored version, or counts back over versions that were pruned.
             CacheError: Its file is damaged, or `max_cache_size` has no room for it.
         """
         with self._engine() as engine:
             feed_id = feed_id_of(feed_id)
-            if history == HELD:
-                raise VersionNotFound(
-                    f"feed {feed_id!r}: a held download is no version; `accept` publishes it", feed_id
-                )
-            with self.feed_cache.open(feed_id, history) as stream:  # this verifies the file
-                number = int(stream.version["version"].removeprefix("v"))
+            number = self._store.read(lambda catalog: rollback_target(catalog, feed_id, history))
+            self.feed_cache.open(feed_id, f"v{number}").close()  # raises CacheError if its file is damaged
             targets, callback = self._subscribers.targets(acknowledged=False), self._subscribers.function
             finished: Finished = _ask(engine, Rollback(feed_id, targets, callback, number))
             return finished
@@ -380,7 +376,7 @@ class DownloadManager:
         Raises:
             UnknownFeed: The id is neither configured nor stored.
         """
-        with self._engine(while_closing=True) as engine:
+        with self._engine() as engine:
             _ask(engine, Pause(self.status_download(feed_id)["feed_id"]))
 
     def resume(self, feed_id: str | int) -> None:

@@ -200,20 +200,23 @@ class Catalog:
         found = self.first_version(feed_id, number)
         return found if found and found.number == number else None
 
-    def first_dates(self) -> dict[str, float]:
-        """The date of each feed's oldest version."""
-        found = self.execute("SELECT feed_id, MIN(date) FROM versions GROUP BY feed_id")
-        return {rows.feed_id_of_key(stored_id): date for stored_id, date in found}
+    def first_dates(self, feed_ids: Sequence[str]) -> dict[str, float]:
+        """The date of the oldest version of each of these feeds that has one."""
+        dates: dict[str, float] = {}
+        for part in parts([key(feed_id) for feed_id in feed_ids], MOST_VALUES):
+            sql = f"SELECT feed_id, MIN(date) FROM versions WHERE feed_id IN ({marks(len(part))}) GROUP BY feed_id"
+            dates |= {rows.feed_id_of_key(stored_id): date for stored_id, date in self.execute(sql, part)}
+        return dates
 
     def add_version(self, feed_id: str, version: Version, *, spare: bool = False) -> None:
         self._versions.append(rows.version_row(feed_id, version, spare))
         self._usage.note(version.content.name, version.content.size, uses=1, needed_uses=0 if spare else 1)
 
-    def spare_marks(self, feed_id: str, up_to: int) -> dict[Version, bool]:
-        """Whether each of the feed's versions up to this number is spare, that is, may be deleted."""
-        sql = "SELECT spare, number, date, object, size, crc FROM versions WHERE feed_id = ? AND number <= ?"
+    def spare_marks(self, feed_id: str, first: int, last: int) -> dict[Version, bool]:
+        """Whether each of the feed's versions with these numbers is spare, that is, may be deleted."""
+        sql = "SELECT spare, number, date, object, size, crc FROM versions WHERE feed_id = ? AND number BETWEEN ? AND ?"
         found = {}
-        for spare, *row in self.execute(sql, [key(feed_id), up_to]):
+        for spare, *row in self.execute(sql, [key(feed_id), first, last]):
             with suppress(DamagedRow):
                 found[rows.read_version(row)] = bool(spare)
         return found

@@ -1,4 +1,4 @@
-"""The SQL for readers and their positions. updates.py has the rules by which a position moves.
+"""The SQL for readers and their positions. readers.py has the rules by which a position moves.
 
 Each publish marks its feed as waiting in its readers' positions, so a reader finds its work without a look at the other
 feeds. One `Positions` lives for one transaction, on the thread that began it.
@@ -6,7 +6,7 @@ feeds. One `Positions` lives for one transaction, on the thread that began it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 import attrs
@@ -76,17 +76,20 @@ class Positions:
         """Whether some reader needs that version."""
         return any(position.needs(number) for position in self.of_feed(feed_id).values())
 
-    def modes(self, reader: str) -> dict[str, bool]:
-        """The `every_version` of each of the reader's positions, by feed id."""
-        found = self._execute("SELECT feed_id, every_version FROM positions WHERE reader = ?", [key(reader)])
+    def modes(self, reader: str, feed_ids: Collection[str] | None) -> dict[str, bool]:
+        """The `every_version` of the reader's positions in these feeds or in all, by feed id."""
+        sql = "SELECT feed_id, every_version FROM positions WHERE"
+        found = (row for where, values in _of(reader, feed_ids) for row in self._execute(f"{sql} {where}", values))
         return {rows.feed_id_of_key(stored_id): bool(every_version) for stored_id, every_version in found}
 
-    def has_other_mode(self, reader: str, every_version: bool) -> bool:
-        sql = "SELECT 1 FROM positions WHERE reader = ? AND every_version <> ? LIMIT 1"
-        return bool(self._execute(sql, [key(reader), int(every_version)]))
+    def skips_versions(self, reader: str) -> bool:
+        """Whether any of the reader's positions lacks `every_version`."""
+        sql = "SELECT 1 FROM positions WHERE reader = ? AND every_version = 0 LIMIT 1"
+        return bool(self._execute(sql, [key(reader)]))
 
-    def waiting(self, reader: str) -> list[Position]:
-        return self._select("reader = ? AND since IS NOT NULL", [key(reader)])
+    def waiting(self, reader: str, feed_ids: Collection[str] | None) -> list[Position]:
+        conditions = _of(reader, feed_ids)
+        return [one for where, values in conditions for one in self._select(f"{where} AND since IS NOT NULL", values)]
 
     def lags(self) -> list[ReaderLag]:
         lags: list[ReaderLag] = []
@@ -126,3 +129,11 @@ class Positions:
             with suppress(DamagedRow):
                 positions.append(rows.read_position(row))
         return positions
+
+
+def _of(reader: str, feed_ids: Collection[str] | None) -> list[tuple[str, list[str]]]:
+    """Conditions, each with its values, that together find the reader's positions in these feeds or in all."""
+    if feed_ids is None:
+        return [("reader = ?", [key(reader)])]
+    keys = parts([key(feed_id) for feed_id in feed_ids], MOST_VALUES)
+    return [(f"reader = ? AND feed_id IN ({marks(len(part))})", [key(reader), *part]) for part in keys]

@@ -36,11 +36,11 @@ def prune(catalog: Catalog, feed: Feed) -> None:
         feed.pruned = last_surplus
 
 
-def follow_readers(catalog: Catalog, feed: Feed, up_to: int) -> None:
-    """After a position has changed: keep what readers now need of the versions up to this number, and free the rest."""
+def follow_readers(catalog: Catalog, feed: Feed, first: int, last: int) -> None:
+    """After a position has changed: of the versions with these numbers, keep those that readers need; free the rest."""
     newest_number = feed.newest.number if feed.newest else feed.versions
     freed_one = False
-    for version, was_spare in catalog.spare_marks(feed.feed_id, up_to).items():
+    for version, was_spare in catalog.spare_marks(feed.feed_id, first, last).items():
         spare = version.number != newest_number and not catalog.positions.needed(feed.feed_id, version.number)
         if spare != was_spare:
             catalog.change_spare_mark(feed.feed_id, version, spare=spare)
@@ -68,8 +68,9 @@ def require_room(catalog: Catalog, feed: Feed, content: Content, budget: int | N
         needed -= newest.size
     if needed > budget:
         kept, advice = "the newest and held versions", "raise that or `forget` some feeds"
-        if catalog.positions.readers():
-            kept, advice = f"{kept} and those that readers need", f"let the readers catch up, or {advice}"
+        if behind := [repr(lag["reader"]) for lag in catalog.positions.lags() if lag["behind"]]:
+            kept += " and those that readers need"
+            advice = f"let {', '.join(behind[:5])} catch up or use `forget_reader`, or {advice}"
         raise CacheError(
             f"with this download, {kept} alone would take {needed} bytes, and `max_cache_size` is {budget}; "
             f"{advice}, then force a download or wait for the back-off"

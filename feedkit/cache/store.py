@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from feedkit import errors
 from feedkit._util import display
+from feedkit._util.log import log_with_fields
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
@@ -155,7 +156,8 @@ def _log_ended(ended: EndedDownload) -> None:
     fields = dict.fromkeys(("version", "checksum", "changed", "error_code", "error_message", "retry_at"))
     fields |= {**final, "duration": ended.duration, "bytes": ended.received}
     received = display.size(ended.received)
-    log.info("feed %r: %s [%s in %.1f s]", final["feed_id"], result, received, ended.duration, extra=fields)
+    message = "feed %r: %s [%s in %.1f s]"
+    log_with_fields(logging.INFO, fields, message, final["feed_id"], result, received, ended.duration)
 
 
 def _of_dead_owners(catalog: Catalog, folder: str) -> list[str]:

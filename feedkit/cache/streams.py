@@ -63,6 +63,17 @@ def find(catalog: Catalog, feed_id: str, history: object) -> tuple[Content, Hist
     raise VersionNotFound(f"feed {feed_id!r}: nothing is held", feed_id)
 
 
+def rollback_target(catalog: Catalog, feed_id: str, history: object) -> int:
+    """The version's number. A count must not reach a far older version, such as one that is kept for a reader."""
+    if history == HELD:
+        raise VersionNotFound(f"feed {feed_id!r}: a held download is no version; `accept` publishes it", feed_id)
+    number = _pick(catalog, feed_id, history).number
+    if isinstance(history, int) and (meant := catalog.versions(feed_id)[0].number - history) != number:
+        problem = f"v{meant} is no longer stored; to go back as far as v{number}, name that version"
+        raise VersionNotFound(f"feed {feed_id!r}: {problem}", feed_id)
+    return number
+
+
 def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
     by_id = isinstance(history, str) and re.fullmatch(r"[vV]([1-9][0-9]{0,17})", history)
     if by_id and (version := catalog.version(feed_id, int(by_id[1]))):
@@ -76,4 +87,6 @@ def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
         with suppress(IndexError):
             return versions[history]
     stored = f"v{versions[-1].number} to v{versions[0].number}" if versions else "none yet"
+    if len(versions) == 1:
+        stored = f"only v{versions[0].number}"
     raise VersionNotFound(f"feed {feed_id!r}: no version {history!r:.80}; stored: {stored}", feed_id)

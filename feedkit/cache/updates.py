@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import heapq
 import json
+import logging
 import os
+import re
 import sqlite3
 import threading
 import weakref
@@ -18,22 +20,26 @@ from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
-from feedkit.cache import diffs, readers
+from feedkit.cache import diffs, integrity, readers
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, OwnerLock
 from feedkit.cache.readers import Subscription, Taken
 from feedkit.cache.store import Store
 from feedkit.cache.streams import FeedStream, open_version
-from feedkit.errors import ConfigError
+from feedkit.errors import CacheError, ConfigError, InvalidContent
 from feedkit.status import Change, HistoryEntry
 
 T = TypeVar("T")
 
 _runs: weakref.WeakValueDictionary[int, _Run] = weakref.WeakValueDictionary()
+log = logging.getLogger("feedkit")
 
 
 class Update:
     """A version that a reader has not finished. `FeedCache.updates` makes these.
+
+    Any thread may use it. Once a later call of `updates` has taken its feed over, its methods may raise
+    VersionNotFound.
 
     Attributes:
         feed_id: The feed.
@@ -61,6 +67,7 @@ class Update:
         Raises:
             CacheError: Its file is damaged or missing.
         """
+        self._require_current()
         return open_version(self._store, self.feed_id, self.version["version"])
 
     def diff(self, key: str | None = None) -> Iterator[Change]:
@@ -79,18 +86,32 @@ class Update:
             InvalidContent: A version can't be read as records, or lacks the key. No change has been yielded then.
             CacheError: A version's file is damaged or missing.
         """
-        store, feed_id, number = self._store, self.feed_id, self._taken.version.number
+        self._require_current()
+        feed_id, number = self.feed_id, self._taken.version.number
         starts = [self.previous["version"] if self.previous else None]
         if self._run:
-            others = store.read(lambda catalog: readers.other_starts(catalog, self._reader, feed_id, self._taken))
+            others = self._store.read(lambda catalog: readers.other_starts(catalog, self._reader, feed_id, self._taken))
             starts += [f"v{other}" for other in others]
-        from_each = (diffs.diff(store, feed_id, start, self.version["version"], key) for start in starts)
+        from_each = (self._changes_from(start, key) for start in starts)
         changes = next(from_each) if len(starts) == 1 else _without_repeats(from_each)
         if first := next(changes, None):
             if self._run:
-                _write(store, lambda catalog: readers.begin(catalog, self._reader, feed_id, number))
+                _write(self._store, lambda catalog: readers.begin(catalog, self._reader, feed_id, number))
             yield first
             yield from changes
+
+    def _changes_from(self, start: str | None, key: str | None) -> Iterator[Change]:
+        try:
+            yield from diffs.diff(self._store, self.feed_id, start, self.version["version"], key)
+        except (InvalidContent, CacheError) as error:
+            if start and re.search(rf"\b{start}\b", str(error)):  # no later version would help
+                reload = f"import all of {self.version['version']}, with `old=None` in `FeedCache.diff`"
+                error.args = (f"{error}. To get past {start}, {reload}, and call `done`",)
+            raise
+
+    def _require_current(self) -> None:
+        if self._run and not self._run.allows_this_thread():
+            raise readers.taken_over(self.feed_id)
 
     def done(self) -> None:
         """Record that this version is imported, so that it never comes again. Call it after your own commit.
@@ -98,10 +119,11 @@ class Update:
         Raises:
             CacheError: The catalog can't be written.
         """
+        self._require_current()
         if run := self._run:
-            feed_id, number = self.feed_id, self._taken.version.number
+            wanted, feed_id, number = run.wanted, self.feed_id, self._taken.version.number
             next_since = _write(
-                self._store, lambda catalog: readers.finish(catalog, self._reader, feed_id, number, self._holder)
+                self._store, lambda catalog: readers.finish(catalog, wanted, feed_id, number, self._holder)
             )
             self._run = None
             run.note_done(feed_id, next_since)
@@ -113,6 +135,9 @@ class _Run:
     def __init__(self, store: Store, wanted: Subscription) -> None:
         self.store, self.wanted, self.thread = store, wanted, threading.get_ident()
         self.has_ended = False
+        self._sharing = threading.Lock()  # guards the next two
+        self._is_shared = False  # another thread has used one of its updates, and may still be importing
+        self._was_replaced = False  # by a later call of `updates`
         self._lock: OwnerLock | None = None
         self._retire: Callable[[], object] = lambda: None
         self._queue: list[tuple[float, str]] = []  # a heap of the feeds' ids, by the time since which they wait
@@ -155,8 +180,20 @@ class _Run:
         self._lock.keep_alive()  # this takes it again after a restart of PostgreSQL
         return self._lock.owner
 
-    def release(self) -> None:
-        """Let others have the feeds that this run has taken."""
+    def allows_this_thread(self) -> bool:
+        """Whether this thread may use the run's updates. Its own thread does one thing at a time, and always may."""
+        if threading.get_ident() == self.thread:
+            return True
+        with self._sharing:
+            self._is_shared |= not self._was_replaced
+            return not self._was_replaced
+
+    def release(self, *, replaced: bool) -> None:
+        """Let others have the feeds that this run has taken, unless another thread may be working on one."""
+        with self._sharing:
+            if self._is_shared:
+                return
+            self._was_replaced |= replaced
         self._lock = None
         self._retire()
 
@@ -165,9 +202,13 @@ def updates(store: Store, wanted: Subscription) -> Iterator[Update]:
     for run in _open_runs():
         same_reader = (run.store.folder.path, run.wanted.reader) == (store.folder.path, wanted.reader)
         if same_reader and run.has_ended and run.thread == threading.get_ident():
-            run.release()  # a variable, such as that of the last loop, may still refer to one of its updates
+            run.release(replaced=True)  # a variable, such as that of the last loop, may still refer to an update
     if not store.read(partial(readers.is_registered, wanted=wanted)):
-        _write(store, partial(readers.register, wanted=wanted))
+        # Creating a cache would hide a mistyped folder. But `every_version` must count from the first download on.
+        if problem := integrity.missing_cache(store):
+            log.warning("reader %r: %s", wanted.reader, problem)
+        if wanted.every_version or not problem:
+            _write(store, partial(readers.register, wanted=wanted))
     return _Run(store, wanted).updates()
 
 
@@ -175,7 +216,7 @@ def release_all(store: Store) -> None:
     """For `FeedCache.close`. A loop on another thread keeps its feeds."""
     for run in _open_runs():
         if run.store is store and (run.has_ended or run.thread == threading.get_ident()):
-            run.release()
+            run.release(replaced=False)
 
 
 def forget_reader(store: Store, reader: str) -> None:

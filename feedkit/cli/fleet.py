@@ -10,7 +10,7 @@ import time
 from argparse import Namespace
 from contextlib import suppress
 
-from feedkit import Attempt
+from feedkit import Attempt, ConfigError
 from feedkit._util import display
 from feedkit.cache.integrity import require_cache
 from feedkit.cli.commands import manager_for_reading, open_manager
@@ -38,10 +38,10 @@ def resume(args: Namespace) -> int:
 def rollback(args: Namespace) -> int:
     with open_manager(args) as manager:
         manager.status_download(args.id)  # raises for an unknown id
-        with manager.get_feed(args.id, history=display.version_choice(args.history)) as stream:
-            target = stream.version["version"]
-        finished = manager.rollback(args.id, target)
-    done = f"published {target} again, as" if finished["changed"] else f"{target} has the same content as the newest,"
+        before = manager.get_feed_history(args.id)
+        finished = manager.rollback(args.id, display.version_choice(args.history))
+    target = next((one["version"] for one in before if one["checksum"] == finished["checksum"]), "that version")
+    done = f"published {target} again, as" if finished["changed"] else "that is the content of the newest version,"
     say(f"{args.id}: {done} {finished['version']}", f"{args.id}: paused until `feedkit resume`")
     return 0
 
@@ -58,10 +58,14 @@ def attempts(args: Namespace) -> int:
 
 
 def _since(text: str) -> datetime.datetime | str:
-    """A length of time counts back from now. All else is left for `get_attempts` to read as a date."""
+    """A length of time counts back from now."""
     with suppress(ValueError):
         if not text.isdecimal():
             return datetime.datetime.fromtimestamp(max(0, time.time() - values.duration(text)), datetime.timezone.utc)
+    try:
+        values.moment(text)
+    except ValueError:
+        raise ConfigError("--since must be a date such as 2026-01-31, or a time ago such as 12h or 7d") from None
     return text
 
 

@@ -26,6 +26,7 @@ WIDEST_COLUMN = 40  # one very long id must not stretch every row
 ADVICE_AS_OPTIONS = {
     "`history=0`": "`feedkit get --history 0`",
     "pass `uri`": "run `feedkit get URL`",
+    "`forget_reader`": "`feedkit readers --forget`",
     "`list_readers`": "`feedkit readers`",
     "the DEBUG log has": "`--debug` shows",
 }

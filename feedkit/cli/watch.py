@@ -21,7 +21,7 @@ from feedkit.cli.bars import bars
 from feedkit.cli.sweep import Sweep, SweepResult
 
 # All in seconds.
-SHORTEST_WAIT = 1.0  # between two checks of a feed; also how soon a SIGHUP or a `resume` is noticed
+SHORTEST_WAIT = 1.0  # between two checks of a feed; also how often SIGHUP and paused feeds are looked for
 LONGEST_WAIT = 300.0  # a feed's secret, or its settings on a config server, may change and make it due
 LONGEST_WAIT_AFTER_FAILURE = 60.0  # if that has started no back-off, as with a missing secret
 LIST_EVERY = 60.0  # a config server may gain and lose feeds

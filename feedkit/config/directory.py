@@ -15,6 +15,7 @@ from feedkit.feed_state import Outcome
 from feedkit.settings import suppliers, values
 from feedkit.settings.feed import CREDENTIALS, Settings, config_error, feed_id_of, parse, public_headers
 from feedkit.settings.location import Location, pasted_location
+from feedkit.settings.schedule import has_a_time
 from feedkit.status import Summary
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
@@ -180,6 +181,8 @@ class FeedDirectory:
             for key in HTTP_ONLY:
                 if own.get(key) is not None and location.scheme not in ("http", "https"):
                     raise config_error(feed_id, f"{key} works only with an http:// or https:// `location`")
+        if merged.get("schedule") and "timezone" in merged and not has_a_time(merged["schedule"], merged["timezone"]):
+            raise config_error(feed_id, "schedule names only times that the clock skips in this `timezone`")
         if "password" in merged:
             merged["password"] = self._read(feed_id, "password", merged["password"])
         if "headers" in merged:

@@ -13,6 +13,7 @@ import time
 
 from feedkit import policy
 from feedkit._util.display import plain
+from feedkit._util.log import log_with_fields
 from feedkit.cache.slots import HostFile, HostSlots
 from feedkit.cache.transitions import AttemptResult
 from feedkit.download.job import Job
@@ -29,8 +30,6 @@ LOOK_AGAIN = 0.05  # seconds between tries, while another manager has the host o
 MOST_RESTARTS = 4  # of a download that server workers hand over
 SLOW = 1000  # bytes a second
 SHOW_PROGRESS_AFTER = 0.1  # a shorter attempt is not worth a write of its counters
-
-log = logging.getLogger("feedkit")
 
 
 class Attempts:
@@ -181,7 +180,8 @@ class Attempts:
             return False
         job.retries += 1
         fields = {"feed_id": download.feed_id, "download_id": download.claim.download_id, "error_code": error.code}
-        log.debug("feed %r: retry %d in %.1f s: %s", download.feed_id, job.retries, wait, plain(error), extra=fields)
+        message = "feed %r: retry %d in %.1f s: %s"
+        log_with_fields(logging.DEBUG, fields, message, download.feed_id, job.retries, wait, plain(error))
         download.seconds_used += now + wait - download.attempt_began
         self._enqueue(download, now + wait)
         return True

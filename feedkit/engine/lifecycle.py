@@ -76,6 +76,8 @@ class Engine:
         caller = threading.current_thread()
         if self.exiting and caller.daemon and not getattr(caller, "engine", None):
             raise RuntimeError("the interpreter is exiting")  # or such a thread could delay the exit for ever
+        if self.on_own_thread and caller.name in ("feedkit-actor", "feedkit-commit"):  # it would wait for itself
+            raise RuntimeError("a log handler can't have the manager change anything; use a callback")
         self.start()
         ident = threading.get_ident()
         try:

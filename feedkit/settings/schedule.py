@@ -11,6 +11,7 @@ from cronsim import CronSim, CronSimError
 from feedkit.settings import values
 
 LONGEST = 500  # characters
+NEVER = 32_503_680_000.0  # the year 3000, which unlike infinity can be stored and shown as a date
 SHORT_FORMS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -35,12 +36,17 @@ def _checked(text: str) -> str:
     if len(text.split()) != 5:  # cron programs disagree on where a sixth field goes
         raise ValueError(EXPECTED)
     try:
-        next_time(text, datetime.timezone.utc, time.time())
+        if has_a_time(text, datetime.timezone.utc):
+            return text
     except CronSimError as error:
         raise ValueError(f"{EXPECTED} ({str(error).lower()})") from None
-    except (AssertionError, StopIteration):
-        raise ValueError(f"{EXPECTED} (this one names no time)") from None
-    return text
+    raise ValueError(f"{EXPECTED} (this one names no time)")
+
+
+@functools.lru_cache(4096)
+def has_a_time(text: str, zone: datetime.tzinfo) -> bool:
+    """False also if all of its times are in the hour that the change to summer time skips."""
+    return next_time(text, zone, time.time()) != NEVER
 
 
 def next_time(text: str, zone: datetime.tzinfo, after: float) -> float:
@@ -52,4 +58,4 @@ def next_time(text: str, zone: datetime.tzinfo, after: float) -> float:
 def _next_after_minute(text: str, zone: datetime.tzinfo, minute: float) -> float:
     times = (one.timestamp() for one in CronSim(text, datetime.datetime.fromtimestamp(minute, zone)))
     # In the hour that a change from summer time repeats, CronSim may begin with a time in that hour's first run.
-    return next(one for one in times if one > minute)
+    return next((one for one in times if one > minute), NEVER)

@@ -145,3 +145,21 @@ def test_each_ended_download_is_logged_once_with_its_fields_and_each_retry_at_de
         ::-1
     ]
     assert "/feed" not in "".join(one.getMessage() for one in (retry, *ended))
+
+
+def test_faults_of_the_applications_logging_fail_no_download(acme, caplog, monkeypatch):
+    def record_with_version(*arguments):
+        record = logging.LogRecord(*arguments)
+        record.version = "of the application"
+        return record
+
+    def pause_on_each_record(record):
+        messages.append(record.getMessage())
+        manager.pause("acme")
+
+    manager, messages = acme(csv()), []
+    monkeypatch.setattr(logging, "_logRecordFactory", record_with_version)
+    monkeypatch.setattr(caplog.handler, "emit", pause_on_each_record)
+    with caplog.at_level(logging.INFO, "feedkit"):
+        assert read(manager) == csv()
+    assert ["new version v1" in message for message in messages] == [True]

@@ -71,10 +71,11 @@ def test_a_version_comes_until_it_is_done_and_then_never_again(publish, cache):
 
 
 def test_the_feed_that_has_waited_longest_comes_first(publish, cache):
+    publish(csv(9), "c")
     finish_all(cache)
     for rows, feed_id in enumerate("cabc", 1):
         publish(csv(rows), feed_id)
-    assert finish_all(cache) == [("c", None, "v2"), ("a", None, "v1"), ("b", None, "v1")]
+    assert finish_all(cache) == [("c", "v1", "v3"), ("a", None, "v1"), ("b", None, "v1")]
 
 
 def test_one_diff_catches_up_after_any_downtime(publish, cache, folder):
@@ -115,12 +116,16 @@ def test_with_every_version_none_is_pruned_unread_also_of_a_feed_that_comes_late
     assert (stored(cache), stored(cache, "new")) == (["v3"], ["v2"])
 
 
-def test_leaving_every_version_frees_the_unread_ones(publish, cache):
+def test_leaving_every_version_frees_the_unread_ones_only_when_the_newest_is_done(publish, cache):
     finish_all(cache, every_version=True)
     for rows in 1, 2, 3:
         publish(csv(rows))
-    assert [named(update) for update in cache.updates("db")] == [("acme", None, "v3")]
-    assert stored(cache) == ["v3"]
+    [update] = cache.updates("db")
+    assert (named(update), stored(cache)) == (("acme", None, "v3"), ["v3", "v2", "v1"])
+    update.done()
+    for rows in 4, 5:
+        publish(csv(rows))
+    assert stored(cache) == ["v5", "v3"]
 
 
 def test_a_reader_of_some_feeds_is_behind_in_those_only(publish, cache):
@@ -168,7 +173,7 @@ def test_the_budget_never_takes_what_a_reader_needs(publish, cache, new_manager,
     publish(three, manager=manager)
     assert stored(cache) == ["v3", "v1"]
     list(cache.updates("archive", every_version=True))
-    with pytest.raises(feedkit.CacheError, match=r"readers need.*max_cache_size.*catch up"):
+    with pytest.raises(feedkit.CacheError, match=r"readers need.*max_cache_size.*'archive', 'db' catch up"):
         publish(two, manager=manager)
     finish_all(cache)
     cache.forget_reader("archive")
@@ -220,6 +225,53 @@ def test_two_loops_never_have_one_feed_at_once(publish, cache, folder, catalog):
         assert [named(one) for one in second] == [("b", None, "v1"), ("c", None, "v1")]
     update.done()
     assert [named(one) for one in first] == [("b", None, "v1"), ("c", None, "v1"), ("a", "v1", "v2")]
+
+
+def test_an_update_in_a_thread_pool_keeps_its_feed_or_else_refuses_to_be_used(publish, cache):
+    publish(csv(1))
+    with ThreadPoolExecutor(1) as pool:
+        [not_begun] = cache.updates("db")
+        [begun] = cache.updates("db")
+        for method in not_begun.open, not_begun.done, lambda: list(not_begun.diff()):
+            assert "taken over" in str(pool.submit(method).exception())
+        pool.submit(begun.open).result().close()
+        publish(csv(2))
+        assert finish_all(cache) == []
+        pool.submit(begun.done).result()
+    assert finish_all(cache) == [("acme", "v1", "v2")]
+
+
+def test_an_update_that_the_reader_has_got_past_gives_no_changes(publish, cache):
+    publish(csv(1))
+    [old] = cache.updates("db")
+    publish(csv(2))
+    finish_all(cache)
+    with pytest.raises(feedkit.VersionNotFound, match="taken over"):
+        next(old.diff())
+    old.done()
+    assert finish_all(cache) == []
+
+
+def test_the_advice_for_a_previous_version_that_cannot_be_read_works(publish, cache):
+    publish(b"sku,price\n1,2\n")
+    finish_all(cache)
+    publish(b"id,price\n1,3\n")
+    [update] = cache.updates("db")
+    with pytest.raises(feedkit.InvalidContent, match="To get past v1, import all of v2"):
+        next(update.diff())
+    assert [change["key"] for change in cache.diff("acme", old=None, new="v2")] == ["1"]
+    update.done()
+    publish(b"sku,price\n1,4\n")
+    [update] = cache.updates("db")
+    with pytest.raises(feedkit.InvalidContent) as failure:
+        next(update.diff())
+    assert "To get past" not in str(failure.value)
+
+
+def test_a_mistyped_folder_gets_a_warning_and_no_cache(tmp_path, caplog):
+    with FeedCache(tmp_path / "cahce") as cache:
+        assert finish_all(cache) == []
+    assert ("there is no cache" in caplog.text, os.listdir(tmp_path)) == (True, [])
 
 
 TAKE_ALL = """

@@ -163,3 +163,13 @@ def test_a_rollback_to_no_version_changes_nothing(acme, history):
 def test_a_rollback_to_the_newest_version_only_pauses(acme):
     read(manager := acme(GOOD))
     assert (manager.rollback("acme", 0)["changed"], summary(manager)["paused"]) == (False, True)
+
+
+def test_a_rollback_does_not_count_back_to_a_far_older_version_that_a_reader_has_kept(acme, cache):
+    read(manager := acme(GOOD, FIXED, BAD, history=1))
+    for update in cache.updates("db"):
+        update.done()
+    assert [read(manager), read(manager)] == [FIXED, BAD]
+    with pytest.raises(feedkit.VersionNotFound, match=r"v2 is no longer stored.* v1"):
+        manager.rollback("acme")
+    assert manager.rollback("acme", "v1")["checksum"] == md5(GOOD)

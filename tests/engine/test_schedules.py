@@ -89,3 +89,10 @@ def test_a_new_schedule_keeps_the_last_check_and_shows_at_once(acme, server, set
 def test_a_bad_schedule_is_refused_with_an_example(acme, schedule):
     with pytest.raises(feedkit.ConfigError, match=r'schedule.*such as "10 3 \* \* \*"'):
         acme(schedule=schedule)
+
+
+def test_a_schedule_whose_times_the_clock_always_skips_fails_only_its_feed(server, new_manager):
+    feeds = {"never": {"schedule": "* 2 * 3 0L", **BERLIN}, "acme": {}}
+    manager = new_manager(feeds, defaults={"location": server.script("/feed", csv())})
+    assert "the clock skips" in str(manager.submit("never").exception())
+    assert read(manager) == csv()
