@@ -25,6 +25,7 @@ LARGE_PAIR = 10_000_000  # bytes
 MOST_REMEMBERED = 100
 RETRY_SECONDS = 60  # after a fault that may pass, such as a full disk
 QUICK_SECONDS = 0.2  # a request waits this long for the comparison that it has started
+WORK_SECONDS = 0.02  # a comparison works this long before it lets other threads run
 
 log = logging.getLogger("feedkit")
 
@@ -38,11 +39,14 @@ class _RunningComparison:
     pair: FilePair
     asked_at: float
     abandoned: bool = False
+    slept_at: float = 0
 
     def checkpoint(self) -> None:
         if self.abandoned:
             raise _Abandoned
-        time.sleep(0.001)  # lets requests run, which under gevent they otherwise could not
+        if time.monotonic() - self.slept_at >= WORK_SECONDS:
+            time.sleep(0.001)  # lets requests run, which under gevent they otherwise could not
+            self.slept_at = time.monotonic()
 
 
 @attrs.define
