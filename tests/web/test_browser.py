@@ -323,6 +323,7 @@ def test_the_keyboard_focus_survives_buttons_searches_and_new_counts(visit, flee
     tab.press(Keys.ENTER)
     tab.shows(".badge", "failed", "finished")
     tab.site.wait_for_refresh()
+    assert tab.has_focus("tr:first-child .actions")  # Cancel has gone
     tab.press(Keys.TAB)
     assert tab.has_focus(f"tr:first-child {FETCH}")
     tab.find("[name=q]").send_keys("finished", Keys.ENTER)

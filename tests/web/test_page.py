@@ -152,6 +152,14 @@ def test_a_browser_gets_errors_as_a_page(acme):
     assert "Reload this page to log in." in response.text
 
 
+def test_the_pages_script_gets_errors_in_plain_words_and_no_login_box(new_manager):
+    manager, script = new_manager({"acme": {}}), {"X-Requested-With": "feedkit-page"}
+    response = visitor(manager)("/feeds/acme/download", "POST", script)
+    assert response.json["error_message"] == "No address has been set up for this feed."
+    response = visitor(manager, lambda request: False)("/", headers=script)
+    assert (response.status_code, "WWW-Authenticate" in response.headers) == (401, False)
+
+
 # Causes
 
 
