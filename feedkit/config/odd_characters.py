@@ -9,6 +9,7 @@ import re
 import unicodedata
 
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2032\u2033\xab\xbb\xb4\uff02\uff07"
+_COMMENT_OR_STRING = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|(?P<unclosed>["'].*)""")
 
 
 def explain(text: str, toml_error: str) -> str:
@@ -32,15 +33,23 @@ def _offset(text: str, toml_error: str) -> int:
 def _culprit(text: str, stop: int) -> int | None:
     line_start = text.rfind("\n", 0, stop) + 1
     if stop >= len(text) or text[stop] == "\n":  # a string may have been closed with a curly quote
-        start = 0 if stop >= len(text) else line_start
-        last_quote = max(text.rfind(quote, start, stop) for quote in _CURLY_QUOTES)
-        return last_quote if last_quote >= 0 else None
+        start = 0 if stop >= len(text) else line_start  # a '...' string is searched for its end up to the file's end
+        return _curly_end_of_string(text, start, stop)
     char = text[stop]
     may_be_part_of_a_secret = char.isalnum() and "=" in text[line_start:stop]
     if char == "`" or not (char.isascii() or may_be_part_of_a_secret):
         return stop
     word = re.split(r"[ \t\n#]", text[stop:], maxsplit=1)[0]  # for a bad value, the parser reports its start
     return next((stop + index for index, one in enumerate(word) if not one.isprintable()), None)
+
+
+def _curly_end_of_string(text: str, start: int, stop: int) -> int | None:
+    """The last curly quote in the first string that is not closed on its line."""
+    for token in _COMMENT_OR_STRING.finditer(text, start, stop):
+        if token["unclosed"]:
+            last_quote = max(text.rfind(quote, *token.span()) for quote in _CURLY_QUOTES)
+            return last_quote if last_quote >= 0 else None
+    return None
 
 
 def _advice(char: str) -> str:
@@ -52,4 +61,4 @@ def _advice(char: str) -> str:
         return "type a plain space in its place"
     if not char.isprintable():
         return "it is invisible, so delete it or type the line again"
-    return "outside quotes TOML allows only ASCII, so type it again or put the name in quotes"
+    return "outside quotes TOML allows only ASCII, so type it again or put the text in quotes"

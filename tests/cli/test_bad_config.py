@@ -61,3 +61,17 @@ def test_check_config_lists_the_problems_of_every_part(run, tmp_path):
     assert [line[: len(start)] for line, start in zip(out.splitlines(), starts, strict=True)] == starts
     assert (code, "SECRET" in out) == (2, False)
     assert "can't go with" in run("check", "--config", "--remove-strays").err
+
+
+@pytest.mark.parametrize(
+    ("text", "is_blamed"),
+    [
+        ("a = 'b\u2019\n# \u201cc\u201d", True),
+        ('# Bob\u2019s\na = "\u201cb\u201d"\nc = [1,', False),
+        ('a = "Bob\u2019s"\nb = "c', False),
+    ],
+)
+def test_a_curly_quote_is_blamed_only_in_an_unclosed_string(run, tmp_path, text, is_blamed):
+    (tmp_path / "feedkit.toml").write_text(text, "utf-8")
+    err = run("check", "--config").err
+    assert ("not valid TOML" in err, "U+" in err, "line 1 has U+2019" in err) == (True, is_blamed, is_blamed)
