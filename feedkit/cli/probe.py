@@ -6,10 +6,10 @@ import re
 from argparse import Namespace
 from collections.abc import Iterator
 
-from feedkit import DownloadManager, ProbeResult
+from feedkit import ConfigError, DownloadManager, ProbeResult, UnknownFeed
 from feedkit._util import display
 from feedkit.cli import url_settings
-from feedkit.cli.commands import is_url, open_manager, url_cache_folder, url_feed_id
+from feedkit.cli.commands import config_path, is_url, manager_for_reading, url_cache_folder, url_feed_id
 from feedkit.cli.suggestions import suggested_table
 from feedkit.cli.terminal import listed, say, shortened, show_json, with_options
 from feedkit.download.probe.run import Findings
@@ -22,14 +22,7 @@ HEAD_LINES_OF_A_FEED, HEAD_LINES_OF_A_FAILURE = 5, 40
 def probe(args: Namespace) -> int:
     url = args.id if is_url(args) else None
     settings = url_settings.parsed(args.settings or [], may_set_location=url is None)
-    if url:
-        manager, feed_id = DownloadManager(url_cache_folder(), {url_feed_id(url): url}), url_feed_id(url)
-    else:
-        manager, feed_id = open_manager(args), feed_id_of(args.id)
-    try:
-        findings = manager._probe(feed_id, settings)  # the public result lacks what the advice needs
-    finally:
-        manager.close(cancel=True)  # without delivering other runs' messages
+    findings = _probe_url(url, settings) if url else _probe_id(args, settings)
     result = findings.result()
     if args.json:
         show_json(result)
@@ -39,29 +32,45 @@ def probe(args: Namespace) -> int:
     return 0 if result["ok"] else 1
 
 
+def _probe_url(url: str, settings: dict[str, object]) -> Findings:
+    feed_id = url_feed_id(url)
+    with DownloadManager(url_cache_folder(), {feed_id: url}) as manager:
+        return manager._probe(feed_id, settings)  # the public result lacks what the advice needs
+
+
+def _probe_id(args: Namespace, settings: dict[str, object]) -> Findings:
+    no_scheme = "to try an address, begin it with its scheme, such as https:// or file:"
+    try:
+        config_path(args)
+    except ConfigError as error:
+        raise ConfigError(f"{error}; {no_scheme}") from None
+    with manager_for_reading(args) as manager:
+        try:
+            return manager._probe(feed_id_of(args.id), settings)
+        except UnknownFeed:  # its message would repeat what may be an address with a key
+            raise UnknownFeed(f"no feed has that id; {no_scheme}") from None
+
+
 def _facts(findings: Findings, result: ProbeResult) -> Iterator[tuple[str, str]]:
-    if findings.settings:
-        yield "source", str(findings.settings.location)
+    settings, found = findings.settings, findings.description
+    if settings:
+        yield "source", str(settings.location)
     problem = with_options(result["error_message"] or "").removeprefix(f"feed {findings.feed_id!r}: ")
     yield "result", "ok" if result["ok"] else f"{result['error_code']}: {problem}"
-    if members := findings.transcript.members:
-        yield (
-            "archive",
-            listed([f"{shortened(name)} ({display.size(size)})" for name, size in members.items()], MOST_NAMES),
-        )
-    found = findings.description
-    if not found or result["size"] is None:
+    if sizes := findings.transcript.members.values():
+        members = zip(result["members"], sizes, strict=False)
+        files = [f"{shortened(name)} ({display.size(size)})" for name, size in members]
+        yield "archive", listed(files, MOST_NAMES, len(sizes))
+    if not (settings and found) or result["size"] is None:
         return
     kind = found.extension if found.format in ("opaque", found.extension) else f"{found.format} ({found.extension})"
     yield "file", f"{kind}, {display.size(result['size'])}, MD5 {result['checksum']}"
     if found.format == "opaque":
         return
     if found.encoding:
-        is_a_guess = found.needs_encoding and not (findings.settings and findings.settings.encoding == found.encoding)
-        yield (
-            "encoding",
-            f"not UTF-8; {found.encoding} is a guess, so check the text below" if is_a_guess else found.encoding,
-        )
+        is_a_guess = found.needs_encoding and found.encoding != settings.encoding
+        guess = f"not UTF-8; {found.encoding} is a guess, so check the text below"
+        yield "encoding", guess if is_a_guess else found.encoding
     if found.records is None:
         yield "records", f"diffs can't read them: {found.problem}"
         return
@@ -70,7 +79,7 @@ def _facts(findings: Findings, result: ProbeResult) -> Iterator[tuple[str, str]]
         yield "fields", listed([shortened(name) for name in result["fields"]], MOST_NAMES)
     if not (key := result["key"]):
         yield "key", "none found, so diffs would only add and remove records"
-    elif not (findings.settings and findings.settings.key):
+    elif not settings.key:
         yield "key", f"{shortened(key)} (a guess)"
     else:
         yield "key", key if {key, f"@{key}"} & set(found.fields) else f"{key}, but the records have no such field"

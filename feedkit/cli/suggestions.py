@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from feedkit import LoginFailed, ProbeResult
 from feedkit.config.file import is_secret
+from feedkit.download.probe.masking import MASK
 from feedkit.download.probe.run import Findings
-from feedkit.download.probe.secrets import may_hold_a_key
+from feedkit.download.probe.secrets import may_be_secret, may_hold_a_key
 from feedkit.settings.feed import NEVER_SHOWN
 
 # The line for each setting that an error's message may advise without giving its value.
@@ -36,9 +37,8 @@ class _Line(NamedTuple):
     is_active: bool = True  # a setting that needs a person's decision is written as a comment
 
     def __str__(self) -> str:
-        return f"{'' if self.is_active else '# '}{self.key} = {self.value}" + (
-            f"  # {self.comment}" if self.comment else ""
-        )
+        line = f"{self.key} = {self.value}" + (f"  # {self.comment}" if self.comment else "")
+        return line if self.is_active else f"# {line}"
 
 
 def suggested_table(findings: Findings, result: ProbeResult, given: Mapping[str, object], url: str | None) -> list[str]:
@@ -49,16 +49,17 @@ def suggested_table(findings: Findings, result: ProbeResult, given: Mapping[str,
     if url:
         given = {"location": url, **given}
     lines = {key: _given_line(findings, key, value, prefix) for key, value in given.items()}
-    for line in (*_for_error(findings, prefix), *_for_content(findings, result)):
-        if line.is_active and line.key not in NEVER_SHOWN:
+    as_given = dict(lines)
+    for line in (*_for_error(findings, result, prefix), *_for_content(findings, result)):
+        may_replace_given = line.is_active and line.key not in NEVER_SHOWN
+        if may_replace_given or line.key not in lines:
             lines[line.key] = line
-        else:
-            lines.setdefault(line.key, line)
     if not lines:
         return ["# The feed needs no other settings." if result["ok"] else "# No setting is known to help."]
-    purpose = "For feedkit.toml." if "location" in lines else "Add these to the feed's table in feedkit.toml."
-    again = "" if result["ok"] else " Try them first with --set KEY=VALUE."
-    return [f"# {purpose}{again}", f"[feeds.{_key(name)}]", *map(str, lines.values())]
+    purpose = "For feedkit.toml." if url else "Put these into the feed's table in feedkit.toml."
+    if not result["ok"]:
+        purpose += " It does not work yet." if lines == as_given else " Try them first with --set KEY=VALUE."
+    return [f"# {purpose}", f"[feeds.{_key(name)}]", *map(str, lines.values())]
 
 
 def _name_for(findings: Findings) -> str:
@@ -70,49 +71,55 @@ def _name_for(findings: Findings) -> str:
 
 def _given_line(findings: Findings, key: str, value: object, prefix: str) -> _Line:
     settings = findings.settings
+    if key not in NEVER_SHOWN or key == "private_key" or is_secret(value):
+        return _Line(key, _toml(value))
     if key == "username":  # without a password, it may be a key
         return _Line(key, _toml(value)) if settings and settings.password else _Line(key, '"..."', "as you gave it")
-    is_plain_address = key == "location" and settings and not may_hold_a_key(settings.location)
-    if key not in NEVER_SHOWN or key == "private_key" or is_plain_address:
-        return _Line(key, _toml(value))
-    hidden = _as_variables(value, f"{prefix}_{'URL' if key == 'location' else key}")
-    comment = "the address may hold a key, so put it into this variable" if key == "location" else "put the value there"
-    return _Line(key, _toml(hidden), "" if hidden == value else comment)
+    if key == "location":
+        if settings and not may_hold_a_key(settings.location) and "#" not in str(value):
+            return _Line(key, _toml(value))
+        return _Line(key, _toml(_variable(prefix, "url")), "the address may hold a key, so put it into this variable")
+    hidden = _without_secrets(value, f"{prefix}_{key}", [])
+    return _Line(key, _toml(hidden), "" if hidden == value else "put the value there")
 
 
-def _as_variables(value: object, variable: str) -> object:
-    """Put the name of an environment variable in the place of each text."""
+def _without_secrets(value: object, variable: str, names: list[str]) -> object:
+    """Name an environment variable in the place of each value that may be secret. `names` lead to it in its table."""
     if is_secret(value) or isinstance(value, bool):
         return value
     if isinstance(value, dict):
-        return {name: _as_variables(inner, f"{variable}_{name}") for name, inner in value.items()}
+        return {name: _without_secrets(inner, f"{variable}_{name}", [*names, name]) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_as_variables(inner, f"{variable}_{number}") for number, inner in enumerate(value, 1)]
-    return {"env": re.sub(r"[^A-Z0-9]+", "_", variable.upper())}
+        return [_without_secrets(inner, f"{variable}_{number}", names) for number, inner in enumerate(value, 1)]
+    return value if names and not may_be_secret(names, str(value)) else _variable(variable)
 
 
-def _for_error(findings: Findings, prefix: str) -> Iterator[_Line]:
-    error, members = findings.error, findings.transcript.members
-    message = str(error or "")
-    if members and not findings.content and "`member`" in message:
-        largest = max(members, key=members.__getitem__)
-        pattern = "".join(char if char.isprintable() else "?" for char in glob.escape(largest))
+def _variable(*words: str) -> dict[str, str]:
+    return {"env": re.sub(r"[^A-Z0-9]+", "_", "_".join(words).upper())}
+
+
+def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator[_Line]:
+    error, message = findings.error, str(findings.error or "")
+    if result["members"] and not findings.content and "`member`" in message:
+        _, largest = max(zip(findings.transcript.members.values(), result["members"], strict=False))
+        pattern = "*".join(map(glob.escape, largest.split(MASK)))
+        pattern = "".join(char if char.isprintable() else "?" for char in pattern)
         yield _Line("member", _toml(pattern), "the largest file; if its name changes, use a * in it")
         return  # the message quotes the supplier's file names, which must not be taken for advice
     if isinstance(error, LoginFailed) and "`oauth2`" in message:
         client = {
             "token_url": "https://auth.example/token",
             "client_id": "...",
-            "client_secret": {"env": f"{prefix}_SECRET"},
+            "client_secret": _variable(prefix, "secret"),
         }
         yield _Line("oauth2", _toml(client), "if the supplier gave you a client id", is_active=False)
-        header = {"Authorization": {"env": f"{prefix}_AUTHORIZATION"}}
+        header = {"Authorization": _variable(prefix, "authorization")}
         yield _Line("headers", _toml(header), 'if it gave you a token: "Bearer TOKEN"', is_active=False)
     elif isinstance(error, LoginFailed) and "`password`" in message:
         settings = findings.settings
         if not (settings and (settings.username or settings.password)):
             yield _Line("username", '"..."', "from the supplier")
-            yield _Line("password", _toml({"env": f"{prefix}_PASSWORD"}))
+            yield _Line("password", _toml(_variable(prefix, "password")))
     if "set host_key" in message and (fingerprint := re.search(r"SHA256:[A-Za-z0-9+/]{43}", message)):
         yield _Line("host_key", _toml(fingerprint[0]), "once the supplier has confirmed it", is_active=False)
     for key, value in re.findall(r"`(legacy_tls|unpack|strict) = (true|false)`", message):

@@ -27,6 +27,9 @@ def _value(key: str, text: str) -> object:
     try:
         value = parse_value(text)
     except ValueError:
+        if re.match(r"\{\s*(env|file)\s*=", text):  # it would be sent to the server as it is
+            example = """'password={env="NAME"}'"""
+            raise ConfigError(f"--set {key}: the shell may have removed quotes; write it like {example}") from None
         return text
     if not isinstance(value, dict):
         with suppress(ConfigError):

@@ -48,6 +48,11 @@ def test_the_table_that_a_probe_ends_in_makes_the_feed_work(run, server, tmp_pat
         (csv(), ["username=me", "password=SECRET"], 'username = "me"\npassword = { env = "FEED_PASSWORD" }'),
         (csv(), ['headers={X-Key="SECRET"}'], 'headers = { X-Key = { env = "FEED_HEADERS_X_KEY" } }'),
         (status(403, body=f"no SECRET {HOSTILE}".encode()), [], f"  | no *** {ESCAPED[:31]}"),
+        (csv(), ['headers={User-Agent="Mozilla/5.0"}'], 'headers = { User-Agent = "Mozilla/5.0" }\n'),
+        (csv(), ['post_json={limit=500,fields=["sku"]}'], 'post_json = { limit = 500, fields = ["sku"] }\n'),
+        (csv(), ["post_json={auth={a=1}}"], 'post_json = { auth = { a = { env = "FEED_POST_JSON_AUTH_A" } } }'),
+        (status(404), [], "# For feedkit.toml. It does not work yet."),
+        (zipped({"all-SECRET.csv": b"ab", "b": b"a"}), [], 'member = "all-*.csv"'),
         (zipped({HOSTILE: b"ab", "b": b"a"}), [], 'member = "[[]red]'),
     ],
 )
@@ -83,6 +88,26 @@ def test_a_probe_of_an_id_takes_settings_and_prints_json(run, configure, server,
     code, out, _ = run("probe", "acme", "--json", "--set", f"location={server.script('/new', csv())}")
     assert (code, json.loads(out)["records"]) == (0, 3)
     assert (run("probe", "acne").code, (tmp_path / "cache").exists()) == (2, False)
+
+
+def test_a_table_for_another_location_is_not_offered_as_a_second_one(run, configure, server):
+    configure({"acme": [csv()]})
+    out = run("probe", "acme", "--set", f"location={server.script('/new', csv())}#SECRET").out
+    assert ("# Put these into the feed's table" in out, "SECRET" in out) == (True, False)
+
+
+@pytest.mark.parametrize("has_config", [False, True])
+def test_a_probe_of_an_address_without_its_scheme_says_so(run, configure, has_config):
+    if has_config:
+        configure({})
+    code, _, err = run("probe", "shop.example/feed?key=SECRET")
+    assert (code, "https://" in err, "SECRET" in err) == (2, True, False)
+
+
+@pytest.mark.parametrize("command", ["probe", "get"])
+def test_a_variable_that_has_lost_its_quotes_is_not_sent_as_the_password(run, server, command):
+    code, _, err = run(command, server.url, "--set", "password={env=NAME}")
+    assert (code, "quotes" in err, server.requests) == (2, True, [])
 
 
 OLD = b"sku,name,price\nA,apple,1\nB,banana,2\nC,cherry,3\n"

@@ -256,3 +256,29 @@ def test_ordinary_text_is_left_alone(new_manager, server):
 def test_a_secret_that_is_read_as_a_field_is_masked(acme):
     result = acme(b"unknown key k3y-k3y,sorry\n1,2\n3,4\n", headers={"X-Key": "k3y-k3y"}).probe("acme")
     assert (result["fields"], "k3y" in str(result)) == (["unknown key ***", "sorry"], False)
+
+
+def test_a_secret_in_a_file_name_is_masked(new_manager, server):
+    url = server.script("/k3y-k3y.zip", zipped({"k3y-k3y.csv": csv(), "open_sesame.txt": b"a"})) + "?key=open_sesame"
+    result = new_manager().probe("new", location=url)
+    assert result["members"] == ["***.csv", "***.txt"]
+    assert "holds '***.csv', '***.txt'; set `member`" in result["error_message"]
+
+
+def test_a_message_is_masked_only_where_it_quotes(acme):
+    manager = acme(b"a,b\nvalidate,1\n", password="validate", validate=lambda stream: int(stream.read()))
+    message = manager.probe("acme")["error_message"]
+    assert (message.count("validate"), "`validate`" in message, "***" in message) == (1, True, True)
+
+
+def test_names_that_the_request_has_too_are_left_alone(new_manager, server):
+    body, name = b"product_id,variants\nA,1\nB,1\n", "all/price_list-2026-01-31.csv"
+    url = server.script("/price_list-2026-01-31.csv", zipped({name: body})) + "?order_by=product_id&include=variants"
+    result = new_manager().probe("new", location=url)
+    assert (result["members"], result["fields"], result["key"]) == ([name], ["product_id", "variants"], "product_id")
+    assert result["head"] == body.decode()
+
+
+def test_a_path_that_is_read_as_a_field_is_masked(new_manager, server):
+    result = new_manager().probe("new", location=server.script("/open-sesame", b"/open-sesame,sorry\n1,2\n3,4\n"))
+    assert (result["fields"], "sesame" in str(result)) == (["***", "sorry"], False)

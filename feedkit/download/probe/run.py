@@ -6,7 +6,9 @@ call even while a name is being looked up or `validate` hangs.
 
 from __future__ import annotations
 
+import itertools
 import random
+import re
 import tempfile
 import threading
 import time
@@ -29,7 +31,7 @@ from feedkit.download.job import Job
 from feedkit.download.members import sizes_of_members
 from feedkit.download.probe.head import head, start_of_answer
 from feedkit.download.probe.masking import Masker
-from feedkit.download.probe.secrets import secrets_of
+from feedkit.download.probe.secrets import Secrets
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.transcript import MOST_BYTES, Transcript
 from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource
@@ -38,9 +40,12 @@ from feedkit.records.description import Description, describe
 from feedkit.settings.feed import Settings
 from feedkit.status import ProbeResult
 
-MOST_MEMBERS, LONGEST_MEMBER_NAME = 1000, 1000
-SHORTEST_SECRET_IN_FIELDS = 6  # a shorter one is more likely to equal a real field's name than to be repeated there
+MOST_MEMBERS = 1000
+LONGEST_NAME = 1000  # of a field or a member
+SHORTEST_SECRET_IN_NAMES = 6  # a shorter one is more likely to equal a real name than to be repeated there
 STOP_SECONDS = 1  # how long a stopped attempt gets to remove its files
+
+_FIRST_TO_LAST_QUOTE = re.compile(r"""(?<!\w)['"].*['"]""")
 
 
 @attrs.define(repr=False)
@@ -59,21 +64,21 @@ class Findings:
     def result(self) -> ProbeResult:
         settings, transcript, error, content = self.settings, self.transcript, self.error, self.content
         found = self.description or Description(format="opaque", extension="")
-        secrets, shown = set[str](), ""
+        in_content, in_file_names, shown = set[str](), set[str](), ""
         if settings:
-            secrets = secrets_of(settings, transcript)
+            secrets = Secrets(settings, transcript)
+            in_content, in_file_names = secrets.in_content(found.fields), secrets.in_file_names()
             start = self.start if content else start_of_answer(transcript, settings)
-            shown = head(start, found.encoding or transcript.charset or settings.encoding, secrets)
-        fields = _masked_names(found.fields, secrets)
-        prefix = f"feed {self.feed_id!r}: "
-        problem = str(error).removeprefix(prefix).replace(HELD, "a download would be held for `accept`")
+            shown = head(start, found.encoding or transcript.charset or settings.encoding, in_content)
+        fields = _masked_names(found.fields, in_content)  # an error text may have been read as a table's header
+        members = _masked_names(itertools.islice(transcript.members, MOST_MEMBERS), in_file_names)
         return {
             "ok": error is None,
             "error_code": error.code if error else None,
-            "error_message": prefix + problem if error else None,
+            "error_message": self._message(in_content if content else in_file_names) if error else None,
             "size": content.size if content else None,
             "checksum": content.checksum if content else None,
-            "members": [name[:LONGEST_MEMBER_NAME] for name in list(transcript.members)[:MOST_MEMBERS]],
+            "members": members,
             "format": found.format if self.description else None,
             "records": found.records,
             "fields": fields,
@@ -82,11 +87,20 @@ class Findings:
             "head": shown,
         }
 
+    def _message(self, secrets: set[str]) -> str:
+        """Only its quotes are masked: these may be an archive's file names, or what `validate` said of the body."""
+        prefix = f"feed {self.feed_id!r}: "
+        problem = str(self.error).removeprefix(prefix).replace(HELD, "a download would be held for `accept`")
+        return prefix + _FIRST_TO_LAST_QUOTE.sub(lambda quoted: _masker(secrets).masked(quoted[0]), problem)
 
-def _masked_names(fields: Iterable[str], secrets: set[str]) -> list[str]:
-    """An error text that repeats a secret may have been read as a table's header."""
-    masker = Masker(secret for secret in secrets if len(secret) >= SHORTEST_SECRET_IN_FIELDS)
-    return [masker.masked(name) for name in fields]
+
+def _masker(secrets: set[str]) -> Masker:
+    return Masker(secret for secret in secrets if len(secret) >= SHORTEST_SECRET_IN_NAMES)
+
+
+def _masked_names(names: Iterable[str], secrets: set[str]) -> list[str]:
+    masker = _masker(secrets)
+    return [masker.masked(name[: 2 * LONGEST_NAME], LONGEST_NAME) for name in names]
 
 
 def probe(store: Store, feed_id: str, get_settings: Callable[[], Settings]) -> Findings:
