@@ -14,7 +14,7 @@ from functools import partial
 
 import attrs
 
-from feedkit import CacheError, DownloadManager, Finished, Summary
+from feedkit import CacheError, ConfigError, DownloadManager, Finished, Summary, UriMissing
 from feedkit.cli import terminal
 
 GATHER_SECONDS = 0.1  # results that come within this time are printed together
@@ -64,12 +64,15 @@ class Sweep:
                 kind = "paused"
             elif error:
                 kind = "failed"
-                # During a back-off, --watch may get the same error again. Print it only once.
-                if downloaded or self._last_errors.get(feed_id) != str(error):
+                # --watch gets the same error again during a back-off, and from bad settings. Print it only once.
+                asked_the_source = downloaded and not isinstance(error, ConfigError | UriMissing)
+                if asked_the_source or self._last_errors.get(feed_id) != str(error):
                     errors.append(error)
                 self._last_errors[feed_id] = str(error)
             else:
                 kind = "unchanged" if downloaded else "skipped"
+            if not error:
+                self._last_errors.pop(feed_id, None)
             self.counts[kind] += 1
             results.append(SweepResult(feed_id, kind, summary))
         terminal.say(*news)

@@ -205,10 +205,14 @@ CAN_BE_OFF |= _SUPPLIER_KEYS
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:
-    if not re.fullmatch(r"[\w -]{1,40}", str(key)):  # perhaps an address or a secret in the wrong place
+    visible = "".join(char for char in str(key)[:100] if char.isprintable())
+    if not re.fullmatch(r"[\w -]{1,40}", visible):  # perhaps an address or a secret in the wrong place
         return "a key is not the name of a setting"
-    close = difflib.get_close_matches(str(key).lower(), known, 1)
-    return f"unknown key {key!r}; " + (f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(known))}")
+    meant = "location" if visible.lower() in ("url", "uri", "address") and "location" in known else visible.lower()
+    if close := difflib.get_close_matches(meant, known, 1):
+        return f"unknown key {key!r}; did you mean {close[0]!r}?"  # `repr` shows an invisible character
+    advice = f"use {', '.join(sorted(known))}" if len(known) < 20 else "docs/settings.md lists the settings"
+    return f"unknown key {key!r}; {advice}"
 
 
 def config_error(feed_id: str | None, problem: str) -> ConfigError:

@@ -34,6 +34,19 @@ def test_a_feed_is_not_looked_at_before_it_is_due(run, server, tmp_path, monkeyp
     assert sorted(asked) == ["always", "always", "always", "hourly", "paused", "yearly"]
 
 
+def test_a_missing_secret_is_reported_once(run, tmp_path, monkeypatch):
+    (tmp_path / "feedkit.toml").write_text('feed_cache = "cache"\nfeeds.acme.location = {env = "NOT_SET"}')
+
+    def submit(manager, feed_id, force, real=DownloadManager.submit):
+        if manager.list_feeds(feed_id)[0]["failures"] == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return real(manager, feed_id, force)
+
+    monkeypatch.setattr(DownloadManager, "submit", submit)
+    monkeypatch.setattr(watch, "SHORTEST_WAIT", 0.01)
+    assert run("sync", "--watch").err.count("NOT_SET") == 1
+
+
 def test_sighup_rereads_the_config_and_loses_no_download(configure, spawn, tmp_path, server):
     configure({"slow": [stall := Stall(csv(), after=5)]})
     process = spawn("sync", "--watch")

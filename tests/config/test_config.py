@@ -93,6 +93,8 @@ def test_a_login_is_for_one_origin_and_its_https(other, shared):
     ("settings", "message"),
     [
         ({"cooldwn": 1}, "unknown key 'cooldwn'; did you mean 'cooldown'?"),
+        ({"url": 1}, "unknown key 'url'; did you mean 'location'?"),
+        ({"member\u00a0": 1}, r"unknown key 'member\xa0'; did you mean 'member'?"),
         ({"http://SECRET": 1}, "a key is not the name of a setting"),
         ({"cooldown": "5 weeks"}, "cooldown = '5 weeks' must be seconds"),
         ({"cooldown": float("nan")}, "cooldown = nan"),
