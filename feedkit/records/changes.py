@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import marshal
+from array import array
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -92,10 +93,10 @@ class _Comparison:
         waiting: tuple[dict[bytes, bytes], ...] = {}, {}  # for each side, the last record of each key
         given_up: set[int] = set()  # the hashes of the keys that were left early, for lack of memory
         cancelled_count, memory = 0, _MemoryWatch()
-        with closing(BlockFile()) as cancelled_keys:
+        with closing(BlockFile()) as cancelled_hashes:
             for side, batch in self._side_by_side(key):
                 cancelled = _cancel(batch, waiting[side], waiting[1 - side])
-                cancelled_keys.append(cancelled)
+                cancelled_hashes.append([array("q", map(hash, cancelled)).tobytes()])
                 cancelled_count += len(cancelled)
                 count = len(waiting[OLD]) + len(waiting[NEW])
                 if memory.is_full(batch, itertools.chain(*waiting, *map(dict.values, waiting)), count):
@@ -105,8 +106,8 @@ class _Comparison:
                     self._leave_waiting(waiting)
             # A key that was cancelled and is also left is repeated. Its last record on one side may then be gone.
             doubtful = given_up.union(map(hash, waiting[OLD].keys() ^ waiting[NEW].keys()))
-            blocks = cancelled_keys.blocks(0, cancelled_keys.end)
-            if doubtful and not all(doubtful.isdisjoint(map(hash, block)) for block in blocks):
+            blocks = cancelled_hashes.blocks(0, cancelled_hashes.end)
+            if doubtful and not all(doubtful.isdisjoint(array("q", hashes)) for [hashes] in blocks):
                 return False
         self._leave_waiting(waiting)
         return True
@@ -213,11 +214,12 @@ class _MemoryWatch:
     """Tells when the uncancelled records take too much memory. Measuring them is slow, so it is done rarely."""
 
     def __init__(self) -> None:
-        self._read_since = 0  # bytes that the batches since the last measuring would take
+        self._at_most = 0  # the last measured bytes, and all that were read since
 
     def is_full(self, batch: PackedBatch, kept: Iterable[bytes], kept_count: int) -> bool:
-        self._read_since += sum(map(len, batch.records)) + len(batch.records) * spill.ITEM_OVERHEAD
-        if self._read_since < spill.MEMORY / 2:
+        self._at_most += sum(map(len, batch.records)) + len(batch.records) * spill.ITEM_OVERHEAD
+        if self._at_most < 1.5 * spill.MEMORY:
             return False
-        self._read_since = 0
-        return sum(map(len, kept)) + kept_count * spill.ITEM_OVERHEAD > spill.MEMORY
+        size = sum(map(len, kept)) + kept_count * spill.ITEM_OVERHEAD
+        self._at_most = 0 if size > spill.MEMORY else size  # the caller empties what is full
+        return size > spill.MEMORY
