@@ -402,7 +402,7 @@ def test_text_is_decoded(records_of, body, encoding):
         ),
         null_key=('{"id": 1}\n{"id": null}\n', "line 2: the key 'id' is empty"),
         true_as_key=('[{"id": true}]', "line 1: the key 'id' is not a single"),
-        broken_json=('[{"id": 1},\n{"id": 2,\n}]', "line 3: the JSON has a syntax error"),
+        broken_json=('[{"id": 1},\n{"id": 2,\nx}]', "line 3: the JSON has a syntax error"),
         missing_comma=('[{"id": 1}\n{"id": 2}]', "line 2: the JSON has a syntax error"),
         cut_json=('[{"id": 1},\n{"id": 2}', "line 2: the JSON is cut off"),
         nan=('[{"id": 1},\n{"id": 2, "n": NaN}]', "line 2: a number is NaN"),
