@@ -96,7 +96,8 @@ class FeedCache:
         Raises:
             VersionNotFound: No such version is stored.
             InvalidContent: A version can't be read as records, or lacks the key. No change has been yielded then.
-            CacheError: A version's file is damaged or missing.
+            CacheError: A version's file is damaged or missing, or the system's temporary folder is full.
+            ConfigError: `key` is not a field's name.
         """
         return diffs.diff(self.store, feed_id_of(feed_id), old, new, key)
 

@@ -9,7 +9,7 @@ from feedkit.download.content import zips
 from feedkit.download.content.formats import HEAD, identify
 from feedkit.download.content.streams import part
 from feedkit.download.content.turns import Turn
-from feedkit.download.content.unpack import _is_data_file
+from feedkit.download.content.unpack import is_data_file
 from feedkit.errors import FeedError
 
 
@@ -26,4 +26,4 @@ def sizes_of_members(file: BinaryIO, checkpoint: Callable[[], None]) -> dict[str
         turn.give_back()
     if found.format.name == "zip" and zips.is_document(members):
         return {}
-    return {member.name: member.size for member in members if _is_data_file(member.name)}
+    return {member.name: member.size for member in members if is_data_file(member.name)}

@@ -141,7 +141,7 @@ class Unpacker:
 
     def _open_one(self, members: list[Member]) -> Chunks:
         """Open the archive's only data file, or the one that the `member` setting picks."""
-        files = [member for member in members if _is_data_file(member.name)]
+        files = [member for member in members if is_data_file(member.name)]
         if (glob := self._settings.member) and files:
             if matches := _matching(files, glob):
                 files, self._matched = matches, True
@@ -174,7 +174,7 @@ def _if_readable(member: Member) -> Chunks:
     return iter(())
 
 
-def _is_data_file(name: str) -> bool:
+def is_data_file(name: str) -> bool:
     *folders, base = name.replace("\\", "/").lower().split("/")
     return bool(base) and "__macosx" not in folders and base not in JUNK_FILES and not base.startswith("._")
 
