@@ -14,6 +14,7 @@ from feedkit import ConfigError, DownloadManager, VersionNotFound
 from feedkit._util import display
 
 FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False}
+FORM_TYPES = "application/x-www-form-urlencoded", "multipart/form-data"
 SUMMARY_KEYS = "newest", "checked", "next_check", "paused", "failures", "failing_since", "last_failure", "held", "hold"
 
 
@@ -44,14 +45,17 @@ def status(manager: DownloadManager, request: Request, feed_id: str) -> Response
 def _options(request: Request) -> dict[str, object]:
     """The arguments of an action, from the query and from a form or a JSON body."""
     options: dict[str, object] = {key: value for key, value in request.args.items() if key != "id"}
-    # `curl -d '{...}'` labels JSON as a form.
-    if request.is_json or request.get_data().lstrip().startswith(b"{"):
+    if not (body := request.get_data().strip()):
+        return options
+    if request.is_json or body.startswith(b"{"):  # `curl -d '{...}'` labels JSON as a form
         try:
-            options |= json.loads(request.get_data() or "{}").items()
+            options |= json.loads(body).items()
         except (ValueError, AttributeError, RecursionError):
             raise BadRequest("the body is not a JSON object") from None
-    else:
+    elif request.mimetype in FORM_TYPES:
         options |= request.form.items()
+    else:  # to ignore it would publish a default in place of what it names
+        raise BadRequest("the body is neither JSON nor a form; check its Content-Type")
     return options
 
 

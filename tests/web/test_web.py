@@ -225,6 +225,7 @@ def test_pause_and_resume(acme, server):
         ({}, 2),
         ({"json": {"history": 2}}, 1),
         ({"data": {"history": "2"}}, 1),
+        ({"data": {"history": "2"}, "content_type": "multipart/form-data"}, 1),
         ({"query_string": "history=v1"}, 1),
         ({"json": {"history": md5(csv(1))}}, 1),
     ],
@@ -246,6 +247,16 @@ def test_a_rollback_that_names_no_stored_version_changes_nothing(acme):
     for history in "v9", 2, -1, "", "held":
         assert ask("/feeds/acme/rollback", "POST", json={"history": history}).status_code == 404
     assert ask("/feeds").json == before
+
+
+@pytest.mark.parametrize("content_type", [None, "text/plain"])
+def test_a_body_that_cannot_be_read_publishes_no_default(acme, content_type):
+    ask = visitor(manager := acme(csv(98), csv(99), csv(100), csv(5)))
+    for _ in range(4):
+        manager.submit("acme").exception()
+    for action, body in ("rollback", "history=v1"), ("accept", "checksum=" + "0" * 32):
+        assert ask(f"/feeds/acme/{action}", "POST", data=body, content_type=content_type).status_code == 400
+    assert ask("/feeds/acme/content").data == csv(100)
 
 
 def test_attempts_since_a_date_are_the_failures_and_versions(acme):
