@@ -143,10 +143,12 @@ def _error_response(
     request: Request, status: int, code: str, message: str | None, feed_id: str | None = None
 ) -> Response:
     """JSON for a program. A person, who has followed a link or pressed a button, gets plain words."""
+    cause = causes.explain(code, message or "", feed_id)
     if _from_page_script(request):
-        message = causes.explain(code, message or "", feed_id).sentence
+        message = cause.sentence
+        if status == 503:  # no feed's page records this fault, so the reason would be lost
+            message += " For the operator: " + "".join(causes.split_outside_quotes(cause.advice, "`"))
     elif _opened_in_browser(request):
-        cause = causes.explain(code, message or "", feed_id)
         return rendering.render(request, "error.html", {"cause": cause, "feed_id": feed_id, "status": status}, status)
     return api.as_json({"error_code": code, "error_message": message}, status)
 

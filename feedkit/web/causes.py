@@ -1,9 +1,12 @@
 """Rewords an error for people who don't know feedkit's settings. Runs on the server's request thread.
 
-An error's message has the form "finding; advice", and puts the names of settings in backticks.
+An error's message has the form "finding; advice", and puts the names of settings in backticks. A supplier's names of
+files and fields stand in quotes, and may hold any character.
 """
 
 from __future__ import annotations
+
+import re
 
 import attrs
 
@@ -38,6 +41,11 @@ OWN_FAULTS = {
     "forbidden": "This is not allowed from here",
     "not_found": "There is no such page",
 }
+# How the messages begin that have one of a supplier's codes, but are about our own side.
+OWN_FINDINGS = "the config server", "the server replaced its worker", "`validate` has not returned"
+
+# As `repr` writes it. The apostrophe in "version's" opens no quote.
+_QUOTED = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
 
 
 @attrs.frozen
@@ -50,8 +58,21 @@ def explain(code: str, message: str, feed_id: str | None) -> Cause:
     message = message.removeprefix(f"feed {feed_id!r}: ")
     if code not in SUPPLIER_FAULTS:
         return Cause(OWN_FAULTS.get(code, "Something went wrong") + ".", message)
-    finding, _, advice = message.partition("; ")
-    if "`" in finding:  # keep the clauses before the one that names a setting
-        finding, advice = finding.partition("`")[0].rpartition(", ")[0], message
+    if message.startswith(OWN_FINDINGS):
+        return Cause("There is a fault on our side.", message)
+    finding, *rest = split_outside_quotes(message, "; ")
+    advice = "; ".join(rest)
+    before_setting, *from_setting = split_outside_quotes(finding, "`")
+    if from_setting:  # keep only the clauses before the one that names a setting
+        finding, advice = ", ".join(split_outside_quotes(before_setting, ", ")[:-1]), message
     lead = SUPPLIER_FAULTS[code]
     return Cause(f"{lead}: {finding}." if finding else f"{lead}.", advice)
+
+
+def split_outside_quotes(text: str, separator: str) -> list[str]:
+    masked = _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), text)
+    parts, start = [], 0
+    for part in masked.split(separator):
+        parts.append(text[start : start + len(part)])
+        start += len(part) + len(separator)
+    return parts

@@ -9,7 +9,8 @@ import attrs
 from feedkit import CacheError, DownloadManager, HistoryEntry, Summary, VersionNotFound, status
 from feedkit.cache import events
 from feedkit.cache.streams import HELD
-from feedkit.web import evidence
+from feedkit.status import Attempt
+from feedkit.web import evidence, health
 from feedkit.web.comparisons import Comparisons
 from feedkit.web.evidence import FilePair, PairFindings
 from feedkit.web.plot import plot_points
@@ -47,8 +48,7 @@ class FeedPage:
         seen_checksum = (visitor.request.args.get("held") or held["checksum"]) if held else ""
         replaced = held is not None and held["checksum"] != seen_checksum
         view = self._evidence(visitor, feed["newest"], held) if held and not replaced else None
-        remembered = self._manager.get_attempts(feed_id, since=status.date(time.time() - events.KEEP_SECONDS))
-        failures = [attempt for attempt in remembered if attempt["status"]["state"] == "failed"]
+        failures = self._remembered_failures(feed_id)
         return {
             "feed": feed,
             "versions": versions,
@@ -71,6 +71,11 @@ class FeedPage:
                 refresh = page_address(feed=feed_id, changes=version, compared=view.finished_key)
                 return {"evidence": view, "refresh": refresh}
         raise VersionNotFound(f"feed {feed_id!r}: no version {version!r:.40} is stored", feed_id)
+
+    def _remembered_failures(self, feed_id: str) -> list[Attempt]:
+        attempts = self._manager.get_attempts(feed_id, since=status.date(time.time() - events.KEEP_SECONDS))
+        failed = [attempt for attempt in attempts if attempt["status"]["state"] == "failed"]
+        return [attempt for attempt in failed if not health.was_cancelled(attempt["status"])]
 
     def _evidence(self, visitor: Visitor, old: HistoryEntry | None, new: HistoryEntry) -> EvidenceView:
         pair = evidence.file_pair(self._cache, old, new)

@@ -42,6 +42,7 @@ class ListPage:
         self._manager, self._reuse_seconds = manager, reuse_seconds
         self._listing: dict[str, _ListedFeed] = {}
         self._read_at = 0.0
+        self._is_reading = False  # without a lock, as a race costs only one more read
 
     def values(self, visitor: Visitor, query: ListQuery) -> dict[str, object]:
         """For list.html."""
@@ -70,10 +71,16 @@ class ListPage:
 
     def _all_feeds(self) -> dict[str, _ListedFeed]:
         """By row key, in the order of the list. Many feeds are slow to read, so requests share them for a while."""
-        if len(self._listing) < MANY_FEEDS or time.monotonic() - self._read_at >= self._reuse_seconds:
+        is_recent = time.monotonic() - self._read_at < self._reuse_seconds
+        if len(self._listing) >= MANY_FEEDS and (is_recent or self._is_reading):
+            return self._listing
+        self._is_reading = True
+        try:
             feeds = sorted(self._manager.list_feeds(), key=_sort_key)
             self._listing = {row_key(feed["feed_id"]): _listed(feed) for feed in feeds}
             self._read_at = time.monotonic()
+        finally:
+            self._is_reading = False
         return self._listing
 
 

@@ -12,7 +12,7 @@ import jinja2
 from werkzeug.wrappers import Request, Response
 
 from feedkit._util import display
-from feedkit.web import health
+from feedkit.web import causes, health
 from feedkit.web.access import Access
 
 
@@ -70,6 +70,7 @@ _templates.filters |= {
     "ago": display.ago,
     "progress": display.progress,
     "number": "{:,}".format,
+    "split_outside_quotes": causes.split_outside_quotes,
     "utc": _utc,
     "time_until": _time_until,
 }

@@ -161,6 +161,19 @@ def test_pause_and_resume_take_one_double_click_each(visit, fleet):
     assert tab.site.actions == [("pause", 200), ("resume", 200)]
 
 
+def test_a_key_that_is_held_down_or_pressed_twice_acts_once(visit, fleet):
+    tab = visit(fleet({"acme": [csv()]}), "?feed=acme")
+    tab.focus("#pause-or-resume")
+    with tab.site.refreshes_delayed():
+        tab.press(Keys.ENTER, Keys.ENTER)
+    tab.shows(STATE, "paused")
+    tab.site.wait_for_refresh()
+    repeated_enter = {"type": "keyDown", "key": "Enter", "text": "\r", "autoRepeat": True}
+    tab.driver.execute_cdp_cmd("Input.dispatchKeyEvent", repeated_enter)
+    tab.site.wait_for_refresh()
+    assert tab.site.actions == [("pause", 200)]
+
+
 # Enough to decide
 
 

@@ -1,14 +1,18 @@
 """The status page's HTML: the list, a feed's page, causes in plain words, and the evidence for a decision."""
 
+import io
 import json
 import re
+import zipfile
+from unittest.mock import Mock
 
 import pytest
 from werkzeug.exceptions import abort
 
-from feedkit.errors import BY_CODE
-from feedkit.web.causes import OWN_FAULTS, SUPPLIER_FAULTS, explain
-from tests.support import csv, md5, read, until
+from feedkit.errors import BY_CODE, CacheError
+from feedkit.web.causes import OWN_FAULTS, OWN_FINDINGS, SUPPLIER_FAULTS, explain
+from feedkit.web.list_page import MANY_FEEDS
+from tests.support import ROOT, csv, md5, read, until
 from tests.support.http import Stall, status
 from tests.support.web import listed, texts, visitor
 
@@ -80,6 +84,34 @@ def test_a_long_list_is_paged_and_read_once_for_many_requests_but_its_rows_are_l
     assert listed(ask_afresh("/"))[0] == "shop-0007"
 
 
+def test_a_request_reuses_a_long_list_that_another_is_reading_again(new_manager, monkeypatch):
+    manager = new_manager({f"shop-{number:04}": {} for number in range(MANY_FEEDS)})
+    ask, list_feeds, full_reads = visitor(manager, reuse_listing=0), manager.list_feeds, []
+    ask("/")
+
+    def list_feeds_during_another_request(feed_ids=None):
+        if feed_ids is None:
+            full_reads.append(feed_ids)
+            assert len(full_reads) == 1
+            assert listed(ask("/"))[0] == "shop-0000"
+        return list_feeds(feed_ids)
+
+    monkeypatch.setattr(manager, "list_feeds", list_feeds_during_another_request)
+    ask("/")
+    assert len(full_reads) == 1
+
+
+def test_a_long_list_is_read_again_after_a_read_has_failed(new_manager, monkeypatch):
+    manager = new_manager({f"shop-{number:04}": {} for number in range(MANY_FEEDS)})
+    ask = visitor(manager, reuse_listing=0)
+    ask("/")
+    with monkeypatch.context() as patches:
+        patches.setattr(manager, "list_feeds", Mock(side_effect=CacheError("the catalog is locked")))
+        assert ask("/").status_code == 503
+    manager.pause("shop-0007")
+    assert listed(ask("/?state=paused")) == ["shop-0007"]
+
+
 def test_a_refresh_keeps_the_rows_on_screen_and_adds_new_ones_at_the_end(new_manager, server):
     ask = visitor(manager := new_manager(lambda feed_id: server.url))
     for feed_id in "b", "c":
@@ -101,11 +133,12 @@ def test_a_refresh_address_stays_short_whatever_the_ids(new_manager):
     assert listed(ask(address)) == listed(ask("/"))
 
 
-def test_a_cancelled_first_download_leaves_the_feed_never_fetched(acme):
+def test_a_cancelled_download_is_no_failure(acme):
     (manager := acme(stall := Stall(csv()))).start_download("acme")
     stall.wait()
     manager.cancel_download("acme")
     assert listed(visitor(manager)("/?state=never+fetched")) == ["acme"]
+    assert texts(visitor(manager)("/?feed=acme"), "//*[@id='failures']//tbody/tr") == ["None."]
 
 
 # A feed's page
@@ -160,6 +193,14 @@ def test_the_pages_script_gets_errors_in_plain_words_and_no_login_box(new_manage
     assert (response.status_code, "WWW-Authenticate" in response.headers) == (401, False)
 
 
+def test_a_button_that_the_storage_refuses_gives_the_reason(acme, folder):
+    ask = visitor(manager := acme(csv(1), csv(2)))
+    read(manager), read(manager)
+    next(folder.rglob(md5(csv(1)))).unlink()
+    message = ask("/feeds/acme/rollback", "POST", {"X-Requested-With": "feedkit-page"}).json["error_message"]
+    assert message.startswith("Our own storage has a fault. For the operator: v1 is damaged or missing")
+
+
 # Causes
 
 
@@ -178,6 +219,17 @@ def test_the_pages_script_gets_errors_in_plain_words_and_no_login_box(new_manage
             "The new file looks wrong: it shrank.",
             None,
         ),
+        (
+            "feed_held",
+            r"""the last version's fields 'a; b', "c'`d" and 'e\'"; f' are gone; `accept` it""",
+            r"""The new file looks wrong: the last version's fields 'a; b', "c'`d" and 'e\'"; f' are gone.""",
+            "`accept` it",
+        ),
+        ("feed_held", "it lacks 'a, b' of `require`; it is held", "The new file looks wrong.", None),
+        ("source_unavailable", "the config server http://config is unavailable", "There is a fault on our side.", None),
+        ("untrusted_source", "the config server may not name a file://; use", "There is a fault on our side.", None),
+        ("source_unavailable", "the server replaced its worker 5 times; raise", "There is a fault on our side.", None),
+        ("invalid_content", "`validate` has not returned from an earlier", "There is a fault on our side.", None),
         ("invalid_content", "`validate` rejected it", "The file is not a usable feed.", None),
         ("cache_error", "/srv/cache is full; free some space", "Our own storage has a fault.", None),
         ("of_a_newer_release", "it broke", "Something went wrong.", None),
@@ -186,6 +238,20 @@ def test_the_pages_script_gets_errors_in_plain_words_and_no_login_box(new_manage
 def test_a_cause_names_no_setting_and_the_advice_loses_nothing(code, message, sentence, advice):
     cause = explain(code, f"feed 'acme': {message}", "acme")
     assert (cause.sentence, cause.advice) == (sentence, advice or message)
+
+
+def test_a_backtick_in_a_suppliers_name_is_not_taken_for_a_setting(acme):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as files:
+        files.writestr("a`b.csv", csv())
+    (manager := acme(archive.getvalue(), member="feed.csv")).submit("acme").exception()
+    response = visitor(manager)("/?feed=acme")
+    assert texts(response, "//*[@class='advice']/code") == ["member"]
+    assert "'a`b.csv'" in texts(response, "//*[@class='advice']")[0]
+
+
+def test_the_messages_about_our_own_side_still_begin_as_the_page_expects():
+    source = "".join(path.read_text() for path in (ROOT / "feedkit").rglob("*.py") if path.parent.name != "web")
+    assert [start for start in OWN_FINDINGS if f'"{start}' not in source] == []
 
 
 def test_every_error_code_has_a_sentence():
