@@ -20,13 +20,13 @@ import attrs
 
 from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit._util.future import InterruptSafeFuture
-from feedkit.cache.catalog import Catalog
-from feedkit.cache.decisions import Decision, FetchSpec, decide, newest_from_same_settings, row_is_outdated
+from feedkit.cache.decisions import FetchSpec
 from feedkit.cache.feed_cache import FeedCache, FeedIds
 from feedkit.cache.files import reserve
 from feedkit.cache.integrity import missing_cache
 from feedkit.cache.outbox import ON_VERSION
-from feedkit.cache.streams import HELD, FeedStream, open_content, rollback_target
+from feedkit.cache.serving import open_result, open_unless_due
+from feedkit.cache.streams import HELD, FeedStream, rollback_target
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
@@ -58,7 +58,6 @@ from feedkit.errors import (
     missing_extra,
     nothing_stored,
 )
-from feedkit.feed_state import Version
 from feedkit.notify.bus import broker_name
 from feedkit.notify.dispatcher import Dispatcher
 from feedkit.notify.subscribers import Subscribers
@@ -211,12 +210,12 @@ class DownloadManager:
             spec = self._spec_or_fail(
                 engine, feed_id, force_download, uri, self._subscribers.targets(acknowledged=False)
             )
-            stream = None if force_download else self._open_in_cooldown(spec)
+            stream = None if force_download else open_unless_due(self._store, spec)
             while not stream:
                 call = Get(spec.feed_id, spec, self._subscribers.function)
                 finished = _ask(engine, call)
                 try:
-                    stream = self._open_result(spec, finished)
+                    stream = open_result(self._store, spec, finished)
                 except CacheError as error:  # if the stored file is damaged, have a download repair it, once
                     if error.transient or (spec.repair and call.began_download):
                         raise
@@ -595,31 +594,6 @@ class DownloadManager:
             engine.send(FailToStart(error.feed_id, error, self._subscribers.targets(acknowledged=False), answer=answer))
             return True
         return False
-
-    def _open_in_cooldown(self, spec: FetchSpec) -> FeedStream | None:
-        """Answer from the cache, without the actor. None if the feed needs a download, or its row a change."""
-
-        def read(catalog: Catalog) -> tuple[Decision, bool]:
-            decision = decide(catalog, self._store.objects, spec)
-            return decision, row_is_outdated(catalog.feed(spec.feed_id), decision)
-
-        decision, outdated = self._store.read(read)
-        if outdated or not decision.outcome:
-            return None
-        if error := decision.outcome.error():
-            raise error
-        assert decision.newest
-        return self._open(spec.feed_id, decision.newest)
-
-    def _open_result(self, spec: FetchSpec, finished: Finished) -> FeedStream | None:
-        """Open a download's version. If that is pruned already, a newer one from the same settings does as well."""
-        with suppress(VersionNotFound):
-            return self.feed_cache.open(spec.feed_id, finished["version"])
-        newest = self._store.read(lambda catalog: newest_from_same_settings(catalog, spec))
-        return self._open(spec.feed_id, newest) if newest else None
-
-    def _open(self, feed_id: str, version: Version) -> FeedStream | None:
-        return open_content(self._store, version.content, version.entry(feed_id))
 
 
 def _ask(engine: Engine, call: Call) -> Any:

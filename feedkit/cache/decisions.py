@@ -104,10 +104,19 @@ def row_is_outdated(feed: Feed, decision: Decision) -> bool:
     settings = decision.spec.settings
     if not settings.configured:
         return False
-    if (feed.key, feed.encoding) != (settings.key, settings.encoding):
+    if (feed.key, feed.encoding) != key_and_encoding(feed, settings):
         return True
     has_new_schedule = settings.schedule and feed.due_at != policy.due_at(decision.check, settings)
     return not feed.paused and bool(feed.could_not_start or has_new_schedule)
+
+
+def key_and_encoding(feed: Feed, settings: Settings) -> tuple[str | None, str | None]:
+    """What to store for readers. A caller that has left a setting out must not take it away from them."""
+    if feed.newest and not settings.configured:  # a call with only `uri=` knows nothing of a stored feed
+        return feed.key, feed.encoding
+    key = None if "key" in settings.switched_off else settings.key or feed.key
+    encoding = None if "encoding" in settings.switched_off else settings.encoding or feed.encoding
+    return key, encoding
 
 
 def newest_from_same_settings(catalog: Catalog, spec: FetchSpec) -> Version | None:

@@ -20,14 +20,13 @@ from attrs import evolve
 from feedkit import errors, policy
 from feedkit.cache import retention
 from feedkit.cache.catalog import Catalog, damaged
-from feedkit.cache.decisions import Decision, FetchSpec, decide, newest_is_usable, source_fingerprint
+from feedkit.cache.decisions import Decision, FetchSpec, decide, key_and_encoding, newest_is_usable, source_fingerprint
 from feedkit.cache.files import folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
 from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
 from feedkit.errors import CacheError, DownloadCancelled, FeedError
 from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
-from feedkit.settings.feed import Settings
 from feedkit.status import Final
 
 
@@ -167,7 +166,7 @@ class Transitions:
             return
         claim = evolve(claim, bytes=received)
         retention.update_limits(feed, spec.settings)
-        _store_reader_settings(feed, spec.settings)
+        feed.key, feed.encoding = key_and_encoding(feed, spec.settings)
         content, stamp = None, result.stamp
         if result.staged:
             try:
@@ -262,7 +261,7 @@ class Transitions:
         """Store what the caller's settings have changed. `row_is_outdated` tells callers when this is needed."""
         settings, before = decision.spec.settings, evolve(feed)
         assert decision.outcome
-        _store_reader_settings(feed, settings)
+        feed.key, feed.encoding = key_and_encoding(feed, settings)
         if settings.configured and not feed.paused:
             feed.due_at = policy.due_at(decision.check, settings)
             if feed.could_not_start:  # the settings work again, so the feed is as its last download left it
@@ -368,8 +367,3 @@ class Transitions:
 
     def _post(self, targets: Mapping[str, str], outcome: Outcome, occasions: set[str]) -> None:
         self.messages += [(target, outcome.status) for target, occasion in targets.items() if occasion in occasions]
-
-
-def _store_reader_settings(feed: Feed, settings: Settings) -> None:
-    if settings.configured or feed.newest is None:  # a call with only `uri=` knows nothing of a stored feed
-        feed.key, feed.encoding = settings.key, settings.encoding

@@ -104,7 +104,10 @@ class FeedDirectory:
             merged |= {"location": other, "trusted": True} | _login(other)
         elif configured is None:
             raise _no_location(feed_id)
-        return Settings(**merged, configured=found is not None, configured_location=configured)
+        switched_off = frozenset(key for key, value in merged.items() if value is None)
+        return Settings(
+            **merged, configured=found is not None, configured_location=configured, switched_off=switched_off
+        )
 
     def settings_with(self, feed_id: str, overrides: Mapping[str, Any]) -> Settings:
         """The feed's settings with these on top. Another `location` gets none of its credentials, on any origin."""

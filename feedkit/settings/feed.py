@@ -73,6 +73,7 @@ class Settings:
     trusted: bool = True  # false when the config server gave the location
     from_config_server: bool = False  # unlike `trusted`, a `uri=` does not change it
     configured_location: Location | None = None  # it stays when `uri=` replaces `location`
+    switched_off: frozenset[str] = frozenset()  # the keys that were set to false, rather than left out
 
     @property
     def public_only(self) -> bool:

@@ -318,12 +318,16 @@ def test_a_damaged_position_costs_only_its_feed_a_full_import(publish, cache):
     assert finish_all(cache) == [("a", None, "v2"), ("b", "v1", "v2")]
 
 
-def test_a_cooldown_hit_stores_a_new_key_for_readers(acme, cache):
+def test_a_cooldown_hit_stores_a_key_for_readers_and_only_false_takes_it_away(acme, cache):
     for body in b"id,price\n1,2\n", b"id,price\n1,3\n":
         read(acme(body))
     assert sorted(change["change"] for change in cache.diff("acme")) == ["added", "removed"]
     read(acme(cooldown="1h", key="id"))
     assert [(change["change"], change["key"]) for change in cache.diff("acme")] == [("changed", "1")]
+    read(acme())
+    assert [change["key"] for change in cache.diff("acme")] == ["1"]
+    read(acme(cooldown="1h", key=False))
+    assert [change["key"] for change in cache.diff("acme")] == [None, None]
 
 
 @pytest.mark.parametrize("name", ["", None, 7, "x" * 101])
