@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import feedkit
 from feedkit import DownloadManager, FeedCache
+from feedkit.cache import serving
 from tests.support import csv, md5, read, until
 from tests.support.catalog import run_sql, write_lock
 from tests.support.http import Stall, chunked, static
@@ -109,14 +110,14 @@ def test_a_waiter_whose_version_is_already_pruned_gets_bytes_from_its_own_source
     acme, server, monkeypatch, same_settings
 ):
     manager, rival = acme(csv(1), csv(2), history=1), acme(history=1)
-    real, other = manager.feed_cache.open, None if same_settings else server.script("/other", csv(9))
+    real, other = serving.open_version, None if same_settings else server.script("/other", csv(9))
 
     def late_open(*arguments):
         monkeypatch.undo()
         read(rival, uri=other)
         return real(*arguments)
 
-    monkeypatch.setattr(manager.feed_cache, "open", late_open)
+    monkeypatch.setattr(serving, "open_version", late_open)
     assert read(manager) == csv(2)
 
 
