@@ -27,6 +27,7 @@ from feedkit.status import Change
 
 OLD, NEW = 0, 1  # the sides
 MOST_GIVEN_UP = 600_000  # keys whose hashes fit into about 40 MB
+LONGEST_SORTED_KEY = 1000  # bytes; a longer one is sorted by its hash
 
 # What identifies the record, its side, its position on that side, and its packed bytes.
 Entry = tuple[bytes, int, int, bytes]
@@ -156,6 +157,8 @@ class _Comparison:
     def _leave_all(self, side: int, records: Iterable[tuple[bytes, bytes]]) -> None:
         """Keep packed records for the sort, each with what identifies it."""
         for identity, packed in records:
+            if len(identity) > LONGEST_SORTED_KEY:
+                identity = hashlib.blake2b(identity).digest()
             self._left.add((identity, side, next(self._positions), packed), len(identity) + len(packed))
 
     def _groups(self) -> Iterator[Iterable[Entry]]:

@@ -9,7 +9,7 @@ import heapq
 import marshal
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from feedkit.records.text import Checkpoint
 
@@ -18,6 +18,7 @@ T = TypeVar("T", bound=tuple[Any, ...])
 MEMORY = 40_000_000  # bytes that one collection of records may take before it goes to disk
 ITEM_OVERHEAD = 200  # bytes that Python needs for an item, apart from its text
 _BLOCK = 32_000  # bytes of each sorted run that are in memory during the merge
+_LARGE_PAYLOAD = 32_000  # bytes above which a payload waits on disk until its item's turn
 _SMALL_FILE = 1_000_000  # bytes that stay in memory, so that a small diff needs no disk
 
 
@@ -46,32 +47,50 @@ class BlockFile:
 
 
 class Sorter(Generic[T]):
-    """An external merge sort of tuples of plain values. Close it when you are done."""
+    """An external merge sort of tuples of plain values. Close it when you are done.
+
+    A tuple's last value is its payload, as bytes. The values before it must be short, and differ between any two items.
+    The merge has an item of each run in memory, so a large payload is stored apart, and the item has only its place.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._items: list[T] = []
+        self._items: list[tuple[Any, ...]] = []
         self._size = 0
         self._file = BlockFile()
         self._runs: list[tuple[int, int]] = []  # where each begins and ends in the file
 
     def add(self, item: T, size: int) -> None:
         """`size` is the length of the item's texts."""
-        self._items.append(item)
+        if len(item[-1]) > _LARGE_PAYLOAD:
+            start = self._file.end
+            self._file.append([item[-1]])
+            self._items.append((*item[:-1], (start, self._file.end)))
+            size -= len(item[-1])
+        else:
+            self._items.append(item)
         self._size += size + ITEM_OVERHEAD
         if self._size > MEMORY:
             self._write_run()
 
-    def sorted(self) -> Iterable[T]:
+    def sorted(self) -> Iterator[T]:
+        for item in self._merged():
+            if isinstance(place := item[-1], tuple):
+                self._checkpoint()
+                [[payload]] = self._file.blocks(*place)
+                item = (*item[:-1], payload)
+            yield cast("T", item)
+
+    def close(self) -> None:
+        self._items = []
+        self._file.close()
+
+    def _merged(self) -> Iterable[tuple[Any, ...]]:
         if not self._runs:
             self._items.sort()
             return self._items
         self._write_run()
         return heapq.merge(*(self._read_run(start, end) for start, end in self._runs))
-
-    def close(self) -> None:
-        self._items = []
-        self._file.close()
 
     def _write_run(self) -> None:
         self._items.sort()
@@ -82,7 +101,7 @@ class Sorter(Generic[T]):
         self._runs.append((start, self._file.end))
         self._items, self._size = [], 0
 
-    def _read_run(self, start: int, end: int) -> Iterator[T]:
+    def _read_run(self, start: int, end: int) -> Iterator[tuple[Any, ...]]:
         for block in self._file.blocks(start, end):
             self._checkpoint()
             yield from block
