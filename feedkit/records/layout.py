@@ -31,6 +31,7 @@ _MISSING_VALUES = {"n/a", "#n/a", "null", "\\n", "tba", "tbd"}
 _TOTAL = re.compile(r"\W*(?:total|count|rows|records|sum|summe|gesamt|anzahl)\b\D{0,30}\d", re.I)
 _DATA_CELL = re.compile(r"[-+$€£]?\d[\d\s.,:/TZeE+%-]*\Z|\w+://")
 _DIGIT_OR_ADDRESS = re.compile(r"[\d@]|://")
+_ESCAPED = re.compile(r"\\(.)", re.S)
 _NAMES_THE_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]')
 
 
@@ -56,6 +57,8 @@ class TableDialect:
     skips_spaces: bool = True  # those after a separator
 
     def reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
+        if self.escape:
+            lines = map(self._with_plain_backslashes_doubled, lines)
         return csv.reader(
             lines,
             delimiter=self.separator,
@@ -65,6 +68,11 @@ class TableDialect:
             skipinitialspace=self.skips_spaces,
             strict=strict,
         )
+
+    def _with_plain_backslashes_doubled(self, line: str) -> str:
+        """`csv` drops a backslash also before a character that needs no escape, such as a letter of a path."""
+        special = f"\\\r\n'\"{self.separator}"
+        return _ESCAPED.sub(lambda found: found[0] if found[1] in special else "\\" + found[0], line)
 
     def rows(self, lines: Iterable[bytes]) -> Iterator[Row]:
         """The rows that have a value. NULs are padding, on which Python 3.10's reader would fail."""
@@ -172,10 +180,11 @@ def _best_quoting(lines: list[bytes], separator: str) -> tuple[TableDialect, lis
     def sample(dialect: TableDialect) -> list[Row]:
         return list(itertools.islice(dialect.rows(lines), SAMPLE_ROWS + MOST_ROWS_ABOVE))
 
-    def faults(rows: list[Row]) -> int:
+    def faults(rows: list[Row], quotes_are_paired: bool = False) -> int:
         # A stray quote swallows the rows below it, which then stand in one cell.
         width = _usual_width(rows)
-        inner_lines = (line for row in rows for line in "".join(row).splitlines()[1:-1])
+        suspects = (row for row in rows if not quotes_are_paired or _joins_whole_rows(row, separator, width))
+        inner_lines = (line for row in suspects for line in "".join(row).splitlines()[1:-1])
         swallowed = sum(line.count(separator) == width - 1 for line in inner_lines)
         return swallowed + sum(len(row) != width for row in rows)
 
@@ -192,11 +201,27 @@ def _best_quoting(lines: list[bytes], separator: str) -> tuple[TableDialect, lis
     if b'"' in head and not head.startswith(b'"'):
         others.append(TableDialect(separator, quote=None))
     best = usual, sample(usual)
-    fewest = faults(best[1]) if others else 0
+    fewest = faults(best[1], _has_paired_quotes(lines, usual)) if others else 0
     for dialect in others:
         if fewest > 1 and (count := faults(rows := sample(dialect))) < fewest - 1:
             best, fewest = (dialect, rows), count
     return best
+
+
+def _has_paired_quotes(lines: list[bytes], dialect: TableDialect) -> bool:
+    """Whether each quoted cell of the first rows is closed at its end."""
+    reader = dialect.reader((decoded(line).replace("\0", "") for line in lines), strict=True)
+    try:
+        list(itertools.islice(reader, SAMPLE_ROWS + MOST_ROWS_ABOVE))
+    except csv.Error:
+        return False
+    return True
+
+
+def _joins_whole_rows(row: Row, separator: str, width: int) -> bool:
+    """Whether its first and last line would be whole rows without the quotes. Those of a long text rarely are."""
+    lines = separator.join(row).splitlines()
+    return lines[0].count(separator) == lines[-1].count(separator) == width - 1
 
 
 def _usual_width(rows: list[Row]) -> int:
