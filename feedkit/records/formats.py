@@ -20,6 +20,7 @@ _SCALAR = rb"(?:-?\d+(?:\.\d*)?(?:[eE][-+]?\d*)?|true|false|null)"
 # "[1] Introduction", "[2026-01-31]" and "[Adblock Plus]" are text.
 _FIRST_ITEM = rb'%b|"|\Z|\]\s*(?:[,\[\]]|\Z)|\][ \t]*[\r\n]|%b\s*(?:,|\Z|\]\s*(?:[,\[\]]|\Z))' % (_OBJECT, _SCALAR)
 _JSON = re.compile(rb"\s*(?:%b|\[[\s\[]*(?:%b))" % (_OBJECT, _FIRST_ITEM))
+_COMMENTS = re.compile(rb"(?:\s*(?:(?:#|//)[^\r\n]*[\r\n]|/\*.*?\*/))+", re.S)
 
 
 def syntax_of(head: bytes) -> Syntax:
@@ -28,6 +29,12 @@ def syntax_of(head: bytes) -> Syntax:
     if _JSON.match(head):
         return "json"
     return "xml" if xml_feeds.begins_as_xml(head[:WINDOW]) else "text"
+
+
+def is_json_below_comments(head: bytes) -> bool:
+    """Whether it would be JSON without the comments at its start."""
+    comments = _COMMENTS.match(head)
+    return comments is not None and _JSON.match(head, comments.end()) is not None
 
 
 def _is_binary(head: bytes) -> bool:

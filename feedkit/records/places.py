@@ -20,7 +20,7 @@ from feedkit.records.survey import is_message, list_goes_on_in, missing_fields
 from feedkit.records.text import FeedText
 
 # A document with such a root, or with an empty element of such a name, is a list of records even if it has none.
-_STANDARD_ROOTS = {"bmecat", "rdf", "rss", "yml_catalog"}
+_STANDARD_ROOTS = {"bmecat", "rss", "yml_catalog"}
 _ATOM = b"http://www.w3.org/2005/Atom"
 _PRODUCT_CONTAINERS = {"articles", "offers", "products"}
 _CONTAINERS = {*_PRODUCT_CONTAINERS, "data", "entries", "features", "items", "records", "results", "rows"}
@@ -54,13 +54,19 @@ def find_path(text: FeedText, format: FeedFormat, key: str | None, usual: Shape 
     return None if document.is_empty_export(path, key, usual) else path
 
 
-def has_records_beside(text: FeedText, format: FeedFormat, path: RecordPath) -> bool:
-    """Whether another list has records of the same kind, or a name such as "deleted"."""
+def has_records_beside(text: FeedText, format: FeedFormat, path: RecordPath, key: str | None) -> bool:
+    """Whether anything outside the list at `path` may be a record too, or has a name such as "deleted"."""
     parser = xml_feeds if format == "xml" else json_feeds
     document = _Document(text, parser.outline_of_head(text))
     if not (text.head_is_all or document.has_standard_root()):
         document = _Document(text, parser.outline_of_all(text))
-    return document.has_records_beside(path)
+    return document.has_records_beside(path, key)
+
+
+def is_standard_feed(text: FeedText) -> bool:
+    """Whether the XML is of a kind such as RSS, and holds no deletions that are not read as records."""
+    document = _Document(text, xml_feeds.outline_of_all(text))
+    return document.has_standard_root() and not document.has_changes_beside(())
 
 
 class _Document:
@@ -83,11 +89,29 @@ class _Document:
         others = (other for other in self._main_lists if other != path)
         return [other for other in others if len(fields & self._outline.fields_at(other).keys()) >= _SHARED_FIELDS]
 
-    def has_records_beside(self, path: RecordPath) -> bool:
+    def has_records_beside(self, path: RecordPath, key: str | None) -> bool:
+        if self.has_changes_beside(path) or self._lists_like(path):
+            return True
+        if self.has_standard_root():  # its head has fields such as `id` and `title` too
+            return False
+        if not _is_named_as_records(path) and any(other != path for other in self._main_lists):
+            return True
+        fields = self._outline.fields_at(path).keys()
+        for other, node in self._single_nodes():
+            if other == path or _is_side_list(other):
+                continue
+            has_key = key is not None and not missing_fields([key], node.children)
+            has_most_fields = len(fields & node.children.keys()) * 2 > len(fields)
+            if has_key or has_most_fields:
+                return True
+        return False
+
+    def has_changes_beside(self, path: RecordPath) -> bool:
+        """Whether a list outside the path has a name such as "deleted"."""
         # In XML, a list with one item can't be told from a single element.
         beside = (other for other, node in self._single_nodes() if node.values and (node.children or node.repeats))
         names = (other[-1] for other in beside if other != path[: len(other)])
-        return any(map(names_a_change, names)) or bool(self._lists_like(path))
+        return any(map(names_a_change, names))
 
     def head_shows_records(self, format: FeedFormat, key: str | None) -> bool:
         """Whether the rest of the file need not be outlined, which is slow."""
@@ -121,7 +145,9 @@ class _Document:
 
     def has_standard_root(self) -> bool:
         root = local_name(self._outline.root_name).lower()
-        return root in _STANDARD_ROOTS or (root == "feed" and _ATOM in self._text.head)
+        is_atom = root == "feed" and _ATOM in self._text.head
+        is_rss_1 = root == "rdf" and bool(self._outline.nodes_at(("channel",)))
+        return root in _STANDARD_ROOTS or is_atom or is_rss_1
 
     def _only_item(self) -> RecordPath:
         """For a document without a list. In <rows><row>…</row></rows>, the record is the row."""
@@ -136,12 +162,15 @@ class _Document:
 
     def candidates(self, likeliest: RecordPath) -> Iterator[RecordPath]:
         """Where the key may be, the most likely place first."""
-        if likeliest:
-            yield likeliest
         if _is_named_as_records(likeliest):
+            yield likeliest
             if self._is_one_line():
                 yield ()
             return
+        if self._is_one_line() and self._text.head_is_all:  # JSON Lines with one record, which may hold a list
+            yield ()
+        if likeliest:
+            yield likeliest
         yield from self._main_lists
         is_json = self._outline.kind == "JSON"
         if is_json:

@@ -14,13 +14,13 @@ import attrs
 from feedkit.errors import InvalidContent
 from feedkit.records import json_records, limits, xml_records
 from feedkit.records.decoding import decode
-from feedkit.records.formats import syntax_of
+from feedkit.records.formats import is_json_below_comments, syntax_of
 from feedkit.records.layout import TableDialect, TableLayout, find_layout
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import ITEM, RecordPath
 from feedkit.records.packed import MarshalledRecords, PackedBatch, PackedRecords, list_records
 from feedkit.records.packed_rows import PackedRows
-from feedkit.records.places import find_path, has_records_beside
+from feedkit.records.places import find_path, has_records_beside, is_standard_feed
 from feedkit.records.scan import scan
 from feedkit.records.shape import FeedFormat, Record, Shape
 from feedkit.records.survey import json_format
@@ -58,6 +58,7 @@ class RecordFile:
         checkpoint: Checkpoint = lambda: None,
     ) -> None:
         self._name = name
+        self._key = key
         self.format: FeedFormat = "opaque"
         self.path: RecordPath | None = None  # to the records of XML or JSON
         self.columns: tuple[str, ...] = ()  # that a table's header names
@@ -82,6 +83,8 @@ class RecordFile:
             self.format = json_format(text, scan(text.raw_chunks()), None)
             self.path = find_path(text, self.format, key, usual)
             return MarshalledRecords(lambda: json_records.read(text, self.path, limits.LONGEST_RECORD))
+        if key != "line" and is_json_below_comments(text.head):
+            raise UnreadableRecords("a comment stands above the JSON, which allows none", text.first_line)
         if layout := _layout_for(text, key):
             self.format = "table"
             self.columns = Columns(layout).named
@@ -94,7 +97,14 @@ class RecordFile:
         if not self.path or self.path == (ITEM,):
             return False
         with self._naming_errors():
-            return has_records_beside(self._text, self.format, self.path)
+            return has_records_beside(self._text, self.format, self.path, self._key)
+
+    def has_place_for_records(self) -> bool:
+        """For a version without records: whether it is certain that they would have been found."""
+        if self.format == "table":
+            return self._key in self.columns
+        with self._naming_errors():
+            return self.format == "xml" and is_standard_feed(self._text)
 
     def packs_like(self, other: RecordFile) -> bool:
         """Whether equal packed records of the two are equal records."""
@@ -142,10 +152,19 @@ def _layout_for(text: FeedText, key: str | None) -> TableLayout | None:
         layout = layout or find_layout(text, was_table=True)
         return layout and attrs.evolve(layout, has_header=layout.has_evident_header)
     with_key = find_layout(text, [key], was_table=True)
-    # With a space as the separator, a column "id number" would seem to be the key "id".
-    if with_key and key in with_key.first_row and not (layout and with_key.dialect.separator == " "):
+    if with_key and key in with_key.first_row and not (layout and _only_seems_to_name_key(with_key, layout)):
         return with_key
     return _one_column_layout(text, key) or layout
+
+
+def _only_seems_to_name_key(with_key: TableLayout, layout: TableLayout) -> bool:
+    """`layout` is the one that was found without the key, and its header lacks the key."""
+    if with_key.dialect.separator == " ":  # a column "id number" would seem to be the key "id"
+        return True
+    # A row of data may have the key's name as a value, as "id" is the code for Indonesian.
+    has_full_header = layout.has_evident_header and all(layout.first_row) and len(layout.first_row) > 2
+    is_row_below = with_key.rows_above > layout.rows_above and len(with_key.first_row) <= len(layout.first_row)
+    return has_full_header and is_row_below
 
 
 def _one_column_layout(text: FeedText, key: str) -> TableLayout | None:

@@ -5,13 +5,14 @@ import itertools
 import json
 import random
 import tempfile
+import tracemalloc
 from xml.sax.saxutils import escape, quoteattr
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedkit import CacheError, ConfigError, InvalidContent, VersionNotFound
+from feedkit import CacheError, ConfigError, FeedEmpty, InvalidContent, VersionNotFound
 from feedkit.cache.diffs import overview
 from feedkit.records import packed, spill
 from tests.support.exports import catalogue, json_lines, json_list, json_object, products, rss, table
@@ -82,6 +83,16 @@ def test_bad_arguments_are_refused_at_the_call(publish, cache):
         cache.diff(feed_id)
     with pytest.raises(ConfigError, match="one field"):
         cache.diff(feed_id, None, key=["sku", "ean"])
+
+
+def test_a_hold_that_was_replaced_after_the_call_is_not_compared(acme, cache):
+    manager = acme(table(products(3)), b"id,name\n", b"id,price\n")
+    manager.submit("acme").result()
+    assert isinstance(manager.submit("acme").exception(), FeedEmpty)
+    changes = cache.diff("acme", 0, "held")
+    assert isinstance(manager.submit("acme").exception(), FeedEmpty)
+    with pytest.raises(VersionNotFound, match="the held download was replaced"):
+        next(changes)
 
 
 # The law
@@ -168,6 +179,7 @@ def test_the_changes_turn_the_old_records_into_the_new(publish, cache, save, key
     with pytest.MonkeyPatch.context() as patch:
         if spills:  # also cut tables into many blocks
             patch.setattr(spill, "MEMORY", pick.choice([1, 1500]))
+            patch.setattr(spill, "_LARGE_PAYLOAD", pick.choice([20, 1000]))
             patch.setattr(packed, "BATCH", pick.choice([1, 30]))
         by_key, without_key = list(cache.diff(feed_id, "v1", key=key)), list(cache.diff(feed_id, "v1"))
 
@@ -219,6 +231,19 @@ def test_few_changes_in_many_rows_are_right_when_memory_is_short(diff, monkeypat
     assert in_short(diff(table(old), table(new), "id")) == expected
 
 
+def test_large_records_are_not_in_memory_together(publish, cache, monkeypatch):
+    monkeypatch.setattr(spill, "MEMORY", 200_000)
+    feed_id = publish("".join(f"{n:02}{'x' * 150_000}\n" for n in range(60)))
+    tracemalloc.start()
+    try:
+        starts = [change["key"][:2] for change in cache.diff(feed_id, None, key="line")]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert starts == [f"{n:02}" for n in range(60)]
+    assert peak < 8_000_000
+
+
 def test_another_format_is_no_change(publish, cache):
     feed_id = publish(*(write(products(3)) for write in (table, rss, json_lines, catalogue, json_object)))
     for key in "id", None:
@@ -262,6 +287,21 @@ A_HAT = {"id": "1", "name": "Hat"}
         inches=('id,name\n1,5" nail\n', "id", [{"id": "1", "name": '5" nail'}]),
         text_after_a_quote=('id,name\n"1","Big" hat\n', "id", [{"id": "1", "name": '"Big" hat'}]),
         line_end_in_a_cell=('id,name\r\n1,"a\r\nb"\r\n', "id", [{"id": "1", "name": "a\nb"}]),
+        lines_of_a_cell_that_look_like_rows=(
+            'id,name\n1,"Hat\nS,M\nred,blue\nwool,fur\nnew"\n',
+            "id",
+            [{"id": "1", "name": "Hat\nS,M\nred,blue\nwool,fur\nnew"}],
+        ),
+        a_separator_in_each_line_of_a_cell=(
+            'id,name\n1,"a,b\nc,d\ne,f\ng,h\ni,j"\n',
+            "id",
+            [{"id": "1", "name": "a,b\nc,d\ne,f\ng,h\ni,j"}],
+        ),
+        backslashes=(
+            'id,name\n1,"a\\",b"\n2,"a\\",b"\n3,"C:\\new\\\\"\n',
+            "id",
+            [{"id": "1", "name": 'a",b'}, {"id": "2", "name": 'a",b'}, {"id": "3", "name": "C:\\new\\"}],
+        ),
         list_with_commas=("a,1\r\n\r\nb,2", "line", [{"line": "a,1"}, {"line": "b,2"}]),
         xml_forms=(
             XML + '<rss xmlns:g="urn:g"><channel><item g:n="1" xml:lang="de"><g:id>A</g:id><pic>x</pic><pic/>'
@@ -308,6 +348,13 @@ A_HAT = {"id": "1", "name": "Hat"}
         json_values=('["a", "b"]', "value", [{"value": "a"}, {"value": "b"}]),
         one_json_line=('{"id": 1, "items": [{"n": 2}]}\n', "id", [{"id": 1, "items": [{"n": 2}]}]),
         one_json_line_with_an_empty_list=('{"id": 1, "items": []}\n', "id", [{"id": 1, "items": []}]),
+        one_json_line_with_the_key_twice=(
+            '{"id": 1, "v": [{"id": 2, "n": 3}]}\n',
+            "id",
+            [{"id": 1, "v": [{"id": 2, "n": 3}]}],
+        ),
+        products_on_one_line=('{"id": "export", "products": [{"id": 1}]}\n', "id", [{"id": 1}]),
+        rdf_that_is_not_rss=(XML + "<RDF><Description><id>1</id></Description></RDF>", "id", [{"id": "1"}]),
         the_list_with_the_key=('{"a": [{"n": 1}, {"n": 2}], "b": [{"id": 1}]}', "id", [{"id": 1}]),
     ),
 )
@@ -382,6 +429,9 @@ def test_text_is_decoded(records_of, body, encoding):
             "\nTitle\nID,name\n1,a\n",
             "line 3: the table lacks the key 'id'; its fields are 'ID', 'name'",
         ),
+        key_as_a_value=("name,code,n\nGerman,de,1\nIndonesian,id,2\nThai,th,3\n", "line 1: the table lacks the key"),
+        comment_above_json=('// today\n[{"id": 1, "n": 2},\n{"id": 2, "n": 3}]', "line 1: a comment stands above"),
+        long_comment_above_json=('/* a\nb */ {"id": 1}', "line 1: a comment stands above"),
         no_header=("1,a\n2,b\n", "line 1: the table has no header"),
         empty_key=('id,name\n1,"a\nb"\n,c\n', "line 4: the key 'id' is empty"),
         open_quote=('"id",name\n1,a\n2,"b\n3,c\n', "line 3: a quote opens a cell"),

@@ -61,5 +61,6 @@ def _has_same_records(new: BinaryIO, stored: BinaryIO, settings: Settings, check
         if (settings.key and differ(settings.key)) or differ(None):
             return False
         if not after.count:  # then the feed's content may be in what stands around the records
-            return False
+            has_same_form = (before.format, before.columns) == (after.format, after.columns)
+            return has_same_form and before.has_place_for_records() and after.has_place_for_records()
         return not (before.has_other_records() or after.has_other_records())

@@ -59,7 +59,17 @@ def test_another_order_is_no_version_but_another_value_is(acme, write):
     assert [manager.submit("acme").result()["version"] for _ in range(3)] == ["v1", "v1", "v2"]
 
 
+def two(template):
+    """Two documents that differ in one number."""
+    return template % 1, template % 2
+
+
+ATOM = b'<feed xmlns="http://www.w3.org/2005/Atom"><id>a</id><updated>%d</updated><entry><id>b</id></entry></feed>'
 SAME = {
+    "Atom": (*two(ATOM), {"key": "id"}),
+    "an unusual list": (*two(b'{"head": {"time": %d}, "hats": [{"id": 1, "n": 1}, {"id": 2}]}'), {"key": "id"}),
+    "RSS without items": (*two(b"<rss><channel><pubDate>%d</pubDate></channel></rss>"), {}),
+    "a table without rows": (*two(b"Export no. %d\nid,name\n"), {"key": "id"}),
     "title and separator": (CSV, table(RECORDS, title="Exported at 9:30\n", delimiter=";"), {}),
     "categories": (catalogue(RECORDS, 3), catalogue(RECORDS, 4), {"key": "id"}),
     "encoding": (CSV, table(RECORDS, encoding="cp1252"), {"encoding": "cp1252"}),
@@ -73,6 +83,14 @@ DIFFERENT = {
     "another record counts": (b"id,n\n1,a\n1,b\n", b"id,n\n1,b\n1,a\n", {"key": "id"}),
     "another list": (json_list({"added": RECORDS}), json_list({"deleted": RECORDS}), {}),
     "deletions beside the records": (*(json_list({"products": RECORDS, "deleted": [n]}) for n in (1, 2)), {}),
+    "a second list": (*two(b'{"men": [{"a": 1}, {"a": 2}], "women": [{"b": %d}]}'), {}),
+    "a second list of products": (
+        *two(b"<l><a><item><n>%d</n></item></a><b><item><n>7</n></item><item><n>8</n></item></b></l>"),
+        {},
+    ),
+    "one record beside the list": (*two(b"<l><item><a>1</a><b>1</b></item><cd><a>%d</a></cd></l>"), {"key": "a"}),
+    "one record around the list": (*two(b'{"id": 1, "price": %d, "items": [{"id": 2, "n": 1}]}'), {"key": "id"}),
+    "other columns without rows": (*two(b"id,name%d\n"), {"key": "id"}),
     "no records": (b'{"items": [], "rate": 1}', b'{"items": [], "rate": 2}', {}),
     "after a stray ampersand": (*(rss(RECORDS).replace(b"no. 7", b"R&D " + n) for n in (b"1", b"2")), {}),
     "undecodable": (table(RECORDS, encoding="cp1252"), table(RECORDS[::-1], encoding="cp1252"), {}),
