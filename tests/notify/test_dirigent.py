@@ -315,18 +315,18 @@ def test_bad_settings_are_refused_at_once(folder, feeds, new_manager, value):
 @pytest.mark.services
 def test_no_connection_to_postgres_is_opened_under_the_write_lock(folder, postgres, server, other_server, monkeypatch):
     catalog, connect, own_locks = postgres.new_catalog(), PostgresConnection.connect, []
-    sql = "SELECT count(*) FROM pg_locks WHERE relation = to_regclass('meta') AND mode = 'ExclusiveLock' AND pid = %s"
-    last_used = threading.local()
+    sql = "SELECT pid FROM pg_locks WHERE relation = to_regclass('meta') AND mode = 'ExclusiveLock' AND granted"
+    last_users = {}  # by the pid of the connection's server process
     real_execute = psycopg.Connection.execute
 
     def execute(connection, *arguments, **options):
-        last_used.pid = connection.info.backend_pid
+        last_users[connection.info.backend_pid] = threading.get_ident()
         return real_execute(connection, *arguments, **options)
 
     def checked_connect(*arguments, **options):
-        pid = getattr(last_used, "pid", 0)
         with psycopg.connect(catalog) as observer:
-            own_locks.append(observer.execute(sql, [pid]).fetchone()[0])
+            holders = [pid for (pid,) in observer.execute(sql)]
+        own_locks.append(sum(last_users.get(pid) == threading.get_ident() for pid in holders))
         return connect(*arguments, **options)
 
     monkeypatch.setattr(psycopg.Connection, "execute", execute)

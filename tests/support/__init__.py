@@ -1,11 +1,15 @@
 """Small helpers that many tests share."""
 
+import contextlib
 import hashlib
+import itertools
+import os
 import socket
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+_port_numbers = itertools.count(os.getpid() * 97)
 
 
 def csv(rows=3, tag="a"):
@@ -31,8 +35,12 @@ def until(condition, seconds=30):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """A port that stays free: the system gives no client one this low, and each test process has its own range."""
+    first = 20_000 + 1000 * (int(os.getenv("PYTEST_XDIST_WORKER", "gw0")[2:]) % 12)
+    while True:
+        port = first + next(_port_numbers) % 1000
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def stored_bytes(folder):
