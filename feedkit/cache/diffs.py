@@ -1,6 +1,6 @@
 """Compares two stored versions of a feed, record by record. It runs on the thread that calls or iterates.
 
-This module finds and opens the versions; records/changes.py does the comparing.
+This module finds and opens the versions; records/diff/changes.py does the comparing.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from feedkit.cache import streams
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError, InvalidContent, VersionNotFound
-from feedkit.records.changes import changes
-from feedkit.records.key_guess import guess_key
-from feedkit.records.keys import changed_fields
-from feedkit.records.record_file import RecordFile, UnreadableFile
+from feedkit.records.diff.changes import changes
+from feedkit.records.diff.key_guess import guess_key
+from feedkit.records.diff.keys import changed_fields
+from feedkit.records.diff.record_file import RecordFile, UnreadableFile
 from feedkit.records.shape import Shape
 from feedkit.records.text import Checkpoint
 from feedkit.settings import values

@@ -15,7 +15,7 @@ from feedkit.cache.diffs import Overview, overview
 from feedkit.cache.streams import HELD
 from feedkit.cli.commands import manager_for_reading
 from feedkit.cli.terminal import complain, listed, say, shortened
-from feedkit.records.keys import changed_fields
+from feedkit.records.diff.keys import changed_fields
 
 MOST_FIELDS = 20
 MOST_FIELDS_IN_EXAMPLE = 4

@@ -56,10 +56,12 @@ def suggested_table(findings: Findings, result: ProbeResult, given: Mapping[str,
             lines[line.key] = line
     if not lines:
         return ["# The feed needs no other settings." if result["ok"] else "# No setting is known to help."]
-    purpose = "For feedkit.toml." if url else "Put these into the feed's table in feedkit.toml."
+    table = f"[feeds.{_key(name)}]"
+    purpose = "For feedkit.toml." if url else f"Put these into the table {table} in feedkit.toml."
     if not result["ok"]:
         purpose += " It does not work yet." if lines == as_given else " Try them first with --set KEY=VALUE."
-    return [f"# {purpose}", f"[feeds.{_key(name)}]", *map(str, lines.values())]
+    heading = [table] if url else []  # a configured feed has its table, and a second one would break the file
+    return [f"# {purpose}", *heading, *map(str, lines.values())]
 
 
 def _name_for(findings: Findings) -> str:

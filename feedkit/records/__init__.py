@@ -13,15 +13,5 @@ A record is a row of a table, an item of XML or JSON, a line of JSON Lines, or a
     copies.py                   whether a file holds itself twice
     survey.py, shape.py         all findings about one file
     reader.py                   its records for the checks, despite damage
-
-A diff must lose nothing, and so reads more strictly:
-
-    record_file.py              a version's records; read this first
-    decoding.py, places.py      its encoding, and which list holds its records
-    packed.py, packed_rows.py, row_splitter.py
-                                records as bytes that can be compared unparsed
-    keys.py, changes.py         when records are the same, and the changes between two versions
-    spill.py                    sorting on disk
-    description.py, key_guess.py
-                                what people are told about a file
+    diff/                       the changes between two files
 """

@@ -10,7 +10,7 @@ from werkzeug.wsgi import FileWrapper
 
 from feedkit import DownloadManager
 from feedkit._util import display
-from feedkit.records.description import extension_of
+from feedkit.records.diff.description import extension_of
 
 LONGEST_STEM = 200  # bytes; a file's whole name may have 255
 

@@ -18,9 +18,9 @@ import attrs
 from feedkit import FeedCache, FeedError, FeedStream, HistoryEntry, InvalidContent, VersionNotFound
 from feedkit._util import display
 from feedkit.cache import diffs
-from feedkit.records.description import describe
+from feedkit.records.diff.description import describe
+from feedkit.records.diff.keys import changed_fields
 from feedkit.records.formats import syntax_of
-from feedkit.records.keys import changed_fields
 from feedkit.records.shape import Record
 from feedkit.records.text import Checkpoint, wide_codec
 from feedkit.status import Change

@@ -93,7 +93,11 @@ def test_a_probe_of_an_id_takes_settings_and_prints_json(run, configure, server,
 def test_a_table_for_another_location_is_not_offered_as_a_second_one(run, configure, server):
     configure({"acme": [csv()]})
     out = run("probe", "acme", "--set", f"location={server.script('/new', csv())}#SECRET").out
-    assert ("# Put these into the feed's table" in out, "SECRET" in out) == (True, False)
+    assert ("# Put these into the table [feeds.acme]" in out, "\n[feeds" in out, "SECRET" in out) == (
+        True,
+        False,
+        False,
+    )
 
 
 @pytest.mark.parametrize("has_config", [False, True])

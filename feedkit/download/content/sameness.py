@@ -14,8 +14,8 @@ from feedkit.download.content.noise import same_but_for_noise
 from feedkit.download.content.packed_files import packed_files
 from feedkit.download.content.streams import part
 from feedkit.errors import FeedTooLarge, InvalidContent
-from feedkit.records.changes import changes
-from feedkit.records.record_file import RecordFile, UnreadableFile
+from feedkit.records.diff.changes import changes
+from feedkit.records.diff.record_file import RecordFile, UnreadableFile
 from feedkit.records.text import Checkpoint
 from feedkit.settings.feed import Settings
 

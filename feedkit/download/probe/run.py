@@ -36,7 +36,7 @@ from feedkit.download.sources.http.client import Connections
 from feedkit.download.transcript import MOST_BYTES, Transcript
 from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource
 from feedkit.feed_state import Check, Content
-from feedkit.records.description import Description, describe
+from feedkit.records.diff.description import Description, describe
 from feedkit.settings.feed import Settings
 from feedkit.status import ProbeResult
 

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 import feedkit
-from feedkit.records.record_file import RecordFile
+from feedkit.records.diff.record_file import RecordFile
 from tests.support import read
 from tests.support.exports import WRITERS, catalogue, json_list, products, rss, table
 

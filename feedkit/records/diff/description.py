@@ -8,11 +8,11 @@ from typing import BinaryIO
 
 import attrs
 
-from feedkit.records.decoding import UndecodableText, suggested_encoding
+from feedkit.records.diff.decoding import UndecodableText, suggested_encoding
+from feedkit.records.diff.key_guess import guess_key
+from feedkit.records.diff.record_file import RecordFile, UnreadableFile
 from feedkit.records.formats import syntax_of
-from feedkit.records.key_guess import guess_key
 from feedkit.records.layout import find_layout
-from feedkit.records.record_file import RecordFile, UnreadableFile
 from feedkit.records.shape import FeedFormat
 from feedkit.records.text import Checkpoint, FeedText
 

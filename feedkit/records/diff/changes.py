@@ -16,12 +16,12 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from operator import itemgetter
 
-from feedkit.records import spill
-from feedkit.records.keys import canonical, is_same, key_of
-from feedkit.records.packed import PackedBatch
-from feedkit.records.record_file import RecordFile
+from feedkit.records.diff import spill
+from feedkit.records.diff.keys import canonical, is_same, key_of
+from feedkit.records.diff.packed import PackedBatch
+from feedkit.records.diff.record_file import RecordFile
+from feedkit.records.diff.spill import BlockFile, Sorter
 from feedkit.records.shape import Record
-from feedkit.records.spill import BlockFile, Sorter
 from feedkit.records.text import Checkpoint
 from feedkit.status import Change
 

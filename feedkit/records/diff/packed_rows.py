@@ -15,11 +15,11 @@ from typing import NamedTuple
 import attrs
 
 from feedkit.records import limits, lists
-from feedkit.records.keys import key_bytes, key_of, lacks_key
+from feedkit.records.diff.keys import key_bytes, key_of, lacks_key
+from feedkit.records.diff.packed import NumberedRecords, PackedBatch, line_blocks
+from feedkit.records.diff.row_splitter import RowSplitter
 from feedkit.records.layout import Row, TableDialect, TableLayout, csv, has_text, is_footer
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.packed import NumberedRecords, PackedBatch, line_blocks
-from feedkit.records.row_splitter import RowSplitter
 from feedkit.records.shape import Record
 from feedkit.records.tables import Columns
 from feedkit.records.text import FeedText, decoded

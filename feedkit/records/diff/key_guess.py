@@ -7,11 +7,11 @@ import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from feedkit.records.keys import key_bytes, key_of
+from feedkit.records.diff.keys import key_bytes, key_of
+from feedkit.records.diff.record_file import RecordFile, UnreadableFile
+from feedkit.records.diff.spill import Sorter
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.record_file import RecordFile, UnreadableFile
 from feedkit.records.shape import field_key
-from feedkit.records.spill import Sorter
 from feedkit.records.text import Checkpoint
 
 SAMPLE = 1000  # records from which the candidates are chosen

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from feedkit.records import limits
-from feedkit.records.keys import key_bytes, key_of
+from feedkit.records.diff.keys import key_bytes, key_of
 from feedkit.records.shape import Record
 from feedkit.records.text import BLANK, FeedText, sliced, without_end_mark
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import re
 
+from feedkit.records.diff.packed import PackedBatch
 from feedkit.records.layout import TableDialect
-from feedkit.records.packed import PackedBatch
 
 _BLANK_LINE_START = re.compile(rb"\n[\n \t\x1a]")
 
