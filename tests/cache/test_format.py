@@ -24,12 +24,12 @@ SHOP = "https://shop.example/"
 WRITTEN_AT = 1.7e9
 
 
-def write_format_1(folder, catalog=None):
+def write_sample(number, folder, catalog=None):
     (folder / "objects").mkdir(parents=True)
     for rows in 1, 2, 9:
         (folder / "objects" / md5(csv(rows))).write_bytes(csv(rows))
     with closing(sqlite3.connect(":memory:" if catalog else folder / "catalog.sqlite3")) as sample:
-        sample.executescript((ROOT / "tests/formats/1.sql").read_text() + "PRAGMA journal_mode = wal;")
+        sample.executescript((ROOT / f"tests/formats/{number}.sql").read_text() + "PRAGMA journal_mode = wal;")
         if catalog:
             copy_to_postgres(sample, catalog)
             (folder / "catalog.postgresql").write_text(sample.execute("SELECT salt FROM meta").fetchone()[0])
@@ -61,7 +61,7 @@ def require_whole(cache):
 
 
 def test_format_1(folder, new_manager, cache, requests_mock, monkeypatch):
-    write_format_1(folder)
+    write_sample(1, folder)
     monkeypatch.setattr(time, "time", lambda: WRITTEN_AT + 10)
     dirigent = requests_mock.post(SHOP + "done")
     feeds = {"acme": SHOP + "a", "bücher": {"location": SHOP + "b", "max_shrink": 0.5}, "busy": SHOP + "c"}
@@ -80,15 +80,36 @@ def test_format_1(folder, new_manager, cache, requests_mock, monkeypatch):
     assert stored_format(cache) == migrations.FORMAT
 
 
+def test_format_2(folder, any_catalog, requests_mock, monkeypatch):
+    write_sample(2, folder, any_catalog)
+    monkeypatch.setattr(time, "time", lambda: WRITTEN_AT + 10)
+    monkeypatch.setattr("feedkit.cache.db.postgres._META", f"SELECT format, salt, {time.time()}::float8 FROM meta")
+    feeds = {"acme": {"location": SHOP + "a", "schedule": "@daily"}, "paused": SHOP + "p"}
+    with DownloadManager(folder, feeds, catalog=any_catalog) as manager:
+        cache = manager.feed_cache
+        assert cache.check() == []
+        assert [read(manager), read(manager, history="v1"), read(manager, "bücher", history="held")] == [
+            *(csv(2), csv(1), csv(1))
+        ]
+        assert [one["count"] for one in cache.get_attempts("acme", "2023-01-01")] == [1, 2, 1]
+        assert [
+            (one.previous["version"], [change["key"] for change in one.diff()]) for one in cache.updates("db", "acme")
+        ] == [("v1", ["1"])]
+        assert (cache.list_readers()[0]["behind"], read(manager, "paused", force_download=True)) == (3, csv(1))
+        manager.resume("paused")
+        requests_mock.get(SHOP + "p", content=csv(2))
+        assert "rolled back" in str(manager.submit("paused").exception())
+
+
 def test_reading_does_not_migrate(folder, any_catalog):
-    write_format_1(folder, any_catalog)
+    write_sample(1, folder, any_catalog)
     with FeedCache(folder, any_catalog) as cache:
         require_whole(cache)
         assert stored_format(cache) == 1
 
 
 def test_the_log_of_format_1_is_remembered_and_its_versions_reach_a_reader(folder, any_catalog, monkeypatch, tmp_path):
-    write_format_1(folder, any_catalog)
+    write_sample(1, folder, any_catalog)
     monkeypatch.setattr("feedkit.cache.events.KEEP_SECONDS", 10**9)
 
     def remembered(cache):
@@ -110,7 +131,7 @@ def fetch(folder, catalog, feed_id, url):
 
 
 def test_eight_processes_may_migrate_at_once(folder, any_catalog, server):
-    write_format_1(folder, any_catalog)
+    write_sample(1, folder, any_catalog)
     url, barrier = server.script("/feed", csv(3)), multiprocessing.get_context("fork").Barrier(8)
 
     def race(number):
@@ -142,7 +163,7 @@ def test_a_migration_may_be_killed_after_any_statement(tmp_path, any_catalog, se
 
     for statements in itertools.count(1):
         folder, catalog = tmp_path / str(statements), any_catalog and request.getfixturevalue("postgres").new_catalog()
-        write_format_1(folder, catalog)
+        write_sample(1, folder, catalog)
         if exit_code(forked(die_after, statements, folder, catalog)) == 0:
             break
         with FeedCache(folder, catalog) as cache:
@@ -169,7 +190,7 @@ def test_a_download_that_a_newer_release_overtakes_with_its_migration_fails_and_
 
 @pytest.mark.services
 def test_a_move_that_format_1_left_just_before_its_end_is_completed(folder, postgres, server):
-    write_format_1(folder, catalog := postgres.new_catalog())
+    write_sample(1, folder, catalog := postgres.new_catalog())
     with psycopg.connect(catalog) as database:
         database.execute("UPDATE meta SET format = 0")
     with FeedCache(folder, catalog) as cache:
