@@ -238,6 +238,9 @@ class Feed:
     def stored(self) -> bool:
         return bool(self.last or self.claim or self.paused or self.damaged)
 
+    def end_streak(self) -> None:
+        self.streak, self.failing_since, self.last_failure = 0, "", None
+
 
 @attrs.define
 class Position:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from datetime import datetime
 
-from feedkit.status import InProgress, Status, Summary
+from feedkit.status import Finished, InProgress, Status, Summary
 
 
 def plain(text: object) -> str:
@@ -67,6 +67,10 @@ def detail(status: Status) -> str:
     if status["state"] == "failed":
         return status["error_message"].removeprefix(f"feed {status['feed_id']!r}: ")
     return ""
+
+
+def success(finished: Finished) -> str:
+    return f"{'new version' if finished['changed'] else 'unchanged at'} {finished['version']}"
 
 
 def version_choice(text: str) -> int | str:

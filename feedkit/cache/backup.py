@@ -215,5 +215,4 @@ def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed |
 
 def _write_feeds(feeds: list[_StoredFeed], transitions: Transitions) -> None:
     for stored in feeds:
-        transitions.catalog.replace_feed(stored.feed, stored.versions, stored.attempts)
-        transitions.catalog.events.replace(stored.feed.feed_id, stored.events)
+        transitions.catalog.replace_feed(stored.feed, stored.versions, stored.attempts, stored.events)

@@ -1,4 +1,4 @@
-"""The catalog's SQL, the same for SQLite and PostgreSQL.
+"""The SQL for feeds, their versions and their attempts, the same for SQLite and PostgreSQL.
 
 One `Catalog` lives for one transaction, on the thread that began it.
 """
@@ -13,6 +13,7 @@ from typing import Any
 from feedkit.cache import rows
 from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
 from feedkit.cache.events import Events
+from feedkit.cache.host_pauses import HostPauses
 from feedkit.cache.positions import Positions
 from feedkit.cache.rows import DamagedRow, key
 from feedkit.cache.usage import Usage, UsageCounter
@@ -43,6 +44,7 @@ class Catalog:
         self._alive: dict[str, bool] = {}
         self._usage = UsageCounter(self.execute)
         self.events, self.positions = Events(transaction), Positions(transaction)
+        self.host_pauses = HostPauses(transaction)
         self._held_are_loaded = False
         self.trashed = False
 
@@ -118,8 +120,8 @@ class Catalog:
     def save(self, feed: Feed) -> None:
         self._feeds[feed.feed_id] = self._changed[feed.feed_id] = feed
 
-    def replace_feed(self, feed: Feed, versions: list[Version], attempt_rows: list[Any]) -> None:
-        """Make these the feed's state, versions and attempts. Objects that only its earlier rows named are trashed."""
+    def replace_feed(self, feed: Feed, versions: list[Version], attempt_rows: list[Any], event_rows: list[Any]) -> None:
+        """Make these all of the feed's own rows. Objects that only its earlier rows named go to the trash."""
         feed_id = feed.feed_id
         self.flush()
         self.trash(name for (name,) in self.execute("SELECT held FROM feeds WHERE feed_id = ?", [key(feed_id)]) if name)
@@ -129,6 +131,7 @@ class Catalog:
                 self.add_version(feed_id, version, spare=version != feed.newest)
         self.execute("DELETE FROM attempts WHERE feed_id = ?", [key(feed_id)])
         self._attempts += attempt_rows
+        self.events.replace(feed_id, event_rows)
         self.save(feed)
 
     def flush(self) -> None:
@@ -335,26 +338,6 @@ class Catalog:
                 outcome = rows.read_outcome(attempt) if attempt else None
             endings.append(Ending(rows.feed_id_of_key(stored_id), outcome))
         return endings, found[-1][0] if found else position
-
-    # Hosts that asked for a pause
-
-    def pause_host(self, host: str, seconds: float) -> None:
-        self.execute("DELETE FROM pauses WHERE until <= ?", [self.now])
-        update = "SET until = excluded.until, since = excluded.since WHERE pauses.until < excluded.until"
-        insert(self.execute, "pauses", [(host, self.now + seconds, self.now)], f"ON CONFLICT (host) DO UPDATE {update}")
-
-    def restart_future_pauses(self) -> None:
-        """After the clock was set back, a pause seems to begin in the future. It then begins now, with its length."""
-        sql = "UPDATE pauses SET until = until - since + ?, since = ? WHERE since > ?"
-        self.execute(sql, [self.now, self.now, self.now])
-
-    def resume_host(self, host: str) -> None:
-        self.execute("DELETE FROM pauses WHERE host = ?", [host])
-
-    def pauses(self) -> dict[str, float]:
-        """Seconds left, by host."""
-        found = self.execute("SELECT host, until, since FROM pauses WHERE until > ?", [self.now])
-        return {host: until - max(since, self.now) for host, until, since in found}
 
 
 def damaged(feed_id: str) -> CacheError:

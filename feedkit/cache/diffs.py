@@ -15,7 +15,7 @@ import attrs
 from feedkit.cache import streams
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
-from feedkit.errors import CacheError, InvalidContent, VersionNotFound
+from feedkit.errors import CacheError, InvalidContent
 from feedkit.records.diff.changes import changes
 from feedkit.records.diff.key_guess import guess_key
 from feedkit.records.diff.keys import changed_fields
@@ -123,10 +123,6 @@ def _look_up(store: Store, feed_id: str, old: int | str | None, new: int | str, 
     return store.read(read)
 
 
-def _name_of(entry: HistoryEntry) -> str:
-    return "the held download" if entry["version"] == streams.HELD else entry["version"]
-
-
 @contextmanager
 def _opened(store: Store, pair: _VersionPair, checkpoint: Checkpoint) -> Iterator[tuple[RecordFile | None, RecordFile]]:
     """The old and the new version's records. Errors from reading them become the public ones."""
@@ -134,14 +130,10 @@ def _opened(store: Store, pair: _VersionPair, checkpoint: Checkpoint) -> Iterato
     with ExitStack() as cleanup:
 
         def stream_of(entry: HistoryEntry) -> streams.FeedStream:
-            stream = cleanup.enter_context(streams.open_version(store, feed_id, entry["version"]))
-            # "held" may name a later download by now, and "v1" a version of a feed that was forgotten and began anew.
-            if stream.version["checksum"] != entry["checksum"]:
-                raise VersionNotFound(f"feed {feed_id!r}: {_name_of(entry)} was replaced after the call", feed_id)
-            return stream
+            return cleanup.enter_context(streams.open_entry(store, entry))
 
         def records_of(stream: streams.FeedStream) -> RecordFile:
-            name = _name_of(stream.version)
+            name = streams.name_of(stream.version)
             records = RecordFile(
                 stream, name, key=pair.key, encoding=pair.encoding, usual=pair.usual_shape, checkpoint=checkpoint
             )

@@ -101,8 +101,7 @@ def forget(changes: Transitions, feed_id: str) -> None:
     changes.require_idle(feed)
     if not feed.stored:
         raise errors.nothing_stored(feed_id)
-    catalog.replace_feed(Feed(feed_id, versions=feed.versions, attempts=feed.attempts), [], [])
-    catalog.events.replace(feed_id, [])
+    catalog.replace_feed(Feed(feed_id, versions=feed.versions, attempts=feed.attempts), [], [], [])
     catalog.positions.start_afresh(feed_id)
     # A waiter in another process may not have read the last attempt yet, and a damaged row may have hidden a claim.
     changes.release_waiters(feed_id)

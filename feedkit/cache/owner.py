@@ -78,7 +78,7 @@ class Owner:
 
         def run(transitions: Transitions) -> list[T | Ending]:
             nonlocal leftovers, needs_clean_up, placed_a_file, log_position
-            transitions.catalog.restart_future_pauses()
+            transitions.catalog.host_pauses.restart_future_ones()
             events: list[T | Ending] = [*transitions.catalog.ended_since(self._log_position)[0], *work(transitions)]
             if transitions.found_dead_owner or self.since_clean_up() > CLEAN_UP_EVERY:
                 leftovers, self._cleaned_up_at = store.end_dead_owners(transitions), time.monotonic()

@@ -152,7 +152,7 @@ def _log_ended(ended: EndedDownload) -> None:
     if final["state"] == "failed":
         result = f"failed ({final['error_code']}): {display.plain(display.detail(final))}"
     else:
-        result = f"{'new version' if final['changed'] else 'unchanged at'} {final['version']}"
+        result = display.success(final)
     fields = dict.fromkeys(("version", "checksum", "changed", "error_code", "error_message", "retry_at"))
     fields |= {**final, "duration": ended.duration, "bytes": ended.received}
     received = display.size(ended.received)

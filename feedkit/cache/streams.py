@@ -34,9 +34,23 @@ def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
             return stream
         if entry == tried:  # so it was not pruned between the two steps
             problem = "is damaged or missing on disk; downloading the same content again repairs it"
-            name = "the held download" if entry["version"] == HELD else entry["version"]
-            raise CacheError(f"feed {feed_id!r}: {name} {problem}", feed_id)
+            raise CacheError(f"feed {feed_id!r}: {name_of(entry)} {problem}", feed_id)
         tried = entry
+
+
+def open_entry(store: Store, entry: HistoryEntry) -> FeedStream:
+    """Open what was looked up earlier. Raises VersionNotFound also if "held" names a later download by now."""
+    feed_id = entry["feed_id"]
+    stream = open_version(store, feed_id, entry["version"])
+    if stream.version["checksum"] != entry["checksum"]:
+        stream.close()
+        raise VersionNotFound(f"feed {feed_id!r}: {name_of(entry)} was replaced after the call", feed_id)
+    return stream
+
+
+def name_of(entry: HistoryEntry) -> str:
+    """For messages."""
+    return "the held download" if entry["version"] == HELD else entry["version"]
 
 
 def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStream | None:

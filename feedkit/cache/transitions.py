@@ -249,7 +249,7 @@ class Transitions:
         self._announce(feed, claim, outcome)
         feed.last, feed.could_not_start = outcome.status, False
         if outcome.status["state"] == "finished":
-            feed.streak, feed.failing_since, feed.last_failure = 0, "", None
+            feed.end_streak()
         elif outcome.error_code != DownloadCancelled.code:
             feed.failing_since = self.catalog.failing_since(feed) or outcome.status["date"]
             feed.streak, feed.last_failure = feed.streak + 1, outcome.status.copy()
@@ -267,7 +267,7 @@ class Transitions:
             if feed.could_not_start:  # the settings work again, so the feed is as its last download left it
                 feed.last, feed.could_not_start = decision.outcome.status.copy(), False
                 if feed.last["state"] == "finished":
-                    feed.streak, feed.failing_since, feed.last_failure = 0, "", None
+                    feed.end_streak()
                 else:
                     feed.last_failure = feed.last.copy()
         if feed != before:
@@ -312,7 +312,7 @@ class Transitions:
         feed.due_at = policy.due_at(feed.check, spec.settings)
         self.drop_held(feed)
         if claim.forced and claim.host:
-            self.catalog.resume_host(claim.host)
+            self.catalog.host_pauses.end(claim.host)
         retention.prune(self.catalog, feed)
         outcome = policy.outcome(feed.feed_id, feed.check, feed.newest, spec.settings, changed)
         self.end(feed, claim, outcome)
@@ -345,7 +345,7 @@ class Transitions:
         feed.check = evolve(check, failure=outcome, failures=failures, failed_at=now, retry_at=now + wait)
         feed.due_at = policy.due_at(check, spec.settings)
         if error.retry_after:
-            self.catalog.pause_host(claim.host, min(error.retry_after, policy.LONGEST_RETRY_AFTER))
+            self.catalog.host_pauses.begin(claim.host, min(error.retry_after, policy.LONGEST_RETRY_AFTER))
         self.end(feed, claim, outcome)
 
     def _end_damaged(self, feed: Feed, claim: Claim) -> None:

@@ -82,7 +82,7 @@ def _manager_for_url(url: str, settings: dict[str, object]) -> tuple[DownloadMan
     return DownloadManager(folder, {feed_id: {"cooldown": 0, **settings, "location": url}}), feed_id
 
 
-def manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
+def _manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
     assignments = getattr(args, "settings", None) or []
     if is_url(args):
         return _manager_for_url(args.id, url_settings.parsed(assignments))
@@ -101,7 +101,7 @@ def get(args: Namespace) -> int:
 
 
 def _get(args: Namespace) -> int:
-    manager, feed_id = manager_and_id(args)
+    manager, feed_id = _manager_and_id(args)
     with manager:
         history = None
         if args.history is not None:
@@ -185,7 +185,7 @@ def cancel(args: Namespace) -> int:
 
 
 def accept(args: Namespace) -> int:
-    manager, feed_id = manager_and_id(args)
+    manager, feed_id = _manager_and_id(args)
     with manager:
         manager.status_download(feed_id)  # raises for an unknown id
         say(f"{feed_id}: published {manager.accept(feed_id, args.checksum)['version']}")

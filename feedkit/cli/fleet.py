@@ -75,7 +75,7 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
         first = f" (first at {attempt['first_date']})" if times > 1 else ""
         detail = f"{final['error_code']}: {with_options(display.detail(final))}{first}"
     else:
-        detail = f"{'new version' if final['changed'] else 'unchanged at'} {final['version']}"
+        detail = display.success(final)
     return final["date"], final["state"], times, f"{attempt['duration']:.1f} s", display.size(attempt["bytes"]), detail
 
 

@@ -286,7 +286,7 @@ class Actor:
         for feed in catalog.wanted_from(self._owner.name):
             if wanted := self._downloads.get(feed.feed_id):
                 self._attempts.hurry(wanted)
-        self._attempts.set_pauses(catalog.pauses())
+        self._attempts.set_pauses(catalog.host_pauses.seconds_left())
         self._executor.poll(catalog)
         return endings
 

@@ -62,7 +62,8 @@ class Committer:
                     if feed.feed_id not in active_ids:
                         transitions.abort(feed, errors.interrupted())
             events = apply_batch(transitions, commands, ManagerFacts(owner.name, self._delegates, self._budget))
-            committed.pauses, committed.posted_messages = transitions.catalog.pauses(), bool(transitions.messages)
+            committed.pauses = transitions.catalog.host_pauses.seconds_left()
+            committed.posted_messages = bool(transitions.messages)
             return events
 
         if not active_ids:

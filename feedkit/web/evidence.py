@@ -15,9 +15,10 @@ from contextlib import suppress
 
 import attrs
 
-from feedkit import FeedCache, FeedError, FeedStream, HistoryEntry, InvalidContent, VersionNotFound
+from feedkit import FeedCache, FeedError, HistoryEntry, InvalidContent
 from feedkit._util import display
 from feedkit.cache import diffs
+from feedkit.cache.streams import open_entry
 from feedkit.records.diff.description import describe
 from feedkit.records.diff.keys import changed_fields
 from feedkit.records.formats import syntax_of
@@ -79,7 +80,7 @@ def file_pair(cache: FeedCache, old: HistoryEntry | None, new: HistoryEntry) -> 
 
 def first_lines(cache: FeedCache, pair: FilePair) -> list[str] | None:
     """The start of the new file, or None if it is binary. Raises VersionNotFound or CacheError."""
-    with _open(cache, pair.new) as stream:
+    with open_entry(cache.store, pair.new) as stream:
         start = stream.read(FIRST_BYTES)
     text = _decoded(start, pair.encoding)
     is_markup = text.lstrip().startswith("<")  # a web page has no records, but can be read
@@ -103,7 +104,7 @@ def compare(cache: FeedCache, pair: FilePair, checkpoint: Checkpoint) -> PairFin
         before = _count_records(cache, pair.old, pair.encoding, checkpoint) if pair.old else None
         after = _count_records(cache, pair.new, pair.encoding, checkpoint)
         return attrs.evolve(unreadable(error), records_before=before, records_after=after)
-    _open(cache, pair.new).close()  # raises if "held" has come to mean another download
+    open_entry(cache.store, pair.new).close()  # raises if "held" has come to mean another download
     return PairFindings(
         records_before=overview.records_before,
         records_after=overview.records_after,
@@ -123,16 +124,8 @@ def unreadable(error: FeedError) -> PairFindings:
     return PairFindings(problem=str(error).removeprefix(f"feed {error.feed_id!r}: "))
 
 
-def _open(cache: FeedCache, entry: HistoryEntry) -> FeedStream:
-    stream = cache.open(entry["feed_id"], entry["version"])
-    if stream.version["checksum"] != entry["checksum"]:
-        stream.close()
-        raise VersionNotFound("another download is held by now", entry["feed_id"])
-    return stream
-
-
 def _count_records(cache: FeedCache, entry: HistoryEntry, encoding: str | None, checkpoint: Checkpoint) -> int | None:
-    with _open(cache, entry) as stream:
+    with open_entry(cache.store, entry) as stream:
         return describe(stream, encoding=encoding, checkpoint=checkpoint).records
 
 
