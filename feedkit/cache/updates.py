@@ -11,7 +11,6 @@ import heapq
 import json
 import logging
 import os
-import re
 import sqlite3
 import threading
 import weakref
@@ -104,7 +103,7 @@ class Update:
         try:
             yield from diffs.diff(self._store, self.feed_id, start, self.version["version"], key)
         except (InvalidContent, CacheError) as error:
-            if start and re.search(rf"\b{start}\b", str(error)):  # no later version would help
+            if start and str(error).startswith(f"feed {self.feed_id!r}: {start} "):  # no later version would help
                 reload = f"import all of {self.version['version']}, with `old=None` in `FeedCache.diff`"
                 error.args = (f"{error}. To get past {start}, {reload}, and call `done`",)
             raise

@@ -268,6 +268,16 @@ def test_the_advice_for_a_previous_version_that_cannot_be_read_works(publish, ca
     assert "To get past" not in str(failure.value)
 
 
+def test_a_field_that_is_named_like_the_previous_version_brings_no_such_advice(publish, cache):
+    publish(b"id,price\n1,2\n")
+    finish_all(cache)
+    publish(b"sku,v1\n1,3\n")
+    [update] = cache.updates("db")
+    with pytest.raises(feedkit.InvalidContent, match="'v1'") as failure:
+        next(update.diff())
+    assert "To get past" not in str(failure.value)
+
+
 def test_a_mistyped_folder_gets_a_warning_and_no_cache(tmp_path, caplog):
     with FeedCache(tmp_path / "cahce") as cache:
         assert finish_all(cache) == []
