@@ -13,7 +13,7 @@ from tests.support import csv, md5, read, until
 from tests.support.catalog import write_lock
 from tests.support.children import child
 from tests.support.daemons import Postgres, open_folder
-from tests.support.http import Stall, static, status
+from tests.support.http import Stall, status
 
 SILENCE = 1.5
 SHORT_SILENCE = f"feedkit.cache.db.base.LONGEST_SILENCE = {SILENCE}\n"
@@ -112,25 +112,31 @@ def test_a_process_frozen_inside_a_write_gives_errors_in_time_and_no_lasting_har
 
 
 def test_accepted_downloads_wait_out_a_lack_of_descriptors(server, folder, catalog):
-    server.fallback = static(csv())
+    url = server.script("/feed", *[csv()] * 20, stall := Stall(csv()))
     code = """
 import resource
-manager.get_feed('first').close()
-futures = [manager.submit(number) for number in range(300)]
-futures[20].result()
+futures = [manager.submit(number) for number in range(100)]
+while manager.status_download(99)['state'] != 'in_progress': time.sleep(0.01)  # only then are all accepted
+say()
+input()
 limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
 try: manager.start_download('new')
-except feedkit.CacheError as error: message = str(error)
+except feedkit.CacheError as error: say(error)
+input()
 time.sleep(0.3)
 undone = sum(not future.done() for future in futures)
 resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-say(undone > 0, {future.exception() for future in futures}, manager.feed_cache.check(), message)
+say(undone >= 80, {future.exception() for future in futures}, manager.feed_cache.check())
 """
-    with child(code, folder, server.url, catalog) as process:
-        assert process.stdout.read().startswith(
-            "True {None} [] feed 'new': this process has run out of file descriptors"
-        )
+    with child(code, folder, url, catalog) as process:
+        process.stdout.readline()
+        stall.wait()
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline().startswith("feed 'new': this process has run out of file descriptors")
+        stall.release()
+        print(file=process.stdin, flush=True)
+        assert process.stdout.read() == "True {None} []\n"
 
 
 @pytest.fixture
