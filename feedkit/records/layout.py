@@ -75,12 +75,48 @@ class TableDialect:
         return _ESCAPED.sub(lambda found: found[0] if found[1] in special else "\\" + found[0], line)
 
     def rows(self, lines: Iterable[bytes]) -> Iterator[Row]:
-        """The rows that have a value. NULs are padding, on which Python 3.10's reader would fail."""
-        return filter(has_text, self.reader(decoded(line).replace("\0", "") for line in lines))
+        """The rows that have a value."""
+        return filter(has_text, self.reader(_as_text(lines)))
+
+
+def _as_text(lines: Iterable[bytes]) -> Iterator[str]:
+    """NULs are padding, on which Python 3.10's reader would fail."""
+    return (decoded(line).replace("\0", "") for line in lines)
 
 
 def has_text(row: Row) -> bool:
     return bool("".join(row).strip(" \t\x1a"))
+
+
+@attrs.frozen
+class _Sample:
+    """A table's first rows, as one dialect reads them."""
+
+    dialect: TableDialect
+    rows: list[Row]
+    lines_read: int
+    has_paired_quotes: bool  # each quoted cell is closed at its end
+
+    @classmethod
+    def of(cls, lines: list[bytes], dialect: TableDialect, *, strict: bool = True) -> _Sample:
+        reader = dialect.reader(_as_text(lines), strict=strict)
+        try:
+            rows = list(itertools.islice(filter(has_text, reader), SAMPLE_ROWS + MOST_ROWS_ABOVE))
+        except csv.Error:
+            if not strict:
+                raise
+            return cls.of(lines, dialect, strict=False)
+        return cls(dialect, rows, reader.line_num, has_paired_quotes=strict)
+
+    def faults(self, *, trusts_paired_quotes: bool) -> int:
+        """The irregular rows, and those that a stray quote has swallowed, which then stand in one cell."""
+        separator, width = self.dialect.separator, _usual_width(self.rows)
+        suspects = self.rows if self.lines_read > len(self.rows) else []
+        if trusts_paired_quotes and self.has_paired_quotes:
+            suspects = [row for row in suspects if _joins_whole_rows(row, separator, width)]
+        inner_lines = (line for row in suspects for line in "".join(row).splitlines()[1:-1])
+        swallowed = sum(line.count(separator) == width - 1 for line in inner_lines)
+        return swallowed + sum(len(row) != width for row in self.rows)
 
 
 @attrs.frozen
@@ -95,18 +131,22 @@ class TableLayout:
     is_ragged: bool  # some row before the last has fewer
     sampled_rows: int
     known_columns: int  # how many of the last version's the first row has
+    all_rows: list[Row] | None = None  # of a table so short that all of it was sampled, if its quotes are paired
 
 
 def find_layout(text: FeedText, known_fields: Collection[str] = (), was_table: bool = False) -> TableLayout | None:
     """None if the text is no table. What the last version was decides doubtful cases."""
-    lines = text.head.splitlines(keepends=True)[: 20 * SAMPLE_ROWS]
+    lines = text.head.splitlines(keepends=True)
+    line_count = len(lines) if text.head_is_all else None
+    del lines[20 * SAMPLE_ROWS :]
     known = set(map(field_key, known_fields))
     layouts: list[TableLayout] = []
     for separator in _separators(text.head, bool(known)):
         is_settled = any(layout.known_columns if known else layout.has_evident_header for layout in layouts)
         if separator in RARE_SEPARATORS and is_settled:
             break
-        if (layout := _layout(lines, separator, known)) and _is_plausible(layout, was_table):
+        layout = _layout(_best_quoting(lines, separator), known, line_count)
+        if layout and _is_plausible(layout, was_table):
             layouts.append(layout)
     best = max(layouts, key=_rank, default=None)
     if best and not best.known_columns and _is_prose(text, best.dialect.separator):
@@ -148,8 +188,9 @@ def _is_prose(text: FeedText, separator: str) -> bool:
     return separator in ",;:" and all(lists.wordiness(line) > lists.CODES for line in lists.entries(text.head))
 
 
-def _layout(lines: list[bytes], separator: str, known: set[str]) -> TableLayout | None:
-    dialect, rows = _best_quoting(lines, separator)
+def _layout(sample: _Sample, known: set[str], line_count: int | None) -> TableLayout | None:
+    """`line_count` is that of the whole text, if it is known."""
+    rows = sample.rows
     table = [(number, row) for number, row in enumerate(rows) if not _is_remark(row, rows[number + 1 : number + 2])]
     width = _usual_width([row for _, row in table])
     if width < 2:
@@ -161,7 +202,7 @@ def _layout(lines: list[bytes], separator: str, known: set[str]) -> TableLayout 
     if len(first_row) < 2:
         return None
     return TableLayout(
-        dialect=dialect,
+        dialect=sample.dialect,
         rows_above=rows_above,
         first_row=[cell.strip() for cell in first_row],
         has_header=has_evident_header or not _has_data(first_row),
@@ -171,28 +212,19 @@ def _layout(lines: list[bytes], separator: str, known: set[str]) -> TableLayout 
         is_ragged=any(len(row) < min(width, len(first_row)) for row in below[:-1]),
         sampled_rows=len(below) + 1,
         known_columns=known_columns,
+        all_rows=rows if sample.has_paired_quotes and sample.lines_read == line_count else None,
     )
 
 
-def _best_quoting(lines: list[bytes], separator: str) -> tuple[TableDialect, list[Row]]:
+def _best_quoting(lines: list[bytes], separator: str) -> _Sample:
     """Double quotes, unless another way leaves clearly fewer irregular lines."""
-
-    def sample(dialect: TableDialect) -> list[Row]:
-        return list(itertools.islice(dialect.rows(lines), SAMPLE_ROWS + MOST_ROWS_ABOVE))
-
-    def faults(rows: list[Row], quotes_are_paired: bool = False) -> int:
-        # A stray quote swallows the rows below it, which then stand in one cell.
-        width = _usual_width(rows)
-        suspects = (row for row in rows if not quotes_are_paired or _joins_whole_rows(row, separator, width))
-        inner_lines = (line for row in suspects for line in "".join(row).splitlines()[1:-1])
-        swallowed = sum(line.count(separator) == width - 1 for line in inner_lines)
-        return swallowed + sum(len(row) != width for row in rows)
-
-    usual = TableDialect(separator)
     head = b"".join(lines[: SAMPLE_ROWS + MOST_ROWS_ABOVE])
     single_quotes = TableDialect(separator, quote="'")
     if head.startswith(b"'") and f"'{separator}'".encode() in lines[0]:
-        return single_quotes, sample(single_quotes)
+        return _Sample.of(lines, single_quotes)
+    best = _Sample.of(lines, TableDialect(separator))
+    if (fewest := best.faults(trusts_paired_quotes=True)) <= 1:
+        return best
     others = []
     if f"{separator}'".encode() in head:
         others.append(single_quotes)
@@ -200,22 +232,12 @@ def _best_quoting(lines: list[bytes], separator: str) -> tuple[TableDialect, lis
         others.append(TableDialect(separator, escape="\\"))
     if b'"' in head and not head.startswith(b'"'):
         others.append(TableDialect(separator, quote=None))
-    best = usual, sample(usual)
-    fewest = faults(best[1], _has_paired_quotes(lines, usual)) if others else 0
     for dialect in others:
-        if fewest > 1 and (count := faults(rows := sample(dialect))) < fewest - 1:
-            best, fewest = (dialect, rows), count
+        if fewest > 1:
+            sample = _Sample.of(lines, dialect)
+            if (count := sample.faults(trusts_paired_quotes=False)) < fewest - 1:
+                best, fewest = sample, count
     return best
-
-
-def _has_paired_quotes(lines: list[bytes], dialect: TableDialect) -> bool:
-    """Whether each quoted cell of the first rows is closed at its end."""
-    reader = dialect.reader((decoded(line).replace("\0", "") for line in lines), strict=True)
-    try:
-        list(itertools.islice(reader, SAMPLE_ROWS + MOST_ROWS_ABOVE))
-    except csv.Error:
-        return False
-    return True
 
 
 def _joins_whole_rows(row: Row, separator: str, width: int) -> bool:
@@ -232,6 +254,8 @@ def _usual_width(rows: list[Row]) -> int:
 
 def _is_remark(row: Row, next_rows: list[Row]) -> bool:
     """Whether it is a comment, a diagnostic or Excel's "sep=" line. A header may be written as a comment."""
+    if row[0].isalnum():  # as most ids are
+        return False
     start = row[0].encode("utf-8", "surrogateescape").strip(BLANK)
     if start.startswith(b"sep=") or diagnostics.is_diagnostic_line(start):
         return True

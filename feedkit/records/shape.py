@@ -11,7 +11,7 @@ import attrs
 Record = dict[str, Any]
 FeedFormat = Literal["opaque", "xml", "json", "json lines", "table", "list"]
 
-# Raise this when a fact changes its meaning. Stored shapes are then worked out again from their files.
+# Raise this when a fact changes its meaning or its default. Stored shapes are then worked out again from their files.
 REVISION = 1
 MOST_FIELDS = 100
 MOST_LISTS = 20
@@ -57,7 +57,11 @@ class Shape:
         return self.has_nul_run or self.has_diagnostics or not (self.parses and self.last_row_is_whole)
 
     def to_json(self) -> str:
-        return json.dumps({"revision": REVISION, **attrs.asdict(self)}, separators=(",", ":"))
+        """Facts that have their default are left out, as the text is written with each change of the feed's row."""
+        facts = {
+            fact.name: value for fact in attrs.fields(Shape) if (value := getattr(self, fact.name)) != fact.default
+        }
+        return json.dumps({"revision": REVISION, **facts}, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str | None) -> Shape | None:
@@ -67,8 +71,8 @@ class Shape:
             if facts.pop("revision", None) != REVISION:
                 return None
             for name in "fields", "path", "top_names":
-                facts[name] = tuple(facts[name])
-            facts["lists"] = tuple(map(tuple, facts["lists"]))
+                facts[name] = tuple(facts.get(name, ()))
+            facts["lists"] = tuple(map(tuple, facts.get("lists", ())))
             return cls(**facts)
         except (ValueError, TypeError, KeyError, AttributeError):
             return None

@@ -14,6 +14,11 @@ _END_MARK = "\x03"
 
 
 def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
+    rows = _rows(text, layout) if layout.all_rows is None else layout.all_rows
+    return itertools.islice(rows, layout.rows_above + layout.has_header, None)
+
+
+def _rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
     row_size = 0
 
     def lines() -> Iterator[bytes]:
@@ -25,7 +30,7 @@ def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
             yield line
 
     try:
-        for row in itertools.islice(layout.dialect.rows(lines()), layout.rows_above + layout.has_header, None):
+        for row in layout.dialect.rows(lines()):
             row_size = 0
             yield row
     except csv.Error:
@@ -71,26 +76,33 @@ class Columns:
 
 def last_row_is_whole(text: FeedText, layout: TableLayout, may_be_short: bool) -> bool:
     """False if the table ends inside a quoted cell, or in a row that lacks cells."""
-    lines = text.tail.rstrip(BLANK.replace(b"\t", b"")).splitlines(keepends=True)
+    tail = text.tail.rstrip(BLANK.replace(b"\t", b""))
+    rows = _rows_of_tail(tail, text, layout) if layout.all_rows is None else layout.all_rows
+    if rows is None:
+        return False
+    if rows and is_footer(rows[-1]) and text.ends_with_line_break:
+        rows = rows[:-1]
+    last_line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
+    if not rows or may_be_short or lists.is_comment(last_line):
+        return True
+    named_columns = max((number for number, name in enumerate(layout.first_row, 1) if name), default=0)
+    return len(rows[-1]) >= min(layout.width, named_columns)
+
+
+def _rows_of_tail(tail: bytes, text: FeedText, layout: TableLayout) -> list[Row] | None:
+    """None if the table ends inside a quoted cell. Empty if its rows are longer than the tail."""
+    lines = tail.splitlines(keepends=True)
     if text.head_is_all and len(text.tail) <= WINDOW:
         readings = [lines]
     else:
         # The tail may begin inside a quoted cell or outside one. The reading with more regular rows is right.
-        lines = lines[1:]
-        readings = [lines, [(layout.dialect.quote or "").encode(), *lines]]
+        readings = [lines[1:], [(layout.dialect.quote or "").encode(), *lines[1:]]]
 
     def regular_rows(rows: list[Row]) -> int:
         return sum(len(row) == layout.width for row in rows)
 
     end = [b"\n", _END_MARK.encode()]
     *rows, mark = max((list(layout.dialect.rows(reading + end)) for reading in readings), key=regular_rows)
-    if len(readings) > 1 and not regular_rows(rows):  # the rows are longer than the tail
-        return True
-    if mark != [_END_MARK]:  # an open quote has swallowed it
-        return False
-    if rows and is_footer(rows[-1]) and text.ends_with_line_break:
-        rows.pop()
-    if not rows or may_be_short or lists.is_comment(lines[-1]):
-        return True
-    named_columns = max((number for number, name in enumerate(layout.first_row, 1) if name), default=0)
-    return len(rows[-1]) >= min(layout.width, named_columns)
+    if len(readings) > 1 and not regular_rows(rows):
+        return []
+    return rows if mark == [_END_MARK] else None  # an open quote swallows the mark

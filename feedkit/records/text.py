@@ -37,14 +37,15 @@ class FeedText:
     def __init__(self, file: BinaryIO, checkpoint: Checkpoint = lambda: None, *, is_decoded: bool = False) -> None:
         self._fd = file.fileno()
         self._checkpoint = checkpoint
-        self.size = os.fstat(self._fd).st_size
-        self.first_bytes = os.pread(self._fd, 512, 0)
+        self._first_window, self.size = first_window(file)
+        self.first_bytes = self._first_window[:512]
         self.is_utf8 = is_decoded or wide_codec(self.first_bytes) is not None  # as `chunks` gives it
 
     def raw_chunks(self) -> Iterator[bytes]:
         for offset in range(0, self.size, CHUNK):
             self._checkpoint()
-            yield os.pread(self._fd, min(CHUNK, self.size - offset), offset)
+            is_small = self.size == len(self._first_window)
+            yield self._first_window if is_small else os.pread(self._fd, min(CHUNK, self.size - offset), offset)
 
     def all_chunks(self) -> Iterator[bytes]:
         yield from narrowed(self.raw_chunks())
@@ -100,6 +101,12 @@ class FeedText:
             yield from finished
         if unfinished:
             yield unfinished
+
+
+def first_window(file: BinaryIO) -> tuple[bytes, int]:
+    """The file's first WINDOW bytes, and its size. A small file takes one system call."""
+    data = os.pread(file.fileno(), WINDOW, 0)
+    return data, len(data) if len(data) < WINDOW else os.fstat(file.fileno()).st_size
 
 
 def wide_codec(first_bytes: bytes) -> str | None:

@@ -12,12 +12,13 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from feedkit.download.content import pages
-from feedkit.download.content.ends import BLANK, WINDOW, FileEnds
+from feedkit.download.content.ends import BLANK, FileEnds
 from feedkit.download.content.holds import HELD
 from feedkit.download.content.streams import cut_off, part
 from feedkit.errors import FeedEmpty, FeedShrank, InvalidContent
 from feedkit.records import xml_feeds
 from feedkit.records.formats import syntax_of
+from feedkit.records.text import WINDOW
 from feedkit.settings.feed import Settings
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from typing import BinaryIO
 
 import attrs
 
 from feedkit.download.content.streams import part
-from feedkit.records.text import narrowed
+from feedkit.records.text import WINDOW, first_window, narrowed
 
-WINDOW = 1 << 16
 BLANK = " \t\r\n\f\v\x1a"  # with DOS's end-of-file mark
 
 
@@ -25,8 +23,7 @@ class FileEnds:
 
     @classmethod
     def of(cls, file: BinaryIO) -> FileEnds:
-        size = file.seek(0, io.SEEK_END)
-        head = b"".join(part(file, 0, min(size, WINDOW)))
+        head, size = first_window(file)
         if size <= WINDOW:
             text = _as_text(head)
             return cls(file, size, text, text)
