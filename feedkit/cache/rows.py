@@ -10,6 +10,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import attrs
+
 from feedkit.errors import DownloadCancelled, FeedShrank
 from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Position, Version
 from feedkit.status import Attempt, Failed, Final
@@ -102,14 +104,14 @@ def attempt_json(outcome: Outcome, duration: float, received: int) -> str:
     return to_json({"status": outcome.status, "duration": duration, "bytes": received, **_retry_json(outcome)})
 
 
-def _retry_json(outcome: Outcome | None) -> Json:
-    if outcome is None or outcome.error_code is None:
+def _retry_json(outcome: Outcome) -> Json:
+    if outcome.error_code is None:
         return {}
     return {"transient": outcome.transient, "retry_after": outcome.retry_after}
 
 
 def _check_json(check: Check) -> Json:
-    return {
+    data: Json = {
         "fingerprint": check.fingerprint,
         "version": check.version,
         "download_id": check.download_id,
@@ -118,12 +120,11 @@ def _check_json(check: Check) -> Json:
         "transferred_at": check.transferred_at,
         "validators": check.validators,
         "stamp": check.stamp,
-        "failure": check.failure and check.failure.status,
-        "failures": check.failures,
-        "failed_at": check.failed_at,
-        "retry_at": check.retry_at,
-        **_retry_json(check.failure),
     }
+    if check.failure:
+        data |= {"failure": check.failure.status, "failures": check.failures, **_retry_json(check.failure)}
+        data |= {"failed_at": check.failed_at, "retry_at": check.retry_at}
+    return data
 
 
 def _claim_json(claim: Claim) -> Json:
@@ -174,12 +175,11 @@ def _content_json(content: Content) -> Json:
 
 def read_feed(feed_id: str, state: str, newest: Sequence[Any]) -> Feed:
     """`newest` holds the columns of the newest version, which are all None if there is none."""
-    return _guarded(lambda: _feed(feed_id, json.loads(state), read_version(newest) if newest[0] else None))
+    return _guarded(lambda: _feed(feed_id, json.loads(state), _version(*newest) if newest[0] else None))
 
 
 def read_version(row: Sequence[Any]) -> Version:
-    number, date, name, size, crc = row
-    return _guarded(lambda: Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc))))
+    return _guarded(lambda: _version(*row))
 
 
 def read_position(row: Sequence[Any]) -> Position:
@@ -270,7 +270,7 @@ def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
 
 def _last_failure(state: Json) -> Failed | None:
     """Format 1 has it only under the other two keys."""
-    for candidate in state.get("last_failure"), state["last"], state["check"]["failure"]:
+    for candidate in state.get("last_failure"), state["last"], state["check"].get("failure"):
         final = _optional(_final, candidate)
         if final and final["state"] == "failed" and final["error_code"] != DownloadCancelled.code:
             return final
@@ -278,7 +278,7 @@ def _last_failure(state: Json) -> Failed | None:
 
 
 def _check(data: Json) -> Check:
-    return Check(
+    check = Check(
         fingerprint=_text(data["fingerprint"]),
         version=_int(data["version"]),
         download_id=_text(data["download_id"]),
@@ -287,7 +287,12 @@ def _check(data: Json) -> Check:
         transferred_at=_time(data["transferred_at"]),
         validators=_texts(data["validators"]),
         stamp=_text(data["stamp"]),
-        failure=None if data["failure"] is None else _outcome(data["failure"], data),
+    )
+    if data.get("failure") is None:
+        return check
+    return attrs.evolve(
+        check,
+        failure=_outcome(data["failure"], data),
         failures=_int(data["failures"]),
         failed_at=_time(data["failed_at"]),
         retry_at=_time(data["retry_at"]),
@@ -334,6 +339,10 @@ def _held(data: Json, check: Check) -> Held:
 
 def _baseline(data: Json) -> Baseline:
     return Baseline(_text(data["source"]), _content(data["content"]), _optional(_text, data["shape"]))
+
+
+def _version(number: object, date: object, name: object, size: object, crc: object) -> Version:
+    return Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc)))
 
 
 def _content(data: Json) -> Content:

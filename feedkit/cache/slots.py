@@ -37,7 +37,7 @@ class HostFile:
     host_key: str
     kind: str
     number: str  # for a ticket, the time at which it was made, padded with zeros so that the texts sort
-    used_at: float = 0  # when a slot was taken, or when a ticket's manager last asked
+    used_at: float = 0  # when a slot was last counted with the others, or when a ticket's manager last asked
 
     @property
     def name(self) -> str:
@@ -60,6 +60,9 @@ class HostSlots:
         spare = self._spare[key]
         while spare:
             if now - spare[-1].used_at < REUSE_SECONDS:
+                return spare.pop()
+            if self._count_taken(key) <= self._per_host:  # nobody else waits for it
+                spare[-1].used_at = now
                 return spare.pop()
             self._remove(spare.pop())
         if ticket := self._tickets.get(key):

@@ -164,7 +164,8 @@ class Transitions:
         if result.error and result.blameless:
             self.abort(feed, result.error)
             return
-        claim = evolve(claim, bytes=received)
+        if received != claim.bytes:
+            claim = evolve(claim, bytes=received)
         retention.update_limits(feed, spec.settings)
         feed.key, feed.encoding = key_and_encoding(feed, spec.settings)
         content, stamp = None, result.stamp
@@ -183,7 +184,7 @@ class Transitions:
             if content:
                 self._hold(feed, spec, claim, content, result)
             self._fail(feed, spec, claim, result.error)
-        elif self._succeed(feed, spec, claim, content, evolve(result, stamp=stamp)).changed:
+        elif self._succeed(feed, spec, claim, content, stamp, result).changed:
             retention.make_room(self.catalog, budget)
 
     def cancel(self, feed_id: str) -> bool:
@@ -290,7 +291,7 @@ class Transitions:
             self.found_dead_owner = True
 
     def _succeed(
-        self, feed: Feed, spec: FetchSpec, claim: Claim, new: Content | None, result: AttemptResult
+        self, feed: Feed, spec: FetchSpec, claim: Claim, new: Content | None, stamp: str, result: AttemptResult
     ) -> Outcome:
         now, before = self.catalog.now, policy.valid_check(feed, claim.fingerprint, on_disk=True)
         changed = new is not None and self.publish(feed, new)
@@ -307,7 +308,7 @@ class Transitions:
             checked_at=now,
             transferred_at=transferred_at,
             validators=validators,
-            stamp=result.stamp,
+            stamp=stamp,
         )
         feed.due_at = policy.due_at(feed.check, spec.settings)
         self.drop_held(feed)

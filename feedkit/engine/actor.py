@@ -44,6 +44,7 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 import time
 from concurrent.futures import Future
 from contextlib import suppress
@@ -312,7 +313,7 @@ class Actor:
         """Every caller gets an answer, and the next call starts afresh."""
         self._fault_since, self._resume_at, self._polled_at = math.inf, 0, time.monotonic()
         try:
-            for command in self._backlog.take(math.inf):
+            for command in self._backlog.take(sys.maxsize):
                 if isinstance(command, Finish):
                     command.result.discard()
             self._drop_downloads(error, clean=clean, hand_over=hand_over)

@@ -6,7 +6,7 @@ from collections import deque
 
 from feedkit.engine.messages import Call, Cancel, Command, Finish, Forget, Pause, Publish, Resume, Submit
 
-BATCH = 256  # the most commands in one transaction
+BATCH = 256  # the most submits in one transaction, and the most other commands
 WORTH_A_COMMIT = 48  # commands that could wait. A longer transaction would keep the GIL from the workers.
 
 
@@ -32,11 +32,11 @@ class Backlog:
             self._first.append(command)
         self.due |= not can_wait or len(self._first) >= WORTH_A_COMMIT
 
-    def take(self, most: float = BATCH) -> list[Command]:
+    def take(self, most: int = BATCH) -> list[Command]:
+        """Submits have their own share, or a sweep's results would crowd them out and leave the workers idle."""
         batch: list[Command] = []
         for commands in self._first, self._submits:
-            while commands and len(batch) < most:
-                batch.append(commands.popleft())
+            batch += [commands.popleft() for _ in range(min(most, len(commands)))]
         self.due = bool(self)
         return batch
 

@@ -26,6 +26,7 @@ RARE_SEPARATORS = ": "  # common in other text, so they count only under a heade
 SAMPLE_ROWS = 100
 MOST_ROWS_ABOVE = 30
 
+_END_MARK = "\x03"
 _USUAL_COLUMNS = {"id", "sku", "ean", "gtin", "name", "title", "price", "code", "date", "url", "status", "message"}
 _MISSING_VALUES = {"n/a", "#n/a", "null", "\\n", "tba", "tbd"}
 _TOTAL = re.compile(r"\W*(?:total|count|rows|records|sum|summe|gesamt|anzahl)\b\D{0,30}\d", re.I)
@@ -78,45 +79,34 @@ class TableDialect:
         """The rows that have a value."""
         return filter(has_text, self.reader(_as_text(lines)))
 
+    def parse(self, lines: list[bytes], most_rows: int | None = None) -> ParsedRows:
+        """The first rows that have a value, and how the reading ended."""
+        reader = self.reader(itertools.chain(_as_text(lines), ["\n", _END_MARK]))
+        rows = list(itertools.islice(filter(has_text, reader), most_rows))
+        ends_inside_quote = False
+        if reader.line_num > len(lines):
+            if ends_inside_quote := rows[-1] != [_END_MARK]:  # the open quote has swallowed the mark
+                rows[-1][-1] = rows[-1][-1].removesuffix("\n" + _END_MARK)
+            if not (ends_inside_quote and has_text(rows[-1])):
+                rows.pop()
+        return ParsedRows(self, rows, min(reader.line_num, len(lines)), ends_inside_quote)
+
+
+@attrs.frozen
+class ParsedRows:
+    dialect: TableDialect
+    rows: list[Row]
+    lines_read: int
+    ends_inside_quote: bool
+
 
 def _as_text(lines: Iterable[bytes]) -> Iterator[str]:
     """NULs are padding, on which Python 3.10's reader would fail."""
-    return (decoded(line).replace("\0", "") for line in lines)
+    return (line.decode("utf-8", "surrogateescape").replace("\0", "") for line in lines)
 
 
 def has_text(row: Row) -> bool:
     return bool("".join(row).strip(" \t\x1a"))
-
-
-@attrs.frozen
-class _Sample:
-    """A table's first rows, as one dialect reads them."""
-
-    dialect: TableDialect
-    rows: list[Row]
-    lines_read: int
-    has_paired_quotes: bool  # each quoted cell is closed at its end
-
-    @classmethod
-    def of(cls, lines: list[bytes], dialect: TableDialect, *, strict: bool = True) -> _Sample:
-        reader = dialect.reader(_as_text(lines), strict=strict)
-        try:
-            rows = list(itertools.islice(filter(has_text, reader), SAMPLE_ROWS + MOST_ROWS_ABOVE))
-        except csv.Error:
-            if not strict:
-                raise
-            return cls.of(lines, dialect, strict=False)
-        return cls(dialect, rows, reader.line_num, has_paired_quotes=strict)
-
-    def faults(self, *, trusts_paired_quotes: bool) -> int:
-        """The irregular rows, and those that a stray quote has swallowed, which then stand in one cell."""
-        separator, width = self.dialect.separator, _usual_width(self.rows)
-        suspects = self.rows if self.lines_read > len(self.rows) else []
-        if trusts_paired_quotes and self.has_paired_quotes:
-            suspects = [row for row in suspects if _joins_whole_rows(row, separator, width)]
-        inner_lines = (line for row in suspects for line in "".join(row).splitlines()[1:-1])
-        swallowed = sum(line.count(separator) == width - 1 for line in inner_lines)
-        return swallowed + sum(len(row) != width for row in self.rows)
 
 
 @attrs.frozen
@@ -131,7 +121,7 @@ class TableLayout:
     is_ragged: bool  # some row before the last has fewer
     sampled_rows: int
     known_columns: int  # how many of the last version's the first row has
-    all_rows: list[Row] | None = None  # of a table so short that all of it was sampled, if its quotes are paired
+    whole_table: ParsedRows | None = None  # if it is so short that all of it was sampled
 
 
 def find_layout(text: FeedText, known_fields: Collection[str] = (), was_table: bool = False) -> TableLayout | None:
@@ -188,16 +178,18 @@ def _is_prose(text: FeedText, separator: str) -> bool:
     return separator in ",;:" and all(lists.wordiness(line) > lists.CODES for line in lists.entries(text.head))
 
 
-def _layout(sample: _Sample, known: set[str], line_count: int | None) -> TableLayout | None:
+def _layout(sample: ParsedRows, known: set[str], line_count: int | None) -> TableLayout | None:
     """`line_count` is that of the whole text, if it is known."""
     rows = sample.rows
-    table = [(number, row) for number, row in enumerate(rows) if not _is_remark(row, rows[number + 1 : number + 2])]
-    width = _usual_width([row for _, row in table])
+    numbers = [number for number in range(len(rows)) if not _is_remark(rows, number)]
+    table = [rows[number] for number in numbers]
+    width = _usual_width(table)
     if width < 2:
         return None
-    start, known_columns = _first_row([row for _, row in table], width, known)
-    rows_above, first_row = table[start]
-    below = [row for _, row in table[start + 1 :] if not is_footer(row)]
+    start, known_columns = _first_row(table, width, known)
+    rows_above, first_row = numbers[start], table[start]
+    below = list(itertools.filterfalse(is_footer, table[start + 1 :]))
+    widths = list(map(len, [first_row, *below]))
     has_evident_header = bool(known_columns) or _names_columns(first_row, below)
     if len(first_row) < 2:
         return None
@@ -208,22 +200,26 @@ def _layout(sample: _Sample, known: set[str], line_count: int | None) -> TableLa
         has_header=has_evident_header or not _has_data(first_row),
         has_evident_header=has_evident_header,
         width=width,
-        regularity=sum(len(row) == width for row in [first_row, *below]) / (len(below) + 1),
-        is_ragged=any(len(row) < min(width, len(first_row)) for row in below[:-1]),
-        sampled_rows=len(below) + 1,
+        regularity=widths.count(width) / len(widths),
+        is_ragged=min(widths[1:-1], default=width) < min(width, len(first_row)),
+        sampled_rows=len(widths),
         known_columns=known_columns,
-        all_rows=rows if sample.has_paired_quotes and sample.lines_read == line_count else None,
+        whole_table=sample if sample.lines_read == line_count else None,
     )
 
 
-def _best_quoting(lines: list[bytes], separator: str) -> _Sample:
-    """Double quotes, unless another way leaves clearly fewer irregular lines."""
+def _best_quoting(lines: list[bytes], separator: str) -> ParsedRows:
+    """The first rows, read with double quotes unless another way leaves clearly fewer irregular lines."""
+
+    def sample(dialect: TableDialect) -> ParsedRows:
+        return dialect.parse(lines, SAMPLE_ROWS + MOST_ROWS_ABOVE)
+
     head = b"".join(lines[: SAMPLE_ROWS + MOST_ROWS_ABOVE])
     single_quotes = TableDialect(separator, quote="'")
     if head.startswith(b"'") and f"'{separator}'".encode() in lines[0]:
-        return _Sample.of(lines, single_quotes)
-    best = _Sample.of(lines, TableDialect(separator))
-    if (fewest := best.faults(trusts_paired_quotes=True)) <= 1:
+        return sample(single_quotes)
+    best = sample(TableDialect(separator))
+    if _faults(best) <= 1:
         return best
     others = []
     if f"{separator}'".encode() in head:
@@ -232,12 +228,32 @@ def _best_quoting(lines: list[bytes], separator: str) -> _Sample:
         others.append(TableDialect(separator, escape="\\"))
     if b'"' in head and not head.startswith(b'"'):
         others.append(TableDialect(separator, quote=None))
+    fewest = _faults(best, _has_paired_quotes(lines, best.dialect)) if others else 0
     for dialect in others:
-        if fewest > 1:
-            sample = _Sample.of(lines, dialect)
-            if (count := sample.faults(trusts_paired_quotes=False)) < fewest - 1:
-                best, fewest = sample, count
+        if fewest > 1 and (count := _faults(other := sample(dialect))) < fewest - 1:
+            best, fewest = other, count
     return best
+
+
+def _faults(sample: ParsedRows, quotes_are_paired: bool = False) -> int:
+    """Counts the irregular rows, and those that a stray quote has swallowed, which then stand in one cell."""
+    rows, separator = sample.rows, sample.dialect.separator
+    width = _usual_width(rows)
+    irregular = len(rows) - list(map(len, rows)).count(width)
+    if sample.lines_read == len(rows):
+        return irregular
+    suspects = (row for row in rows if not quotes_are_paired or _joins_whole_rows(row, separator, width))
+    inner_lines = (line for row in suspects for line in "".join(row).splitlines()[1:-1])
+    return irregular + sum(line.count(separator) == width - 1 for line in inner_lines)
+
+
+def _has_paired_quotes(lines: list[bytes], dialect: TableDialect) -> bool:
+    """Whether each quoted cell of the first rows is closed at its end."""
+    try:
+        list(itertools.islice(dialect.reader(_as_text(lines), strict=True), SAMPLE_ROWS + MOST_ROWS_ABOVE))
+    except csv.Error:
+        return False
+    return True
 
 
 def _joins_whole_rows(row: Row, separator: str, width: int) -> bool:
@@ -248,12 +264,13 @@ def _joins_whole_rows(row: Row, separator: str, width: int) -> bool:
 
 def _usual_width(rows: list[Row]) -> int:
     """Rows of one cell don't count, as titles are such rows."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths, key=lambda width: (widths[width], width), default=1)
+    widths = Counter(map(len, rows))
+    return max(widths.keys() - {0, 1}, key=lambda width: (widths[width], width), default=1)
 
 
-def _is_remark(row: Row, next_rows: list[Row]) -> bool:
-    """Whether it is a comment, a diagnostic or Excel's "sep=" line. A header may be written as a comment."""
+def _is_remark(rows: list[Row], number: int) -> bool:
+    """Whether that row is a comment, a diagnostic or Excel's "sep=" line. A header may be written as a comment."""
+    row = rows[number]
     if row[0].isalnum():  # as most ids are
         return False
     start = row[0].encode("utf-8", "surrogateescape").strip(BLANK)
@@ -261,6 +278,7 @@ def _is_remark(row: Row, next_rows: list[Row]) -> bool:
         return True
     if not (start and lists.is_comment(start)):
         return False
+    next_rows = rows[number + 1 : number + 2]
     return not any(len(row) == len(other) > 1 and not other[0].startswith("#") for other in next_rows)
 
 
@@ -275,7 +293,7 @@ def _first_row(rows: list[Row], width: int, known: set[str]) -> tuple[int, int]:
     matches = [len(known.intersection(map(field_key, row))) for row in candidates] if known else [0]
     if max(matches) * 2 > len(known):
         return matches.index(max(matches)), max(matches)
-    filled = [len({cell.strip() for cell in row} - {""}) for row in candidates]
+    filled = [len(set(map(str.strip, row)) - {""}) for row in candidates]
     usual = min(width, max(filled))
     wide_enough = (index for index, row in enumerate(candidates) if len(row) > 1 and filled[index] * 2 > usual)
     index = next(wide_enough, 0)

@@ -58,9 +58,7 @@ class Shape:
 
     def to_json(self) -> str:
         """Facts that have their default are left out, as the text is written with each change of the feed's row."""
-        facts = {
-            fact.name: value for fact in attrs.fields(Shape) if (value := getattr(self, fact.name)) != fact.default
-        }
+        facts = attrs.asdict(self, recurse=False, filter=lambda fact, value: value != fact.default)
         return json.dumps({"revision": REVISION, **facts}, separators=(",", ":"))
 
     @classmethod

@@ -6,15 +6,13 @@ import itertools
 from collections.abc import Iterator
 
 from feedkit.records import lists
-from feedkit.records.layout import Row, TableLayout, csv, is_footer
+from feedkit.records.layout import ParsedRows, Row, TableLayout, csv, is_footer
 from feedkit.records.limits import LONGEST_CHECKED_RECORD, record_too_long
 from feedkit.records.text import BLANK, WINDOW, FeedText
 
-_END_MARK = "\x03"
-
 
 def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
-    rows = _rows(text, layout) if layout.all_rows is None else layout.all_rows
+    rows = layout.whole_table.rows if layout.whole_table else _rows(text, layout)
     return itertools.islice(rows, layout.rows_above + layout.has_header, None)
 
 
@@ -77,9 +75,11 @@ class Columns:
 def last_row_is_whole(text: FeedText, layout: TableLayout, may_be_short: bool) -> bool:
     """False if the table ends inside a quoted cell, or in a row that lacks cells."""
     tail = text.tail.rstrip(BLANK.replace(b"\t", b""))
-    rows = _rows_of_tail(tail, text, layout) if layout.all_rows is None else layout.all_rows
-    if rows is None:
+    if not (ending := layout.whole_table or _parsed_tail(tail, text, layout)):
+        return True
+    if ending.ends_inside_quote:
         return False
+    rows = ending.rows
     if rows and is_footer(rows[-1]) and text.ends_with_line_break:
         rows = rows[:-1]
     last_line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
@@ -89,20 +89,17 @@ def last_row_is_whole(text: FeedText, layout: TableLayout, may_be_short: bool) -
     return len(rows[-1]) >= min(layout.width, named_columns)
 
 
-def _rows_of_tail(tail: bytes, text: FeedText, layout: TableLayout) -> list[Row] | None:
-    """None if the table ends inside a quoted cell. Empty if its rows are longer than the tail."""
-    lines = tail.splitlines(keepends=True)
+def _parsed_tail(tail: bytes, text: FeedText, layout: TableLayout) -> ParsedRows | None:
+    """None if the rows are longer than the tail."""
+    lines, dialect = tail.splitlines(keepends=True), layout.dialect
     if text.head_is_all and len(text.tail) <= WINDOW:
-        readings = [lines]
-    else:
-        # The tail may begin inside a quoted cell or outside one. The reading with more regular rows is right.
-        readings = [lines[1:], [(layout.dialect.quote or "").encode(), *lines[1:]]]
+        return dialect.parse(lines)
 
-    def regular_rows(rows: list[Row]) -> int:
-        return sum(len(row) == layout.width for row in rows)
+    def regular_rows(reading: ParsedRows) -> int:
+        closed_rows = reading.rows[:-1] if reading.ends_inside_quote else reading.rows
+        return sum(len(row) == layout.width for row in closed_rows)
 
-    end = [b"\n", _END_MARK.encode()]
-    *rows, mark = max((list(layout.dialect.rows(reading + end)) for reading in readings), key=regular_rows)
-    if len(readings) > 1 and not regular_rows(rows):
-        return []
-    return rows if mark == [_END_MARK] else None  # an open quote swallows the mark
+    # The tail may begin inside a quoted cell or outside one. The reading with more regular rows is right.
+    readings = dialect.parse(lines[1:]), dialect.parse([(dialect.quote or "").encode(), *lines[1:]])
+    best = max(readings, key=regular_rows)
+    return best if regular_rows(best) else None

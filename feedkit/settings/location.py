@@ -97,6 +97,8 @@ def pasted_location(text: str, base: Path) -> Location:
 
 def _login_may_be_split(text: str, host: str) -> bool:
     """If a login holds a /, ? or #, a part of the login is parsed as the host, and the real host as the path."""
+    if "@" not in text:
+        return False
     parts = urlsplit(text)
     rest = text.partition("://")[2].removeprefix(parts.netloc)
     bare_name = re.fullmatch(r"(?!localhost)[\w-]+", host)
@@ -109,6 +111,8 @@ def _login_may_be_split(text: str, host: str) -> bool:
 
 def _trimmed(text: str) -> str:
     """Strip white space and invisible formatting characters from both ends."""
+    if text.isascii():
+        return text.strip()
     return text.strip("".join(char for char in set(text) if char.isspace() or unicodedata.category(char) == "Cf"))
 
 

@@ -18,7 +18,7 @@ import cachetools
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.cookies import extract_cookies_to_jar
+from requests.cookies import RequestsCookieJar, extract_cookies_to_jar
 from requests.structures import CaseInsensitiveDict
 
 from feedkit.download.job import Job
@@ -34,6 +34,8 @@ from feedkit.version import VERSION
 FORM = "application/x-www-form-urlencoded"
 HOSTS_KEPT = 32
 CONNECTIONS_KEPT = 256  # the most kept for one host; the `per_host` setting decides how many are opened
+_NO_RETRIES = urllib3.Retry(False)
+_PLAIN_SESSION = requests.Session()
 
 
 class Connections:
@@ -72,12 +74,13 @@ def _new_pool(at: Location, context: ssl.SSLContext | None) -> urllib3.HTTPConne
 class _PoolAdapter(HTTPAdapter):
     """Sends requests through the one pool that the session chose."""
 
-    def __init__(self, pool: urllib3.HTTPConnectionPool) -> None:
-        self.pool = pool
+    def __init__(self, pool: urllib3.HTTPConnectionPool, at: Location) -> None:
+        self.pool, self.at = pool, at
 
     def send(self, request: Any, *_: Any, timeout: Any = None, **__: Any) -> requests.Response:
         pool, headers = self.pool, request.headers
-        origin, path = "", escaped(request.path_url)  # an `auth` object may have added to it
+        # An `auth` object may have added to the address.
+        origin, path = "", self.at.path if request.url == self.at.url else escaped(request.path_url)
         if pool.proxy and request.url.startswith("http:"):
             origin, headers = f"http://{urlsplit(request.url).netloc}", {**headers, **pool.proxy_headers}
         wire.current.get().target = origin + path
@@ -86,7 +89,7 @@ class _PoolAdapter(HTTPAdapter):
             f"{origin}/",
             request.body,
             headers,
-            retries=False,
+            retries=_NO_RETRIES,
             redirect=False,
             assert_same_host=False,
             timeout=timeout,
@@ -112,7 +115,8 @@ class HttpSession(requests.Session):
     """
 
     def __init__(self, connections: Connections, settings: Settings, job: Job) -> None:
-        super().__init__()
+        vars(self).update(vars(_PLAIN_SESSION))  # `Session.__init__` would make two pool managers for each job
+        self.cookies = RequestsCookieJar()
         self.stream = True
         self.trust_env = False
         self._connections, self._settings = connections, settings
@@ -141,7 +145,7 @@ class HttpSession(requests.Session):
         try:
             context = tls.context(settings.verify, "http", settings.legacy_tls) if at.scheme == "https" else None
             pool = self._connections.pool(at, context, state.public_only)
-            self.adapters = {"": _PoolAdapter(pool)}
+            self.adapters = {"": _PoolAdapter(pool, at)}
             self.proxy_name = proxy.name(pool.proxy) if pool.proxy else ""
             if self.proxy_name and state.public_only:
                 self._require_public_host(at)

@@ -130,7 +130,9 @@ def _address_hashes(at: Location) -> dict[str, str]:
 
 def _validators_for(request: SourceRequest, at: Location) -> Mapping[str, str]:
     """Return those of the request's validators that apply to this address."""
-    known, here = request.validators, _address_hashes(at)
+    if not (known := request.validators):
+        return {}
+    here = _address_hashes(at)
     if known.get("place") != here["place"]:
         return {}
     if known.get("query") == here.get("query"):
