@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from feedkit.cache import rows
+from feedkit.cache.claimed_rows import ClaimedRows
 from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
 from feedkit.cache.events import Events
 from feedkit.cache.host_pauses import HostPauses
@@ -34,8 +35,8 @@ _SAVE = """ON CONFLICT (feed_id) DO UPDATE SET state = excluded.state, newest = 
 class Catalog:
     """Feeds are loaded once, changed in memory and written together by `flush`: few statements per batch."""
 
-    def __init__(self, database: Database, transaction: Transaction) -> None:
-        self._database, self._transaction = database, transaction
+    def __init__(self, database: Database, transaction: Transaction, claimed_rows: ClaimedRows | None = None) -> None:
+        self._database, self._transaction, self._claimed_rows = database, transaction, claimed_rows
         self.execute, self.salt, self.now = transaction.execute, transaction.salt, transaction.now
         self._feeds: dict[str, Feed] = {}
         self._changed: dict[str, Feed] = {}
@@ -135,7 +136,7 @@ class Catalog:
         self.save(feed)
 
     def flush(self) -> None:
-        insert(self.execute, "feeds", [rows.feed_row(feed) for feed in self._changed.values()], _SAVE)
+        insert(self.execute, "feeds", [self._row(feed) for feed in self._changed.values()], _SAVE)
         insert(self.execute, "versions", self._versions)
         insert(self.execute, "attempts (feed_id, number, attempt)", self._attempts)
         old = [(feed, number - ATTEMPTS_KEPT) for feed, number, _ in self._attempts if number > ATTEMPTS_KEPT]
@@ -147,17 +148,28 @@ class Catalog:
         self.events.flush()
         self.positions.flush()
 
+    def _row(self, feed: Feed) -> tuple[object, ...]:
+        state = rows.state_json(feed)
+        if self._claimed_rows:
+            self._claimed_rows.note(feed, state)
+        return rows.feed_row(feed, state)
+
     def _select(self, where: str, values: Sequence[object] = ()) -> list[Feed]:
         feeds = []
         for stored_id, state, *newest in self.execute(f"{_FEEDS} WHERE {where}", values):
             feed_id = rows.feed_id_of_key(stored_id)
             if feed_id not in self._feeds:
-                try:
-                    self._feeds[feed_id] = rows.read_feed(feed_id, state, newest)
-                except DamagedRow:
-                    self._feeds[feed_id] = self._damaged_feed(feed_id)
+                self._feeds[feed_id] = self._read_feed(feed_id, state, newest)
             feeds.append(self._feeds[feed_id])
         return feeds
+
+    def _read_feed(self, feed_id: str, state: str, newest: Sequence[Any]) -> Feed:
+        if self._claimed_rows and (feed := self._claimed_rows.take(feed_id, state, newest[0])):
+            return feed
+        try:
+            return rows.read_feed(feed_id, state, newest)
+        except DamagedRow:
+            return self._damaged_feed(feed_id)
 
     def _damaged_feed(self, feed_id: str) -> Feed:
         """Its counters come from the other tables, so that no number is given out twice."""

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from feedkit.cache.catalog import Catalog
+from feedkit.cache.claimed_rows import ClaimedRows
 from feedkit.cache.db.base import LockState, OwnerLock
 from feedkit.cache.files import journal, reserve
 from feedkit.cache.store import Store
@@ -36,6 +37,7 @@ class Owner:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock: OwnerLock | None = None
+        self._claimed_rows = ClaimedRows()
         self._log_position = END_OF_LOG
         self._cleaned_up_at = float("-inf")
         self.commit_in_doubt = False  # the last commit failed, but the database may have carried it out
@@ -89,7 +91,8 @@ class Owner:
             return [*events, *transitions.take_endings()]
 
         # We outlive a restart of a database server, and so must our claims.
-        events = store.write(run, durable=durable or store.database.may_restart, wait=LOCK_WAIT)
+        durable = durable or store.database.may_restart
+        events = store.write(run, durable=durable, wait=LOCK_WAIT, claimed_rows=self._claimed_rows)
         self._log_position, self.commit_in_doubt = log_position, False
         if needs_clean_up:
             store.clean_up(leftovers, 20 * LOCK_WAIT)

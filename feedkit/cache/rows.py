@@ -44,12 +44,24 @@ def feed_id_of_key(key: str) -> str:
 # Writing
 
 
-def feed_row(feed: Feed) -> tuple[object, ...]:
-    """The columns of `feeds`: the state as JSON, then the parts of it that queries search by."""
+def feed_row(feed: Feed, state: str) -> tuple[object, ...]:
+    """The columns of `feeds`: the text from `state_json`, then the parts of the state that queries search by."""
     claim = feed.claim
+    return (
+        key(feed.feed_id),
+        state,
+        feed.newest and feed.newest.number,
+        claim and claim.owner,
+        claim.owner if claim and claim.wanted else None,
+        claim.host if claim and (claim.runner or not claim.queued) else None,
+        feed.held and feed.held.content.name,
+    )
+
+
+def state_json(feed: Feed) -> str:
     state: Json = {
         "check": _check_json(feed.check),
-        "claim": claim and _claim_json(claim),
+        "claim": feed.claim and _claim_json(feed.claim),
         "held": feed.held and _held_json(feed.held),
         "baseline": feed.baseline and _baseline_json(feed.baseline),
         "last": feed.last,
@@ -70,16 +82,7 @@ def feed_row(feed: Feed) -> tuple[object, ...]:
         "paused": feed.paused,
         "rolled_back": [_content_json(content) for content in feed.rolled_back],
     }
-    state |= {name: value for name, value in only_if_set.items() if value}
-    return (
-        key(feed.feed_id),
-        to_json(state),
-        feed.newest and feed.newest.number,
-        claim and claim.owner,
-        claim.owner if claim and claim.wanted else None,
-        claim.host if claim and (claim.runner or not claim.queued) else None,
-        feed.held and feed.held.content.name,
-    )
+    return to_json(state | {name: value for name, value in only_if_set.items() if value})
 
 
 def version_row(feed_id: str, version: Version, spare: bool) -> tuple[object, ...]:

@@ -15,6 +15,7 @@ from feedkit import errors
 from feedkit._util import display
 from feedkit._util.log import log_with_fields
 from feedkit.cache.catalog import Catalog
+from feedkit.cache.claimed_rows import ClaimedRows
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
 from feedkit.cache.db.sqlite import Sqlite
@@ -53,11 +54,18 @@ class Store:
 
         return self.database.transaction(run, write=False, durable=False, wait=LONGEST_LOCK_WAIT)
 
-    def write(self, work: Callable[[Transitions], T], *, durable: bool = True, wait: float = LONGEST_LOCK_WAIT) -> T:
+    def write(
+        self,
+        work: Callable[[Transitions], T],
+        *,
+        durable: bool = True,
+        wait: float = LONGEST_LOCK_WAIT,
+        claimed_rows: ClaimedRows | None = None,
+    ) -> T:
         """Run `work` under the write lock, and commit. Raises CatalogBusy if the lock is not free within `wait`."""
 
         def run(transaction: Transaction) -> tuple[T, list[EndedDownload]]:
-            transitions = Transitions(Catalog(self.database, transaction), self.objects)
+            transitions = Transitions(Catalog(self.database, transaction, claimed_rows), self.objects)
             result = work(transitions)
             transitions.prepare_commit()
             return result, transitions.ended_downloads

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import attrs
 from urllib3.exceptions import LocationParseError
-from urllib3.util import parse_url
+from urllib3.util import Url, parse_url
 
 PORTS = {"http": 80, "https": 443, "ftp": 21, "ftpes": 21, "ftps": 990, "sftp": 22, "file": 0}
 LONGEST = 16384
@@ -140,7 +140,7 @@ def _parsed(text: str, escape: Callable[[str], str]) -> Location:
         raise ValueError(f"must be one line of at most {LONGEST} characters")
     try:
         parts = urlsplit(text)
-        address = parse_url(f"http://{parts.netloc.rpartition('@')[2]}")
+        address = _host_and_port(parts.netloc.rpartition("@")[2])
     except (ValueError, LocationParseError):
         raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
     if not address.host or address.path or address.port == 0 or not _HOST.fullmatch(address.host):
@@ -153,6 +153,11 @@ def _parsed(text: str, escape: Callable[[str], str]) -> Location:
     if _CONTROL.search("".join(filter(None, login)) + ("" if "http" in scheme else unquote(path))):
         raise ValueError("must not hold a line break or another control character")
     return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], escape(path), *login)
+
+
+@functools.lru_cache(1024)  # many feeds share a host
+def _host_and_port(text: str) -> Url:
+    return parse_url(f"http://{text}")
 
 
 def _file(rest: str, base: Path) -> Location:
@@ -170,6 +175,8 @@ def escaped(path: str) -> str:
 
 
 def _escaped_around_dates(path: str) -> str:
+    if "{" not in path:
+        return escaped(path)
     if _MISTAKEN_DATE.search(path):
         raise ValueError("needs a strftime format for its date, as in {date:%Y-%m-%d}")
     pieces = _DATE.split(path)  # every second one is a format

@@ -27,11 +27,12 @@ from feedkit.download.sources.http import login, proxy, wire
 from feedkit.download.sources.http.refusals import note_refusal
 from feedkit.download.sources.http.tokens import TokenStore
 from feedkit.errors import FeedError
-from feedkit.settings.feed import PUBLIC_HEADERS, Settings
+from feedkit.settings.feed import Settings, public_headers
 from feedkit.settings.location import Location, escaped
 from feedkit.version import VERSION
 
 FORM = "application/x-www-form-urlencoded"
+USUAL_HEADERS = {"User-Agent": f"feedkit/{VERSION}", "Accept": "*/*"}
 HOSTS_KEPT = 32
 CONNECTIONS_KEPT = 256  # the most kept for one host; the `per_host` setting decides how many are opened
 _NO_RETRIES = urllib3.Retry(False)
@@ -193,19 +194,17 @@ class HttpSession(requests.Session):
         may_send_login = settings.location.shares_login_with(at)
         request = requests.PreparedRequest()
         request.method, request.url, request.body = "GET" if body is None else "POST", at.url, body
-        request.headers = CaseInsensitiveDict({"User-Agent": f"feedkit/{VERSION}", "Accept": "*/*"})
-        for name, value in settings.headers.items():
-            if may_send_login or name.lower() in PUBLIC_HEADERS:
-                request.headers[name] = login.as_utf_8(value.strip())
-        request.headers.update(headers)
+        allowed = settings.headers if may_send_login else public_headers(settings.headers)
+        configured = {name: login.as_utf_8(value.strip()) for name, value in allowed.items()}
+        request.headers = CaseInsensitiveDict([*USUAL_HEADERS.items(), *configured.items(), *headers.items()])
         if body is not None:
             request.headers["Content-Length"] = str(len(body))
         request._cookies = self.cookies
         if self.cookies:
-            configured = request.headers.pop("Cookie", None)
+            own_cookies = request.headers.pop("Cookie", None)
             request.prepare_cookies(self.cookies)
-            if configured:
-                request.headers["Cookie"] = f"{configured!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
+            if own_cookies:
+                request.headers["Cookie"] = f"{own_cookies!s}; {request.headers.get('Cookie', '')!s}".rstrip("; ")
         request.register_hook("response", self._release_challenge)
         credentials = _credentials(settings) if may_send_login else _credentials(at)
         if may_send_login and self.access_token:
@@ -240,7 +239,9 @@ def _credentials(source: Settings | Location) -> tuple[str, str] | None:
 
 def release(response: requests.Response) -> None:
     """Close a response without waiting for its body. The connection returns to the pool if no body is left."""
-    with suppress(urllib3.exceptions.HTTPError):
-        if response.raw.length_remaining == 0:
+    if response.status_code == 304:  # as below, but faster; wire.py has ended it with its headers
+        response.raw.release_conn()
+    elif response.raw.length_remaining == 0:
+        with suppress(urllib3.exceptions.HTTPError):
             response.raw.read(decode_content=False)
     response.close()
