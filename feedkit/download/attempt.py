@@ -38,7 +38,7 @@ from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import StartOver, Transfer
 from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, FeedHeld, InvalidContent, SourceUnavailable
 from feedkit.feed_state import Content
-from feedkit.records.scan import BackgroundScan
+from feedkit.records.scan import TransferScan
 from feedkit.settings.feed import Settings
 
 MOST_CONFIRMATIONS = 3
@@ -55,7 +55,7 @@ class DownloadAttempt:
     connections: Connections
     received: Content | None = None  # once all of it has arrived
     _staged: Staged | None = None
-    _scan: BackgroundScan | None = None  # of the staged file
+    _scan: TransferScan | None = None  # of the staged file
     _hashes: checksum.LayerHashes | None = None  # of the latest transfer, if the feed has a `checksum_url`
 
     @property
@@ -170,10 +170,10 @@ class DownloadAttempt:
             raise BrokenPipe(f"{self.settings.location} sends more than its Content-Length; tell the supplier")
         return transfer.reply.proven or unpacker.sealed
 
-    def _new_scan(self) -> BackgroundScan:
+    def _new_scan(self) -> TransferScan:
         if self._scan:
             self._scan.close()
-        self._scan = BackgroundScan()
+        self._scan = TransferScan()
         if not reads_records(self.settings):
             self._scan.close()  # so that it ignores the chunks
         return self._scan

@@ -1,6 +1,6 @@
 """One fast pass over all of a feed: its syntax, runs of NULs, and signs of PHP diagnostics.
 
-`scan` runs on the calling thread. `BackgroundScan` runs it on a thread of its own while the feed is still arriving.
+`scan` runs on the calling thread. `TransferScan` scans a feed while it arrives, XML and JSON on a thread of its own.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import itertools
 import queue
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future
 
 import attrs
@@ -17,7 +17,7 @@ import attrs
 from feedkit.records import diagnostics, json_feeds, xml_feeds
 from feedkit.records.formats import Syntax, syntax_of
 from feedkit.records.shape import ParseResult
-from feedkit.records.text import CHUNK, from_first_data, narrowed, wide_codec
+from feedkit.records.text import CHUNK, HEAD, from_first_data, narrowed, wide_codec
 
 NUL_RUN = bytes(32)  # fewer are taken for the padding of a cell
 _SEAM = 64  # bytes on each side of a chunk's edge that are searched together
@@ -36,7 +36,7 @@ def scan(raw_chunks: Iterable[bytes]) -> ScanResult:
     result = ScanResult()
     raw_rest = iter(raw_chunks)
     raw_first = next(raw_rest, b"")
-    chunks = from_first_data(_searched(narrowed(itertools.chain([raw_first], raw_rest)), result))
+    chunks = from_first_data(map(_Search(result).note, narrowed(itertools.chain([raw_first], raw_rest))))
     first = next(chunks, b"")
     result.syntax = syntax_of(first)
     if result.syntax == "opaque":
@@ -50,21 +50,35 @@ def scan(raw_chunks: Iterable[bytes]) -> ScanResult:
     return result
 
 
-def _searched(chunks: Iterable[bytes], result: ScanResult) -> Iterator[bytes]:
-    """Pass the chunks on, and note in `result` what they hold."""
-    before = b""
-    for chunk in chunks:
-        for data in before + chunk[:_SEAM], chunk:
+class _Search:
+    """Looks for runs of NULs and signs of diagnostics."""
+
+    def __init__(self, result: ScanResult) -> None:
+        self.result = result
+        self._before = b""
+
+    def note(self, chunk: bytes) -> bytes:
+        """Note in `result` what the next chunk holds, and pass it on."""
+        result = self.result
+        for data in self._before + chunk[:_SEAM], chunk:
             if b"\0" in data and NUL_RUN in data:  # the first test is much faster
                 result.has_nul_run = True
             # In JSON, a diagnostic outside the strings is a syntax error, so the parser does this search.
             if result.syntax != "json" and not result.may_have_diagnostics:
                 result.may_have_diagnostics = diagnostics.may_be_in(data)
-        before = (before + chunk[-_SEAM:])[-_SEAM:]
-        yield chunk
+        self._before = (self._before + chunk[-_SEAM:])[-_SEAM:]
+        return chunk
 
 
-class BackgroundScan:
+def _needs_only_a_search(raw_first: bytes) -> bool:
+    """Whether the first chunk shows the feed to be a table or a list, and in an encoding that keeps ASCII."""
+    if wide_codec(raw_first):
+        return False
+    first = next(from_first_data(narrowed([raw_first])), b"")
+    return len(first) > HEAD and syntax_of(first) == "text"
+
+
+class TransferScan:
     """One thread calls `add` with each chunk and then `result`, and in any case `close`."""
 
     def __init__(self) -> None:
@@ -73,11 +87,15 @@ class BackgroundScan:
         self._chunks: queue.Queue[bytes] = queue.Queue(maxsize=8)  # an empty one ends the scan
         self._result: Future[ScanResult] = Future()
         self._thread: threading.Thread | None = None
+        self._search: _Search | None = None  # in place of the thread, whose switches would cost more than it saves
         self._is_closed = False
 
     def add(self, chunk: bytes) -> None:
         """Raises InvalidContent as soon as the scan has met a limit."""
         if self._is_closed:
+            return
+        if self._search:
+            self._search.note(chunk)
             return
         if self._result.done():
             self._result.result()
@@ -87,7 +105,9 @@ class BackgroundScan:
             self._hand_over()
 
     def result(self) -> ScanResult | None:
-        """None if the feed was too small to be worth a thread, or none could be started."""
+        """None if the feed was too small to be worth it, or no thread could be started."""
+        if self._search:
+            return self._search.result
         if not self._thread:
             return None
         if self._gathered_size:
@@ -103,7 +123,13 @@ class BackgroundScan:
         self._gathered, self._gathered_size = [], 0
 
     def _hand_over(self) -> None:
+        chunk = b"".join(self._gathered)
+        self._gathered, self._gathered_size = [], 0
         if not self._thread:
+            if _needs_only_a_search(chunk):
+                self._search = _Search(ScanResult())
+                self._search.note(chunk)
+                return
             thread = threading.Thread(target=self._run, name="feedkit-scan", daemon=True)
             try:
                 thread.start()
@@ -111,8 +137,7 @@ class BackgroundScan:
                 self.close()
                 return
             self._thread = thread
-        self._chunks.put(b"".join(self._gathered))
-        self._gathered, self._gathered_size = [], 0
+        self._chunks.put(chunk)
 
     def _run(self) -> None:
         chunks = iter(self._chunks.get, b"")
