@@ -1,6 +1,5 @@
 """No feed, host or manager holds up the others."""
 
-import itertools
 import signal
 import threading
 import time
@@ -12,6 +11,8 @@ from feedkit.engine import hung_hosts
 from tests.support import csv, read, until
 from tests.support.children import child
 from tests.support.http import Stall, static, status
+
+TIMEOUT = 1.5  # long enough that a busy machine does not make a dripping download time out
 
 
 @pytest.fixture
@@ -25,6 +26,10 @@ def drip(exchange):
     while True:
         exchange.send(b"1,2\n")
         time.sleep(0.02)
+
+
+def has_dripped_past_timeout(manager, feed_id):
+    return manager.status_download(feed_id)["bytes"] > 1.3 * TIMEOUT * 200  # `drip` sends at most 200 bytes a second
 
 
 def elsewhere(url):
@@ -50,14 +55,14 @@ def test_a_blocking_call_gets_an_extra_worker_and_a_submit_does_not(server, new_
 
 def test_a_dripping_download_gives_way_once_and_only_while_others_wait(server, new_manager):
     feeds = {"slow": server.script("/slow", drip), "healthy": elsewhere(server.script("/healthy", csv()))}
-    manager = new_manager(feeds, workers=1, defaults={"timeout": 0.3, "cooldown": 0})
+    manager = new_manager(feeds, workers=1, defaults={"timeout": TIMEOUT, "cooldown": 0})
     manager.start_download("slow")
-    until(lambda: manager.status_download("slow")["bytes"] > 120)
+    until(lambda: has_dripped_past_timeout(manager, "slow"))
     assert targets(server) == ["/slow"]
     assert manager.submit("healthy").result(30)["changed"]
     until(lambda: len(server.requests) == 3)
     manager.start_download("healthy")
-    until(lambda: manager.status_download("slow")["bytes"] > 160)
+    until(lambda: has_dripped_past_timeout(manager, "slow"))
     assert targets(server) == ["/slow", "/healthy", "/slow"]
 
 
@@ -65,37 +70,38 @@ def test_only_as_many_give_way_as_are_needed_and_they_all_run_again(server, new_
     server.fallback = drip
     feeds = {number: f"{server.url}/{number}" for number in range(6)}
     feeds["healthy"] = elsewhere(server.script("/healthy", csv()))
-    manager = new_manager(feeds, workers=6, per_host=6, defaults={"timeout": 0.3, "validate": bool})
+    manager = new_manager(feeds, workers=6, per_host=6, defaults={"timeout": TIMEOUT, "validate": bool})
     for number in range(6):
         manager.start_download(number)
-    until(lambda: all(manager.status_download(number)["bytes"] > 120 for number in range(6)))
+    until(lambda: all(has_dripped_past_timeout(manager, number) for number in range(6)))
     assert manager.submit("healthy").result(30)["changed"]
-    until(lambda: all(manager.status_download(number)["bytes"] > 100 for number in range(6)))
+    until(lambda: len(server.requests) >= 8)
+    until(lambda: all(has_dripped_past_timeout(manager, number) for number in range(6)))
     assert len(server.requests) == 6 + 1 + 1
 
 
 def test_slow_checks_and_a_fast_transfer_do_not_give_way(server, new_manager):
     def steady(exchange):
         exchange.head(200, {"Content-Length": len(body := csv(2000))})
-        for start in range(0, len(body), 1000):
-            exchange.send(body[start : start + 1000])
-            time.sleep(0.02)
+        for start in range(0, len(body), piece := len(body) // 100):
+            exchange.send(body[start : start + piece])
+            time.sleep(1.3 * TIMEOUT / 100)
 
-    feeds = {"a": {"location": server.script("/a", steady), "validate": lambda _: time.sleep(0.6)}}
-    manager = new_manager(feeds | {"b": server.script("/b", csv())}, workers=1, defaults={"timeout": 0.3})
+    feeds = {"a": {"location": server.script("/a", steady), "validate": lambda _: time.sleep(1.3 * TIMEOUT)}}
+    manager = new_manager(feeds | {"b": server.script("/b", csv())}, workers=1, defaults={"timeout": TIMEOUT})
     assert all(future.result(30) for future in [manager.submit("a"), manager.submit("b")])
     assert targets(server) == ["/a", "/b"]
 
 
 def test_a_hung_host_costs_a_few_dozen_timeouts_and_gets_another_chance(server, new_manager, monkeypatch):
-    server.fallback = Stall(csv())
-    manager = new_manager(lambda feed_id: f"{server.url}/{feed_id}", per_host=8, defaults={"timeout": 0.1})
+    server.fallback, settings = Stall(csv()), {"timeout": 0.1}
+    manager = new_manager(lambda feed_id: {"location": f"{server.url}/{feed_id}", **settings}, per_host=8)
     errors = [future.exception(30) for future in [manager.submit(number) for number in range(500)]]
     assert 24 <= len(server.requests) <= 48
     assert {(type(error), error.transient) for error in errors} == {(feedkit.SourceUnavailable, True)}
     assert "let 24 feeds in a row time out" in str(errors[-1]) + str(manager.submit("new").exception(30))
 
-    server.fallback = static(csv())
+    server.fallback, settings["timeout"] = static(csv()), 30
     assert "in a row" in str(manager.submit("newer").exception(30))
     monkeypatch.setattr(hung_hosts, "REST", 0)
     assert read(manager, "later") == csv()
@@ -105,7 +111,10 @@ def test_a_host_with_some_hung_exports_gets_the_others_fetched(server, new_manag
     server.fallback = static(csv())
     for number in range(12):
         server.script(f"/{number}", Stall(csv()))
-    manager = new_manager(lambda feed_id: f"{server.url}/{feed_id}", per_host=8, defaults={"timeout": 0.2})
+    feeds = {number: {"location": f"{server.url}/{number}", "timeout": 30} for number in range(40)}
+    for number in range(12):
+        feeds[number]["timeout"] = 0.2
+    manager = new_manager(feeds, per_host=8)
     futures = [manager.submit(number) for number in range(40)]
     assert [future.exception(30) is None for future in futures] == [False] * 12 + [True] * 28
 
@@ -182,17 +191,18 @@ def test_a_slot_dies_with_its_process(server, folder, catalog, new_manager):
         assert waiting.result(30)["changed"]
 
 
-def test_a_validate_that_hangs_leaves_one_thread_and_one_file(acme, folder):
-    entered, release, bodies = [], threading.Event(), itertools.count(1)
-    manager = acme(
-        lambda exchange: exchange.answer(csv(next(bodies))),
-        validate=lambda stream: entered.append(1) or release.wait(60),
-        deadline=0.2,
-    )
-    messages = [str(manager.submit("acme").exception(30)) for _ in range(3)]
+def test_a_validate_that_hangs_leaves_one_thread_and_one_file(server, new_manager, folder):
+    entered, release = [], threading.Event()
+    feed = {"location": server.script("/feed", csv()), "validate": lambda stream: entered.append(1) or release.wait(60)}
+    manager = new_manager({"acme": feed}, defaults={"cooldown": 0})
+    feed["deadline"] = 2  # time enough to reach `validate`
+    messages = [str(manager.submit("acme").exception(30))]
+    feed["deadline"] = 0.2
+    messages += [str(manager.submit("acme").exception(30)) for _ in range(2)]
     assert ["`validate` has not returned" in message for message in messages] == [False, True, True]
     assert (entered, len([path for path in folder.glob("work/*") if path.suffix != ".owner"])) == ([1], 1)
     release.set()
+    del feed["deadline"]
     assert manager.submit("acme").result(30)["version"] == "v1"
 
 

@@ -15,7 +15,7 @@ from tests.support.children import child
 from tests.support.daemons import Postgres, open_folder
 from tests.support.http import Stall, status
 
-SILENCE = 1.5
+SILENCE = 2
 SHORT_SILENCE = f"feedkit.cache.db.base.LONGEST_SILENCE = {SILENCE}\n"
 
 
@@ -101,10 +101,10 @@ def test_a_frozen_process_loses_the_dirigents_deliveries(short_silence, new_mana
 def test_a_process_frozen_inside_a_write_gives_errors_in_time_and_no_lasting_harm(
     acme, server, folder, catalog, monkeypatch
 ):
-    monkeypatch.setattr("feedkit.engine.actor.LONGEST_LOCK_WAIT", 0.3)
     manager = acme(csv())
     code = f"manager.feed_cache.store.write(lambda _: say() or os.kill(os.getpid(), {signal.SIGSTOP:d}))"
-    with child(code, folder, server.url, catalog) as sleeper:
+    with child(code, folder, server.url, catalog) as sleeper, monkeypatch.context() as patch:
+        patch.setattr("feedkit.engine.actor.LONGEST_LOCK_WAIT", 0.3)
         sleeper.stdout.readline()
         with pytest.raises(feedkit.CacheError, match=r"stays locked.*stopped process"):
             read(manager)
@@ -177,11 +177,11 @@ def test_accepted_downloads_of_several_managers_wait_out_a_restart_of_postgresql
 
 @pytest.mark.services
 def test_a_frozen_postgresql_gives_errors_in_time(server, folder, own_postgres, monkeypatch):
-    monkeypatch.setattr("feedkit.cache.db.postgres.ANSWER_WITHIN", 0.5)
     catalog = own_postgres.new_catalog() + "&connect_timeout=2"
     with DownloadManager(folder, {"acme": server.script("/feed", csv())}, catalog=catalog) as manager:
         read(manager)
-        with own_postgres.frozen():
+        with own_postgres.frozen(), monkeypatch.context() as patch:
+            patch.setattr("feedkit.cache.db.postgres.ANSWER_WITHIN", 0.5)
             for call in manager.status_download, manager.start_download:
                 with pytest.raises(feedkit.CacheError, match=r"no answer within|timeout"):
                     call("acme")

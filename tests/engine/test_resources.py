@@ -72,7 +72,6 @@ say(*{type(future.exception()).__name__ for future in futures}, peak_mb() - befo
     assert (errors, int(growth) < 100) == ([error], True), growth
 
 
-@pytest.mark.timeout(300)
 def test_nothing_leaks_over_ten_thousand_downloads(server, folder):
     steps = [static(csv(1)), static(csv(1)), static(csv(2), '"two"'), status(404), raw(b""), b"<html>"]
     server.script("/feed", *(steps * 2500))

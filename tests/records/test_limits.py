@@ -124,7 +124,7 @@ def test_a_cancel_is_noticed_while_records_are_compared(acme, monkeypatch):
 def test_an_unchanged_feed_is_not_scanned(acme, monkeypatch):
     manager = acme(ok(csv(100_000)))
     read(manager)
-    monkeypatch.delattr(scan, "_searched")
+    monkeypatch.delattr(scan, "_Search")
     assert manager.submit("acme").result()["changed"] is False
 
 
