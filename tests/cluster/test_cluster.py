@@ -16,7 +16,7 @@ import redis as redis_client
 
 import feedkit
 from feedkit import DownloadManager, FeedCache
-from feedkit.cluster import migrate
+from feedkit.cluster import dispatch, migrate
 from tests.support import ROOT, csv, free_port, md5, read, until
 from tests.support.cluster import Cluster
 from tests.support.daemons import Postgres, Redis, open_folder
@@ -102,9 +102,10 @@ def test_a_killed_workers_running_and_prefetched_downloads_finish_elsewhere(clus
 
 
 def test_a_worker_that_lost_its_claim_never_publishes(cluster, server, postgres):
-    manager = cluster.configure({"acme": server.script("/feed", stall := Stall(csv(1)), csv(2))})
+    manager = cluster.configure({"acme": server.script("/feed", stall := Stall(csv(1), after=5), csv(2))})
     frozen, waiting = cluster.worker(1), manager.submit("acme")
-    stall.wait()
+    # After this write it has no other to make, so it can't be frozen in a transaction.
+    until(lambda: manager.status_download("acme").get("bytes") == 5)
 
     def freeze_and_disconnect(transitions):
         frozen.signal(signal.SIGSTOP)
@@ -127,7 +128,8 @@ def test_per_host_holds_across_all_workers_and_callers(cluster, server):
         with lock:
             now[0] += 1
             most[0] = max(most[0], now[0])
-        time.sleep(0.1)
+        until(lambda: most[0] >= 2)
+        time.sleep(0.1)  # a chance for a third request
         with lock:
             now[0] -= 1
         exchange.answer(csv())
@@ -260,6 +262,7 @@ def test_one_command_moves_a_catalog_with_all_its_history(cluster, server):
 def test_a_move_is_refused_when_it_could_lose_something_and_can_be_repeated(
     acme, folder, postgres, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("feedkit.engine.lifecycle.ABORT_SECONDS", 30)  # `close` returns only once the claim has ended
     target, taken = postgres.new_catalog(), postgres.new_catalog()
     with pytest.raises(feedkit.CacheError, match="no SQLite catalog"):
         migrate(folder, target)
@@ -318,6 +321,11 @@ def test_queued_downloads_wait_out_a_restart_of_redis(cluster, server, redis):
     cluster.worker()
     futures = [manager.submit(number) for number in range(30)]
     until(lambda: len(server.requests) == 2)
+    # A new call fails at once while the broker is down, so even the last one must be older than that.
+    until(lambda: manager.status_download(29)["state"] == "in_progress")
+    manager.cancel_download("another")  # it is answered only after the manager has taken note of that claim
+    accepted = manager.status_download(29)["duration"]
+    until(lambda: manager.status_download(29)["duration"] > accepted + dispatch.NEW_CALL_SECONDS)
     redis.stop(signal.SIGKILL)
     stall.release()
     assert futures[1].result(30)
