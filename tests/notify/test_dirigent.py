@@ -175,8 +175,8 @@ def test_a_frozen_receiver_stops_neither_downloads_nor_close(manager, new_manage
 
 def test_close_waits_for_a_receiver_that_keeps_taking_messages(manager, dirigent, monkeypatch):
     closing = threading.Event()
-    dirigent.refusal = lambda message: closing.wait() and time.sleep(0.1)
-    monkeypatch.setattr(dispatcher, "GIVE_UP_AFTER", 1)
+    dirigent.refusal = lambda message: closing.wait() and time.sleep(0.2)
+    monkeypatch.setattr(dispatcher, "GIVE_UP_AFTER", 2)  # far more than one message takes, and less than all do
     for _ in range(13):
         read(manager)
     closing.set()
@@ -271,7 +271,9 @@ os._exit(child.exitcode)"""
 
 def test_a_full_backlog_keeps_each_feeds_newest_version(new_manager, feeds, server, dirigent, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "LIMIT", 4)
-    dirigent.refusal = lambda message: status(503)
+    # Only the second manager's requests are taken, even if one of the first is answered late.
+    take = dirigent.fallback
+    dirigent.fallback = lambda exchange: (take if exchange.headers["X-Key"] else status(503))(exchange)
     manager = new_manager(feeds | {"gone": server.url + "/gone"}, dirigent=dirigent.url)
     read(manager, "other")
     read(manager)
@@ -282,8 +284,7 @@ def test_a_full_backlog_keeps_each_feeds_newest_version(new_manager, feeds, serv
     manager.close(cancel=True)
     assert "over its limit of 4 messages" in caplog.text
     assert [message["version"] for message in backlog(manager.feed_cache)] == ["v1", "v3", "v4", "v5"]
-    dirigent.refusal = lambda message: None
-    new_manager(dirigent=dirigent.url).close()
+    new_manager(dirigent={"url": dirigent.url, "headers": {"X-Key": "k"}}).close()
     assert [version for version in dirigent.versions() if version > "v2"] == ["v3", "v4", "v5"]
     assert "v1" in dirigent.versions(0, "other")
 
