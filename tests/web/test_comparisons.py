@@ -41,6 +41,7 @@ def test_large_pairs_take_turns_and_a_small_one_waits_for_none(comparer):
     comparisons = Comparisons(comparer, abandon_after=1e6)
     assert [comparisons.findings(pair(checksum)) for checksum in "abab"] == [None] * 4
     until(lambda: comparisons.findings(pair("small", size=1)))
+    until(lambda: "a" in comparer.started)
     assert sorted(comparer.started) == ["a", "small"]
     comparer.released.set()
     until(lambda: comparisons.findings(pair("b")))

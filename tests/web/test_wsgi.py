@@ -200,7 +200,8 @@ def test_under_gevent_https_and_large_feeds_work(site, tls_server, ca, name, use
 
 
 HANDING_OVER = """
-import json, os, feedkit
+import json, os, time, feedkit
+feedkit.engine.lifecycle.ABORT_SECONDS = 10  # so that a busy machine does not cut the hand-over short
 def note(who):
     line = who + " {feed_id} {download_id} {error_code}\\n"
     return lambda final: os.write(2, line.format_map({"error_code": "finished"} | final).encode())
@@ -211,6 +212,8 @@ def app(environ, start_response):
         answer = manager.start_download("slow")
         manager.start_download("shared", callback=note("own"))
         manager.start_download("elsewhere", uri=environ["QUERY_STRING"])
+        while manager.status_download("slow")["bytes"] < 5:  # the worker may be replaced right after this request
+            time.sleep(0.01)
     else:
         answer = manager.status_download("slow")
     start_response("200 OK", [("Worker", str(os.getpid()))])
@@ -258,6 +261,7 @@ def test_a_worker_that_is_replaced_exits_and_the_next_one_carries_its_download_o
 def test_a_hand_over_needs_no_write_lock_and_does_not_go_on_for_ever(server, folder, cache):
     server.fallback = Stall(csv(), after=5)
     as_worker = "sys.modules['mod_wsgi'] = type('Module', (), {'process_group': ''})\n"
+    as_worker += "feedkit.engine.lifecycle.ABORT_SECONDS = 10\n"  # for a busy machine; a wait for the lock takes 60 s
     carry_on = "while manager.status_download('a').get('bytes') == 0: time.sleep(0.01)\ntime.sleep(0.1); say(); input()"
     for number in range(6):
         with child(
