@@ -39,14 +39,14 @@ with tempfile.TemporaryDirectory() as temporary:
     shop = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Shop, directory=folder))
     threading.Thread(target=shop.serve_forever, daemon=True).start()
 
-    feeds = {"shop": {"location": f"http://127.0.0.1:{shop.server_port}/products.zip", "cooldown": "1s"}}
+    feeds = {"shop": {"location": f"http://127.0.0.1:{shop.server_port}/products.zip", "cooldown": "2s"}}
     with DownloadManager(folder / "cache", feeds) as manager:
         get(manager, "download")
         get(manager, "cooldown hit")
-        time.sleep(1)
+        time.sleep(2)
         get(manager, "unchanged check")
         export(folder, "1,kettle,19.90\n", seconds_ago=60)
-        time.sleep(1)
+        time.sleep(2)
         get(manager, "new version")
 
         print("\nhistory")

@@ -86,14 +86,14 @@ def test_an_entity_does_not_read_a_local_file(acme, tmp_path):
 
 
 def scan_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "feedkit-scan"]
+    return {thread for thread in threading.enumerate() if thread.name == "feedkit-scan" and thread.is_alive()}
 
 
 def test_a_cancel_ends_the_scan_of_an_arriving_feed(acme):
     stall = Stall(rss(products(40_000)), 2_000_000)
-    manager = acme(stall)
+    manager, of_earlier_tests = acme(stall), scan_threads()
     waiting = manager.submit("acme")
-    [thread] = until(scan_threads)
+    [thread] = until(lambda: scan_threads() - of_earlier_tests)
     assert manager.cancel_download("acme")
     thread.join(30)
     assert (type(waiting.exception()), thread.is_alive()) == (feedkit.DownloadCancelled, False)

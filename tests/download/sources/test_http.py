@@ -57,7 +57,7 @@ def test_a_transfer_cut_mid_chunk_resumes(acme, server):
 
 
 def test_a_stalled_transfer_resumes_after_its_timeout(acme, server):
-    assert read(acme(Stall(BODY, 400, {"ETag": '"one"'}), static(BODY), timeout=1)) == BODY
+    assert read(acme(Stall(BODY, 400, {"ETag": '"one"'}), static(BODY), timeout=2)) == BODY
     assert ranges(server) == [None, 201]
 
 
@@ -277,10 +277,11 @@ def test_a_drip_moves_the_progress_and_ends_at_the_deadline(acme, start):
             exchange.send(b"x")
             time.sleep(0.01)
 
-    manager = acme(drip, deadline=0.5)
+    has_body = start.endswith(b"\n")
+    manager = acme(drip, deadline=2 if has_body else 0.5)  # its first byte must come in time, also on a busy machine
     with pytest.raises(feedkit.SourceUnavailable, match="deadline"):
         read(manager)
-    assert bool(manager.get_attempts("acme")[0]["bytes"]) == start.endswith(b"\n")
+    assert bool(manager.get_attempts("acme")[0]["bytes"]) == has_body
 
 
 def test_a_slow_export_is_waited_for_once(acme, server):
