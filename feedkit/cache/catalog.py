@@ -151,7 +151,7 @@ class Catalog:
     def _row(self, feed: Feed) -> tuple[object, ...]:
         state = rows.state_json(feed)
         if self._claimed_rows:
-            self._claimed_rows.note(feed, state)
+            self._claimed_rows.note_if_claimed(feed, state)
         return rows.feed_row(feed, state)
 
     def _select(self, where: str, values: Sequence[object] = ()) -> list[Feed]:
@@ -164,7 +164,7 @@ class Catalog:
         return feeds
 
     def _read_feed(self, feed_id: str, state: str, newest: Sequence[Any]) -> Feed:
-        if self._claimed_rows and (feed := self._claimed_rows.take(feed_id, state, newest[0])):
+        if self._claimed_rows and (feed := self._claimed_rows.pop(feed_id, state, newest[0])):
             return feed
         try:
             return rows.read_feed(feed_id, state, newest)

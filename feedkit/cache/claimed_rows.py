@@ -16,11 +16,11 @@ class ClaimedRows:
     def __init__(self) -> None:
         self._by_id: cachetools.FIFOCache[str, tuple[str, Feed]] = cachetools.FIFOCache(MOST_ROWS)
 
-    def note(self, feed: Feed, state: str) -> None:
+    def note_if_claimed(self, feed: Feed, state: str) -> None:
         if feed.claim:
             self._by_id[feed.feed_id] = state, attrs.evolve(feed)  # a copy, as the transaction may change it further
 
-    def take(self, feed_id: str, state: str, newest_number: int | None) -> Feed | None:
-        """The feed, if its row is still as it was noted."""
+    def pop(self, feed_id: str, state: str, newest_number: int | None) -> Feed | None:
+        """Forget the feed. Return it if its row is still as it was noted."""
         noted_state, feed = self._by_id.pop(feed_id, ("", None))
         return feed if feed and (noted_state, feed.newest and feed.newest.number) == (state, newest_number) else None

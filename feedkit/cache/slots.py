@@ -61,7 +61,8 @@ class HostSlots:
         while spare:
             if now - spare[-1].used_at < REUSE_SECONDS:
                 return spare.pop()
-            if self._count_taken(key) <= self._per_host:  # nobody else waits for it
+            # With a ticket, we would not count those who came later. It must be used up first, below.
+            if key not in self._tickets and self._count_taken(key) <= self._per_host:
                 spare[-1].used_at = now
                 return spare.pop()
             self._remove(spare.pop())

@@ -39,7 +39,7 @@ def watch(open_manager: Callable[[], DownloadManager], named: list[str], force: 
         while True:
             with bars(current.sweep.manager) as redraw:
                 while not hangups:
-                    force &= not current.submit_due(force)
+                    force &= not current.submit_due(force, earlier)
                     current.collect()
                     earlier = [sweep for sweep in earlier if _is_still_working(sweep)]
                     redraw(current.sweep.counts.total(), len(current.sweep.pending))
@@ -80,13 +80,16 @@ class _Watcher:
         self._next_look_at_paused = -math.inf
         self._waits_after_failure: dict[str, float] = {}
 
-    def submit_due(self, force: bool) -> bool:
-        """Returns whether any feed was due."""
+    def submit_due(self, force: bool, earlier: list[Sweep]) -> bool:
+        """Returns whether any feed was due. One that an earlier sweep is to report waits, so as to be reported once."""
         now = time.monotonic()
         due = [*self._newly_listed(now), *self._resumed(now)]
         while self._timers and self._timers[0][0] <= now:
             due.append(heapq.heappop(self._timers)[1])
-        self.sweep.submit([feed_id for feed_id in due if feed_id in self._ids], force)
+        busy = {feed_id for feed_id in due if any(feed_id in sweep.pending for sweep in earlier)}
+        for feed_id in busy:
+            heapq.heappush(self._timers, (now + SHORTEST_WAIT, feed_id))
+        self.sweep.submit([feed_id for feed_id in due if feed_id in self._ids and feed_id not in busy], force)
         return bool(due)
 
     def collect(self) -> None:

@@ -44,7 +44,6 @@ from __future__ import annotations
 
 import logging
 import math
-import sys
 import time
 from concurrent.futures import Future
 from contextlib import suppress
@@ -313,7 +312,7 @@ class Actor:
         """Every caller gets an answer, and the next call starts afresh."""
         self._fault_since, self._resume_at, self._polled_at = math.inf, 0, time.monotonic()
         try:
-            for command in self._backlog.take(sys.maxsize):
+            for command in self._backlog.take_all():
                 if isinstance(command, Finish):
                     command.result.discard()
             self._drop_downloads(error, clean=clean, hand_over=hand_over)

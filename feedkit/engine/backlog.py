@@ -32,13 +32,19 @@ class Backlog:
             self._first.append(command)
         self.due |= not can_wait or len(self._first) >= WORTH_A_COMMIT
 
-    def take(self, most: int = BATCH) -> list[Command]:
+    def take(self) -> list[Command]:
         """Submits have their own share, or a sweep's results would crowd them out and leave the workers idle."""
-        batch: list[Command] = []
-        for commands in self._first, self._submits:
-            batch += [commands.popleft() for _ in range(min(most, len(commands)))]
+        earlier_submits_wait = any(isinstance(command, Submit) for command in self._first)  # as after `put_back`
+        batch: list[Command] = [self._first.popleft() for _ in range(min(BATCH, len(self._first)))]
+        if not earlier_submits_wait:
+            batch += [self._submits.popleft() for _ in range(min(BATCH, len(self._submits)))]
         self.due = bool(self)
         return batch
+
+    def take_all(self) -> list[Command]:
+        commands = [*self._first, *self._submits]
+        self._first, self._submits, self.due = deque(), deque(), False
+        return commands
 
     def put_back(self, batch: list[Command]) -> None:
         self._first.extendleft(reversed(batch))

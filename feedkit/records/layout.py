@@ -80,12 +80,12 @@ class TableDialect:
         return filter(has_text, self.reader(_as_text(lines)))
 
     def parse(self, lines: list[bytes], most_rows: int | None = None) -> ParsedRows:
-        """The first rows that have a value, and how the reading ended."""
+        """The first rows that have a value. A mark is read after the lines: an open quote swallows it."""
         reader = self.reader(itertools.chain(_as_text(lines), ["\n", _END_MARK]))
         rows = list(itertools.islice(filter(has_text, reader), most_rows))
         ends_inside_quote = False
         if reader.line_num > len(lines):
-            if ends_inside_quote := rows[-1] != [_END_MARK]:  # the open quote has swallowed the mark
+            if ends_inside_quote := rows[-1] != [_END_MARK]:
                 rows[-1][-1] = rows[-1][-1].removesuffix("\n" + _END_MARK)
             if not (ends_inside_quote and has_text(rows[-1])):
                 rows.pop()
@@ -106,7 +106,7 @@ def _as_text(lines: Iterable[bytes]) -> Iterator[str]:
 
 
 def has_text(row: Row) -> bool:
-    return bool("".join(row).strip(" \t\x1a"))
+    return bool("".join(row).strip(" \t\f\v\x1a"))
 
 
 @attrs.frozen
@@ -240,7 +240,7 @@ def _faults(sample: ParsedRows, quotes_are_paired: bool = False) -> int:
     rows, separator = sample.rows, sample.dialect.separator
     width = _usual_width(rows)
     irregular = len(rows) - list(map(len, rows)).count(width)
-    if sample.lines_read == len(rows):
+    if sample.lines_read == len(rows):  # no row spans several lines
         return irregular
     suspects = (row for row in rows if not quotes_are_paired or _joins_whole_rows(row, separator, width))
     inner_lines = (line for row in suspects for line in "".join(row).splitlines()[1:-1])

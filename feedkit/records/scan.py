@@ -1,6 +1,7 @@
 """One fast pass over all of a feed: its syntax, runs of NULs, and signs of PHP diagnostics.
 
-`scan` runs on the calling thread. `TransferScan` scans a feed while it arrives, XML and JSON on a thread of its own.
+`scan` runs on the calling thread. `TransferScan` scans a feed while it arrives, on a thread of its own if the feed must
+be parsed or decoded.
 """
 
 from __future__ import annotations
@@ -87,7 +88,7 @@ class TransferScan:
         self._chunks: queue.Queue[bytes] = queue.Queue(maxsize=8)  # an empty one ends the scan
         self._result: Future[ScanResult] = Future()
         self._thread: threading.Thread | None = None
-        self._search: _Search | None = None  # in place of the thread, whose switches would cost more than it saves
+        self._search: _Search | None = None  # for a table or a list, which needs no thread
         self._is_closed = False
 
     def add(self, chunk: bytes) -> None:

@@ -1,6 +1,7 @@
 """When `sync --watch` looks at a feed, and what SIGHUP does to it."""
 
 import signal
+import time
 
 from feedkit import DownloadManager
 from feedkit.cli import watch
@@ -62,8 +63,15 @@ def test_sighup_rereads_the_config_and_loses_no_download(configure, spawn, tmp_p
     assert [process.stdout.readline() for _ in range(2)] == ["the config was read again\n", "added: new version v1\n"]
     stall.release()
     assert process.stdout.readline() == "slow: new version v1\n"
+
+    (tmp_path / "feedkit.toml").write_text(f'{config}\nlast = "{server.script("/last", last := Stall(csv()))}"')
+    process.send_signal(signal.SIGHUP)
+    last.wait()
+    time.sleep(0.3)  # for any second report of "slow"
+    last.release()
+    assert [process.stdout.readline() for _ in range(2)] == ["the config was read again\n", "last: new version v1\n"]
     process.terminate()
-    assert (ending(process), len(server.requests)) == ((0, "", ""), 2)
+    assert (ending(process), len(server.requests)) == ((0, "", ""), 3)
 
 
 def test_a_resumed_feed_is_fetched(run, configure, spawn, server):

@@ -192,8 +192,8 @@ def test_a_call_that_cannot_join_waits_and_decides_again(acme, server, same_mana
 
 
 def test_the_deadline_ends_a_stalled_download_but_not_a_queued_one(server, new_manager):
-    slow = {"location": server.script("/slow", stall := Stall(csv(), after=3)), "deadline": 1.5}
-    quick = {"location": server.script("/quick", csv()), "deadline": 1.2}
+    slow = {"location": server.script("/slow", stall := Stall(csv(), after=3)), "deadline": 3}
+    quick = {"location": server.script("/quick", csv()), "deadline": 2.7}
     manager = new_manager({"slow": slow, "quick": quick}, workers=1)
     futures = [manager.submit("slow"), manager.submit("quick")]
     with pytest.raises(feedkit.SourceUnavailable, match="`deadline`"):

@@ -9,6 +9,7 @@ import pytest
 import feedkit
 from feedkit.engine import hung_hosts
 from tests.support import csv, read, until
+from tests.support.catalog import write_lock
 from tests.support.children import child
 from tests.support.http import Stall, static, status
 
@@ -164,6 +165,30 @@ def test_a_long_sweep_lets_another_manager_have_its_turn_at_the_host(server, new
     assert not futures[-1].done()
     done = len(server.requests)
     until(lambda: len(server.requests) > done + 2)
+
+
+def test_a_sweep_that_waits_for_more_slots_gives_its_own_to_another_manager_in_turn(server, new_manager):
+    server.fallback = Counting()
+    sweeper, other = (new_manager(lambda feed_id: f"{server.url}/{feed_id}", per_host=2) for _ in range(2))
+    server.script("/long", stall := Stall(csv()))
+    other.start_download("long")
+    stall.wait()
+    futures = [sweeper.submit(number) for number in range(1000)]
+    futures[0].result(30)
+    assert other.submit("short").result(60)["changed"]
+    assert not futures[-1].done()
+
+
+def test_a_busy_catalog_keeps_a_sweep_in_order(server, new_manager, cache):
+    server.fallback = static(csv())
+    manager = new_manager(lambda feed_id: f"{server.url}/{feed_id}", workers=1)
+    read(manager, "first")
+    with write_lock(cache):
+        for number in range(1000):
+            manager.submit(number)
+        time.sleep(1)  # the manager tries several commits meanwhile
+    until(lambda: len(server.requests) > 300, 120)
+    assert targets(server)[1:301] == [f"/{number}" for number in range(300)]
 
 
 def test_a_manager_that_no_longer_waits_for_a_host_withdraws_its_ticket(server, folder, new_manager, monkeypatch):

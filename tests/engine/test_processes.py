@@ -55,6 +55,7 @@ def test_a_download_cancelled_elsewhere_never_publishes_even_before_its_owner_no
     manager = acme(stall := Stall(csv(1)), csv(2))
     with child(DOWNLOADING, folder, server.url + "/feed", catalog) as other:
         stall.wait()
+        until(lambda: not manager.status_download("acme")["queued"])  # its last write
         with write_lock(manager.feed_cache):  # so that it is not frozen with the lock in hand
             other.send_signal(signal.SIGSTOP)
             os.waitpid(other.pid, os.WUNTRACED)

@@ -106,6 +106,12 @@ def test_a_calls_callback_replaces_the_dirigent(new_manager, feeds, dirigent):
     assert len(heard) == 1
 
 
+def test_braces_in_a_callback_url_are_escaped(new_manager, feeds, dirigent):
+    with new_manager(feeds) as manager:
+        manager.start_download("acme", callback=dirigent.url + "/?day={date:%d %b}")
+    assert [post.target for post in dirigent.requests] == ["/?day=%7Bdate:%25d%20%25b%7D"]
+
+
 def test_a_callback_url_is_remembered_only_while_it_is_needed(new_manager, feeds, server, dirigent, monkeypatch):
     monkeypatch.setattr(dispatcher, "TEMPORARY_SECONDS", 0.5)
     manager = new_manager(feeds | {"slow": server.script("/slow", stall := Stall(csv()))})

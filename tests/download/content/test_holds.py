@@ -194,6 +194,7 @@ HONEST = {
     "separators": [table(GOOD, delimiter=separator) for separator in ",;\t|: ,"],
     "quoting": [TABLE, table(GOOD, quoting=csv.QUOTE_ALL), table(GOOD, quotechar="'", quoting=csv.QUOTE_ALL), TABLE],
     "line ends": [TABLE, table(GOOD, lineterminator="\r"), table(GOOD, lineterminator="\r\n"), TABLE.rstrip()],
+    "a page break at the end": [TABLE, TABLE + b"\f", TABLE + b"\v\n"],
     "encodings": [table(RUSSIAN, encoding=name) for name in ("utf-8", "cp1251", "utf-16", "koi8-r", "utf-8-sig")],
     "titles": [table(GOOD, title=title) for title in ("Prices\n\n", "", "sep=,\n", "Date,2026-01-31\nBy,Ann\n", "")],
     "column order and case": [TABLE, table(GOOD, ["price", "name", "id"]), b"ID ,Name,PRICE" + TABLE[13:]],

@@ -36,7 +36,7 @@ USUAL_HEADERS = {"User-Agent": f"feedkit/{VERSION}", "Accept": "*/*"}
 HOSTS_KEPT = 32
 CONNECTIONS_KEPT = 256  # the most kept for one host; the `per_host` setting decides how many are opened
 _NO_RETRIES = urllib3.Retry(False)
-_PLAIN_SESSION = requests.Session()
+_PLAIN_SESSION = requests.Session()  # its `headers`, `hooks`, `params` and `proxies` are shared, and never changed
 
 
 class Connections:
@@ -80,8 +80,9 @@ class _PoolAdapter(HTTPAdapter):
 
     def send(self, request: Any, *_: Any, timeout: Any = None, **__: Any) -> requests.Response:
         pool, headers = self.pool, request.headers
-        # An `auth` object may have added to the address.
-        origin, path = "", self.at.path if request.url == self.at.url else escaped(request.path_url)
+        origin, path = "", self.at.path
+        if request.url != self.at.url or self.at.is_dated:  # an `auth` object has added to it, or it has braces
+            path = escaped(request.path_url)
         if pool.proxy and request.url.startswith("http:"):
             origin, headers = f"http://{urlsplit(request.url).netloc}", {**headers, **pool.proxy_headers}
         wire.current.get().target = origin + path
@@ -239,7 +240,7 @@ def _credentials(source: Settings | Location) -> tuple[str, str] | None:
 
 def release(response: requests.Response) -> None:
     """Close a response without waiting for its body. The connection returns to the pool if no body is left."""
-    if response.status_code == 304:  # as below, but faster; wire.py has ended it with its headers
+    if response.status_code == 304:  # it has no body, and `TolerantResponse.begin` has closed it
         response.raw.release_conn()
     elif response.raw.length_remaining == 0:
         with suppress(urllib3.exceptions.HTTPError):

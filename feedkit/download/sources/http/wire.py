@@ -75,7 +75,7 @@ class TolerantResponse(http.client.HTTPResponse):
         if self.status in (204, 304):
             self.length, self.chunked = 0, False
         self.will_close = self._check_close() or (self.length is None and not self.chunked)  # type: ignore[attr-defined]
-        if self.status == 304:
+        if self.status == 304:  # so that its connection can be used again without a read
             self.close()
 
     def _read_fields(self) -> list[tuple[str, str]]:
