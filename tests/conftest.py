@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import ssl
 import time
 
@@ -15,6 +16,9 @@ _common = {"deadline": None, "suppress_health_check": list(hypothesis.HealthChec
 hypothesis.settings.register_profile("quick", derandomize=True, database=None, max_examples=60, **_common)
 hypothesis.settings.register_profile("deep", max_examples=2000, **_common)
 hypothesis.settings.load_profile(os.getenv("HYPOTHESIS_PROFILE", "quick"))
+
+# A shell's `&` ignores SIGINT, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
