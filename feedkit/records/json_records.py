@@ -10,12 +10,12 @@ import codecs
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedkit.records import limits
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import ANY_KEY, ITEM, RecordPath, is_step
+from feedkit.records.outline import ANY_KEY, ITEM, RecordPath, paths_below
 from feedkit.records.shape import Record
 from feedkit.records.text import HEAD, FeedText, sliced
 
@@ -26,19 +26,19 @@ _CLOSING = {"{": "}", "[": "]"}
 _LONGEST_TOKEN = 16  # characters of an escape, a constant or an exponent, which the end of the buffer may cut
 
 
-def read(text: FeedText, path: RecordPath | None, longest: int) -> Iterator[tuple[int, Record]]:
-    """Each record with its line. Without a path there are none, and only the syntax is checked.
+def read(text: FeedText, paths: Sequence[RecordPath], longest: int) -> Iterator[tuple[int, Record]]:
+    """Each record at one of the paths, with its line. Without a path, only the syntax is checked.
 
     An item that is no object becomes `{"value": item}`. One that stands under its id gets that as `@key`.
     """
     cursor = _JsonCursor(text, longest)
     while cursor.peek():
-        yield from _records_in(cursor, path, depth=1)
+        yield from _records_in(cursor, paths, depth=1)
 
 
-def _records_in(cursor: _JsonCursor, rest_of_path: RecordPath | None, depth: int) -> Iterator[tuple[int, Record]]:
-    """Pass over the next value. `rest_of_path` is None if that is not on the path."""
-    if rest_of_path == ():
+def _records_in(cursor: _JsonCursor, paths: Sequence[RecordPath], depth: int) -> Iterator[tuple[int, Record]]:
+    """Pass over the next value. The paths start from it."""
+    if () in paths:
         yield cursor.record()
     elif cursor.peek() not in _CLOSING:
         cursor.value()
@@ -46,13 +46,11 @@ def _records_in(cursor: _JsonCursor, rest_of_path: RecordPath | None, depth: int
         raise limits.record_too_deep(cursor.line())
     else:
         for name in cursor.children():
-            if not (rest_of_path and is_step(rest_of_path[0], name)):
-                yield from _records_in(cursor, None, depth + 1)
-            elif rest_of_path == (ANY_KEY,):
+            if name != ITEM and (ANY_KEY,) in paths:
                 line, record = cursor.record()
                 yield line, {ID_FIELD: name, **record}
             else:
-                yield from _records_in(cursor, rest_of_path[1:], depth + 1)
+                yield from _records_in(cursor, paths_below(paths, name), depth + 1)
 
 
 def _finite(written: str) -> float:

@@ -6,7 +6,7 @@ An outline is the document with all elements of one path merged into one node. A
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -148,6 +148,11 @@ class Outline:
 def is_step(step: str, name: str) -> bool:
     """Whether a step of a path leads to the child with this name."""
     return name != ITEM if step == ANY_KEY else step == local_name(name[:LONGEST_NAME])
+
+
+def paths_below(paths: Iterable[RecordPath], name: str) -> list[RecordPath]:
+    """What is left of the paths that lead through the child with this name."""
+    return [path[1:] for path in paths if is_step(path[0], name)]
 
 
 def has_usual_name(path: RecordPath) -> bool:

@@ -17,9 +17,9 @@ def read_records(text: FeedText, shape: Shape) -> Iterator[Record]:
     Errors in XML are passed over, which may lose text; `shape.parses` says whether there are any.
     """
     if shape.format == "xml":
-        return (record for _, record in xml_records.read(text, shape.path, LONGEST_CHECKED_RECORD, strict=False))
+        return (record for _, record in xml_records.read(text, [shape.path], LONGEST_CHECKED_RECORD, strict=False))
     if shape.format in ("json", "json lines"):
-        return (record for _, record in json_records.read(text, shape.path, LONGEST_CHECKED_RECORD))
+        return (record for _, record in json_records.read(text, [shape.path], LONGEST_CHECKED_RECORD))
     if shape.format == "list":
         return lists.records(text)
     if shape.format == "table" and (layout := table_layout(text, shape)):

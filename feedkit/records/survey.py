@@ -146,10 +146,10 @@ def _head_is_typical(text: FeedText, found: Survey, last: Shape | None) -> bool:
             return False  # they may only be missing from the first records
         if last.count is None:  # the last version was large too, so these records were found to be typical
             return True
-    return list_goes_on_in(text.middle, shape.format, shape.path, shape.fields)
+    return _list_goes_on_in(text.middle, shape.format, shape.path, shape.fields)
 
 
-def list_goes_on_in(window: bytes, format: FeedFormat, path: RecordPath, fields: Collection[str]) -> bool:
+def _list_goes_on_in(window: bytes, format: FeedFormat, path: RecordPath, fields: Collection[str]) -> bool:
     """Whether a later part of a document has the names of the records that were found in its head."""
     if not path:
         return False

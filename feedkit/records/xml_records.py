@@ -5,11 +5,11 @@ A record has its children under their names, attributes as `@name`, repeated chi
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from feedkit.records import limits, xml_feeds
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import RecordPath, is_step
+from feedkit.records.outline import RecordPath, paths_below
 from feedkit.records.shape import Record
 from feedkit.records.text import FeedText
 from feedkit.records.xml_feeds import Element, name_of
@@ -17,12 +17,12 @@ from feedkit.records.xml_feeds import Element, name_of
 _WHITE_SPACE = " \t\r\n"
 
 
-def read(text: FeedText, path: RecordPath | None, longest: int, strict: bool) -> Iterator[tuple[int, Record]]:
-    """Each record with its line. Without a path there are none, and only the syntax is checked.
+def read(text: FeedText, paths: Sequence[RecordPath], longest: int, strict: bool) -> Iterator[tuple[int, Record]]:
+    """Each record at one of the paths, with its line. Without a path, only the syntax is checked.
 
     Unless `strict`, errors in the XML are passed over, which may lose text.
     """
-    tree = _GrowingTree(path, text.first_line, strict)
+    tree = _GrowingTree(paths, text.first_line, strict)
     root, unfinished_size = None, 0
     for step in xml_feeds.pull(text, ("start",), _root_tag(text), strict):
         if root is None and step.events:
@@ -49,24 +49,24 @@ def _root_tag(text: FeedText) -> str | None:
 class _GrowingTree:
     """Takes the finished records out of the tree that the parser is building, and drops all else that is finished."""
 
-    def __init__(self, path: RecordPath | None, first_line: int, strict: bool) -> None:
-        self._path = path
+    def __init__(self, paths: Sequence[RecordPath], first_line: int, strict: bool) -> None:
+        self._paths = paths
         self._first_line = first_line
         self._strict = strict
         self.dropped = 0  # elements
         self.open_line = first_line  # where the unfinished record or element begins
 
     def take(self, root: Element, is_finished: bool) -> Iterator[tuple[int, Record]]:
-        return self._take(root, self._path, is_finished, depth=1)
+        return self._take(root, self._paths, is_finished, depth=1)
 
     def _take(
-        self, element: Element, rest_of_path: RecordPath | None, is_finished: bool, depth: int
+        self, element: Element, paths: Sequence[RecordPath], is_finished: bool, depth: int
     ) -> Iterator[tuple[int, Record]]:
-        """`rest_of_path` is None if the element is not on the path."""
+        """The paths start from the element."""
         self.open_line = line = self._line_of(element)
         if depth > limits.DEEPEST:
             raise limits.record_too_deep(line)
-        if rest_of_path == ():
+        if () in paths:
             if is_finished:
                 content = self._content(element, depth)
                 if isinstance(content, str):
@@ -76,10 +76,9 @@ class _GrowingTree:
         children = list(element)
         finished = len(children) if is_finished else max(0, len(children) - 1)  # the parser may be in the last child
         for index, child in enumerate(children):
-            if rest_of_path and _is_element(child) and is_step(rest_of_path[0], name_of(child)):
-                yield from self._take(child, rest_of_path[1:], index < finished, depth + 1)
-            elif index == finished:
-                yield from self._take(child, None, False, depth + 1)
+            below = paths_below(paths, name_of(child)) if paths and _is_element(child) else []
+            if below or index == finished:
+                yield from self._take(child, below, index < finished, depth + 1)
         children.clear()  # lxml frees an element at once only if nothing refers to it
         del element[:finished]
         self.dropped += finished

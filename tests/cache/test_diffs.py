@@ -401,6 +401,66 @@ def test_a_selection_with_more_details_is_not_taken_for_the_records(records_of, 
     assert records_of(json_list({"active": [dict.fromkeys("abcdefghijklm", 0)], "all": fires}), key) == fires
 
 
+def as_xml_list(name, records):
+    return "".join(f"<{name}><id>{record['id']}</id><n>{record['n']}</n></{name}>" for record in records)
+
+
+DIVIDED = {
+    "json": lambda men, women: json.dumps({"date": "today", "men": men, "women": women}),
+    "json with usual names": lambda men, women: json.dumps({"men": {"items": men}, "women": {"items": women}}),
+    "xml with usual names": lambda men, women: (
+        f"{XML}<l><men>{as_xml_list('product', men)}</men><women>{as_xml_list('product', women)}</women></l>"
+    ),
+    "xml with other names": lambda men, women: (
+        f"{XML}<l><men>{as_xml_list('shoe', men)}</men><women>{as_xml_list('shoe', women)}</women></l>"
+    ),
+}
+
+
+def shoes(prefix, count):
+    return [{"id": f"{prefix}{number}", "n": "x" * 500} for number in range(count)]
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize(("men", "women"), [(3, 2), (2, 3), (2, 1), (2, 0), (1500, 2)])
+@pytest.mark.parametrize("write", DIVIDED.values(), ids=DIVIDED)
+def test_records_that_are_divided_among_lists_are_all_read(records_of, write, men, women, key):
+    men, women = shoes("m", men), shoes("w", women)
+    assert sorted(map(exactly, records_of(write(men, women), key))) == sorted(map(exactly, men + women))
+
+
+@pytest.mark.parametrize("write", DIVIDED.values(), ids=DIVIDED)
+def test_a_record_that_moves_to_another_list_is_no_change(diff, write):
+    records = shoes("s", 7)
+    changed = [*records[:6], records[6] | {"n": "y"}]
+    assert in_short(diff(write(records[:5], records[5:]), write(changed[:2], changed[2:]), "id")) == [("changed", "s6")]
+
+
+def test_lists_under_their_ids_are_all_read(records_of):
+    assert records_of(json.dumps({"101": shoes("a", 2), "102": shoes("b", 1)}), "id") == shoes("a", 2) + shoes("b", 1)
+
+
+def test_the_main_list_counts_over_a_selection_that_follows_it(records_of):
+    records = [{"id": number, "name": "Hat", "price": 5} for number in range(3)]
+    assert records_of(json.dumps({"all": records, "featured": [{"id": 1, "name": "Hat"}]}), "id") == records
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        json.dumps({"products": shoes("a", 2), "discontinued": shoes("b", 2)}),
+        json.dumps({"new_shoes": shoes("a", 2), "deleted_shoes": shoes("b", 1)}),
+        json.dumps({"shoes": shoes("a", 2), "categories": shoes("b", 1)}),
+        json.dumps({"shoes": shoes("a", 2), "stores": [{"id": "b", "city": "Ulm"}]}),
+        f"{XML}<l><products>{as_xml_list('product', shoes('a', 2))}</products>"
+        f"<related>{as_xml_list('product', shoes('b', 1))}</related></l>",
+    ],
+    ids=range(5),
+)
+def test_a_list_of_something_else_has_no_records(records_of, body):
+    assert records_of(body, "id") == shoes("a", 2)
+
+
 def test_an_xml_key_may_be_an_attribute_or_have_some(diff):
     old, new = (f'{XML}<l><item id="7"><guid link="no">A</guid><n>{n}</n></item></l>' for n in (1, 2))
     assert [diff(old, new, key)[0]["key"] for key in ("@id", "id", "guid")] == ["7", "7", "A"]

@@ -55,7 +55,7 @@ def _has_same_records(new: BinaryIO, stored: BinaryIO, settings: Settings, check
 
         before, after = records_of(stored, "the stored version"), records_of(new, "the download")
         # The same items mean something else under "deleted" than under "added".
-        if before.format == after.format and before.path != after.path:
+        if before.format == after.format and before.paths != after.paths:
             return False
         # Only the pass with the key notices that records with one key have changed places, so that another counts.
         if (settings.key and differ(settings.key)) or differ(None):

@@ -12,11 +12,11 @@ from collections import deque
 from collections.abc import Iterator
 
 from feedkit.records import json_feeds, xml_feeds
-from feedkit.records.deltas import names_a_change
+from feedkit.records.deltas import mentions_deletion, names_a_change
 from feedkit.records.json_records import ID_FIELD
 from feedkit.records.outline import ANY_KEY, ITEM, Outline, OutlineNode, RecordPath, has_usual_name, local_name
 from feedkit.records.shape import FeedFormat, Shape, field_key
-from feedkit.records.survey import is_message, list_goes_on_in, missing_fields
+from feedkit.records.survey import is_message, missing_fields
 from feedkit.records.text import FeedText
 
 # A document with such a root, or with an empty element of such a name, is a list of records even if it has none.
@@ -35,23 +35,16 @@ _SHARED_FIELDS = 5  # that make two lists' items the same kind of thing
 _EMPTY_ARRAY = re.compile(rb":\s*\[\s*\]")
 
 
-def find_path(text: FeedText, format: FeedFormat, key: str | None, usual: Shape | None) -> RecordPath | None:
-    """None if the document has no records."""
+def find_paths(text: FeedText, format: FeedFormat, key: str | None, usual: Shape | None) -> list[RecordPath]:
+    """The path of the main list, and then those of its further parts. Empty if the document has no records."""
     if format == "json lines":
-        return ()
+        return [()]
     parser = xml_feeds if format == "xml" else json_feeds
     document = _Document(text, parser.outline_of_head(text))
-    if not text.head_is_all and not document.head_shows_records(format, key):
+    if not (text.head_is_all or document.head_shows_all_lists()):
         document = _Document(text, parser.outline_of_all(text))
-    path = document.likeliest_path()
-    if key is None:
-        return path
-    if path is None:
-        return () if document.is_one_line_with(key) else None
-    for candidate in document.candidates(path):
-        if document.has_key(candidate, key):
-            return candidate
-    return None if document.is_empty_export(path, key, usual) else path
+    path = document.main_path(key, usual)
+    return [] if path is None else [path, *document.further_parts(path, key)]
 
 
 def has_records_beside(text: FeedText, format: FeedFormat, path: RecordPath, key: str | None) -> bool:
@@ -113,16 +106,41 @@ class _Document:
         names = (other[-1] for other in beside if other != path[: len(other)])
         return any(map(names_a_change, names))
 
-    def head_shows_records(self, format: FeedFormat, key: str | None) -> bool:
+    def head_shows_all_lists(self) -> bool:
         """Whether the rest of the file need not be outlined, which is slow."""
-        if not (path := self.likeliest_path()):
+        path = self.likeliest_path()
+        if not (path and _is_named_as_records(path)):
             return False
-        if _is_named_as_records(path):
-            return True
-        count = self._outline.count_at(path)
-        fields = [name for name, times in self._outline.fields_at(path).items() if times * 2 >= count]
-        goes_on = all(list_goes_on_in(window, format, path, fields) for window in (self._text.middle, self._text.tail))
-        return goes_on and not _is_side_list(path) and (key is None or self.has_key(path, key))
+        return self.has_standard_root() or not any(map(_may_name_a_part, path))
+
+    def main_path(self, key: str | None, usual: Shape | None) -> RecordPath | None:
+        """As `likeliest_path`, but a place that has the key comes first."""
+        path = self.likeliest_path()
+        if key is None:
+            return path
+        if path is None:
+            return () if self.is_one_line_with(key) else None
+        for candidate in self.candidates(path):
+            if self.has_key(candidate, key):
+                return candidate
+        return None if self.is_empty_export(path, key, usual) else path
+
+    def further_parts(self, path: RecordPath, key: str | None) -> list[RecordPath]:
+        """The other places of records that are divided among several lists, such as `men` and `women`."""
+        if self.has_standard_root():
+            return []
+        # In XML, a list with one item can't be told from a single element.
+        single_items = (other for other, _ in self._single_nodes() if other[-1:] == path[-1:])
+        fields = self._outline.fields_at(path).keys()
+        parts = []
+        for other in dict.fromkeys([*self._main_lists, *single_items]):
+            if not _differ_by_a_part(path, other):
+                continue
+            other_fields = self._outline.fields_at(other).keys()
+            shares_most_fields = len(fields & other_fields) * 2 > max(len(fields), len(other_fields))
+            if shares_most_fields and (key is None or self.has_key(other, key)):
+                parts.append(other)
+        return parts
 
     def likeliest_path(self) -> RecordPath | None:
         """None if there are no records, and the empty path if the document is one record."""
@@ -172,6 +190,7 @@ class _Document:
         if likeliest:
             yield likeliest
         yield from self._main_lists
+        yield from ((*path, ITEM) for path in self._main_lists if path[-1] == ANY_KEY)  # lists under their ids
         is_json = self._outline.kind == "JSON"
         if is_json:
             yield ()
@@ -232,6 +251,20 @@ def _is_named_as_records(path: RecordPath) -> bool:
     """Whether it is a list such as `offer` or `results`, or an array that is the whole document."""
     is_container = path[-1:] == (ITEM,) and (len(path) == 1 or path[-2].lower() in _CONTAINERS)
     return is_container or has_usual_name(path)
+
+
+def _differ_by_a_part(path: RecordPath, other: RecordPath) -> bool:
+    """Whether the paths differ, and only in names that may stand for parts of one list."""
+    if len(path) != len(other) or path == other:
+        return False
+    different = [steps for steps in zip(path, other, strict=True) if steps[0] != steps[1]]
+    return all(_may_name_a_part(step) for steps in different for step in steps)
+
+
+def _may_name_a_part(step: str) -> bool:
+    """True for `men`. A name such as `products` stands for all the records, and `deleted` for none of them."""
+    names_all_records = step in (ITEM, ANY_KEY) or step.lower() in _CONTAINERS or has_usual_name((step,))
+    return not (names_all_records or mentions_deletion(step) or _SIDE_LIST.fullmatch(step))
 
 
 def _is_side_list(path: RecordPath) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import BinaryIO
 
 import attrs
@@ -14,9 +15,9 @@ import attrs
 from feedkit.errors import InvalidContent
 from feedkit.records import json_records, limits, xml_records
 from feedkit.records.diff.decoding import decode
-from feedkit.records.diff.packed import MarshalledRecords, PackedBatch, PackedRecords, list_records
+from feedkit.records.diff.packed import MarshalledRecords, NumberedRecords, PackedBatch, PackedRecords, list_records
 from feedkit.records.diff.packed_rows import PackedRows
-from feedkit.records.diff.places import find_path, has_records_beside, is_standard_feed
+from feedkit.records.diff.places import find_paths, has_records_beside, is_standard_feed
 from feedkit.records.formats import is_json_below_comments, syntax_of
 from feedkit.records.layout import TableDialect, TableLayout, find_layout
 from feedkit.records.limits import UnreadableRecords
@@ -60,7 +61,7 @@ class RecordFile:
         self._name = name
         self._key = key
         self.format: FeedFormat = "opaque"
-        self.path: RecordPath | None = None  # to the records of XML or JSON
+        self.paths: list[RecordPath] = []  # to the records of XML or JSON; the main list comes first
         self.columns: tuple[str, ...] = ()  # that a table's header names
         self.count = 0  # of the records; known after a whole pass of `batches`
         with self._naming_errors(), ExitStack() as cleanup:
@@ -75,14 +76,10 @@ class RecordFile:
 
     def _find_records(self, text: FeedText, key: str | None, usual: Shape | None) -> PackedRecords:
         syntax = syntax_of(text.head)
-        if syntax == "xml":
-            self.format = "xml"
-            self.path = find_path(text, self.format, key, usual)
-            return MarshalledRecords(lambda: xml_records.read(text, self.path, limits.LONGEST_RECORD, strict=True))
-        if syntax == "json":
-            self.format = json_format(text, scan(text.raw_chunks()), None)
-            self.path = find_path(text, self.format, key, usual)
-            return MarshalledRecords(lambda: json_records.read(text, self.path, limits.LONGEST_RECORD))
+        if syntax in ("xml", "json"):
+            self.format = "xml" if syntax == "xml" else json_format(text, scan(text.raw_chunks()), None)
+            self.paths = find_paths(text, self.format, key, usual)
+            return MarshalledRecords(self._document_records)
         if key != "line" and is_json_below_comments(text.head):
             raise UnreadableRecords("a comment stands above the JSON, which allows none", text.first_line)
         if layout := _layout_for(text, key):
@@ -92,12 +89,19 @@ class RecordFile:
         self.format = "list"
         return MarshalledRecords(lambda: list_records(text))
 
+    def _document_records(self) -> NumberedRecords:
+        """The main list is read last, so that its records count where another list has a selection of them."""
+        read = partial(xml_records.read, strict=True) if self.format == "xml" else json_records.read
+        if further_parts := self.paths[1:]:
+            yield from read(self._text, further_parts, limits.LONGEST_RECORD)
+        yield from read(self._text, self.paths[:1], limits.LONGEST_RECORD)
+
     def has_other_records(self) -> bool:
-        """Whether the document has records that are not read, as they stand in another list."""
-        if not self.path or self.path == (ITEM,):
+        """Whether the document has records outside its main list."""
+        if not self.paths or self.paths[0] in ((), (ITEM,)):
             return False
         with self._naming_errors():
-            return has_records_beside(self._text, self.format, self.path, self._key)
+            return has_records_beside(self._text, self.format, self.paths[0], self._key)
 
     def has_place_for_records(self) -> bool:
         """For a version without records: whether it is certain that they would have been found."""
