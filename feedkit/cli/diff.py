@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import sys
 from argparse import Namespace
@@ -90,7 +89,7 @@ def _as_json(record: dict[str, Any], name: str) -> str:
 
 def _difference(old: str, new: str) -> str:
     """Of long values, show the part where they begin to differ."""
-    same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
+    same = display.common_start(old, new)
     if same > LONGEST_VALUE - 10 and max(len(old), len(new)) > LONGEST_VALUE:
         old, new = (f"...{text[same - 10 :]}" for text in (old, new))
     return f"{shortened(old, LONGEST_VALUE)} -> {shortened(new, LONGEST_VALUE)}"

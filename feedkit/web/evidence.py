@@ -152,11 +152,7 @@ def _text(record: Record, name: str) -> str:
 
 def _from_difference(before: str, after: str) -> tuple[str, str]:
     """Leave out the start of two long values if their difference would otherwise be cut off."""
-    equal_length = 0
-    for old_char, new_char in zip(before, after, strict=False):
-        if old_char != new_char:
-            break
-        equal_length += 1
+    equal_length = display.common_start(before, after)
     if equal_length < LONGEST_VALUE - BEFORE_DIFFERENCE:
         return before, after
     start = equal_length - BEFORE_DIFFERENCE

@@ -181,7 +181,7 @@ def test_a_frozen_postgresql_gives_errors_in_time(server, folder, own_postgres, 
     with DownloadManager(folder, {"acme": server.script("/feed", csv())}, catalog=catalog) as manager:
         read(manager)
         with own_postgres.frozen(), monkeypatch.context() as patch:
-            patch.setattr("feedkit.cache.db.postgres.ANSWER_WITHIN", 0.5)
+            patch.setattr("feedkit.cache.db.postgres_connection.ANSWER_WITHIN", 0.5)
             for call in manager.status_download, manager.start_download:
                 with pytest.raises(feedkit.CacheError, match=r"no answer within|timeout"):
                     call("acme")

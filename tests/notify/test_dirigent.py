@@ -11,7 +11,7 @@ import pytest
 
 from feedkit import CacheError, ConfigError, DownloadManager, FeedShrank
 from feedkit.cache import outbox
-from feedkit.cache.db.postgres import PostgresConnection
+from feedkit.cache.db.postgres_connection import PostgresConnection
 from feedkit.notify import delivery, dispatcher, webhook
 from tests.support import csv, free_port, read, stored_bytes, until
 from tests.support.http import Server, Stall, redirect, status

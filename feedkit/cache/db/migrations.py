@@ -11,6 +11,9 @@ from feedkit.cache.db.base import Execute
 from feedkit.errors import CacheError
 
 FORMAT = 2
+# Until a move from SQLite to PostgreSQL has ended, `meta` holds the format plus this. Only such a catalog may be
+# overwritten.
+MOVING = 1000
 
 # `{serial}` stands for the type of a key that counts upward by itself.
 FORMAT_1 = """
@@ -95,6 +98,11 @@ def migrate(execute: Execute, found: int) -> None:
         for statement in STEPS[target]:
             execute(statement)
         execute("UPDATE meta SET format = ?", [target])
+
+
+def format_of(stored: int) -> int:
+    """The format that a number in PostgreSQL's `meta` stands for. Format 1 marked an unfinished move with 0."""
+    return max(1, stored - MOVING if stored > MOVING else stored)
 
 
 def require_known(found: int) -> None:
