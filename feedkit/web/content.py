@@ -19,15 +19,20 @@ def download(manager: DownloadManager, request: Request, feed_id: str) -> Respon
     """Stream a stored version. This never starts a download, because any site can make a browser send a GET."""
     stream = manager.get_feed(feed_id, history=display.version_choice(request.args.get("history") or "0"))
     version = stream.version
+    etag = f"{version['version']}-{version['checksum']}"  # two contents can share an MD5
+    if request.if_match and not request.if_match.contains(etag):  # Werkzeug would send a range, or the whole body
+        stream.close()
+        return Response(status=412)
     response = Response(FileWrapper(stream, 1 << 18), mimetype="application/octet-stream")
     response.call_on_close(stream.close)
     response.content_length = version["size"]
-    response.set_etag(f"{version['version']}-{version['checksum']}")  # two contents can share an MD5
+    response.set_etag(etag)
     response.accept_ranges = "bytes"
     try:
         name = f"{_file_stem(feed_id)}-{version['version']}.{extension_of(stream)}"
         response.headers["Content-Disposition"] = _attachment(name)
-        return response.make_conditional(request, _should_serve_range(request, response), version["size"])
+        other_conditions = request.environ | {"HTTP_IF_MATCH": ""}
+        return response.make_conditional(other_conditions, _should_serve_range(request, response), version["size"])
     except BaseException:
         stream.close()
         raise
