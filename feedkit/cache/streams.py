@@ -103,4 +103,5 @@ def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
     stored = f"v{versions[-1].number} to v{versions[0].number}" if versions else "none yet"
     if len(versions) == 1:
         stored = f"only v{versions[0].number}"
-    raise VersionNotFound(f"feed {feed_id!r}: no version {history!r:.80}; stored: {stored}", feed_id)
+    wanted = f"{history} before the newest" if type(history) is int and 0 < history < 10**9 else f"{history!r:.80}"
+    raise VersionNotFound(f"feed {feed_id!r}: no version {wanted}; stored: {stored}", feed_id)

@@ -189,4 +189,10 @@ def _escaped_around_dates(path: str) -> str:
 
 def with_day(path: str, midnight: datetime.datetime) -> str:
     """Fill in each date of a path."""
-    return _DATE.sub(lambda date: quote(midnight.strftime(date[1]), safe="/:*"), path)
+
+    def formatted(date: re.Match[str]) -> str:
+        # The C library would work out %s in the machine's zone.
+        format = re.sub("%.", lambda code: f"{midnight.timestamp():.0f}" if code[0] == "%s" else code[0], date[1])
+        return quote(midnight.strftime(format), safe="/:*")
+
+    return _DATE.sub(formatted, path)

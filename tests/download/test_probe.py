@@ -87,6 +87,11 @@ def test_what_came_goes_into_the_result(acme, steps, settings, expected):
     assert json.loads(json.dumps(result)) == result
 
 
+def test_require_is_tried_also_on_content_that_is_stored_already(acme):
+    read(manager := acme(csv()))
+    assert [manager.probe("acme", require=[name])["error_code"] for name in ("id", "ean")] == [None, "feed_held"]
+
+
 def refusal_without_end(piece):
     def step(exchange):
         exchange.head(403, {"Connection": "close"})

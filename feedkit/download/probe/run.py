@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import BinaryIO
 
 import attrs
 
@@ -27,6 +28,7 @@ from feedkit.cache.files.objects import Objects
 from feedkit.cache.store import Store
 from feedkit.download.attempt import DownloadAttempt
 from feedkit.download.content.holds import HELD
+from feedkit.download.content.judge import Judge
 from feedkit.download.job import Job
 from feedkit.download.members import sizes_of_members
 from feedkit.download.probe.head import head, start_of_answer
@@ -181,12 +183,15 @@ class _Probe:
         job.transcript = findings.transcript
         attempt = DownloadAttempt(self._decision, job, self._objects, "probe", self._connections)
         try:
-            findings.error = attempt.run_and_keep_file().error
+            result = attempt.run_and_keep_file()
+            findings.error = result.error
             if content := attempt.received:
                 with attempt.open_received() as file:
                     findings.content, findings.start = content, file.read(MOST_BYTES)
                     findings.transcript.note_members(sizes_of_members(file, job.check))  # with `unpack = false`
                     findings.description = describe(file, encoding=self._settings.encoding, checkpoint=job.check)
+                    if not (result.error or result.staged):
+                        findings.error = self._lacks_required(file)
         except FeedError as error:
             findings.error = findings.error or error
         except OSError as error:
@@ -194,3 +199,8 @@ class _Probe:
         finally:
             attempt.discard_staged()
         return findings.error
+
+    def _lacks_required(self, file: BinaryIO) -> FeedError | None:
+        """An attempt does not judge the newest version again. But a person who tries `require` wants to know."""
+        settings = attrs.evolve(self._settings, strict=False)
+        return Judge(settings, None, None, 0, self._job.check).judge(file, None, None).reason_to_hold

@@ -50,6 +50,7 @@ def test_the_day_before_serves_until_todays_file_exists(request, new_manager, sc
         ("/{date:%Y%m%d}", "UTC", "/20890301"),
         ("/{date:%Y%m%d}", "Asia/Tokyo", "/20890302"),
         ("/f?day={date:%d %b %y}&z={date:%z}", "Europe/Berlin", "/f?day=01%20Mar%2089&z=%2B0100"),
+        ("/f?since={date:%s}&{date:%%s}", "Asia/Tokyo", "/f?since=3760527600&%25s"),
         ("/f?q={date:7}&r=%7Bdate:%25d%7D", "UTC", "/f?q=%7Bdate:7%7D&r=%7Bdate:%25d%7D"),
     ],
 )
