@@ -15,7 +15,7 @@ from typing import Any
 
 from feedkit.records import limits
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import ANY_KEY, ITEM, RecordPath, paths_below
+from feedkit.records.outline import ANY_KEY, ITEM, PathTree, RecordPath
 from feedkit.records.shape import Record
 from feedkit.records.text import HEAD, FeedText, sliced
 
@@ -31,14 +31,14 @@ def read(text: FeedText, paths: Sequence[RecordPath], longest: int) -> Iterator[
 
     An item that is no object becomes `{"value": item}`. One that stands under its id gets that as `@key`.
     """
-    cursor = _JsonCursor(text, longest)
+    cursor, tree = _JsonCursor(text, longest), PathTree.of(paths)
     while cursor.peek():
-        yield from _records_in(cursor, paths, depth=1)
+        yield from _records_in(cursor, tree, depth=1)
 
 
-def _records_in(cursor: _JsonCursor, paths: Sequence[RecordPath], depth: int) -> Iterator[tuple[int, Record]]:
+def _records_in(cursor: _JsonCursor, paths: PathTree, depth: int) -> Iterator[tuple[int, Record]]:
     """Pass over the next value. The paths start from it."""
-    if () in paths:
+    if paths.ends_here:
         yield cursor.record()
     elif cursor.peek() not in _CLOSING:
         cursor.value()
@@ -46,11 +46,12 @@ def _records_in(cursor: _JsonCursor, paths: Sequence[RecordPath], depth: int) ->
         raise limits.record_too_deep(cursor.line())
     else:
         for name in cursor.children():
-            if name != ITEM and (ANY_KEY,) in paths:
+            below = paths.below(name)
+            if below.ends_here and below is paths.branches.get(ANY_KEY):
                 line, record = cursor.record()
                 yield line, {ID_FIELD: name, **record}
             else:
-                yield from _records_in(cursor, paths_below(paths, name), depth + 1)
+                yield from _records_in(cursor, below, depth + 1)
 
 
 def _finite(written: str) -> float:

@@ -29,7 +29,12 @@ MOST_ROWS_ABOVE = 30
 _END_MARK = "\x03"
 _USUAL_COLUMNS = {"id", "sku", "ean", "gtin", "name", "title", "price", "code", "date", "url", "status", "message"}
 _MISSING_VALUES = {"n/a", "#n/a", "null", "\\n", "tba", "tbd"}
-_TOTAL = re.compile(r"\W*(?:total|count|rows|records|sum|summe|gesamt|anzahl)\b\D{0,30}\d", re.I)
+_FOOTER = re.compile(
+    r"\W*(?:(?:total|count|rows|records|sum|summe|gesamt|anzahl|generated|exported)\b\D{0,30}\d"
+    r"|\d+ (?:rows?|records?|products?|items?)\b(?: \w+ed)?\W*\Z"  # as database clients print it
+    r"|(?:end of (?:file|report|data|export|feed)|eof)\W*\Z)",
+    re.I,
+)
 _DATA_CELL = re.compile(r"[-+$€£]?\d[\d\s.,:/TZeE+%-]*\Z|\w+://")
 _DIGIT_OR_ADDRESS = re.compile(r"[\d@]|://")
 _ESCAPED = re.compile(r"\\(.)", re.S)
@@ -191,7 +196,7 @@ def _layout(sample: ParsedRows, known: set[str], line_count: int | None) -> Tabl
     below = list(itertools.filterfalse(is_footer, table[start + 1 :]))
     widths = list(map(len, [first_row, *below]))
     has_evident_header = bool(known_columns) or _names_columns(first_row, below)
-    if len(first_row) < 2:
+    if len(first_row) < 2 or not (has_evident_header or _fills_two_columns([first_row, *below])):
         return None
     return TableLayout(
         dialect=sample.dialect,
@@ -206,6 +211,11 @@ def _layout(sample: ParsedRows, known: set[str], line_count: int | None) -> Tabl
         known_columns=known_columns,
         whole_table=sample if sample.lines_read == line_count else None,
     )
+
+
+def _fills_two_columns(rows: list[Row]) -> bool:
+    """False for a list whose lines only begin or end with a separator, as "||ads.example^" does."""
+    return any(sum(map(bool, row)) > 1 for row in rows)
 
 
 def _best_quoting(lines: list[bytes], separator: str) -> ParsedRows:
@@ -283,8 +293,8 @@ def _is_remark(rows: list[Row], number: int) -> bool:
 
 
 def is_footer(row: Row) -> bool:
-    """Whether it is a line such as "Total: 200 products"."""
-    return len(row) == 1 and _TOTAL.match(row[0]) is not None
+    """Whether it is a line such as "Total: 200 products", "(200 rows)" or "End of report"."""
+    return len(row) == 1 and _FOOTER.match(row[0]) is not None
 
 
 def _first_row(rows: list[Row], width: int, known: set[str]) -> tuple[int, int]:

@@ -39,6 +39,11 @@ class OutlineNode:
     last_parent: int = -1  # the parent's count when this node last occurred
     children: dict[str, OutlineNode] = attrs.Factory(dict)
 
+    def usual_fields(self) -> list[str]:
+        """The names that at least half of its elements have."""
+        usual = (name for name, child in self.children.items() if child.count * 2 >= self.count)
+        return [name for name in usual if name not in (ITEM, ANY_KEY)]
+
 
 class Outline:
     """A parser builds it by calling `enter`, `add_value` and `leave`.
@@ -111,6 +116,11 @@ class Outline:
             fields.update({name: child.count for name, child in node.children.items() if name not in (ITEM, ANY_KEY)})
         return fields
 
+    def usual_fields_at(self, path: RecordPath) -> list[str]:
+        """Those that at least half of the records have."""
+        count = self.count_at(path)
+        return [name for name, times in self.fields_at(path).items() if times * 2 >= count]
+
     def lists(self) -> list[RecordPath]:
         """The paths that may hold the records, the most likely first. Lists inside a list are not among them."""
         found = [(self._weight(path, values), path) for path, values in self._lists_in(self.root, ()) if values]
@@ -150,9 +160,30 @@ def is_step(step: str, name: str) -> bool:
     return name != ITEM if step == ANY_KEY else step == local_name(name[:LONGEST_NAME])
 
 
-def paths_below(paths: Iterable[RecordPath], name: str) -> list[RecordPath]:
-    """What is left of the paths that lead through the child with this name."""
-    return [path[1:] for path in paths if is_step(path[0], name)]
+@attrs.define
+class PathTree:
+    """Several paths, merged where they begin alike, for a reader to follow them all at once."""
+
+    ends_here: bool = False
+    branches: dict[str, PathTree] = attrs.Factory(dict)
+
+    @classmethod
+    def of(cls, paths: Iterable[RecordPath]) -> PathTree:
+        root = cls()
+        for path in paths:
+            tree = root
+            for step in path:
+                tree = tree.branches.setdefault(step, cls())
+            tree.ends_here = True
+        return root
+
+    def below(self, name: str) -> PathTree:
+        """The paths that lead through the child with this name; NO_PATHS if none does."""
+        for_any_key = NO_PATHS if name == ITEM else self.branches.get(ANY_KEY, NO_PATHS)
+        return self.branches.get(local_name(name[:LONGEST_NAME]), for_any_key)
+
+
+NO_PATHS = PathTree()
 
 
 def has_usual_name(path: RecordPath) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 import attrs
 
@@ -77,18 +78,18 @@ def table_layout(text: FeedText, like: Shape | None) -> TableLayout | None:
 
 
 def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Survey:
-    count = None
+    count, has_rows = None, True
     if text.head_is_all:
-        try:
+        with suppress(UnreadableRecords):
             count = sum(1 for _ in tables.data_rows(text, layout))
-        except UnreadableRecords:
-            count = None
+            has_rows = not all(map(tables.is_remark, tables.data_rows(text, layout)))
+    has_only_comments = text.head_is_all and not any(lists.entries(text.head))  # these may have separators too
     # In a ragged table a short last row is normal, unless the line break after it has gone too.
     lost_line_break = (last is None or last.ends_with_line_break) and not text.ends_with_line_break
     names = [name[:200] for name in layout.first_row if field_key(name)]
     shape = Shape(
         format="table",
-        has_records=count != 0 or not layout.has_evident_header,
+        has_records=(has_rows or not layout.has_evident_header) and not has_only_comments,
         count=count,
         fields=tuple(names[:MOST_FIELDS]) if layout.has_evident_header else (),
         width=layout.width,
@@ -177,12 +178,11 @@ def _survey_outline(outline: Outline, format: FeedFormat, last: Shape | None, is
             path = compared_path
 
     count = outline.count_at(path)
-    usual_fields = [name for name, times in outline.fields_at(path).items() if times * 2 >= count]
     shape = Shape(
         format=format,
         has_records=outline.values_at(path) > 0 or outline.is_broken,
         count=count if is_all and not outline.is_broken else None,
-        fields=() if outline.is_broken and count < 2 else tuple(usual_fields[:MOST_FIELDS]),
+        fields=() if outline.is_broken and count < 2 else tuple(outline.usual_fields_at(path)[:MOST_FIELDS]),
         root=root,
         path=path,
         top_names=top_names,

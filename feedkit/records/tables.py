@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 
 from feedkit.records import lists
@@ -10,10 +11,23 @@ from feedkit.records.layout import ParsedRows, Row, TableLayout, csv, is_footer
 from feedkit.records.limits import LONGEST_CHECKED_RECORD, record_too_long
 from feedkit.records.text import BLANK, WINDOW, FeedText
 
+_LABEL_OF_A_REMARK = re.compile(
+    r"(?:trailer|trl|footer|eof|total|sum|summe|gesamt|count):?"
+    r"|(?:no|keine) (?:data|records|rows|results|products|items|entries|daten|artikel|produkte)\b.*",
+    re.I,
+)
+
 
 def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
     rows = layout.whole_table.rows if layout.whole_table else _rows(text, layout)
     return itertools.islice(rows, layout.rows_above + layout.has_header, None)
+
+
+def is_remark(row: Row) -> bool:
+    """Whether a row is no record, but a footer, a comment, or a line such as "TRAILER,0" or "No data available"."""
+    if _LABEL_OF_A_REMARK.fullmatch(row[0].strip()):
+        return not any(map(str.isalpha, "".join(row[1:])))
+    return is_footer(row) or (len(row) == 1 and lists.is_comment(row[0].encode(errors="replace")))
 
 
 def _rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
@@ -80,7 +94,7 @@ def last_row_is_whole(text: FeedText, layout: TableLayout, may_be_short: bool) -
     if ending.ends_inside_quote:
         return False
     rows = ending.rows
-    if rows and is_footer(rows[-1]) and text.ends_with_line_break:
+    if rows and is_remark(rows[-1]) and text.ends_with_line_break:
         rows = rows[:-1]
     last_line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
     if not rows or may_be_short or lists.is_comment(last_line):

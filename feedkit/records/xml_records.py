@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from feedkit.records import limits, xml_feeds
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import RecordPath, paths_below
+from feedkit.records.outline import NO_PATHS, PathTree, RecordPath
 from feedkit.records.shape import Record
 from feedkit.records.text import FeedText
 from feedkit.records.xml_feeds import Element, name_of
@@ -22,7 +22,7 @@ def read(text: FeedText, paths: Sequence[RecordPath], longest: int, strict: bool
 
     Unless `strict`, errors in the XML are passed over, which may lose text.
     """
-    tree = _GrowingTree(paths, text.first_line, strict)
+    tree = _GrowingTree(PathTree.of(paths), text.first_line, strict)
     root, unfinished_size = None, 0
     for step in xml_feeds.pull(text, ("start",), _root_tag(text), strict):
         if root is None and step.events:
@@ -49,7 +49,7 @@ def _root_tag(text: FeedText) -> str | None:
 class _GrowingTree:
     """Takes the finished records out of the tree that the parser is building, and drops all else that is finished."""
 
-    def __init__(self, paths: Sequence[RecordPath], first_line: int, strict: bool) -> None:
+    def __init__(self, paths: PathTree, first_line: int, strict: bool) -> None:
         self._paths = paths
         self._first_line = first_line
         self._strict = strict
@@ -59,14 +59,12 @@ class _GrowingTree:
     def take(self, root: Element, is_finished: bool) -> Iterator[tuple[int, Record]]:
         return self._take(root, self._paths, is_finished, depth=1)
 
-    def _take(
-        self, element: Element, paths: Sequence[RecordPath], is_finished: bool, depth: int
-    ) -> Iterator[tuple[int, Record]]:
+    def _take(self, element: Element, paths: PathTree, is_finished: bool, depth: int) -> Iterator[tuple[int, Record]]:
         """The paths start from the element."""
         self.open_line = line = self._line_of(element)
         if depth > limits.DEEPEST:
             raise limits.record_too_deep(line)
-        if () in paths:
+        if paths.ends_here:
             if is_finished:
                 content = self._content(element, depth)
                 if isinstance(content, str):
@@ -76,8 +74,8 @@ class _GrowingTree:
         children = list(element)
         finished = len(children) if is_finished else max(0, len(children) - 1)  # the parser may be in the last child
         for index, child in enumerate(children):
-            below = paths_below(paths, name_of(child)) if paths and _is_element(child) else []
-            if below or index == finished:
+            below = paths.below(name_of(child)) if paths.branches and _is_element(child) else NO_PATHS
+            if below is not NO_PATHS or index == finished:
                 yield from self._take(child, below, index < finished, depth + 1)
         children.clear()  # lxml frees an element at once only if nothing refers to it
         del element[:finished]

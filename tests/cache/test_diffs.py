@@ -411,6 +411,18 @@ DIVIDED = {
     "xml with usual names": lambda men, women: (
         f"{XML}<l><men>{as_xml_list('product', men)}</men><women>{as_xml_list('product', women)}</women></l>"
     ),
+    "json at two depths": lambda men, women: json.dumps({"men": men, "women": {"shoes": women}}),
+    "json in categories": lambda men, women: json.dumps(
+        {"categories": [{"id": "c", "products": men, "children": [{"id": "d", "products": women}]}]}
+    ),
+    "xml in categories": lambda men, women: (
+        f'{XML}<l><category id="c">{as_xml_list("product", men)}'
+        f'<category id="d">{as_xml_list("product", women)}</category></category><category id="e"/></l>'
+    ),
+    "xml with two names": lambda men, women: f"{XML}<l>{as_xml_list('book', men)}{as_xml_list('cd', women)}</l>",
+    "two rss channels": lambda men, women: (
+        f"{XML}<rss><channel>{as_xml_list('item', men)}</channel><channel>{as_xml_list('item', women)}</channel></rss>"
+    ),
     "xml with other names": lambda men, women: (
         f"{XML}<l><men>{as_xml_list('shoe', men)}</men><women>{as_xml_list('shoe', women)}</women></l>"
     ),
@@ -434,6 +446,20 @@ def test_a_record_that_moves_to_another_list_is_no_change(diff, write):
     records = shoes("s", 7)
     changed = [*records[:6], records[6] | {"n": "y"}]
     assert in_short(diff(write(records[:5], records[5:]), write(changed[:2], changed[2:]), "id")) == [("changed", "s6")]
+
+
+@pytest.mark.parametrize("gaining", [1, 9])
+def test_records_that_gain_fields_do_not_hide_another_list(diff, gaining):
+    men, women = ([record | {"price": 1} for record in shoes(prefix, 9)] for prefix in "mw")
+    on_sale = [record | dict.fromkeys("abcd", 1) for record in men[:gaining]] + men[gaining:]
+    changes = diff(DIVIDED["json"](men, women), DIVIDED["json"](on_sale, women), "id")
+    assert in_short(changes) == [("changed", record["id"]) for record in men[:gaining]]
+
+
+def test_the_key_decides_between_groups_and_the_lists_inside_them(records_of):
+    groups = [{"page": 1, "items": shoes("a", 2)}, {"page": 2, "items": shoes("b", 1)}]
+    assert records_of(json.dumps(groups), "page") == groups
+    assert records_of(json.dumps(groups), "id") == shoes("a", 2) + shoes("b", 1)
 
 
 def test_lists_under_their_ids_are_all_read(records_of):

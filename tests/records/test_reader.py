@@ -21,7 +21,7 @@ def records_of(tmp_path):
             text = FeedText(file)
             shape = survey(text, scan(text.raw_chunks()), None).shape
             assert Shape.from_json(shape.to_json()) == shape
-            return list(read_records(text, shape))
+            return list(read_records(text, shape, [shape.path]))
 
     return read
 

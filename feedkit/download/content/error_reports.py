@@ -6,8 +6,6 @@ import re
 from http import HTTPStatus
 from typing import Any
 
-import attrs
-
 from feedkit.records import lists
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reader import read_records
@@ -43,7 +41,7 @@ def calls_itself_an_error(text: FeedText, shape: Shape) -> bool:
     if shape.format not in ("xml", "json", "json lines"):
         return False
     try:
-        documents = list(read_records(text, attrs.evolve(shape, path=())))
+        documents = list(read_records(text, shape, paths=[()]))
     except UnreadableRecords:
         return False
     if len(documents) != 1:

@@ -50,7 +50,7 @@ def reason_to_hold(new: SurveyedFile, old: SurveyedFile | None, settings: Settin
         return None if settings.allow_empty else FeedEmpty(f"it has {lack}; {advice}")
     if loss := _new_diagnostic(new, old) or _lost_property(new, old) or losses.repeated_records(new, old):
         return FeedHeld(f"{loss}; {HELD}")
-    if settings.max_shrink is None and (loss := losses.lost_records(new, old)):
+    if settings.max_shrink is None and (loss := losses.lost_records(new, old, settings.allow_empty)):
         return FeedShrank(f"{loss}; {HELD}")
     if new.shape.format in ("table", "list") and losses.ends_inside_old_line(new, old):
         return FeedHeld(f"it ends in the middle of a line that the last version had whole; {HELD}")

@@ -9,12 +9,15 @@ from __future__ import annotations
 import itertools
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 
 import attrs
 
 from feedkit.download.content.surveyed import SurveyedFile
 from feedkit.records.copies import occurrences
+from feedkit.records.diff.places import innermost_paths
 from feedkit.records.limits import UnreadableRecords
+from feedkit.records.outline import RecordPath
 from feedkit.records.shape import Record, field_key
 from feedkit.records.text import WINDOW
 
@@ -29,15 +32,51 @@ KEY_SAMPLE = 200  # records from which the key is chosen
 _NOUNS = {"table": "rows", "list": "lines"}
 
 
-def lost_records(new: SurveyedFile, old: SurveyedFile) -> str | None:
+def lost_records(new: SurveyedFile, old: SurveyedFile, may_be_empty: bool) -> str | None:
     """The evidence, if the download is the last version with its end or half of its records missing."""
-    if not _may_have_lost_records(new, old):
+    if _may_have_lost_records(new, old) and (loss := _loss(new, old, [new.compared_path], [old.shape.path])):
+        return loss
+    return _loss_in_divided_records(new, old, may_be_empty)
+
+
+def _loss_in_divided_records(new: SurveyedFile, old: SurveyedFile, may_be_empty: bool) -> str | None:
+    """A shape knows one list. The records may also be in lists beside that, or inside its items."""
+    has_shrunk = new.size < old.size * (1 - CUT_SHARE / 2)
+    if not (has_shrunk and new.text and old.text and new.shape.format == old.shape.format in ("xml", "json")):
         return None
-    path = old.shape.path
+    old_paths = innermost_paths(old.text, old.shape.format)
+    if old_paths in ([], [old.shape.path]):
+        return None
+    new_paths = list(dict.fromkeys(old_paths + innermost_paths(new.text, new.shape.format)))
+    new_paths = [path for path in new_paths if path in old_paths or not _leads_to_any(path, old_paths)]
+    if _has_none(new, new_paths) and not _has_none(old, old_paths):
+        return None if may_be_empty else "its groups have no records, and those of the last version had"
+    # If they are inside fewer items than before, those may be a delta, such as orders, whose lines often repeat.
+    may_be_delta = _leads_to_any(old.shape.path, old_paths[:1]) and (new.count or 0) < (old.count or 0)
+    return _loss(new, old, new_paths, old_paths, only_a_cut=may_be_delta)
+
+
+def _has_none(file: SurveyedFile, paths: list[RecordPath]) -> bool:
+    with suppress(UnreadableRecords):
+        return next(file.records(*paths), None) is None
+    return False
+
+
+def _leads_to_any(start: RecordPath, paths: list[RecordPath]) -> bool:
+    return any(len(path) > len(start) and path[: len(start)] == start for path in paths)
+
+
+def _loss(
+    new: SurveyedFile,
+    old: SurveyedFile,
+    new_paths: list[RecordPath],
+    old_paths: list[RecordPath],
+    only_a_cut: bool = False,
+) -> str | None:
     try:
-        key = _key_field(_first_values(old.records(path)), _first_values(new.records(new.compared_path)))
-        now = _RecordHashes.of(new.records(new.compared_path), key)
-        before = _RecordHashes.of(old.records(path), key, start_length=now.count)
+        key = _key_field(_first_values(old.records(*old_paths)), _first_values(new.records(*new_paths)))
+        now = _RecordHashes.of(new.records(*new_paths), key)
+        before = _RecordHashes.of(old.records(*old_paths), key, start_length=now.count)
     except UnreadableRecords:
         return None
     if before.count < FEWEST_RECORDS or now.count > before.count * (1 - CUT_SHARE):
@@ -51,7 +90,7 @@ def lost_records(new: SurveyedFile, old: SurveyedFile) -> str | None:
     is_exact_start = before.hash_of_start == now.hash_of_all and not old.has_second_copy
     if is_exact_start or _is_cut(now, before):
         return f"{evidence}, and the rest is missing from the end"
-    if _is_half_gone(now, before):
+    if not only_a_cut and _is_half_gone(now, before):
         return f"{evidence}, mostly unchanged, and the others are missing"
     return None
 

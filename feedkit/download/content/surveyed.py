@@ -41,11 +41,11 @@ class SurveyedFile:
             found.compared_path,
         )
 
-    def records(self, path: tuple[str, ...]) -> Iterator[Record]:
-        """The records at this path. The lines of a PHP diagnostic are none."""
+    def records(self, *paths: tuple[str, ...]) -> Iterator[Record]:
+        """The records at these paths. The lines of a PHP diagnostic are none."""
         if self.text is None:
             raise UnreadableRecords("its file is no longer stored")
-        records = read_records(self.text, attrs.evolve(self.shape, path=path))
+        records = read_records(self.text, self.shape, paths)
         if self.shape.has_diagnostics and not self.shape.is_log:
             return (record for record in records if not _is_diagnostic(record))
         return records

@@ -7,14 +7,16 @@ last version. The feed's usual shape can only tell that a version which would be
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import deque
 from collections.abc import Iterator
 
-from feedkit.records import json_feeds, xml_feeds
-from feedkit.records.deltas import mentions_deletion, names_a_change
+from feedkit.records import divided, json_feeds, xml_feeds
+from feedkit.records.deltas import names_a_change
 from feedkit.records.json_records import ID_FIELD
-from feedkit.records.outline import ANY_KEY, ITEM, Outline, OutlineNode, RecordPath, has_usual_name, local_name
+from feedkit.records.list_names import CONTAINERS, PRODUCT_CONTAINERS, is_named_as_records, is_side_list
+from feedkit.records.outline import ANY_KEY, ITEM, Outline, OutlineNode, RecordPath, local_name
 from feedkit.records.shape import FeedFormat, Shape, field_key
 from feedkit.records.survey import is_message, missing_fields
 from feedkit.records.text import FeedText
@@ -22,15 +24,6 @@ from feedkit.records.text import FeedText
 # A document with such a root, or with an empty element of such a name, is a list of records even if it has none.
 _STANDARD_ROOTS = {"bmecat", "rss", "yml_catalog"}
 _ATOM = b"http://www.w3.org/2005/Atom"
-_PRODUCT_CONTAINERS = {"articles", "offers", "products"}
-_CONTAINERS = {*_PRODUCT_CONTAINERS, "data", "entries", "features", "items", "records", "results", "rows"}
-
-# The lists that shops and news feeds have beside their records.
-_SIDE_LIST = re.compile(
-    r"categor(?:y|ies)|currenc(?:y|ies)|links?|authors?|contributors?"
-    r"|catalog_structure|classification_\w+|feature_(?:system|group)|\w+_to_cataloggroup_map",  # BMEcat
-    re.I,
-)
 _SHARED_FIELDS = 5  # that make two lists' items the same kind of thing
 _EMPTY_ARRAY = re.compile(rb":\s*\[\s*\]")
 
@@ -39,12 +32,26 @@ def find_paths(text: FeedText, format: FeedFormat, key: str | None, usual: Shape
     """The path of the main list, and then those of its further parts. Empty if the document has no records."""
     if format == "json lines":
         return [()]
-    parser = xml_feeds if format == "xml" else json_feeds
-    document = _Document(text, parser.outline_of_head(text))
-    if not (text.head_is_all or document.head_shows_all_lists()):
-        document = _Document(text, parser.outline_of_all(text))
+    document = _outlined(text, format)
     path = document.main_path(key, usual)
     return [] if path is None else [path, *document.further_parts(path, key)]
+
+
+def innermost_paths(text: FeedText, format: FeedFormat) -> list[RecordPath]:
+    """As `find_paths` without a key. But if the records may be groups, these lead to the lists inside them."""
+    document = _outlined(text, format)
+    if not (path := document.likeliest_path()):
+        return []
+    path = document.list_inside(path) or path
+    return [path, *document.further_parts(path, None)]
+
+
+def _outlined(text: FeedText, format: FeedFormat) -> _Document:
+    parser = xml_feeds if format == "xml" else json_feeds
+    document = _Document(text, parser.outline_of_head(text))
+    if text.head_is_all or document.head_shows_all_lists():
+        return document
+    return _Document(text, parser.outline_of_all(text))
 
 
 def has_records_beside(text: FeedText, format: FeedFormat, path: RecordPath, key: str | None) -> bool:
@@ -66,10 +73,10 @@ class _Document:
     def __init__(self, text: FeedText, outline: Outline) -> None:
         self._text, self._outline = text, outline
         self._lists = outline.lists()
-        self._main_lists = [path for path in self._lists if not _is_side_list(path)]
+        self._main_lists = [path for path in self._lists if not is_side_list(path)]
         # Of several lists of one kind, the others are mostly selections from the longest, and stand before it.
         # Their sizes in bytes would not do, as a selection may have more details.
-        if self._main_lists and not _is_named_as_records(self._main_lists[0]):
+        if self._main_lists and not is_named_as_records(self._main_lists[0]):
             one_kind = [self._main_lists[0], *self._lists_like(self._main_lists[0])]
             if len(one_kind) > 1:
                 order = {path: place for place, (path, _) in enumerate(self._single_nodes())}
@@ -87,11 +94,11 @@ class _Document:
             return True
         if self.has_standard_root():  # its head has fields such as `id` and `title` too
             return False
-        if not _is_named_as_records(path) and any(other != path for other in self._main_lists):
+        if not is_named_as_records(path) and any(other != path for other in self._main_lists):
             return True
         fields = self._outline.fields_at(path).keys()
-        for other, node in self._single_nodes():
-            if other == path or _is_side_list(other):
+        for other, node in itertools.chain(self._single_nodes(), divided.places_beside(self._outline, path)):
+            if other == path or is_side_list(other):
                 continue
             has_key = key is not None and not missing_fields([key], node.children)
             has_most_fields = len(fields & node.children.keys()) * 2 > len(fields)
@@ -109,9 +116,9 @@ class _Document:
     def head_shows_all_lists(self) -> bool:
         """Whether the rest of the file need not be outlined, which is slow."""
         path = self.likeliest_path()
-        if not (path and _is_named_as_records(path)):
+        if not (path and is_named_as_records(path)):
             return False
-        return self.has_standard_root() or not any(map(_may_name_a_part, path))
+        return self.has_standard_root() or not divided.may_have_further_parts(path)
 
     def main_path(self, key: str | None, usual: Shape | None) -> RecordPath | None:
         """As `likeliest_path`, but a place that has the key comes first."""
@@ -123,43 +130,40 @@ class _Document:
         for candidate in self.candidates(path):
             if self.has_key(candidate, key):
                 return candidate
+        if path and (inner := self.list_inside(path)) and self.has_key(inner, key):
+            return inner
         return None if self.is_empty_export(path, key, usual) else path
 
     def further_parts(self, path: RecordPath, key: str | None) -> list[RecordPath]:
-        """The other places of records that are divided among several lists, such as `men` and `women`."""
-        if self.has_standard_root():
-            return []
-        # In XML, a list with one item can't be told from a single element.
-        single_items = (other for other, _ in self._single_nodes() if other[-1:] == path[-1:])
-        fields = self._outline.fields_at(path).keys()
-        parts = []
-        for other in dict.fromkeys([*self._main_lists, *single_items]):
-            if not _differ_by_a_part(path, other):
-                continue
-            other_fields = self._outline.fields_at(other).keys()
-            shares_most_fields = len(fields & other_fields) * 2 > max(len(fields), len(other_fields))
-            if shares_most_fields and (key is None or self.has_key(other, key)):
-                parts.append(other)
-        return parts
+        return [] if self.has_standard_root() else divided.further_parts(self._outline, path, key)
+
+    def list_inside(self, groups: RecordPath) -> RecordPath | None:
+        return divided.list_inside(self._outline, groups)
 
     def likeliest_path(self) -> RecordPath | None:
         """None if there are no records, and the empty path if the document is one record."""
-        if self._main_lists and _is_named_as_records(self._main_lists[0]):
+        path = self._likeliest_outer_path()
+        if path and (is_side_list(path) or path == ("channel",)):  # RSS may have several channels
+            return self.list_inside(path) or path
+        return path
+
+    def _likeliest_outer_path(self) -> RecordPath | None:
+        if self._main_lists and is_named_as_records(self._main_lists[0]):
             return self._main_lists[0]
-        blank_lists = [path for path in self._outline.blank_lists() if not _is_side_list(path)]
+        blank_lists = [path for path in self._outline.blank_lists() if not is_side_list(path)]
         if not self._outline.root.values and not self._outline.is_broken:
             return next(iter(blank_lists), None)
-        if not self._main_lists and (blank := next(filter(_is_named_as_records, blank_lists), None)):
+        if not self._main_lists and (blank := next(filter(is_named_as_records, blank_lists), None)):
             return blank
         empty_names = {path[-1].lower() for path, node in self._single_nodes() if path and _is_empty(node)}
-        if empty_names & _PRODUCT_CONTAINERS:
+        if empty_names & PRODUCT_CONTAINERS:
             return None
         with_fields = next(filter(self._outline.fields_at, self._main_lists), None)
-        if empty_names & _CONTAINERS or self.has_standard_root():
+        if empty_names & CONTAINERS or self.has_standard_root():
             return with_fields
         if not (path := self._outline.likeliest_path()):
             return self._only_item()
-        return (with_fields or path) if _is_side_list(path) else self._main_lists[0]
+        return (with_fields or path) if is_side_list(path) else self._main_lists[0]
 
     def has_standard_root(self) -> bool:
         root = local_name(self._outline.root_name).lower()
@@ -180,7 +184,7 @@ class _Document:
 
     def candidates(self, likeliest: RecordPath) -> Iterator[RecordPath]:
         """Where the key may be, the most likely place first."""
-        if _is_named_as_records(likeliest):
+        if is_named_as_records(likeliest):
             yield likeliest
             if self._is_one_line():
                 yield ()
@@ -195,7 +199,7 @@ class _Document:
         if is_json:
             yield ()
         for path, node in self._single_nodes(also_in_side_lists=True):
-            if path and not _is_side_list(path):
+            if path and not is_side_list(path):
                 yield path
             if is_json and len(node.children) > 1 and all(child.children for child in node.children.values()):
                 yield (*path, ANY_KEY)
@@ -245,31 +249,3 @@ def _is_empty(node: OutlineNode) -> bool:
     """Whether it holds nothing, apart from attributes as in <offers count="0"/>."""
     attributes = [child for name, child in node.children.items() if name.startswith("@")]
     return node.values == sum(attribute.values for attribute in attributes) and len(attributes) == len(node.children)
-
-
-def _is_named_as_records(path: RecordPath) -> bool:
-    """Whether it is a list such as `offer` or `results`, or an array that is the whole document."""
-    is_container = path[-1:] == (ITEM,) and (len(path) == 1 or path[-2].lower() in _CONTAINERS)
-    return is_container or has_usual_name(path)
-
-
-def _differ_by_a_part(path: RecordPath, other: RecordPath) -> bool:
-    """Whether the paths differ, and only in names that may stand for parts of one list."""
-    if len(path) != len(other) or path == other:
-        return False
-    different = [steps for steps in zip(path, other, strict=True) if steps[0] != steps[1]]
-    return all(_may_name_a_part(step) for steps in different for step in steps)
-
-
-def _may_name_a_part(step: str) -> bool:
-    """True for `men`. A name such as `products` stands for all the records, and `deleted` for none of them."""
-    names_all_records = step in (ITEM, ANY_KEY) or step.lower() in _CONTAINERS or has_usual_name((step,))
-    return not (names_all_records or mentions_deletion(step) or _SIDE_LIST.fullmatch(step))
-
-
-def _is_side_list(path: RecordPath) -> bool:
-    """Whether it is a list such as `category`, or `item` inside `categories`."""
-    names = [step for step in path if step not in (ITEM, ANY_KEY)]
-    if names[-1:] == ["item"]:
-        names.pop()
-    return "HEADER" in names or any(_SIDE_LIST.fullmatch(name) for name in names[-1:])

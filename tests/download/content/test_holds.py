@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import itertools
 import json
 import os
 import random
@@ -50,6 +51,23 @@ def cases(**named):
     return [pytest.param(*case, id=name.replace("_", " ")) for name, case in named.items()]
 
 
+def in_lists(*parts):
+    return json_list(dict(zip(("men", "women", "kids"), parts, strict=False)))
+
+
+def in_groups(*groups):
+    return json_list([{"group": number, "items": records} for number, records in enumerate(groups)])
+
+
+def in_categories(*groups):
+    items = ("".join(f"<product><id>{one['id']}</id><n>{one['name']}</n></product>" for one in some) for some in groups)
+    return "<shop>{}</shop>".format("".join(f'<category id="c">{some}</category>' for some in items)).encode()
+
+
+HALVES = GOOD[:50], GOOD[50:]
+DROP_LIST = b"; Blocked\n; Updated today\n" + b"".join(b"10.0.%d.0/24 ; SBL%d\n" % (n, n) for n in range(50))
+FOOTERS = b"Total: 0 products", b"# end of file", b"No data available,,", b"TRAILER,0", b"(0 rows)", b"End of report"
+
 SPOILED = cases(
     cut_json=(JSON, JSON[:3000], InvalidContent, "JSON is cut off"),
     cut_json_lines=(LINES, LINES[:-9], InvalidContent, "JSON is cut off"),
@@ -65,6 +83,16 @@ SPOILED = cases(
     blank_rows=(TABLE, b"Prices\n\nid;name;price\n;;\n;;\n", FeedEmpty, "no records"),
     header_only=(TABLE, b"id,name,price\n", FeedEmpty, "header line"),
     comments_only=(b"# Hosts\n" + HOSTS, b"# Hosts\n# none\n", FeedEmpty, "no records"),
+    comments_with_separators_only=(DROP_LIST, b"; Blocked\n; Updated later\n", FeedEmpty, "no records"),
+    **{
+        f"footer_only_{n}": (TABLE, b"id,name,price\n%b\n" % line, FeedEmpty, "no rec")
+        for n, line in enumerate(FOOTERS)
+    },
+    second_list_emptied=(in_lists(*HALVES), in_lists(GOOD[:50], []), FeedShrank, "50 of the last version's 100"),
+    second_list_cut=(in_lists(*HALVES), in_lists(GOOD[:50], GOOD[50:60]), FeedShrank, "60 of the last version's 100"),
+    groups_emptied=(in_groups(*HALVES), in_groups([], []), FeedShrank, "groups have no records"),
+    groups_thinned=(in_groups(*HALVES), in_groups(GOOD[:50:3], GOOD[51::3]), FeedShrank, "mostly unchanged"),
+    category_lost=(in_categories(*HALVES, []), in_categories(GOOD[:50], []), FeedShrank, "50 of the last version's"),
     warning_before_xml=(RSS, WARNING + RSS, FeedHeld, "PHP warning"),
     warning_before_the_root=(RSS, RSS.replace(b"\n", WARNING, 1), FeedHeld, "PHP warning"),
     warning_in_xml=(RSS, in_the_middle(RSS, HTML_WARNING), FeedHeld, "PHP warning"),
@@ -197,6 +225,13 @@ HONEST = {
     "a page break at the end": [TABLE, TABLE + b"\f", TABLE + b"\v\n"],
     "encodings": [table(RUSSIAN, encoding=name) for name in ("utf-8", "cp1251", "utf-16", "koi8-r", "utf-8-sig")],
     "titles": [table(GOOD, title=title) for title in ("Prices\n\n", "", "sep=,\n", "Date,2026-01-31\nBy,Ann\n", "")],
+    "footers": [version for line in FOOTERS for version in (TABLE, TABLE + line + b"\n")],
+    "one row": [TABLE, b"id,name,price\nTotal,Oil,5\n", b"id,name,price\n7,,\n"],
+    "a list with separators": [
+        b"[Adblock Plus]\n" + b"||ads7.example^\n" * 50 + end for end in (b"", b"a.example##b\n")
+    ],
+    "records that change lists": [in_lists(*HALVES), in_lists(GOOD[:50], GOOD[50:60], GOOD[60:97]), in_lists(*HALVES)],
+    "fewer orders of the same things": [in_groups(*itertools.pairwise(GOOD)), in_groups(GOOD[90:93], GOOD[5:9])],
     "column order and case": [TABLE, table(GOOD, ["price", "name", "id"]), b"ID ,Name,PRICE" + TABLE[13:]],
     "a few fields": [TABLE, table([{"id": "1", "title": "a", "price": "1", "stock": "2"}])],
     "no header": [TABLE.partition(b"\n")[2], table(GOOD[::-1]).partition(b"\n")[2]],
@@ -244,6 +279,10 @@ POOR = cases(
 def test_a_poor_version_does_not_lock_out_a_better_one(acme, poor, better):
     read(acme(poor, strict=False))
     assert read(acme(better)) == better
+
+
+def test_allow_empty_covers_groups_without_records(acme):
+    assert errors(acme(in_groups(*HALVES), in_groups([], []), allow_empty=True), 2) == [None, None]
 
 
 def test_a_warning_is_held_at_first_and_is_a_quirk_once_accepted(acme):

@@ -88,6 +88,13 @@ DIFFERENT = {
         *two(b"<l><a><item><n>%d</n></item></a><b><item><n>7</n></item><item><n>8</n></item></b></l>"),
         {},
     ),
+    "a product in a subcategory": (
+        *two(
+            b"<l><category><item><a>1</a></item><item><a>2</a></item><category><item><a>3</a><b>%d</b></item>"
+            b"</category></category><category/></l>"
+        ),
+        {"key": "a"},
+    ),
     "one record beside the list": (*two(b"<l><item><a>1</a><b>1</b></item><cd><a>%d</a></cd></l>"), {"key": "a"}),
     "one record around the list": (*two(b'{"id": 1, "price": %d, "items": [{"id": 2, "n": 1}]}'), {"key": "id"}),
     "other columns without rows": (*two(b"id,name%d\n"), {"key": "id"}),
