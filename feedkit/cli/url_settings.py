@@ -11,6 +11,8 @@ from feedkit.config.file import parse_value
 from feedkit.errors import ConfigError
 from feedkit.settings.feed import KEYS, parse
 
+NOT_FOR_SET = "location", "auth"  # the URL itself, and a Python object
+
 
 def parsed(assignments: Iterable[str], *, may_set_location: bool = False) -> dict[str, object]:
     settings = {}
@@ -41,7 +43,7 @@ def _value(key: str, text: str) -> object:
 
 def with_hint(message: str) -> str:
     """If an error advises settings, add how to give them without a config file."""
-    advised = [key for key in re.findall(r"`(\w+)[` ]", message) if key in KEYS and key != "location"]
+    advised = [key for key in re.findall(r"`(\w+)[` ]", message) if key in KEYS and key not in NOT_FOR_SET]
     if not advised:
         return message
     value = re.search(rf"`{advised[0]} = (\w+)`", message)

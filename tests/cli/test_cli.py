@@ -166,6 +166,11 @@ def test_the_setting_that_an_error_advises_can_be_given_with_a_url(run, server, 
     assert run("get", url, "--set", setting, "--set", "timeout=1m", "-o", "out") == (0, "", "")
 
 
+def test_set_is_not_advised_for_what_only_python_can_give(run, server):
+    error = run("get", server.script("/feed", status(401, {"WWW-Authenticate": "Negotiate"}))).err
+    assert ("from Python" in error, "--set" in error) == (True, False)
+
+
 def test_a_bad_use_of_set_is_explained(run, configure, server):
     configure({"acme": [csv()]})
     for target, setting, words in [

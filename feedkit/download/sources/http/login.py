@@ -49,7 +49,7 @@ def advice(headers: Mapping[str, str]) -> str:
     if not password_may_do and "bearer" in schemes:
         return "it wants a token, so set `oauth2`, or check the Authorization in `headers`"
     if not password_may_do and schemes & {"digest", "ntlm", "negotiate"}:
-        return "it offers no login that feedkit has, so set `auth` to an object for it, or ask for Basic"
+        return "it offers no login that feedkit has, so ask for Basic, or set `auth` to an object for it, from Python"
     return "check `username` and `password`, which go only to the origin of `location`"
 
 
