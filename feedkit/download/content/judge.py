@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import attrs
 
-from feedkit.download.content import checks, holds
+from feedkit.download.content import checks, holds, losses
 from feedkit.download.content.error_reports import calls_itself_an_error
 from feedkit.download.content.streams import cut_off
 from feedkit.download.content.surveyed import SurveyedFile
@@ -79,7 +79,8 @@ class Judge:
         reason = reason or holds.lacks_required(new, settings) or too_small
         # A binary feed has no records, but it must end the comparison with an older version that had some.
         has_records = new.shape.has_records or new.shape.format == "opaque"
-        return Judgement(reason, new.shape.to_json(), has_records and not isinstance(reason, FeedEmpty))
+        shape = attrs.evolve(new.shape, start_hash=losses.hash_of_start(new)) if settings.allow_empty else new.shape
+        return Judgement(reason, shape.to_json(), has_records and not isinstance(reason, FeedEmpty))
 
     def _surveyed_baseline(self) -> SurveyedFile | None:
         if self.baseline is None:

@@ -34,9 +34,31 @@ _NOUNS = {"table": "rows", "list": "lines"}
 
 def lost_records(new: SurveyedFile, old: SurveyedFile, may_be_empty: bool) -> str | None:
     """The evidence, if the download is the last version with its end or half of its records missing."""
+    if old.text is None:
+        return _loss_by_shape(new, old)
     if _may_have_lost_records(new, old) and (loss := _loss(new, old, [new.compared_path], [old.shape.path])):
         return loss
     return _loss_in_divided_records(new, old, may_be_empty)
+
+
+def hash_of_start(file: SurveyedFile) -> int:
+    """Of its first records, for `Shape.start_hash`. 0 if it has too few."""
+    with suppress(UnreadableRecords):
+        first = list(itertools.islice(file.records(file.shape.path), FEWEST_KEYS))
+        if len(first) == FEWEST_KEYS:
+            return _hash("\n".join(map(_values_of, first)))
+    return 0
+
+
+def _loss_by_shape(new: SurveyedFile, old: SurveyedFile) -> str | None:
+    """For a last version whose file has been pruned, as empty versions have followed it."""
+    now, before = new.shape.count, old.shape.count
+    if now is None or before is None:
+        now, before = new.size, old.size
+    is_shorter = before >= FEWEST_RECORDS and now <= before * (1 - CUT_SHARE)
+    if is_shorter and old.shape.start_hash and old.shape.start_hash == hash_of_start(new):
+        return f"it begins as the last version did, but is {1 - now / before:.0%} shorter"
+    return None
 
 
 def _loss_in_divided_records(new: SurveyedFile, old: SurveyedFile, may_be_empty: bool) -> str | None:
@@ -176,8 +198,7 @@ class _RecordHashes:
     def of(cls, records: Iterable[Record], key: str | None, start_length: int = -1) -> _RecordHashes:
         hashes = cls()
         for record in records:
-            # Sorted values stay the same when columns are moved or renamed.
-            record_hash = _hash("\0".join(sorted(filter(None, map(str.strip, map(str, record.values()))))))
+            record_hash = _hash(_values_of(record))
             key_hash = _hash(str(record[key]).strip()) if key in record else record_hash
             hashes.count += 1
             hashes.hash_of_all = hash((hashes.hash_of_all, record_hash))
@@ -198,6 +219,11 @@ class _RecordHashes:
         if stride > self.stride:
             self.stride = stride
             self.by_key = {key: record for key, record in self.by_key.items() if key % stride == 0}
+
+
+def _values_of(record: Record) -> str:
+    """Sorted values stay the same when columns are moved or renamed."""
+    return "\0".join(sorted(filter(None, map(str.strip, map(str, record.values())))))
 
 
 def _hash(text: str) -> int:

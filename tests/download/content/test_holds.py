@@ -25,6 +25,7 @@ from tests.support.exports import (
     table,
 )
 from tests.support.http import static, status
+from tests.support.packing import zipped
 
 GOOD = products(100)
 TABLE, RSS, JSON, LINES, HOSTS = (write(GOOD) for write in (table, rss, json_list, json_lines, hosts))
@@ -293,8 +294,8 @@ def test_a_warning_is_held_at_first_and_is_a_quirk_once_accepted(acme):
 
 
 def test_the_last_version_with_records_counts_even_when_it_is_pruned(acme):
-    manager = acme(RSS, rss([]), b"", b"No access", rss(GOOD[:50]), allow_empty=True, history=1)
-    assert [type(error) for error in errors(manager, 5)] == [type(None)] * 3 + [FeedHeld, type(None)]
+    manager = acme(RSS, rss([]), b"", b"No access", rss(GOOD[:50]), rss(GOOD[70:]), allow_empty=True, history=1)
+    assert [type(error) for error in errors(manager, 6)] == [type(None)] * 3 + [FeedHeld, FeedShrank, type(None)]
 
 
 def test_without_strict_only_the_other_checks_remain(acme):
@@ -337,6 +338,13 @@ def test_another_location_starts_afresh_and_a_uri_does_not(acme, server, new_man
     with pytest.raises(FeedHeld):
         read(manager, uri=other, force_download=True)
     assert read(new_manager({"acme": other})) == RSS
+
+
+@pytest.mark.parametrize("change", [{"member": "b.xml"}, {"unpack": False}])
+def test_another_member_or_unpack_starts_afresh(acme, change):
+    archive = zipped({"a.csv": TABLE, "b.xml": RSS})
+    read(acme(archive, member="a.csv"))
+    assert read(acme(archive, **change)) == (RSS if "member" in change else archive)
 
 
 def test_an_older_file_that_matches_the_pattern_is_held(new_manager, tmp_path):
