@@ -44,7 +44,10 @@ class Postgres:
             if "@" in str(options.get("host", "")) + str(options.get("dbname", "")):
                 raise ValueError  # a piece of the password
         except (ValueError, psycopg.Error):
-            raise ConfigError("catalog must be a postgresql:// address, with its password percent-encoded") from None
+            raise ConfigError(
+                "catalog must be a postgresql:// address, with its password percent-encoded, "
+                "and only with options that libpq knows"
+            ) from None
         self._folder, self._options = folder, options
         self._name = f"postgresql://{options.get('host', '')}:{options.get('port', 5432)}"
         self._pool = ConnectionPool(partial(_checked_connection, folder, options), is_usable, _close)

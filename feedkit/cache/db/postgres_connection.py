@@ -9,8 +9,11 @@ from typing import Any, TypeVar
 
 import psycopg
 
+from feedkit.errors import CacheError
+
 T = TypeVar("T")
 
+OLDEST_SERVER = 12  # the first with `plan_cache_mode` and `tcp_user_timeout`
 ANSWER_WITHIN = 15.0  # seconds of silence from the server, beyond a wait for a lock, after which we give up
 
 # Both sides give up on a silent peer within about 20 s, which frees a dead machine's claims.
@@ -19,6 +22,12 @@ CLIENT_OPTIONS |= {"tcp_user_timeout": 20_000}
 _SERVER = """SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET idle_in_transaction_session_timeout = '30s'; SET tcp_user_timeout = '30s';
     SET plan_cache_mode = force_custom_plan"""
+
+# Undoes what the server, the role or the address may have set. We time our waits ourselves, and a transaction that has
+# waited for a lock must see what was committed meanwhile. The last two settings came with PostgreSQL 14 and 17.
+_DEFAULTS = """SET statement_timeout = 0; SET lock_timeout = 0; SET default_transaction_isolation = 'read committed';
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')
+"""
 
 
 class PostgresConnection(psycopg.Connection[Any]):
@@ -46,8 +55,16 @@ class PostgresConnection(psycopg.Connection[Any]):
 
 
 def connect(options: dict[str, Any]) -> PostgresConnection:
-    connection = PostgresConnection.connect(autocommit=True, client_encoding="utf8", **options)
-    connection.execute(_SERVER)
+    options = {**options, "client_encoding": "utf8"}  # whatever the address says: another may not carry all of our text
+    connection = PostgresConnection.connect(autocommit=True, **options)
+    try:
+        if (major := connection.info.server_version // 10_000) < OLDEST_SERVER:
+            problem = f"`catalog` is on PostgreSQL {major}, and feedkit needs {OLDEST_SERVER} or later"
+            raise CacheError(f"{problem}; upgrade the server")
+        connection.execute(f"{_DEFAULTS}; {_SERVER}")
+    except BaseException:
+        connection.close()
+        raise
     return connection
 
 
