@@ -20,6 +20,7 @@ import attrs
 from feedkit.cache import integrity
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.db.base import parts
+from feedkit.cache.db.sqlite import Sqlite
 from feedkit.cache.files import folder
 from feedkit.cache.files.objects import blocks
 from feedkit.cache.files.staging import stage
@@ -120,6 +121,8 @@ class _Backup:
             target.write(partial(_write_feeds, [stored for stored in copied if stored]))
         target.clean_up([f"work/{name}" for name in folder.names(target.folder.work)])
         integrity.remove_strays(target)  # a backup that was killed may have left some
+        assert isinstance(target.database, Sqlite)
+        target.database.checkpoint()  # somebody may restore the catalog's file without its write-ahead log
         if self._problems:
             named = "; ".join(self._problems[:MOST_NAMED])
             raise CacheError(f"backed up everything except what is damaged in the cache, which `check` lists: {named}")

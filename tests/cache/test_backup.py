@@ -4,7 +4,9 @@ import fcntl
 import itertools
 import os
 import shutil
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -185,3 +187,41 @@ def test_a_cache_that_has_gone_back_in_time_does_not_take_the_backup_with_it(
         with pytest.raises(feedkit.CacheError, match=r"versions of feed 'acme' that.*a new folder"):
             restored.feed_cache.backup(copy.path)
     assert everything(copy) == everything(cache)
+
+
+def without_its_log(backup, path):
+    return FeedCache(shutil.copytree(backup.path, path, ignore=shutil.ignore_patterns("*-wal", "*-shm")))
+
+
+def test_the_catalogs_file_of_a_finished_backup_is_complete_without_its_log(acme, cache, copy, tmp_path):
+    manager = acme(csv(1), csv(2))
+    for run in "first", "second":
+        read(manager)
+        cache.backup(copy.path)
+        assert {"catalog.sqlite3-wal", "catalog.sqlite3-shm"} <= set(os.listdir(copy.path))  # for a read-only user
+        with without_its_log(copy, tmp_path / run) as restored:
+            assert (everything(restored), restored.remove_strays()) == (everything(cache), [])
+
+
+def test_a_backup_does_not_count_as_finished_while_a_reader_keeps_its_file_incomplete(
+    acme, cache, copy, tmp_path, monkeypatch
+):
+    manager = acme(csv(1), csv(2))
+    read(manager)
+    cache.backup(copy.path)
+    read(manager)
+    monkeypatch.setattr("feedkit.cache.db.sqlite.LONGEST_LOCK_WAIT", 0.05)
+    with closing(sqlite3.connect(copy.path / "catalog.sqlite3", isolation_level=None)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM meta")
+        with pytest.raises(feedkit.CacheError, match="stays locked"):
+            cache.backup(copy.path)
+    cache.backup(copy.path)
+    with without_its_log(copy, tmp_path / "restored") as restored:
+        assert everything(restored) == everything(cache)
+
+
+def test_the_error_for_a_damaged_catalog_says_to_restore_the_whole_folder(copy):
+    copy.path.mkdir(parents=True)
+    (copy.path / "catalog.sqlite3").write_bytes(b"x" * 4096)
+    with pytest.raises(feedkit.CacheError, match=r"is damaged.*a backup's whole folder"):
+        copy.list_feeds()

@@ -179,3 +179,13 @@ def test_forget_works_on_a_disk_with_no_room_for_its_commit(acme, folder, monkey
         manager.forget("acme")
     assert (os.listdir(folder / "objects"), (folder / "reserve").stat().st_size) == ([], 1 << 20)
     assert taken >= 1 << 20
+
+
+def test_an_old_sqlite_is_refused_with_the_oldest_version_that_works(acme, cache, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.23.1")
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 23, 1))
+    for call in cache.list_feeds, lambda: read(acme(csv())):
+        with pytest.raises(feedkit.CacheError, match=r"SQLite 3\.23\.1, and feedkit needs 3\.24 or later"):
+            call()
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 24, 0))
+    assert read(acme(csv())) == csv()

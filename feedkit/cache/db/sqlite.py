@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from feedkit._util.descriptors import OutOfDescriptors
 from feedkit.cache.db import locks, migrations
-from feedkit.cache.db.base import CatalogBusy, OwnerLock, Transaction
+from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, OwnerLock, Transaction
 from feedkit.cache.db.connections import ConnectionPool, without_fork
 from feedkit.cache.files.folder import Folder, names, remove, sync_path
 from feedkit.errors import CacheError
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 FILE = "catalog.sqlite3"
 MOVED = "catalog.postgresql"  # holds the salt of the catalog that serves this folder instead
+OLDEST_LIBRARY = (3, 24)  # the first with `INSERT ... ON CONFLICT`
 LONGEST_WAL = 4 << 20  # bytes; a longer write-ahead log is copied into the catalog's file
 
 # A child that finds one of its parent's connections here was forked without Python's fork hooks.
@@ -71,6 +72,7 @@ class Sqlite:
             finally:
                 connection.rollback()
 
+        _require_new_enough()
         try:
             if not self._exists():
                 self._require_not_moved()
@@ -85,8 +87,16 @@ class Sqlite:
                 raise OutOfDescriptors from error
             raise self._folder.error(error) from error
         except sqlite3.DatabaseError as error:
-            problem = f"is damaged ({error}); restore it from a backup, or start with an empty folder"
-            raise CacheError(f"the catalog {self._path!r} {problem}") from error
+            advice = "move the cache folder away, and restore a backup's whole folder or start with an empty one"
+            raise CacheError(f"the catalog {self._path!r} is damaged ({error}); {advice}") from error
+
+    def checkpoint(self) -> None:
+        """Make the catalog's file complete without its write-ahead log. It waits for readers of older snapshots."""
+        deadline = time.monotonic() + LONGEST_LOCK_WAIT
+        while not self.transaction(lambda _: _checkpoint(self._path), write=True, durable=True, wait=LONGEST_LOCK_WAIT):
+            if time.monotonic() > deadline:
+                raise CatalogBusy
+            time.sleep(0.01)
 
     def _exists(self) -> bool:
         try:
@@ -100,7 +110,7 @@ class Sqlite:
         if names(self._folder.objects) and not self._exists():  # in this order, as the catalog is created first
             raise CacheError(
                 f"the cache at {self._folder.path!r} has stored files, but its {FILE} is gone; "
-                "restore a backup, or move the folder `objects` elsewhere to start with an empty cache"
+                "restore a backup's whole folder, or move the folder `objects` elsewhere to start with an empty cache"
             )
 
     def _require_not_moved(self) -> None:
@@ -151,6 +161,15 @@ class Sqlite:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _require_new_enough() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_LIBRARY:
+        oldest = ".".join(map(str, OLDEST_LIBRARY))
+        raise CacheError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and feedkit needs {oldest} or later; "
+            "upgrade the system's SQLite, or use another build of Python"
+        )
 
 
 def _is_usable(path: str) -> bool:
@@ -228,19 +247,24 @@ def _close(connection: Connection, last: bool) -> None:
 
 
 def _checkpoint_if_due(connection: Connection) -> None:
-    """Copy a long write-ahead log into the catalog's file, while no other connection can commit.
-
-    Before SQLite 3.51.3, a commit that overlaps a checkpoint can be lost: https://sqlite.org/wal.html#walresetbug.
-    SQLite's automatic checkpoints run without the write lock, so they are switched off. A connection can't checkpoint
-    inside its own transaction, so one holds the lock and a second one checkpoints.
-    If that fails, the next commit tries again.
-    """
+    """Copy a long write-ahead log into the catalog's file. If that fails, the next commit tries again."""
     with suppress(OSError, sqlite3.Error):
         if os.stat(f"{connection.path}-wal").st_size > LONGEST_WAL and _is_current(connection):
             connection.execute("BEGIN IMMEDIATE")  # the caller rolls it back
-            with closing(sqlite3.connect(_uri(connection.path, "rw"), factory=Connection, uri=True)) as second:
-                second.executescript("PRAGMA synchronous=FULL; PRAGMA checkpoint_fullfsync=ON")
-                second.rows("PRAGMA wal_checkpoint(PASSIVE)")
+            _checkpoint(connection.path)
+
+
+def _checkpoint(path: str) -> bool:
+    """Copy the write-ahead log into the catalog's file, and return whether all of it was copied.
+
+    The caller must hold the write lock. Before SQLite 3.51.3, a commit that overlaps a checkpoint can be lost:
+    https://sqlite.org/wal.html#walresetbug. SQLite's automatic checkpoints run without the write lock, so they are
+    switched off. A connection can't checkpoint inside its own transaction, so this opens a second one.
+    """
+    with closing(sqlite3.connect(_uri(path, "rw"), factory=Connection, uri=True)) as second:
+        second.executescript("PRAGMA synchronous=FULL; PRAGMA checkpoint_fullfsync=ON")
+        [(busy, pages, copied)] = second.rows("PRAGMA wal_checkpoint(PASSIVE)")
+    return not busy and copied == pages
 
 
 def _begin(connection: Connection, write: bool, durable: bool, wait: float) -> tuple[int, str]:
