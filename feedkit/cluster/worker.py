@@ -10,11 +10,14 @@ from typing import Any, Protocol
 
 import celery
 import celery.signals
+import kombu
+import kombu.pools
 
 from feedkit._util.fork import PerProcess
 from feedkit.cache.decisions import FetchSpec
 from feedkit.cluster import claims
 from feedkit.cluster.broker import QUEUE, TASK
+from feedkit.cluster.redis_keys import DEFAULT_KEYS, DefaultKeysStep
 from feedkit.config.directory import FeedDirectory
 from feedkit.engine.lifecycle import Engine
 from feedkit.engine.messages import Adopt
@@ -54,11 +57,14 @@ def register(app: celery.Celery, manager: Manager) -> None:
             log.warning("feed %r: %s", feed_id, error)
             return
         if host_is_full:
-            raise task.retry(countdown=random.uniform(0.1, 0.5), argsrepr=repr(feed_id))
+            connection = app.connection_for_write(transport_options=DEFAULT_KEYS)
+            with kombu.pools.producers[connection].acquire(block=True) as producer:
+                raise task.retry(countdown=random.uniform(0.1, 0.5), argsrepr=repr(feed_id), producer=producer)
 
     def listen(instance: Any, **_: object) -> None:
         if instance.app is app:
             app.amqp.queues.select_add(QUEUE)
+            _warn_of_other_broker(app, manager)
 
     app.task(
         download,
@@ -70,7 +76,15 @@ def register(app: celery.Celery, manager: Manager) -> None:
         max_retries=None,
         serializer="json",
     )
+    app.steps["consumer"].add(DefaultKeysStep)
     celery.signals.celeryd_after_setup.connect(listen, weak=False)
+
+
+def _warn_of_other_broker(app: celery.Celery, manager: Manager) -> None:
+    """This is no error, since two addresses may lead to one broker."""
+    of_app, of_callers = app.connection_for_read().info(), kombu.Connection(manager.broker).info()
+    if any(of_app[part] != of_callers[part] for part in ("hostname", "port", "virtual_host")):
+        log.warning("this Celery app's broker has another address than feedkit's `broker`; downloads may never arrive")
 
 
 def _run(manager: Manager, feed_id: str, download_id: str, uri: str | None, repair: bool) -> bool:

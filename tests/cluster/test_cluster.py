@@ -10,14 +10,16 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import celery
 import pytest
 import redis as redis_client
 
 import feedkit
 from feedkit import DownloadManager, FeedCache
 from feedkit.cluster import dispatch, migrate
-from tests.support import ROOT, csv, free_port, md5, read, until
+from tests.support import csv, free_port, md5, read, until
 from tests.support.cluster import Cluster
 from tests.support.daemons import Postgres, Redis, open_folder
 from tests.support.http import Stall, static, status
@@ -223,12 +225,66 @@ def test_a_restart_of_postgresql_gives_clear_errors_and_loses_nothing(tmp_path, 
 
 @pytest.mark.parametrize("pool", ["prefork", "solo"])
 def test_the_task_runs_on_a_users_own_celery_app(cluster, server, pool):
+    """The app is docs/examples/celery_app.py."""
     manager = cluster.configure({"acme": server.script("/feed", csv())})
-    (cluster.folder / "celery_app.py").write_bytes((ROOT / "docs/examples/celery_app.py").read_bytes())
-    cluster.worker(
-        command=["celery", "-A", "celery_app", "worker", "-l", "INFO", "-c", 2, "-P", pool, "--without-mingle"]
-    )
+    worker = cluster.own_worker("-c", 2, "-P", pool)
     assert read(manager) == csv()
+    assert "another address" not in worker.output()
+
+
+PREFIX = {"global_keyprefix": "shop:"}
+STEPS = {"priority_steps": list(range(10)), "sep": ":", "queue_order_strategy": "priority"}
+
+
+def app_with(options):
+    """Its transport options are set after `register`, and it has a task of its own."""
+    return f"""
+app.conf.update(broker_transport_options={options!r}, worker_prefetch_multiplier=1)
+@app.task(name="own")
+def own(): open("own task ran", "w").close()
+"""
+
+
+@pytest.mark.parametrize(("options", "pool"), [(PREFIX, "solo"), (STEPS, "threads"), (PREFIX | STEPS, "gevent")])
+def test_an_app_with_its_own_redis_keys_runs_earlier_calls_by_priority(cluster, server, redis, options, pool):
+    server.fallback = static(csv())
+    manager = cluster.configure({str(number): f"{server.url}/{number}" for number in range(4)})
+    futures = [manager.submit(number) for number in range(4)]
+    until(lambda: len(messages(redis)) == 4)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(read, manager, 3)
+        until(lambda: len(messages(redis)) >= 5)
+        try:
+            cluster.own_worker("-c", 1, "-P", pool, code=app_with(options))
+            assert all(future.result(30) for future in futures)
+        finally:
+            manager.close(cancel=True)
+    assert server.requests[0].target == "/3"
+
+
+def test_an_app_with_its_own_redis_keys_retries_for_a_full_host_and_keeps_its_own_tasks(
+    cluster, server, redis, monkeypatch
+):
+    monkeypatch.setattr("feedkit.cluster.dispatch.OVERDUE", 3600)  # only the worker's retry brings a message back
+    feeds = {"first": server.script("/first", stall := Stall(csv())), "second": server.script("/second", csv())}
+    one, another = (cluster.configure(feeds, per_host=1) for _ in range(2))
+    worker = cluster.own_worker("-c", 2, code=app_with(PREFIX | STEPS))
+    first = one.submit("first")
+    stall.wait()
+    second = another.submit("second")
+    until(lambda: "Retry in" in worker.output())
+    stall.release()
+    assert [first.exception(30), second.exception(30)] == [None, None]
+
+    with celery.Celery(broker=redis.url, broker_transport_options=PREFIX | STEPS, set_as_current=False) as app:
+        app.send_task("own", priority=5)
+    until((cluster.folder / "own task ran").exists)
+
+
+def test_an_app_with_another_broker_says_so(cluster, redis):
+    cluster.configure({})
+    worker = cluster.own_worker("-P", "solo", code=f"app.conf.broker_url = '{redis.url.removesuffix('0')}1'")
+    assert "another address than feedkit's `broker`" in worker.output()
 
 
 def test_workers_can_also_share_one_machines_sqlite_catalog(cluster, server):

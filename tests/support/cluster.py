@@ -6,7 +6,7 @@ import signal
 import sys
 
 from feedkit import DownloadManager
-from tests.support import until
+from tests.support import ROOT, until
 from tests.support.daemons import Daemon
 
 
@@ -27,6 +27,13 @@ class Cluster(contextlib.ExitStack):
         manager = DownloadManager.from_config(self.config)
         self.callback(manager.close, cancel=True)
         return manager
+
+    def own_worker(self, *arguments, code=""):
+        """A worker of the user's own Celery app: the example in the docs, followed by `code`."""
+        (self.folder / "celery_app.py").write_text((ROOT / "docs/examples/celery_app.py").read_text() + code)
+        return self.worker(
+            command=["celery", "-A", "celery_app", "worker", "-l", "INFO", "--without-mingle", *arguments]
+        )
 
     def worker(self, concurrency=2, command=None):
         command = command or ["feedkit", "-c", self.config, "worker", "--concurrency", concurrency]
