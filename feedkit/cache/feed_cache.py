@@ -197,7 +197,7 @@ class FeedCache:
             The names of the deleted files.
 
         Raises:
-            CacheError: The folder holds no cache, or a file can't be deleted.
+            CacheError: The folder holds no cache, the catalog is damaged, or a file can't be deleted.
         """
         return integrity.remove_strays(self.store)
 

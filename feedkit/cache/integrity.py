@@ -53,6 +53,9 @@ def remove_strays(store: Store) -> list[str]:
     """Delete the files in `objects/` that no row names, and return their names."""
 
     def remove_all(transitions: Transitions) -> list[str]:
+        if transitions.catalog.problems():
+            advice = "restore a backup's whole folder; `check` lists the damage"
+            raise CacheError(f"no file was removed, since the catalog is damaged and may have lost rows; {advice}")
         strays = sorted(_strays(store, transitions.catalog.known_objects()))
         for name in strays:
             remove(store.objects.path(name))

@@ -140,6 +140,19 @@ def test_after_an_older_catalog_is_restored_a_crash_costs_no_file(acme, folder, 
     assert (cache.remove_strays(), cache.check(), cache.open("acme").read()) == (strays, [], csv(2))
 
 
+def test_no_file_is_removed_while_the_catalog_is_damaged(acme, folder, cache):
+    store_versions(acme, 2)
+    with closing(sqlite3.connect(folder / "catalog.sqlite3", isolation_level=None)) as connection:
+        connection.executescript(
+            """PRAGMA writable_schema = ON;
+            UPDATE sqlite_master SET sql = replace(sql, 'IS NOT NULL', 'IS NULL') WHERE name = 'feeds_held';
+            DELETE FROM versions WHERE number = 1"""
+        )
+    with pytest.raises(feedkit.CacheError, match="no file was removed"):
+        cache.remove_strays()
+    assert len(os.listdir(folder / "objects")) == 2
+
+
 def test_the_log_stays_short_and_is_checkpointed_only_under_the_write_lock(server, new_manager, folder, monkeypatch):
     """Before SQLite 3.51.3, a checkpoint that overlaps a commit can lose it."""
     monkeypatch.setattr(sqlite, "LONGEST_WAL", 200_000)
