@@ -82,9 +82,14 @@ def register(app: celery.Celery, manager: Manager) -> None:
 
 def _warn_of_other_broker(app: celery.Celery, manager: Manager) -> None:
     """This is no error, since two addresses may lead to one broker."""
-    of_app, of_callers = app.connection_for_read().info(), kombu.Connection(manager.broker).info()
-    if any(of_app[part] != of_callers[part] for part in ("hostname", "port", "virtual_host")):
+    if _place_of(app.connection_for_read()) != _place_of(kombu.Connection(manager.broker)):
         log.warning("this Celery app's broker has another address than feedkit's `broker`; downloads may never arrive")
+
+
+def _place_of(connection: Any) -> tuple[str, int, str]:
+    info = connection.info()
+    database = info["virtual_host"].strip("/") or "0"  # Redis's default
+    return info["hostname"], info["port"], database
 
 
 def _run(manager: Manager, feed_id: str, download_id: str, uri: str | None, repair: bool) -> bool:

@@ -41,10 +41,6 @@ def names_a_change(name: str) -> bool:
     return _CHANGE.fullmatch(field_key(name)) is not None
 
 
-def mentions_deletion(name: str) -> bool:
-    return _DELETION.search(field_key(name)) is not None
-
-
 def path_of_other_changes(outline: Outline, last: Shape) -> RecordPath | None:
     """If the last version's records had a name such as "updated": those beside them with a name such as "deleted"."""
     for depth, step in enumerate(last.path):

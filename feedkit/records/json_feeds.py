@@ -17,7 +17,7 @@ import ijson
 from feedkit._util.search import contains
 from feedkit.records import limits
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import ITEM, Outline
+from feedkit.records.outline import ITEM, Outline, RecordPath
 from feedkit.records.shape import ParseResult
 from feedkit.records.text import BLANK, WINDOW, FeedText, sliced
 
@@ -47,16 +47,17 @@ class _Nesting:
         self.documents = 0
         self.in_string = False
 
-    def add(self, chunk: bytes) -> None:
-        """`chunk` must have no escaped quotes."""
+    def add(self, chunk: bytes) -> list[int]:
+        """Returns the depth after each of its brackets. `chunk` must have no escaped quotes."""
         marks = b'"' * self.in_string + chunk.translate(_TO_DEPTH_CHANGE, _NOT_STRUCTURE)
         stretches = marks.replace(b'""', b"").split(b'"')
         self.in_string = len(stretches) % 2 == 0
-        if changes := b"".join(stretches[::2]):
-            depths = list(itertools.accumulate(array("b", changes), initial=self.depth))[1:]
+        changes = array("b", b"".join(stretches[::2]))
+        if depths := list(itertools.accumulate(changes, initial=self.depth))[1:]:
             self.depth = depths[-1]
             self.deepest = max(self.deepest, max(depths))
             self.documents += depths.count(0)
+        return depths
 
 
 def without_escaped_quotes(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -159,6 +160,17 @@ def _event_batches(chunks: Iterable[bytes]) -> Iterator[list[Event]]:
     finally:
         with suppress(*_PARSE_ERRORS):
             parser.close()
+
+
+def list_lasts_to_the_end(text: FeedText, path: RecordPath) -> bool:
+    """Whether from the middle of the head on, the only brackets outside the records are those that close them."""
+
+    def outer_brackets(chunks: Iterable[bytes]) -> int:
+        nesting = _Nesting()
+        depths = map(nesting.add, sliced(without_escaped_quotes(chunks), 4 * WINDOW))
+        return sum(depth < len(path) for depth in itertools.chain.from_iterable(depths))
+
+    return outer_brackets(text.chunks()) - outer_brackets([text.head[: len(text.head) // 2]]) == len(path)
 
 
 def outline_of_head(text: FeedText) -> Outline:

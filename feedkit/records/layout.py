@@ -196,7 +196,7 @@ def _layout(sample: ParsedRows, known: set[str], line_count: int | None) -> Tabl
     below = list(itertools.filterfalse(is_footer, table[start + 1 :]))
     widths = list(map(len, [first_row, *below]))
     has_evident_header = bool(known_columns) or _names_columns(first_row, below)
-    if len(first_row) < 2 or not (has_evident_header or _fills_two_columns([first_row, *below])):
+    if len(first_row) < 2 or (not has_evident_header and _is_filter_list(sample.dialect, [first_row, *below])):
         return None
     return TableLayout(
         dialect=sample.dialect,
@@ -213,9 +213,9 @@ def _layout(sample: ParsedRows, known: set[str], line_count: int | None) -> Tabl
     )
 
 
-def _fills_two_columns(rows: list[Row]) -> bool:
-    """False for a list whose lines only begin or end with a separator, as "||ads.example^" does."""
-    return any(sum(map(bool, row)) > 1 for row in rows)
+def _is_filter_list(dialect: TableDialect, rows: list[Row]) -> bool:
+    """Whether the separators only begin or end the lines, as in an ad blocker's "||ads.example^"."""
+    return dialect.separator in "|^" and all(sum(map(bool, row)) <= 1 for row in rows)
 
 
 def _best_quoting(lines: list[bytes], separator: str) -> ParsedRows:
@@ -293,7 +293,9 @@ def _is_remark(rows: list[Row], number: int) -> bool:
 
 
 def is_footer(row: Row) -> bool:
-    """Whether it is a line such as "Total: 200 products", "(200 rows)" or "End of report"."""
+    """Whether it is a line such as "Total: 200 products", "(200 rows)", "End of report" or "TRAILER,200"."""
+    if row[0] == "TRAILER":
+        return not any(map(str.isalpha, "".join(row[1:])))
     return len(row) == 1 and _FOOTER.match(row[0]) is not None
 
 

@@ -35,7 +35,7 @@ class Shape:
     count: int | None = None  # of the records; known for small files only
     fields: tuple[str, ...] = ()  # those that most records have; none for a table that may have no header
     match_date: float | None = None  # of the source's file, if a pattern picked it
-    start_hash: int = 0  # of the first records; known only if empty versions may come to displace this one's file
+    start_hash: int = 0  # of the first records; set only with `allow_empty`
     # XML and JSON
     root: str = ""  # the root element's name, or "object" or "array"
     path: tuple[str, ...] = ()  # from the root to the records

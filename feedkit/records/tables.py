@@ -11,8 +11,8 @@ from feedkit.records.layout import ParsedRows, Row, TableLayout, csv, is_footer
 from feedkit.records.limits import LONGEST_CHECKED_RECORD, record_too_long
 from feedkit.records.text import BLANK, WINDOW, FeedText
 
-_LABEL_OF_A_REMARK = re.compile(
-    r"(?:trailer|trl|footer|eof|total|sum|summe|gesamt|count):?"
+_SAYS_THERE_IS_NOTHING = re.compile(
+    r"(?:total|sum|summe|gesamt|count):?"
     r"|(?:no|keine) (?:data|records|rows|results|products|items|entries|daten|artikel|produkte)\b.*",
     re.I,
 )
@@ -24,9 +24,9 @@ def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
 
 
 def is_remark(row: Row) -> bool:
-    """Whether a row is no record, but a footer, a comment, or a line such as "TRAILER,0" or "No data available"."""
-    if _LABEL_OF_A_REMARK.fullmatch(row[0].strip()):
-        return not any(map(str.isalpha, "".join(row[1:])))
+    """Whether a row is a footer, a comment, or a line such as "Total,0" or "No data available,"."""
+    if _SAYS_THERE_IS_NOTHING.fullmatch(row[0].strip()) and not "".join(row[1:]).strip("0., "):
+        return True
     return is_footer(row) or (len(row) == 1 and lists.is_comment(row[0].encode(errors="replace")))
 
 

@@ -13,7 +13,7 @@ from feedkit.errors import ConfigError
 from feedkit.records import limits
 from feedkit.records.ampersands import with_stray_ampersands_escaped
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.outline import Outline
+from feedkit.records.outline import Outline, RecordPath, local_name
 from feedkit.records.shape import ParseResult
 from feedkit.records.text import BLANK, HEAD, WINDOW, FeedText, sliced
 
@@ -116,6 +116,12 @@ def parse(first: bytes, rest: Iterable[bytes], is_utf8: bool) -> ParseResult:
     if re.match(r"Resource limit|[\w ]+ too (big|long)", error.message):
         raise limits.value_too_long("XML")
     return ParseResult(parses=False, ends_inside=error.type_name == "ERR_TAG_NOT_FINISHED")
+
+
+def list_lasts_to_the_end(text: FeedText, path: RecordPath) -> bool:
+    """Whether the document's last tags close a record at this path, the elements around it, and the root."""
+    names = re.findall(rb"</?([^\s/>!?]+)", text.tail)[-len(path) - 1 : -1]
+    return tuple(local_name(name.decode(errors="replace")) for name in reversed(names)) == path
 
 
 def outline_of_head(text: FeedText) -> Outline:

@@ -302,6 +302,12 @@ A_HAT = {"id": "1", "name": "Hat"}
             "id",
             [{"id": "1", "name": 'a",b'}, {"id": "2", "name": 'a",b'}, {"id": "3", "name": "C:\\new\\"}],
         ),
+        trailer=("id,name\n1,Hat\nTRAILER,1\n", "id", [A_HAT]),
+        categories_with_the_key=(
+            '{"categories": [{"slug": "a", "products": [{"id": 1}]}]}',
+            "slug",
+            [{"slug": "a", "products": [{"id": 1}]}],
+        ),
         list_with_commas=("a,1\r\n\r\nb,2", "line", [{"line": "a,1"}, {"line": "b,2"}]),
         xml_forms=(
             XML + '<rss xmlns:g="urn:g"><channel><item g:n="1" xml:lang="de"><g:id>A</g:id><pic>x</pic><pic/>'
@@ -467,8 +473,8 @@ def test_lists_under_their_ids_are_all_read(records_of):
 
 
 def test_the_main_list_counts_over_a_selection_that_follows_it(records_of):
-    records = [{"id": number, "name": "Hat", "price": 5} for number in range(3)]
-    assert records_of(json.dumps({"all": records, "featured": [{"id": 1, "name": "Hat"}]}), "id") == records
+    records = [{"id": number, "size": 9, "price": 5} for number in range(3)]
+    assert records_of(json.dumps({"all": records, "cheap": [{"id": 1, "price": 5}]}), "id") == records
 
 
 @pytest.mark.parametrize(
@@ -476,15 +482,23 @@ def test_the_main_list_counts_over_a_selection_that_follows_it(records_of):
     [
         json.dumps({"products": shoes("a", 2), "discontinued": shoes("b", 2)}),
         json.dumps({"new_shoes": shoes("a", 2), "deleted_shoes": shoes("b", 1)}),
+        json.dumps({"sold": shoes("b", 3), "listings": shoes("a", 2)}),
+        json.dumps({"shoes": shoes("a", 2), "featured": shoes("b", 1)}),
+        json.dumps({"shoes": shoes("a", 2), "users": [dict.fromkeys(["id", "n", "email", "city"], "b")]}),
         json.dumps({"shoes": shoes("a", 2), "categories": shoes("b", 1)}),
         json.dumps({"shoes": shoes("a", 2), "stores": [{"id": "b", "city": "Ulm"}]}),
         f"{XML}<l><products>{as_xml_list('product', shoes('a', 2))}</products>"
         f"<related>{as_xml_list('product', shoes('b', 1))}</related></l>",
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_list_of_something_else_has_no_records(records_of, body):
     assert records_of(body, "id") == shoes("a", 2)
+
+
+def test_sharing_an_id_and_a_name_does_not_make_two_lists_one(records_of):
+    books = [{"id": number, "name": "Emma", "price": 5} for number in range(3)]
+    assert records_of(json.dumps({"books": books, "publishers": [{"id": 7, "name": "Pan"}]}), "id") == books
 
 
 def test_an_xml_key_may_be_an_attribute_or_have_some(diff):

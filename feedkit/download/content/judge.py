@@ -79,7 +79,9 @@ class Judge:
         reason = reason or holds.lacks_required(new, settings) or too_small
         # A binary feed has no records, but it must end the comparison with an older version that had some.
         has_records = new.shape.has_records or new.shape.format == "opaque"
-        shape = attrs.evolve(new.shape, start_hash=losses.hash_of_start(new)) if settings.allow_empty else new.shape
+        shape = new.shape
+        if settings.allow_empty:  # empty versions may follow until this file is pruned, and then only its shape is left
+            shape = attrs.evolve(shape, start_hash=losses.hash_of_first_records(new))
         return Judgement(reason, shape.to_json(), has_records and not isinstance(reason, FeedEmpty))
 
     def _surveyed_baseline(self) -> SurveyedFile | None:

@@ -41,8 +41,8 @@ def lost_records(new: SurveyedFile, old: SurveyedFile, may_be_empty: bool) -> st
     return _loss_in_divided_records(new, old, may_be_empty)
 
 
-def hash_of_start(file: SurveyedFile) -> int:
-    """Of its first records, for `Shape.start_hash`. 0 if it has too few."""
+def hash_of_first_records(file: SurveyedFile) -> int:
+    """For `Shape.start_hash`. 0 if it has too few."""
     with suppress(UnreadableRecords):
         first = list(itertools.islice(file.records(file.shape.path), FEWEST_KEYS))
         if len(first) == FEWEST_KEYS:
@@ -56,45 +56,41 @@ def _loss_by_shape(new: SurveyedFile, old: SurveyedFile) -> str | None:
     if now is None or before is None:
         now, before = new.size, old.size
     is_shorter = before >= FEWEST_RECORDS and now <= before * (1 - CUT_SHARE)
-    if is_shorter and old.shape.start_hash and old.shape.start_hash == hash_of_start(new):
+    if is_shorter and old.shape.start_hash and old.shape.start_hash == hash_of_first_records(new):
         return f"it begins as the last version did, but is {1 - now / before:.0%} shorter"
     return None
 
 
 def _loss_in_divided_records(new: SurveyedFile, old: SurveyedFile, may_be_empty: bool) -> str | None:
-    """A shape knows one list. The records may also be in lists beside that, or inside its items."""
+    """For records that are also beside the list at `Shape.path`, or are inside its items."""
     has_shrunk = new.size < old.size * (1 - CUT_SHARE / 2)
     if not (has_shrunk and new.text and old.text and new.shape.format == old.shape.format in ("xml", "json")):
         return None
     old_paths = innermost_paths(old.text, old.shape.format)
-    if old_paths in ([], [old.shape.path]):
+    if old_paths in ([], [old.shape.path]) or not _has_many_different_records(old, old_paths):
         return None
-    new_paths = list(dict.fromkeys(old_paths + innermost_paths(new.text, new.shape.format)))
-    new_paths = [path for path in new_paths if path in old_paths or not _leads_to_any(path, old_paths)]
-    if _has_none(new, new_paths) and not _has_none(old, old_paths):
-        return None if may_be_empty else "its groups have no records, and those of the last version had"
-    # If they are inside fewer items than before, those may be a delta, such as orders, whose lines often repeat.
-    may_be_delta = _leads_to_any(old.shape.path, old_paths[:1]) and (new.count or 0) < (old.count or 0)
-    return _loss(new, old, new_paths, old_paths, only_a_cut=may_be_delta)
-
-
-def _has_none(file: SurveyedFile, paths: list[RecordPath]) -> bool:
+    # A list may be new. But where the groups have become empty, they themselves would be taken for records.
+    new_lists = (path for path in innermost_paths(new.text, new.shape.format) if not _leads_to_any(path, old_paths))
+    new_paths = [*old_paths, *new_lists]
     with suppress(UnreadableRecords):
-        return next(file.records(*paths), None) is None
+        if next(new.records(*new_paths), None) is None:
+            return None if may_be_empty else "the lists that held the last version's records are all empty"
+    return _loss(new, old, new_paths, old_paths)
+
+
+def _has_many_different_records(file: SurveyedFile, paths: list[RecordPath]) -> bool:
+    """False for the lines of orders, say, which come again in each delta without being the same records."""
+    with suppress(UnreadableRecords):
+        first = [_values_of(record) for record in itertools.islice(file.records(*paths), KEY_SAMPLE)]
+        return len(set(first)) >= max(FEWEST_RECORDS, 0.9 * len(first))
     return False
 
 
 def _leads_to_any(start: RecordPath, paths: list[RecordPath]) -> bool:
-    return any(len(path) > len(start) and path[: len(start)] == start for path in paths)
+    return any(path[: len(start)] == start for path in paths)
 
 
-def _loss(
-    new: SurveyedFile,
-    old: SurveyedFile,
-    new_paths: list[RecordPath],
-    old_paths: list[RecordPath],
-    only_a_cut: bool = False,
-) -> str | None:
+def _loss(new: SurveyedFile, old: SurveyedFile, new_paths: list[RecordPath], old_paths: list[RecordPath]) -> str | None:
     try:
         key = _key_field(_first_values(old.records(*old_paths)), _first_values(new.records(*new_paths)))
         now = _RecordHashes.of(new.records(*new_paths), key)
@@ -112,7 +108,7 @@ def _loss(
     is_exact_start = before.hash_of_start == now.hash_of_all and not old.has_second_copy
     if is_exact_start or _is_cut(now, before):
         return f"{evidence}, and the rest is missing from the end"
-    if not only_a_cut and _is_half_gone(now, before):
+    if _is_half_gone(now, before):
         return f"{evidence}, mostly unchanged, and the others are missing"
     return None
 

@@ -119,6 +119,8 @@ class PackedRows:
     def _without_footer(self, block: bytes) -> bytes:
         start = block.rstrip().rfind(b"\n") + 1
         line = block[start:].strip()
+        if line.startswith(b"TRAILER") and is_footer(line.decode().split(self._dialect.separator)):
+            return block[:start]
         could_be_a_row = self._dialect.separator.encode() in line or len(self._columns.names) == 1
         if could_be_a_row or (self._quote and line.count(self._quote) % 2):
             return block

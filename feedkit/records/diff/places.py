@@ -15,8 +15,16 @@ from collections.abc import Iterator
 from feedkit.records import divided, json_feeds, xml_feeds
 from feedkit.records.deltas import names_a_change
 from feedkit.records.json_records import ID_FIELD
-from feedkit.records.list_names import CONTAINERS, PRODUCT_CONTAINERS, is_named_as_records, is_side_list
-from feedkit.records.outline import ANY_KEY, ITEM, Outline, OutlineNode, RecordPath, local_name
+from feedkit.records.list_names import (
+    CONTAINERS,
+    PRODUCT_CONTAINERS,
+    is_named_as_records,
+    is_set_apart,
+    is_side_list,
+    item_name,
+    names_in,
+)
+from feedkit.records.outline import ANY_KEY, ITEM, Outline, OutlineNode, RecordPath, has_usual_name, local_name
 from feedkit.records.shape import FeedFormat, Shape, field_key
 from feedkit.records.survey import is_message, missing_fields
 from feedkit.records.text import FeedText
@@ -42,14 +50,15 @@ def innermost_paths(text: FeedText, format: FeedFormat) -> list[RecordPath]:
     document = _outlined(text, format)
     if not (path := document.likeliest_path()):
         return []
-    path = document.list_inside(path) or path
+    if not has_usual_name(path):  # a product is no group, whatever lists it has
+        path = document.list_inside(path) or path
     return [path, *document.further_parts(path, None)]
 
 
 def _outlined(text: FeedText, format: FeedFormat) -> _Document:
     parser = xml_feeds if format == "xml" else json_feeds
     document = _Document(text, parser.outline_of_head(text))
-    if text.head_is_all or document.head_shows_all_lists():
+    if text.head_is_all or document.head_is_enough():
         return document
     return _Document(text, parser.outline_of_all(text))
 
@@ -82,6 +91,7 @@ class _Document:
                 order = {path: place for place, (path, _) in enumerate(self._single_nodes())}
                 longest = max(one_kind, key=lambda path: (outline.count_at(path), order.get(path, 0)))
                 self._main_lists.sort(key=lambda path: path != longest)
+        self._main_lists.sort(key=lambda path: any(map(is_set_apart, names_in(path))))
 
     def _lists_like(self, path: RecordPath) -> list[RecordPath]:
         """The other lists whose items are the same kind of thing."""
@@ -98,7 +108,7 @@ class _Document:
             return True
         fields = self._outline.fields_at(path).keys()
         for other, node in itertools.chain(self._single_nodes(), divided.places_beside(self._outline, path)):
-            if other == path or is_side_list(other):
+            if other == path or (is_side_list(other) and item_name(other) != item_name(path)):
                 continue
             has_key = key is not None and not missing_fields([key], node.children)
             has_most_fields = len(fields & node.children.keys()) * 2 > len(fields)
@@ -113,12 +123,14 @@ class _Document:
         names = (other[-1] for other in beside if other != path[: len(other)])
         return any(map(names_a_change, names))
 
-    def head_shows_all_lists(self) -> bool:
+    def head_is_enough(self) -> bool:
         """Whether the rest of the file need not be outlined, which is slow."""
-        path = self.likeliest_path()
-        if not (path and is_named_as_records(path)):
+        if not (path := self.likeliest_path()):
             return False
-        return self.has_standard_root() or not divided.may_have_further_parts(path)
+        if is_named_as_records(path) and (self.has_standard_root() or not divided.may_have_further_parts(path)):
+            return True
+        parser = xml_feeds if self._outline.kind == "XML" else json_feeds
+        return self._main_lists == [path] and parser.list_lasts_to_the_end(self._text, path)
 
     def main_path(self, key: str | None, usual: Shape | None) -> RecordPath | None:
         """As `likeliest_path`, but a place that has the key comes first."""
@@ -130,8 +142,10 @@ class _Document:
         for candidate in self.candidates(path):
             if self.has_key(candidate, key):
                 return candidate
-        if path and (inner := self.list_inside(path)) and self.has_key(inner, key):
-            return inner
+        # Groups and the list inside them stand in for each other, if only the other has the key.
+        for other in self.list_inside(path) if path else None, self._likeliest_outer_path():
+            if other and self.has_key(other, key):
+                return other
         return None if self.is_empty_export(path, key, usual) else path
 
     def further_parts(self, path: RecordPath, key: str | None) -> list[RecordPath]:

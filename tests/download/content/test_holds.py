@@ -91,7 +91,7 @@ SPOILED = cases(
     },
     second_list_emptied=(in_lists(*HALVES), in_lists(GOOD[:50], []), FeedShrank, "50 of the last version's 100"),
     second_list_cut=(in_lists(*HALVES), in_lists(GOOD[:50], GOOD[50:60]), FeedShrank, "60 of the last version's 100"),
-    groups_emptied=(in_groups(*HALVES), in_groups([], []), FeedShrank, "groups have no records"),
+    groups_emptied=(in_groups(*HALVES), in_groups([], []), FeedShrank, "are all empty"),
     groups_thinned=(in_groups(*HALVES), in_groups(GOOD[:50:3], GOOD[51::3]), FeedShrank, "mostly unchanged"),
     category_lost=(in_categories(*HALVES, []), in_categories(GOOD[:50], []), FeedShrank, "50 of the last version's"),
     warning_before_xml=(RSS, WARNING + RSS, FeedHeld, "PHP warning"),
@@ -227,7 +227,13 @@ HONEST = {
     "encodings": [table(RUSSIAN, encoding=name) for name in ("utf-8", "cp1251", "utf-16", "koi8-r", "utf-8-sig")],
     "titles": [table(GOOD, title=title) for title in ("Prices\n\n", "", "sep=,\n", "Date,2026-01-31\nBy,Ann\n", "")],
     "footers": [version for line in FOOTERS for version in (TABLE, TABLE + line + b"\n")],
-    "one row": [TABLE, b"id,name,price\nTotal,Oil,5\n", b"id,name,price\n7,,\n"],
+    "an empty second column": [b"A1;5\nA2;\n", b"A1;\nA2;\n"],
+    "products with lists": [
+        json_object([one | {"items": GOOD[:4]} for one in some]) for some in (GOOD, products(9, 200))
+    ],
+    "a list of what is sold": [json_list({"listings": GOOD[:60], "sold": sold}) for sold in (GOOD[60:], [])],
+    "fewer orders of one thing": [in_groups(*[GOOD[:1]] * count).replace(b"group", b"order") for count in (19, 9)],
+    "one row": [TABLE, b"id,name,price\ntrailer,2,50\n", b"id,name,price\nTotal,Oil,5\n", b"id,name,price\n7,,\n"],
     "a list with separators": [
         b"[Adblock Plus]\n" + b"||ads7.example^\n" * 50 + end for end in (b"", b"a.example##b\n")
     ],
