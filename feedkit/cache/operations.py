@@ -56,7 +56,7 @@ def rollback(changes: Transitions, feed_id: str, number: int, targets: Targets, 
     version = catalog.version(feed_id, number)
     if not version or not changes.objects.present(version.content):
         raise VersionNotFound(f"feed {feed_id!r}: v{number} is no longer stored", feed_id)
-    retention.require_room(catalog, feed, version.content, budget, publishing=True)
+    retention.require_room(catalog, feed, version.content, budget, publishing=True, keeps_held=True)
     pause(changes, feed_id)
     later = [one.content for one in catalog.versions(feed_id) if one.number > number]
     if changed := changes.publish(feed, version.content):

@@ -51,20 +51,25 @@ def follow_readers(catalog: Catalog, feed: Feed, first: int, last: int) -> None:
         catalog.save(feed)
 
 
-def require_room(catalog: Catalog, feed: Feed, content: Content, budget: int | None, *, publishing: bool) -> None:
-    """Raise CacheError unless the cache could keep to its budget with `content` published, or held, for the feed."""
+def require_room(
+    catalog: Catalog, feed: Feed, content: Content, budget: int | None, *, publishing: bool, keeps_held: bool = False
+) -> None:
+    """Raise CacheError unless the cache could keep to its budget with `content` published, or held, for the feed.
+
+    The feed's held download is taken to go, unless `keeps_held`.
+    """
     newest = feed.newest.content if feed.newest else None
     if budget is None or content == newest:
         return
     # The files that no budget may delete, as they would be afterwards.
-    others_held = {
-        other.held.content for other in catalog.feeds_with_held_download() if other.held and other is not feed
+    still_held = {
+        one.held.content for one in catalog.feeds_with_held_download() if one.held and (keeps_held or one is not feed)
     }
-    needed = catalog.usage().needed_bytes + _bytes_beyond_versions(catalog, others_held, needed_only=True)
-    if content not in others_held and not catalog.needed_uses(content.name):
+    needed = catalog.usage().needed_bytes + _bytes_beyond_versions(catalog, still_held, needed_only=True)
+    if content not in still_held and not catalog.needed_uses(content.name):
         needed += content.size
     becomes_spare = publishing and feed.newest and not catalog.positions.needed(feed.feed_id, feed.newest.number)
-    if becomes_spare and newest and newest not in others_held and catalog.needed_uses(newest.name) == 1:
+    if becomes_spare and newest and newest not in still_held and catalog.needed_uses(newest.name) == 1:
         needed -= newest.size
     if needed > budget:
         kept, advice = "the newest and held versions", "raise that or `forget` some feeds"

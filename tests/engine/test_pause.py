@@ -173,3 +173,13 @@ def test_a_rollback_does_not_count_back_to_a_far_older_version_that_a_reader_has
     with pytest.raises(feedkit.VersionNotFound, match=r"v2 is no longer stored.* v1"):
         manager.rollback("acme")
     assert manager.rollback("acme", "v1")["checksum"] == md5(GOOD)
+
+
+def test_a_rollback_needs_room_beside_the_download_that_stays_held(acme, new_manager):
+    large, held = csv(9), GOOD.replace(b"price", b"cost")
+    manager = acme(large, GOOD, held, require=["price"])
+    assert [manager.submit("acme").exception() is None for _ in range(3)] == [True, True, False]
+    with pytest.raises(feedkit.CacheError, match="max_cache_size"):
+        new_manager(max_cache_size=len(large + held) - 1).rollback("acme")
+    assert (len(manager.get_feed_history("acme")), summary(manager)["paused"]) == (2, False)
+    assert new_manager(max_cache_size=len(large + held)).rollback("acme")["checksum"] == md5(large)
