@@ -179,12 +179,34 @@ def test_a_failed_background_sync_fails_the_download(acme, monkeypatch):
 
 
 OPERATIONS = ["write", "fsync", "replace", "rename", "unlink", "open", "commit", "committed"]
-A, B, C, D = (csv(50, tag) for tag in "abcd")
+A, B, C, D, E = (csv(50, tag) for tag in "abcde")
+# For each way of deleting: what is stored or held before it, and after it.
+WAYS = {
+    "budget": ({A, B, C}, {C, D}),
+    "lower history": ({A, B, C}, {C}),
+    "keep_for": ({A, B, C}, {B, C}),
+    "forget": ({A, B, C}, set()),
+    "strays": ({A, B, C}, {A, B, C}),
+    "backup": ({A, B, C}, {A, B, C}),
+    "replaced hold": ({A, B, C, E}, {A, B, C, D}),
+    "discarded hold": ({A, B, C, E}, {A, B, C}),
+    "accept": ({A, B, C, E}, {C, E}),
+    "rollback": ({A, B, C}, {A, C}),
+    "done": ({A, B, C}, {B, C}),
+    "forget_reader": ({A, B, C}, {B, C}),
+}
+HOLD = {"require": ["ean"]}
 
 
 def stored_bodies(cache):
-    history = [entry for feed in cache.list_feeds() for entry in cache.get_feed_history(feed["feed_id"])]
-    return {cache.open(entry["feed_id"], entry["version"]).read() for entry in history}
+    names = [entry["version"] for entry in cache.get_feed_history("acme")]
+    names += ["held" for feed in cache.list_feeds() if feed["held"]]
+    return {cache.open("acme", name).read() for name in names}
+
+
+def finish_updates(cache):
+    for update in cache.updates("db"):
+        update.done()
 
 
 @pytest.mark.slow
@@ -193,18 +215,21 @@ def stored_bodies(cache):
     [("sqlite", "fail"), ("sqlite", "kill"), pytest.param("postgres", "kill", marks=pytest.mark.services)],
     indirect=["any_catalog"],
 )
-@pytest.mark.parametrize("way", ["budget", "lower history", "keep_for", "forget", "strays", "backup"])
+@pytest.mark.parametrize("way", WAYS)
 def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
     tmp_path, server, catalog, request, monkeypatch, way, fault
 ):
-    """The feed has the versions A, B and C. Each way ends in its own set of versions, or leaves those three."""
+    """The feed has the versions A, B and C, and E may be held. Each way does all of its deleting, or none."""
     monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
-    settings = {"lower history": {"history": 1, "keep_for": 0}, "keep_for": {"history": 2, "keep_for": 0}}.get(way, {})
-    wanted = {"budget": {C, D}, "lower history": {C}, "keep_for": {B, C}, "forget": set()}.get(way, {A, B, C})
-    struck_at = set()
+    settings = {
+        "lower history": {"history": 1, "keep_for": 0},
+        "keep_for": {"history": 2, "keep_for": 0},
+        "replaced hold": HOLD,
+    }.get(way, {})
+    before, wanted = WAYS[way]
+    has_reader = way in ("done", "forget_reader")  # only the reader keeps A then
 
     def delete(folder, address):
-        server.script("/feed", D if way == "budget" else C)
         feeds = {"acme": {"location": server.url + "/feed", "cooldown": 0, **settings}}
         with DownloadManager(folder, feeds, catalog=address, max_cache_size=2 * len(A)) as manager:
             if way == "forget":
@@ -213,57 +238,79 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
                 manager.feed_cache.remove_strays()
             elif way == "backup":
                 manager.feed_cache.backup(folder.with_suffix(".backup"))
+            elif way == "accept":
+                manager.accept("acme")
+            elif way == "rollback":
+                manager.rollback("acme", md5(A))
+            elif way == "done":
+                finish_updates(manager.feed_cache)
+            elif way == "forget_reader":
+                manager.feed_cache.forget_reader("db")
             else:
-                manager.submit("acme").result(30)
+                with contextlib.suppress(feedkit.FeedHeld):
+                    manager.submit("acme").result(30)
 
     def prepare(folder, address):
-        feeds = {"acme": {"location": server.script("/feed", D, A, B, C), "cooldown": 0, "history": 2}}
+        feeds = {"acme": {"location": server.script("/feed", D, A, B, C, E), "cooldown": 0, "history": 2}}
         with DownloadManager(folder, feeds, catalog=address) as manager:
             read(manager)
             manager.feed_cache.backup(folder.with_suffix(".backup"))
             manager.forget("acme")
-        with DownloadManager(folder, feeds, catalog=address, defaults={"keep_for": "1d"}) as manager:
-            assert [read(manager) for _ in range(3)] == [A, B, C]
+        defaults = {} if has_reader else {"keep_for": "1d"}
+        with DownloadManager(folder, feeds, catalog=address, defaults=defaults) as manager:
+            assert read(manager) == A
+            if has_reader:
+                finish_updates(manager.feed_cache)
+            assert [read(manager), read(manager)] == [B, C]
+        if E in before:
+            with DownloadManager(folder, feeds, catalog=address, defaults=HOLD) as manager:
+                assert isinstance(manager.submit("acme").exception(30), feedkit.FeedHeld)
         (folder / "objects" / md5(b"stray")).write_bytes(b"stray")
+        server.script("/feed", D if D in wanted else C)  # a forked child can't change the script
 
-    for operation in OPERATIONS:
-        for nth in itertools.count():
-            folder = tmp_path / f"{operation}{nth}"
-            address = catalog and request.getfixturevalue("postgres").new_catalog()
-            prepare(folder, address)
-            count = itertools.count()
+    def new_cache(name):
+        place = tmp_path / name, catalog and request.getfixturevalue("postgres").new_catalog()
+        prepare(*place)
+        return place
 
-            def hook(name, arguments, operation=operation, nth=nth, count=count, folder=folder):
-                if name == operation and next(count) == nth:
-                    folder.with_suffix(".struck").write_text("")
-                    if fault == "kill":
-                        os.kill(os.getpid(), signal.SIGKILL)
-                    raise fail(name)
+    undisturbed, calls = new_cache("undisturbed"), []
+    with pytest.MonkeyPatch.context() as patch:
+        intercept(patch, lambda name, _: calls.append(name))
+        delete(*undisturbed)
 
-            def disturbed(hook=hook, folder=folder, address=address):
-                with pytest.MonkeyPatch.context() as patch, contextlib.suppress(feedkit.CacheError):
-                    intercept(patch, hook)
-                    delete(folder, address)
+    for operation, nth in [(name, nth) for name in OPERATIONS for nth in range(calls.count(name))]:
+        folder, address = new_cache(f"{operation}{nth}")
+        count = itertools.count()
 
-            if fault == "kill":
-                assert exit_code(forked(disturbed)) in (0, -signal.SIGKILL)
-            else:
-                disturbed()
+        def hook(name, arguments, operation=operation, nth=nth, count=count, folder=folder):
+            if name == operation and next(count) == nth:
+                folder.with_suffix(".struck").write_text("")
+                if fault == "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                raise fail(name)
 
-            with FeedCache(folder, address) as cache, FeedCache(folder.with_suffix(".backup")) as backup:
-                assert stored_bodies(cache) in ({A, B, C}, wanted)
-                assert stored_bodies(backup) in ({D}, {A, B, C})
-                assert way == "strays" or cache.check() == [f"objects/{md5(b'stray')!r} belongs to no version"]
-                if way != "forget" or stored_bodies(cache):
-                    delete(folder, address)
-                with DownloadManager(folder, catalog=address) as sweeper:
-                    sweeper.cancel_download("any")
-                files = {md5(body) for body in wanted} | (set() if way == "strays" else {md5(b"stray")})
-                assert (stored_bodies(cache), set(os.listdir(folder / "objects"))) == (wanted, files)
-                if way == "backup":
-                    assert (stored_bodies(backup), backup.check()) == (wanted, [])
-                    assert len(os.listdir(backup.path / "objects")) == 3
-            if not folder.with_suffix(".struck").exists():
-                break
-            struck_at.add(operation)
-    assert "unlink" in struck_at
+        def disturbed(hook=hook, folder=folder, address=address):
+            with pytest.MonkeyPatch.context() as patch, contextlib.suppress(feedkit.CacheError):
+                intercept(patch, hook)
+                delete(folder, address)
+
+        if fault == "kill":
+            assert exit_code(forked(disturbed)) in (0, -signal.SIGKILL)
+        else:
+            disturbed()
+
+        with FeedCache(folder, address) as cache, FeedCache(folder.with_suffix(".backup")) as backup:
+            assert stored_bodies(cache) in (before, wanted)
+            assert stored_bodies(backup) in ({D}, {A, B, C})
+            assert way == "strays" or cache.check() == [f"objects/{md5(b'stray')!r} belongs to no version"]
+            if way not in ("forget", "accept", "forget_reader") or stored_bodies(cache) == before:
+                delete(folder, address)
+            with DownloadManager(folder, catalog=address) as sweeper:
+                sweeper.cancel_download("any")
+            files = {md5(body) for body in wanted} | (set() if way == "strays" else {md5(b"stray")})
+            assert (stored_bodies(cache), set(os.listdir(folder / "objects"))) == (wanted, files)
+            assert not any(reader["behind"] for reader in cache.list_readers())
+            if way == "backup":
+                assert (stored_bodies(backup), backup.check()) == (wanted, [])
+                assert len(os.listdir(backup.path / "objects")) == 3
+    assert (tmp_path / "unlink0.struck").exists()
