@@ -3,11 +3,19 @@
 import functools
 import os
 import time
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import feedkit
 from feedkit import DownloadManager
@@ -16,6 +24,14 @@ from tests.support.http import Stall, static, status
 
 COOLDOWN, REVALIDATE = 300, 3000
 FEEDS, PLACES = st.sampled_from(["a", "b"]), st.sampled_from(["home", "home", "away"])
+INCOMPLETE = b"id,name,cost"  # a body with this header lacks a field that `require` names, so it is held
+
+
+class Held(NamedTuple):
+    body: bytes
+    place: str
+    etag: str
+    transferred: float
 
 
 class Model:
@@ -29,6 +45,7 @@ class Model:
         self.versions = []  # newest first: each one's id, body and date
         self.keep = self.keep_for = 0
         self.finished, self.paused = 0, False  # the reader's last version
+        self.held, self.rolled_back = None, set()
         self.state = "never_fetched"
         self.start_record(None)
 
@@ -46,7 +63,7 @@ class Model:
         return "cooldown" if self.checked and now - self.checked < COOLDOWN else "started"
 
     def download(self, place, force, now, source, limits, fits):
-        """Returns whether it published. `fits` tells whether the budget allows a body as the newest version."""
+        """Returns whether it published. `fits` tells whether the budget allows a newest version and a held body."""
         self.keep = limits["history"] or max(self.keep, 5)
         self.keep_for = self.keep_for if limits["keep_for"] is None else limits["keep_for"]
         if place != self.place:
@@ -54,16 +71,51 @@ class Model:
         if source is None:
             return self.fail("feed_not_found", now)
         (body, etag), published = source, False
-        if force or etag != self.etag or now - self.transferred >= REVALIDATE:
-            if published := not self.versions or self.versions[0][1] != body:
-                if not fits(body):
+        asks_about_held = self.held and self.held.place == place and now - self.held.transferred < REVALIDATE
+        if asks_about_held and not force and etag == self.held.etag:
+            return self.fail("feed_held", now)
+        if force or asks_about_held or etag != self.etag or now - self.transferred >= REVALIDATE:
+            if published := body != self.newest():
+                is_held = body.startswith(INCOMPLETE) or body in self.rolled_back
+                if not (fits(self.newest(), body) if is_held else fits(body, None)):
                     return self.fail("cache_error", now)
-                self.count += 1
-                self.versions.insert(0, (self.count, body, now))
+                if is_held:
+                    self.held = Held(body, place, etag, now)
+                    return self.fail("feed_held", now)
+                self.publish(body, now)
             self.etag, self.transferred = etag, now
-        self.prune(now)
-        self.state, self.checked, self.failures, self.retry_at = "finished", now, 0, 0
+        self.succeed(now)
         return published
+
+    def accept(self, now):
+        body, self.place, self.etag, self.transferred = self.held
+        self.publish(body, now)
+        self.succeed(now)
+
+    def rollback(self, number, body, now):
+        if body != self.newest():
+            self.rolled_back |= {one[1] for one in self.versions if one[0] > number}
+            self.publish(body, now)
+            self.start_record(None)
+        self.state, self.paused = "finished", True
+        self.prune(now)
+
+    def publish(self, body, now):
+        self.count += 1
+        self.versions.insert(0, (self.count, body, now))
+        self.rolled_back.discard(body)
+        if body == self.held_body():
+            self.held = None
+
+    def succeed(self, now):
+        self.prune(now)
+        self.state, self.checked, self.failures, self.retry_at, self.held = "finished", now, 0, 0, None
+
+    def newest(self):
+        return self.versions[0][1] if self.versions else None
+
+    def held_body(self):
+        return self.held and self.held.body
 
     def spare(self):
         return [one for one in self.versions[1:] if one[0] != self.finished]
@@ -81,7 +133,7 @@ class Model:
 
 
 def total(bodies):
-    return sum(map(len, set(bodies)))
+    return sum(map(len, set(bodies) - {None}))
 
 
 @pytest.fixture
@@ -89,7 +141,8 @@ def catalog(any_catalog):
     return any_catalog
 
 
-def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, request, monkeypatch):
+@pytest.mark.parametrize("crowded", [False, True], ids=["sparse", "crowded"])
+def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, request, monkeypatch, crowded):
     now = [1.7e9]
     monkeypatch.setattr(time, "time", lambda: now[0])
 
@@ -110,20 +163,22 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
 
         def open(self, history, keep_for, budget):
             self.limits, self.budget = {"history": history, "keep_for": keep_for}, budget
-            defaults = {"cooldown": COOLDOWN, "revalidate_after": REVALIDATE, **self.limits}
+            defaults = {"cooldown": COOLDOWN, "revalidate_after": REVALIDATE, "require": ["price"], **self.limits}
             feeds = dict.fromkeys("ab", server.url + "/home")
             options = {"defaults": defaults, "catalog": self.catalog, "max_cache_size": budget}
             self.manager = DownloadManager(self.folder, feeds, **options)
 
-        def fits(self, feed, body):
-            others = [model.versions[0][1] for id, model in self.models.items() if id != feed and model.versions]
+        def fits(self, feed, newest, held):
+            other = self.models["b" if feed == "a" else "a"]
             kept = [one[1] for model in self.models.values() for one in model.versions if one[0] == model.finished]
-            return self.budget is None or total([body, *others, *kept]) <= self.budget
+            return self.budget is None or total([newest, held, other.newest(), other.held_body(), *kept]) <= self.budget
+
+        def bodies(self):
+            versions = {one[1] for model in self.models.values() for one in model.versions}
+            return versions | {model.held.body for model in self.models.values() if model.held}
 
         def keep_to_budget(self):
-            while (
-                self.budget and total(one[1] for model in self.models.values() for one in model.versions) > self.budget
-            ):
+            while self.budget and total(self.bodies()) > self.budget:
                 _, feed, one = min((one[2], id, one) for id, model in self.models.items() for one in model.spare())
                 self.models[feed].versions.remove(one)
 
@@ -141,9 +196,10 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
             assert not os.listdir(self.folder) or self.manager.feed_cache.check() == []
             self.manager.feed_cache.close()
 
-        @rule(place=PLACES, rows=st.integers(1, 5), honest=st.booleans())
-        def change(self, place, rows, honest):
-            self.sources[place] = csv(rows), f'"{rows * honest}"'
+        @rule(place=PLACES, rows=st.integers(1, 5), honest=st.booleans(), complete=st.booleans())
+        def change(self, place, rows, honest, complete=True):
+            body = csv(rows) if complete else csv(rows).replace(b"id,name,price", INCOMPLETE)
+            self.sources[place] = body, f'"{md5(body) if honest else 0}"'
             self.serve(place)
 
         @rule(place=PLACES)
@@ -195,6 +251,37 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
                 (self.manager.resume if model.paused else self.manager.pause)(feed)
                 model.paused = not model.paused
 
+        @precondition(lambda self: any(model.held for model in self.models.values()))
+        @rule(data=st.data())
+        def accept(self, data):
+            feed = data.draw(st.sampled_from([id for id, model in self.models.items() if model.held]))
+            if self.fits(feed, self.models[feed].held.body, None):
+                self.manager.accept(feed)
+                self.models[feed].accept(now[0])
+                self.keep_to_budget()
+            else:
+                with pytest.raises(feedkit.CacheError, match="max_cache_size"):
+                    self.manager.accept(feed)
+
+        @precondition(lambda self: any(model.versions[1:] for model in self.models.values()))
+        @rule(data=st.data(), resume=st.booleans())
+        def rollback(self, data, resume):
+            earlier = [(id, one) for id, model in self.models.items() for one in model.versions[1:]]
+            feed, (number, body, _) = data.draw(st.sampled_from(earlier))
+            model = self.models[feed]
+            changed = body != model.newest()
+            if changed and not self.fits(feed, body, model.held_body()):
+                with pytest.raises(feedkit.CacheError, match="max_cache_size"):
+                    self.manager.rollback(feed, f"v{number}")
+                return
+            assert self.manager.rollback(feed, f"v{number}")["changed"] is changed
+            model.rollback(number, body, now[0])
+            if changed:
+                self.keep_to_budget()
+            if resume:
+                self.pause_or_resume(feed)
+                self.get(feed, "home", False, 0)
+
         @rule()
         def back_up_and_remove_strays(self):
             if any(model.versions for model in self.models.values()):
@@ -236,11 +323,13 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
             self.serve("home")
 
         def require_same_versions(self, cache):
-            """Returns their checksums."""
+            """Returns the checksums of the versions and the held downloads."""
             for feed, model in self.models.items():
                 history = [(one["version"], one["checksum"]) for one in cache.get_feed_history(feed)]
                 assert history == [(f"v{number}", md5(body)) for number, body, _ in model.versions]
-            return {md5(body) for model in self.models.values() for _, body, _ in model.versions}
+                held = cache.list_feeds(feed)[0]["hold"]
+                assert (held and held["checksum"]) == (model.held and md5(model.held.body))
+            return set(map(md5, self.bodies()))
 
         @invariant()
         def agrees(self):
@@ -251,5 +340,21 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
             on_disk = set(os.listdir(self.folder / "objects")) if kept else set()
             assert on_disk >= kept if self.catalog else on_disk == kept  # PostgreSQL has a grace period
 
+    class Crowded(Machine):
+        """Single steps seldom get as far as a replaced hold, a version to go back to, or a full budget."""
+
+        @initialize(budget=st.sampled_from([100, 170, None]))
+        def begin(self, budget):
+            self.reopen(False, 3, None, budget)
+
+        @rule(feed=FEEDS, bodies=st.lists(st.tuples(st.integers(1, 5), st.booleans()), min_size=2, max_size=4))
+        def get_several(self, feed, bodies):
+            for rows, complete in bodies:
+                self.change("home", rows, True, complete)
+                self.get(feed, "home", True, 0)
+                self.agrees()
+
     examples = settings().max_examples // 2
-    run_state_machine_as_test(Machine, settings=settings(max_examples=examples, stateful_step_count=40))
+    run_state_machine_as_test(
+        Crowded if crowded else Machine, settings=settings(max_examples=examples, stateful_step_count=40)
+    )
