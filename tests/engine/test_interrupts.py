@@ -19,6 +19,12 @@ sys.unraisablehook = lambda _: None  # an interrupt inside a finalizer is droppe
 server = {"url": url + "/config/{feed_id}", "ttl": 0.005}
 options = {"config_server": server, "defaults": {"allow_private": True}, "catalog": catalog or None}
 served = feedkit.DownloadManager(folder, **options)
+cache, copy = manager.feed_cache, folder + ".backup"
+def import_all():
+    for update in cache.updates("db"):
+        list(update.diff())
+        update.done()
+slow_calls = [import_all, lambda: cache.backup(copy)]
 calls = [
     lambda: manager.status_download("a"),
     lambda: manager.get_feed("a").close(),
@@ -29,18 +35,26 @@ calls = [
     lambda: manager.cancel_download("c"),
     lambda: manager.forget("b"),
     lambda: manager.accept("a"),
+    lambda: manager.pause("p"),
+    lambda: manager.resume("p"),
+    lambda: manager.rollback("p"),
+    lambda: list(cache.diff("p")),
     lambda: manager.list_feeds(),
     lambda: manager.get_attempts("a"),
     lambda: served.get_feed("d").close(),
+    *slow_calls,
 ]
 manager.get_feed("a").close()
+manager.get_feed("p", uri=url + "/earlier").close()
+manager.get_feed("p").close()
 served.get_feed("d").close()
+markers_of_managers = os.listdir(folder + "/work")
 interrupts = 0
 while interrupts < 2000:
     call = random.choice(calls)
     try:
         try:
-            signal.setitimer(signal.ITIMER_REAL, 10 ** random.uniform(-5.5, -2.7))
+            signal.setitimer(signal.ITIMER_REAL, 10 ** random.uniform(-5.5, -1.7 if call in slow_calls else -2.7))
             with contextlib.suppress(feedkit.FeedError):
                 call()
         finally:
@@ -61,9 +75,16 @@ if not (pid := os.fork()):
     manager.close()
     os._exit(0)
 say(os.waitpid(pid, 0)[1], len(manager.get_feed("f").read()), len(served.get_feed("g").read()))
+manager.rollback("p")
+manager.resume("p")
+import_all()
+say(len(list(cache.diff("p"))), cache.list_readers()[0]["behind"])
 manager.close()
 served.close()
-say(manager.feed_cache.check(), manager.list_running(), os.listdir(folder + "/work"))
+cache.backup(copy)
+# An interrupted `updates` may leave its empty marker until the process has ended.
+left = [name for name in os.listdir(folder + "/work") if name in markers_of_managers or not name.endswith(".owner")]
+say(cache.check(), feedkit.FeedCache(copy).check(), manager.list_running(), left)
 """
 
 
@@ -75,6 +96,7 @@ def catalog(any_catalog):
 def test_2000_interrupts_leave_the_manager_usable(server, folder, catalog):
     feed, settings = static(csv()), ok(json.dumps({"location": server.url}).encode())
     server.fallback = lambda exchange: (settings if exchange.target.startswith("/config") else feed)(exchange)
+    server.script("/earlier", csv(2))
     with child(CODE, folder, server.url, catalog) as process:
-        assert process.stdout.read().splitlines() == [f"0 {len(csv())} {len(csv())}", "[] [] []"]
+        assert process.stdout.read().splitlines() == [f"0 {len(csv())} {len(csv())}", "1 0", "[] [] [] []"]
         assert process.wait() == 0
