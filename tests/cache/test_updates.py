@@ -340,14 +340,46 @@ def test_a_cooldown_hit_stores_a_key_for_readers_and_only_false_takes_it_away(ac
     assert [change["key"] for change in cache.diff("acme")] == [None, None]
 
 
+def test_compare_content_takes_another_order_for_no_version_and_a_diff_has_only_the_changed_record(acme, cache):
+    bodies = b"id,price\n1,2\n2,2\n", b"id,price\n2,2\n1,2\n", b"id,price\n2,3\n1,2\n"
+    manager = acme(*bodies, compare="content", key="id")
+    assert [manager.submit("acme").result()["version"] for _ in bodies] == ["v1", "v1", "v2"]
+    assert list(cache.diff("acme")) == [
+        {"change": "changed", "key": "2", "old": {"id": "2", "price": "2"}, "new": {"id": "2", "price": "3"}}
+    ]
+
+
+def heureka(prices):
+    """Each item has more PARAM elements than the shop has items."""
+    params = "".join(f"<PARAM><PARAM_NAME>Rozměr {n}</PARAM_NAME><VAL>{n} cm</VAL></PARAM>" for n in range(4))
+    name = "<PRODUCTNAME><![CDATA[Čajník & víko]]></PRODUCTNAME>"
+    items = "".join(
+        f"<SHOPITEM><ITEM_ID>{id}</ITEM_ID>{name}<PRICE_VAT>{price}</PRICE_VAT>{params}</SHOPITEM>\n"
+        for id, price in prices.items()
+    )
+    return f'<?xml version="1.0" encoding="windows-1250"?>\n<SHOP>\n{items}</SHOP>\n'.encode("cp1250")
+
+
+def test_the_records_of_a_heureka_feed_are_its_shop_items(acme, cache):
+    manager = acme(heureka({"A1": "99", "B2": "99", "C3": "99"}), heureka({"B2": "89,90", "A1": "99", "D4": "5"}))
+    assert read(manager) != read(manager)
+    changes = {change["key"]: change for change in cache.diff("acme", key="ITEM_ID")}
+    assert {key: one["change"] for key, one in changes.items()} == {"B2": "changed", "C3": "removed", "D4": "added"}
+    old, new = changes["B2"]["old"], changes["B2"]["new"]
+    assert (new, new["PRODUCTNAME"], len(new["PARAM"])) == (old | {"PRICE_VAT": "89,90"}, "Čajník & víko", 4)
+
+
 @pytest.mark.parametrize("name", ["", None, 7, "x" * 101])
 def test_a_bad_name_is_refused(cache, name):
     with pytest.raises(feedkit.ConfigError, match="reader's name"):
         cache.updates(name)
 
 
-def import_all(folder, catalog, path, fatal_step):
-    """Commits each change by itself. It dies at that step: a change, or just before or after a commit of the cache."""
+def import_all(folder, catalog, path, fatal_step, overtaken=False):
+    """Commits each change by itself. It dies at that step: a change, or just before or after a commit of the cache.
+
+    If `overtaken`, it begins each import only once a newer version has been published.
+    """
     steps = itertools.count()
 
     def step():
@@ -365,6 +397,7 @@ def import_all(folder, catalog, path, fatal_step):
         cache.store.write = write_with_steps
         database.executescript("PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS prices (id PRIMARY KEY, price)")
         for update in cache.updates("db"):
+            until(lambda update=update: not overtaken or stored(cache)[0] != update.version["version"])
             for change in update.diff():
                 database.execute("DELETE FROM prices WHERE id = ?", [change["key"]])
                 if change["new"]:
@@ -382,13 +415,16 @@ def test_an_importer_that_is_killed_at_any_step_ends_equal_to_the_newest_version
             publish(prices := {"kettle": "1"} | {id: dice.choice("12") for id in "abcde" if dice.random() < 0.7})
         return prices
 
-    codes = []
-    for fatal_step in [*range(16)] * 2:
+    codes = {}
+    for keeps_publishing, fatal_step in itertools.product((False, True), range(16)):
         publish_some()
-        codes.append(exit_code(forked(import_all, folder, catalog, path, fatal_step)))
+        importer = forked(import_all, folder, catalog, path, fatal_step, keeps_publishing)
+        while keeps_publishing and importer.is_alive():
+            publish_some()
+        codes[keeps_publishing, fatal_step] = exit_code(importer)
         prices = publish_some()
         until(lambda: import_all(folder, catalog, path, None) or not cache.list_readers()[0]["behind"])
         with closing(sqlite3.connect(path)) as database:
             assert dict(database.execute("SELECT * FROM prices")) == prices
         assert (len(stored(cache)), cache.check()) == (1, [])
-    assert (codes[0], codes[-1]) == (-signal.SIGKILL, 0)
+    assert (codes[False, 0], codes[False, 15], set(codes.values())) == (-signal.SIGKILL, 0, {-signal.SIGKILL, 0})
