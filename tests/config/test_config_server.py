@@ -66,6 +66,13 @@ def test_unknown_keys_blanks_and_gzip_do_no_harm(served, settings):
     assert read(served(ok(gzip.compress(body), {"Content-Encoding": "gzip"}))) == csv()
 
 
+def test_an_answer_cannot_fill_the_disk_with_keep_for(served, settings, server):
+    server.script("/feed", csv(3), csv(4))
+    manager = served(answer(settings | {"history": 1, "keep_for": "30d"}))
+    assert [read(manager), read(manager)] == [csv(3), csv(4)]
+    assert [entry["version"] for entry in manager.get_feed_history("acme")] == ["v2"]
+
+
 @pytest.mark.parametrize("works", [True, False])
 def test_many_threads_cause_one_look_up(served, settings, config, monkeypatch, works):
     waiting = []

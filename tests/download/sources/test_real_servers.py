@@ -1,7 +1,9 @@
 """FTP and SFTP against servers that others wrote: pyftpdlib, and in `services` vsftpd, Pure-FTPd and OpenSSH."""
 
 import contextlib
+import datetime
 import os
+import time
 
 import pytest
 
@@ -76,6 +78,19 @@ def test_what_is_missing_is_not_found(start, acme, name):
     for path in "out/none.csv", "none/none.csv", "out/none-*.csv", "none/*.csv", "out":
         with pytest.raises(feedkit.FeedNotFound):
             read(acme(server, path))
+
+
+@pytest.mark.parametrize("name", SERVERS)
+def test_the_day_before_serves_with_its_own_checksum_until_todays_file_exists(start, acme, root, clock, name):
+    manager = acme(start(name), "{date:%m}/{date:%d}.csv", checksum_url="{date:%d}.md5")
+    put(root / "02/28.csv", csv())
+    put(root / "02/28.md5", md5(csv()).encode())
+    clock(datetime.datetime(2089, 3, 1, 12, tzinfo=datetime.timezone.utc).timestamp() - time.time())
+    assert read(manager) == csv()
+    put(root / "03/01.csv", csv(4))
+    put(root / "03/01.md5", md5(csv()).encode())
+    with pytest.raises(feedkit.InvalidContent, match="does not match the checksum"):
+        read(manager)
 
 
 @pytest.mark.parametrize("name", SERVERS)
