@@ -24,7 +24,7 @@ def import_all():
     for update in cache.updates("db"):
         list(update.diff())
         update.done()
-slow_calls = [import_all, lambda: cache.backup(copy)]
+slow_calls = [import_all, lambda: manager.probe("a"), lambda: cache.backup(copy)]
 calls = [
     lambda: manager.status_download("a"),
     lambda: manager.get_feed("a").close(),
@@ -78,7 +78,7 @@ say(os.waitpid(pid, 0)[1], len(manager.get_feed("f").read()), len(served.get_fee
 manager.rollback("p")
 manager.resume("p")
 import_all()
-say(len(list(cache.diff("p"))), cache.list_readers()[0]["behind"])
+say(manager.probe("a")["ok"], len(list(cache.diff("p"))), cache.list_readers()[0]["behind"])
 manager.close()
 served.close()
 cache.backup(copy)
@@ -98,5 +98,5 @@ def test_2000_interrupts_leave_the_manager_usable(server, folder, catalog):
     server.fallback = lambda exchange: (settings if exchange.target.startswith("/config") else feed)(exchange)
     server.script("/earlier", csv(2))
     with child(CODE, folder, server.url, catalog) as process:
-        assert process.stdout.read().splitlines() == [f"0 {len(csv())} {len(csv())}", "1 0", "[] [] [] []"]
+        assert process.stdout.read().splitlines() == [f"0 {len(csv())} {len(csv())}", "True 1 0", "[] [] [] []"]
         assert process.wait() == 0

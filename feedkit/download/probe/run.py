@@ -151,6 +151,8 @@ class _Probe:
                 ended.set_exception(error)
             else:
                 ended.set_result(None)
+            finally:  # on this thread, since Ctrl-C could leave a pool's lock held
+                self._connections.close()
 
         thread = daemon_thread(work, "probe")
         try:
@@ -165,7 +167,6 @@ class _Probe:
             self._stopped.set()
             if thread.is_alive():
                 thread.join(STOP_SECONDS)
-            self._connections.close()
 
     def _attempt_with_retries(self) -> None:
         job = self._job
