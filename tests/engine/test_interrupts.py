@@ -100,3 +100,35 @@ def test_2000_interrupts_leave_the_manager_usable(server, folder, catalog):
     with child(CODE, folder, server.url, catalog) as process:
         assert process.stdout.read().splitlines() == [f"0 {len(csv())} {len(csv())}", "True 1 0", "[] [] [] []"]
         assert process.wait() == 0
+
+
+# Python may run the handler for Ctrl-C whenever a C function returns. This tries each such point in `threading`.
+EACH_POINT = """
+import faulthandler, itertools, threading
+faulthandler.dump_traceback_later(100, exit=True)
+sys.unraisablehook = lambda _: None
+served = feedkit.DownloadManager(folder, config_server={"url": url + "/{feed_id}", "index": url, "ttl": 1e-9})
+def interrupt(frame, event, function):
+    is_in_a_lock = frame.f_code.co_filename == threading.__file__
+    if event == "c_return" and is_in_a_lock and next(points) == chosen:
+        raise KeyboardInterrupt
+for chosen in itertools.count():
+    assert served.feed_ids() == ["a"]
+    points = itertools.count()
+    try:
+        sys.setprofile(interrupt)
+        served.feed_ids()
+    except (KeyboardInterrupt, RuntimeError):  # a lock may raise the latter while the interrupt passes through it
+        pass
+    finally:
+        sys.setprofile(None)
+    if next(points) <= chosen:
+        break
+say(chosen > 5)
+"""
+
+
+def test_an_interrupt_inside_a_lock_does_not_hang_a_config_look_up(server, folder):
+    server.fallback = ok(b'["a"]')
+    with child(EACH_POINT, folder, server.url) as process:
+        assert (process.stdout.read(), process.wait()) == ("True\n", 0)

@@ -6,6 +6,7 @@ Runs on the thread that sends the request, usually a worker thread.
 from __future__ import annotations
 
 import http.client
+import queue
 import socket
 from contextlib import suppress
 from contextvars import ContextVar
@@ -135,8 +136,35 @@ class _StoppableHttpsConnection(_StoppableHttpConnection, HTTPSConnection):
     pass
 
 
+class _IdleConnections:
+    """The part of queue.LifoQueue that a pool uses if it never blocks. Safe from any thread without a lock.
+
+    A config server is asked on the caller's thread. Ctrl-C there can leave a LifoQueue's lock taken, and urllib3 then
+    hangs as it puts the connection back.
+    """
+
+    def __init__(self, maxsize: int) -> None:
+        self.maxsize = maxsize
+        self._connections: list[Any] = []
+
+    def get(self, block: bool = False, timeout: float | None = None) -> Any:
+        try:
+            return self._connections.pop()
+        except IndexError:
+            raise queue.Empty from None
+
+    def put(self, connection: Any, block: bool = False) -> None:
+        if self.qsize() >= self.maxsize:
+            raise queue.Full
+        self._connections.append(connection)
+
+    def qsize(self) -> int:
+        return len(self._connections)
+
+
 class HttpPool(urllib3.HTTPConnectionPool):
     ConnectionCls = _StoppableHttpConnection
+    QueueCls = _IdleConnections  # type: ignore[assignment]
 
     def _put_conn(self, conn: Any) -> None:
         current.get().job.unwatch()  # otherwise a late cancel would cut the next job's transfer
