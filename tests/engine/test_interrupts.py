@@ -132,3 +132,28 @@ def test_an_interrupt_inside_a_lock_does_not_hang_a_config_look_up(server, folde
     server.fallback = ok(b'["a"]')
     with child(EACH_POINT, folder, server.url) as process:
         assert (process.stdout.read(), process.wait()) == ("True\n", 0)
+
+
+# On Python 3.10, Ctrl-C can strike between an error and the first line of the `finally` block that it enters.
+AFTER_AN_ERROR = """
+import signal
+manager.get_feed("a").close()
+def trace(frame, event, argument):
+    if event == "exception" and frame.f_code.co_name == "without_fork":
+        return interrupt
+    return trace
+def interrupt(*_):
+    raise KeyboardInterrupt
+try:
+    sys.settrace(trace)
+    manager.get_feed("a", history=7)
+except KeyboardInterrupt:
+    say("interrupted")
+signal.alarm(60)  # ends the process if the fork hangs
+os.waitpid(os.fork() or os._exit(0), 0)
+"""
+
+
+def test_an_interrupt_while_an_error_leaves_the_catalog_does_not_hang_a_fork(server, folder):
+    with child(AFTER_AN_ERROR, folder, server.script("/feed", csv())) as process:
+        assert (process.stdout.read(), process.wait()) == ("interrupted\n", 0)

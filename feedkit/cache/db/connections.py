@@ -41,13 +41,16 @@ def without_fork(work: Callable[[], T]) -> T:
     """
     gate, user = _gate.get(), object()
     try:
-        gate.users.add(user)
-        while gate.forking_threads:
-            gate.users.discard(user)
-            time.sleep(FORK_POLL)
+        try:
             gate.users.add(user)
-        return work()
-    finally:
+            while gate.forking_threads:
+                gate.users.discard(user)
+                time.sleep(FORK_POLL)
+                gate.users.add(user)
+            return work()
+        finally:
+            gate.users.discard(user)
+    finally:  # Python 3.10 can run the handler for Ctrl-C just as an error from `work` enters the block above
         gate.users.discard(user)
 
 
