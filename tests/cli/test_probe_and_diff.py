@@ -66,13 +66,14 @@ def test_a_probe_names_the_settings_and_shows_no_secret(run, server, tmp_path, s
     assert "never fetched" in run("status").out
 
 
+@pytest.mark.filterwarnings("ignore:ssl.TLSVersion")
 def test_a_probe_suggests_legacy_tls(run, ca):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     ca.issue_cert("127.0.0.1").configure_cert(context)
-    context.maximum_version = ssl.TLSVersion.TLSv1_2
-    context.set_ciphers("ECDHE-ECDSA-AES256-SHA")
+    context.set_ciphers("ALL:@SECLEVEL=0")
+    context.minimum_version = context.maximum_version = ssl.TLSVersion.TLSv1
     with Server(context) as server:
-        assert run("probe", server.url).out.endswith("\nlegacy_tls = true\n")
+        assert "\nlegacy_tls = true\n" in run("probe", server.url, "--set", f"verify={ca.path}").out
 
 
 def test_a_probe_leaves_it_to_a_person_to_trust_a_host_key(run, tmp_path):

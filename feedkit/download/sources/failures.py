@@ -58,7 +58,7 @@ def to_feed_error(error: BaseException, source: object, settings: Settings) -> F
         if isinstance(cause, ConnectionResetError | BrokenPipeError | EOFError | ssl.SSLEOFError):
             return broke_off(source)
         if isinstance(cause, ssl.SSLError):
-            return _tls_failure(getattr(cause, "reason", None) or "closed", source, settings)
+            return _tls_failure(_reason_of(cause), source, settings)
         if isinstance(cause, OSError) and isinstance(cause.errno, int):
             problem = f"cannot be reached ({cause.strerror}); check the address, or try later"
             return SourceUnavailable(f"{source} {problem}", transient=True)
@@ -71,6 +71,12 @@ def _untrusted(error: BaseException, source: object) -> UntrustedSource:
     usual = "have the server send a valid, complete chain, or set `verify` to a file with its CA certificate"
     advice = _CERTIFICATE_ADVICE.get(getattr(error, "verify_code", 0), usual)
     return UntrustedSource(f"the certificate of {source} is not trusted ({reason}); {advice}")
+
+
+def _reason_of(error: ssl.SSLError) -> str:
+    """Python has no `reason` for a code that is newer than its own table, but its message has OpenSSL's words."""
+    words = re.match(r"\[SSL\] ([a-z0-9 ]+) \(", error.strerror or "")
+    return getattr(error, "reason", None) or (words[1].upper().replace(" ", "_") if words else "closed")
 
 
 def _tls_failure(reason: str, source: object, settings: Settings) -> SourceUnavailable:

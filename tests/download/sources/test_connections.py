@@ -221,8 +221,11 @@ def test_old_tls_needs_legacy_tls_and_is_still_verified(new_manager, ca, rsa_cer
             return read(new_manager({"acme": {"location": url, "cooldown": 0, "verify": ca.path, **settings}}))
 
         assert fetch(legacy_tls=True) == BODY
-        with pytest.raises(feedkit.SourceUnavailable, match="set `legacy_tls = true`"):
-            fetch()
+        if ciphers in (one["name"] for one in ssl.create_default_context().get_ciphers()):  # as in Debian's Python
+            assert fetch() == BODY
+        else:
+            with pytest.raises(feedkit.SourceUnavailable, match="set `legacy_tls = true`"):
+                fetch()
         for untrusted in {"verify": True}, {"url": server.url.replace("127.0.0.1", "localhost")}:
             with pytest.raises(feedkit.UntrustedSource):
                 fetch(legacy_tls=True, **untrusted)

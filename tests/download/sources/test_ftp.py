@@ -417,9 +417,10 @@ def test_a_file_whose_size_is_given_as_0_is_read_to_its_end(site, acme):
 
 
 @with_tls
+@pytest.mark.filterwarnings("ignore:ssl.TLSVersion")
 def test_old_tls_needs_legacy_tls(site, acme):
-    site.tls.set_ciphers("ECDHE-ECDSA-AES256-SHA")
-    site.tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    site.tls.set_ciphers("ALL:@SECLEVEL=0")
+    site.tls.minimum_version = site.tls.maximum_version = ssl.TLSVersion.TLSv1
     with pytest.raises(SourceUnavailable, match="`legacy_tls = true`"):
         read(acme())
     assert read(acme(legacy_tls=True)) == FEED
