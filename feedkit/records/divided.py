@@ -15,16 +15,8 @@ from feedkit.records.survey import missing_fields
 Place = tuple[RecordPath, OutlineNode]
 
 _NAMES_INSIDE_GROUPS = {"article", "item", "offer", "product"}
-_FIELDS_OF_ANYTHING = {
-    "id",
-    "name",
-    "title",
-    "slug",
-    "url",
-    "link",
-    "createdat",
-    "updatedat",
-}  # as `field_key` has them
+# As `field_key` spells them.
+_FIELDS_OF_ANYTHING = {"id", "name", "title", "slug", "url", "link", "createdat", "updatedat"}
 
 
 def list_inside(outline: Outline, groups: RecordPath) -> RecordPath | None:
@@ -50,7 +42,7 @@ def further_parts(outline: Outline, main: RecordPath, key: str | None) -> list[R
     """The other places that have the same kind of record as the main list, and the key."""
     if not may_have_further_parts(main):
         return []
-    main_fields, lists = set(outline.usual_fields_at(main)), set(outline.lists())
+    main_fields, lists = set(outline.usual_fields_at(main)), dict.fromkeys(outline.lists())
 
     def is_part(path: RecordPath, fields: list[str]) -> bool:
         has_same_name = item_name(path) == item_name(main)
@@ -71,7 +63,7 @@ def further_parts(outline: Outline, main: RecordPath, key: str | None) -> list[R
         one_has_more_details = key is not None and 3 <= len(shared) == min(len(main_fields), len(fields))
         return share > 0.5 or one_has_more_details
 
-    parts = [path for path in outline.lists() if path[-1] == ANY_KEY and is_part(path, outline.usual_fields_at(path))]
+    parts = [path for path in lists if path[-1] == ANY_KEY and is_part(path, outline.usual_fields_at(path))]
     for path, node in places_beside(outline, main):
         is_in_the_last_part = bool(parts) and _begins_with(path, parts[-1])
         if not is_in_the_last_part and is_part(path, node.usual_fields()):

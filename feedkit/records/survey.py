@@ -82,7 +82,7 @@ def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Su
     if text.head_is_all:
         with suppress(UnreadableRecords):
             count = sum(1 for _ in tables.data_rows(text, layout))
-            has_rows = not all(map(tables.is_remark, tables.data_rows(text, layout)))
+            has_rows = not all(map(tables.is_no_record, tables.data_rows(text, layout)))
     has_only_comments = text.head_is_all and not any(lists.entries(text.head))  # these may have separators too
     # In a ragged table a short last row is normal, unless the line break after it has gone too.
     lost_line_break = (last is None or last.ends_with_line_break) and not text.ends_with_line_break

@@ -23,7 +23,7 @@ def data_rows(text: FeedText, layout: TableLayout) -> Iterator[Row]:
     return itertools.islice(rows, layout.rows_above + layout.has_header, None)
 
 
-def is_remark(row: Row) -> bool:
+def is_no_record(row: Row) -> bool:
     """Whether a row is a footer, a comment, or a line such as "Total,0" or "No data available,"."""
     if _SAYS_THERE_IS_NOTHING.fullmatch(row[0].strip()) and not "".join(row[1:]).strip("0., "):
         return True
@@ -94,7 +94,7 @@ def last_row_is_whole(text: FeedText, layout: TableLayout, may_be_short: bool) -
     if ending.ends_inside_quote:
         return False
     rows = ending.rows
-    if rows and is_remark(rows[-1]) and text.ends_with_line_break:
+    if rows and is_no_record(rows[-1]) and text.ends_with_line_break:
         rows = rows[:-1]
     last_line = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
     if not rows or may_be_short or lists.is_comment(last_line):

@@ -151,7 +151,7 @@ class _Probe:
                 ended.set_exception(error)
             else:
                 ended.set_result(None)
-            finally:  # on this thread, since Ctrl-C could leave a pool's lock held
+            finally:  # only this thread uses them, and it may outlive the call
                 self._connections.close()
 
         thread = daemon_thread(work, "probe")
