@@ -17,7 +17,8 @@ _SIDE_LIST = re.compile(
 )
 _SET_APART = re.compile(
     r"delet|remov|discontinu|expired|inactive|archive|sold(?!er|ier)|withdrawn|cancel|disabled|unavailable|hidden"
-    r"|draft|exclu[ds]e|allow|block(?:ed|list)|whitelist|blacklist|related|featured|recommend|suggest|similar",
+    r"|draft|exclu[ds]e|block(?:ed|list)|whitelist|blacklist|related|featured|recommend|suggest|similar"
+    r"|allow(?:ed|list|(?![a-z]))",  # not "halloween"
     re.I,
 )
 

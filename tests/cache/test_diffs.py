@@ -417,6 +417,7 @@ DIVIDED = {
     "xml with usual names": lambda men, women: (
         f"{XML}<l><men>{as_xml_list('product', men)}</men><women>{as_xml_list('product', women)}</women></l>"
     ),
+    "json with a name that has `allow` in it": lambda men, women: json.dumps({"easter": men, "halloween": women}),
     "json at two depths": lambda men, women: json.dumps({"men": men, "women": {"shoes": women}}),
     "json in categories": lambda men, women: json.dumps(
         {"categories": [{"id": "c", "products": men, "children": [{"id": "d", "products": women}]}]}
