@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from feedkit import errors
@@ -65,8 +65,9 @@ class Store:
         """Run `work` under the write lock, and commit. Raises CatalogBusy if the lock is not free within `wait`."""
 
         def run(transaction: Transaction) -> tuple[T, list[EndedDownload]]:
-            transitions = Transitions(Catalog(self.database, transaction, claimed_rows), self.objects)
-            result = work(transitions)
+            with closing(journal.JournalWriter(self.folder)) as writer:
+                transitions = Transitions(Catalog(self.database, transaction, claimed_rows), self.objects, writer)
+                result = work(transitions)
             transitions.prepare_commit()
             return result, transitions.ended_downloads
 

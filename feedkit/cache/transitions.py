@@ -22,6 +22,7 @@ from feedkit.cache import retention
 from feedkit.cache.catalog import Catalog, damaged
 from feedkit.cache.decisions import Decision, FetchSpec, decide, key_and_encoding, newest_is_usable, source_fingerprint
 from feedkit.cache.files import folder
+from feedkit.cache.files.journal import JournalWriter
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
 from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
@@ -68,8 +69,8 @@ class EndedDownload:
 class Transitions:
     """The changes of one write transaction."""
 
-    def __init__(self, catalog: Catalog, objects: Objects) -> None:
-        self.catalog, self.objects = catalog, objects
+    def __init__(self, catalog: Catalog, objects: Objects, journal: JournalWriter) -> None:
+        self.catalog, self.objects, self._journal = catalog, objects, journal
         self.messages: list[tuple[str, Final]] = []  # for the outbox: the target, and the status to send
         self.ended_downloads: list[EndedDownload] = []
         self.found_dead_owner = False
@@ -172,7 +173,7 @@ class Transitions:
         if result.staged:
             try:
                 retention.require_room(self.catalog, feed, result.staged.content, budget, publishing=not result.error)
-                content, stamp = result.staged.place(claim.runner or claim.owner)
+                content, stamp = result.staged.place(self._journal, claim.runner or claim.owner)
             except (CacheError, OSError) as error:
                 explained = error if isinstance(error, CacheError) else self.objects.folder.error(error)
                 if explained.transient:  # the actor tries the whole transaction again

@@ -17,13 +17,23 @@ from feedkit.cache.files.folder import Folder, write
 SUFFIX = ".placed"
 
 
-def note(folder: Folder, owner: str, name: str) -> None:
-    """Call it before the object appears. It is not synced: a power cut may leave a stray, but never loses a file."""
-    fd = folder.create(f"{folder.work}/{owner}{SUFFIX}", flags=os.O_WRONLY | os.O_APPEND)
-    try:
-        write(fd, f"{name}\n".encode())
-    finally:
-        os.close(fd)
+class JournalWriter:
+    """Adds to the journals during one transaction, and keeps them open until `close`."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._by_owner: dict[str, int] = {}
+
+    def note(self, owner: str, name: str) -> None:
+        """Call it before the object appears. It is not synced: a power cut may leave a stray, but loses no file."""
+        if owner not in self._by_owner:
+            path = f"{self._folder.work}/{owner}{SUFFIX}"
+            self._by_owner[owner] = self._folder.create(path, flags=os.O_WRONLY | os.O_APPEND)
+        write(self._by_owner[owner], f"{name}\n".encode())
+
+    def close(self) -> None:
+        while self._by_owner:
+            os.close(self._by_owner.popitem()[1])
 
 
 def clear(folder: Folder, owner: str) -> None:

@@ -15,7 +15,8 @@ import attrs
 
 from feedkit._util.deflate import zlib
 from feedkit._util.threads import HelperThread
-from feedkit.cache.files import folder, journal
+from feedkit.cache.files import folder
+from feedkit.cache.files.journal import JournalWriter
 from feedkit.cache.files.objects import Objects, blocks, stamp
 from feedkit.feed_state import Content
 
@@ -37,14 +38,14 @@ class Staged:
         name, self.existing_stamp, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
         self.content = attrs.evolve(self.content, name=name)
 
-    def place(self, owner: str) -> tuple[Content, str]:
+    def place(self, journal: JournalWriter, owner: str) -> tuple[Content, str]:
         """Move it into the store, and return its stamp too. The caller holds the write lock, and syncs the folder."""
         if stamp(self.objects.path(self.content.name)) != self.existing_stamp:
             self.find_name()
         target = self.objects.path(self.content.name)
         if not self.duplicate:
             if not self.existing_stamp:  # otherwise it repairs a file that was there before this download
-                journal.note(self.objects.folder, owner, self.content.name)
+                journal.note(owner, self.content.name)
             os.replace(self.path, target)
             self.path = ""
         # If the commit fails and is tried again, the file is already in place.
