@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from feedkit.errors import FeedError, FeedNotFound, LoginFailed, NotReadyYet, Pe
 Headers = Mapping[str, str]
 
 OVER_QUOTA = 509
+LONGEST_DATE = 200  # characters
 _PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str]] = {
     403: (PermissionDenied, "ask the supplier for access, or check keys and `headers`"),
     404: (FeedNotFound, "check `location`"),
@@ -58,10 +60,15 @@ def refusal(status: int, headers: Headers, source: object, now: float) -> FeedEr
 
 
 def _date(headers: Headers, name: str) -> float | None:
-    if name in headers:
-        with suppress(ValueError, OverflowError):
-            moment = parsedate_to_datetime(headers[name])
-            return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    text = headers.get(name)
+    return _timestamp(text[:LONGEST_DATE]) if text else None
+
+
+@functools.lru_cache(256)  # a server sends the same Date for a whole second
+def _timestamp(date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(date)
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
     return None
 
 

@@ -6,6 +6,7 @@ Runs on the thread that sends the request, usually a worker thread.
 from __future__ import annotations
 
 import http.client
+import io
 import queue
 import socket
 from contextlib import suppress
@@ -20,6 +21,7 @@ from feedkit.download.job import Job
 from feedkit.download.sources import network
 
 MOST_HEADER_BYTES = 1 << 18
+BUFFER = 1 << 16  # bytes; a small feed then arrives in one read, with its headers
 CLOSING_SECONDS = 0.2  # how long to watch for surplus bytes after a body, if the server has said it will close
 
 
@@ -49,7 +51,7 @@ class TolerantResponse(http.client.HTTPResponse):
 
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(sock, *args, **kwargs)
-        self.socket = sock
+        self.socket, self.fp = sock, io.BufferedReader(self.fp.detach(), BUFFER)
 
     def begin(self) -> None:
         self._header_bytes_left = MOST_HEADER_BYTES
@@ -62,17 +64,18 @@ class TolerantResponse(http.client.HTTPResponse):
             self._header_bytes_left -= len(self.reason) + 100
             fields = self._read_fields()
         self.version = 10 if version == "HTTP/1.0" else 11
-        self.headers = self.msg = http.client.HTTPMessage()
+        self.fields = urllib3.HTTPHeaderDict()
         for name, value in fields:
-            self.headers.set_raw(name, value)
-        lowered = [(name.lower(), value.lower()) for name, value in fields]
-        self.chunked = any(name == "transfer-encoding" and "chunked" in value for name, value in lowered)
+            self.fields.add(name, value)
+        self.headers = self.msg = self.fields  # type: ignore[assignment]  # it has what http.cookiejar needs
+        self.chunked = "chunked" in self.fields.get("transfer-encoding", "").lower()
         self.chunk_left = None
-        lengths = {n.strip() for name, value in lowered if name == "content-length" for n in value.split(",")}
+        announced = self.fields.get("content-length")
+        lengths = set() if announced is None else {one.strip() for one in announced.split(",")}
         length = lengths.pop() if len(lengths) == 1 and not self.chunked else ""
         self.length = int(length) if length.isdecimal() and len(length) < 20 else None
         if self.length is None and (lengths or length):  # urllib3 would parse the unusable header again
-            del self.headers["content-length"]
+            del self.fields["content-length"]
         if self.status in (204, 304):
             self.length, self.chunked = 0, False
         self.will_close = self._check_close() or (self.length is None and not self.chunked)  # type: ignore[attr-defined]
@@ -130,6 +133,20 @@ class _StoppableHttpConnection(HTTPConnection):
             state.job.watch(self.sock, final=isinstance(self.sock, socket.socket))
         super().request(method, state.target, *args, **kwargs)
         state.peer, state.at_proxy, self.used = self.peer, False, True
+
+    def getresponse(self) -> urllib3.HTTPResponse:  # type: ignore[override]
+        """The body is left unread. urllib3's own method would check and copy the headers again."""
+        response: Any = http.client.HTTPConnection.getresponse(self)
+        return urllib3.HTTPResponse(
+            response,
+            response.fields,
+            response.status,
+            response.version,
+            reason=response.reason,
+            preload_content=False,
+            decode_content=False,
+            original_response=response,
+        )
 
 
 class _StoppableHttpsConnection(_StoppableHttpConnection, HTTPSConnection):
