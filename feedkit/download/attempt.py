@@ -18,6 +18,7 @@ import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import BinaryIO
 
 import attrs
@@ -29,7 +30,7 @@ from feedkit.cache.transitions import AttemptResult
 from feedkit.download import checksum
 from feedkit.download.content import checks
 from feedkit.download.content.judge import Judge, Judgement, LastVersion, reads_records
-from feedkit.download.content.sameness import is_same_feed
+from feedkit.download.content.sameness import is_same_feed, may_be_same_with_other_bytes
 from feedkit.download.content.streams import part
 from feedkit.download.content.unpack import Unpacker
 from feedkit.download.job import Job
@@ -39,6 +40,7 @@ from feedkit.download.sources.transfer import StartOver, Transfer
 from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, FeedHeld, InvalidContent, SourceUnavailable
 from feedkit.feed_state import Content
 from feedkit.records.scan import TransferScan
+from feedkit.records.text import FeedText
 from feedkit.settings.feed import Settings
 
 MOST_CONFIRMATIONS = 3
@@ -56,6 +58,7 @@ class DownloadAttempt:
     received: Content | None = None  # once all of it has arrived
     _staged: Staged | None = None
     _scan: TransferScan | None = None  # of the staged file
+    _last_chunk: bytes = b""  # of the staged file; all of it, if it is small
     _hashes: checksum.LayerHashes | None = None  # of the latest transfer, if the feed has a `checksum_url`
 
     @property
@@ -157,8 +160,8 @@ class DownloadAttempt:
                 path = f"{work}/{self.owner}.{next(_numbers)}"
                 try:
                     with closing(unpacker.unpack(transfer, transfer.reply.coding)) as chunks:
-                        scan = self._new_scan()
-                        self._staged = stage(chunks, self.objects, path, self._newest, self.job.check, scan.add)
+                        on_write = partial(self._note_chunk, self._new_scan())
+                        self._staged = stage(chunks, self.objects, path, self._newest, self.job.check, on_write)
                     break
                 except StartOver:
                     scratch.close()
@@ -178,6 +181,10 @@ class DownloadAttempt:
             self._scan.close()  # so that it ignores the chunks
         return self._scan
 
+    def _note_chunk(self, scan: TransferScan, chunk: bytes) -> None:
+        self._last_chunk = chunk
+        scan.add(chunk)
+
     def _inspect(self, match_date: float | None) -> Judgement | None:
         """Run the checks. None if there is nothing to publish or hold. Those that refuse also see unchanged content."""
         with ExitStack() as files:
@@ -186,36 +193,41 @@ class DownloadAttempt:
                 file = self.objects.open(content) if content else None
                 return files.enter_context(file) if file else None
 
-            received = files.enter_context(self.open_received())
+            is_in_memory = self._staged and self._staged.content.size == len(self._last_chunk)
+            text = FeedText(
+                self._last_chunk if is_in_memory else files.enter_context(self.open_received()), self.job.check
+            )
             self.job.validating = self.settings.validate is not None
-            checks.inspect(received, self.settings, self.job.check)
+            checks.inspect(text, self.settings)
+            if self.settings.validate:
+                checks.run_validate(self.settings.validate, self.open_received())
             self.job.validating = False
-            if not self._staged:
+            if not self._staged or (self._newest and self._is_same_feed(self._newest) and self._stamp_if_sound()):
                 return None
             newest = open_stored(self._newest)
-            if newest and is_same_feed(received, newest, self.settings, self.job.check) and self._stamp_if_sound():
-                return None
             last = None
             if baseline := self.decision.baseline:
                 last = LastVersion(open_stored(baseline.content), baseline.content.size, baseline.shape)
             judge = Judge(self.settings, last, newest, self._newest.size if self._newest else 0, self.job.check)
-            judgement = judge.judge(received, self._scan.result() if self._scan else None, match_date)
-            if any(self._repeats(received, content) for content in self.decision.rolled_back):
+            judgement = judge.judge(text, self._scan.result() if self._scan else None, match_date)
+            if any(self._repeats(content) for content in self.decision.rolled_back):
                 problem = "it is the content that was rolled back; wait for a corrected export, or `accept` it"
                 return attrs.evolve(judgement, reason_to_hold=FeedHeld(problem))
             return judgement
 
-    def _repeats(self, received: BinaryIO, content: Content) -> bool:
+    def _repeats(self, content: Content) -> bool:
         """Whether the staged file is the same feed as this content, whose file may have been pruned."""
         assert self._staged
-        if self._staged.content == attrs.evolve(content, name=content.checksum):
-            return True
-        if not (stored := self.objects.open(content)):
+        return self._staged.content == attrs.evolve(content, name=content.checksum) or self._is_same_feed(content)
+
+    def _is_same_feed(self, content: Content) -> bool:
+        """Whether `ignore` or `compare` make the staged file count as this stored one."""
+        if not (may_be_same_with_other_bytes(self.settings) and (stored := self.objects.open(content))):
             return False
-        with stored:
+        with stored, self.open_received() as received:
             return is_same_feed(received, stored, self.settings, self.job.check)
 
-    def open_received(self) -> BinaryIO:
+    def open_received(self) -> io.FileIO:
         if self._staged:
             return io.FileIO(self._staged.path)
         if self._newest and (stored := self.objects.open(self._newest)):

@@ -202,7 +202,7 @@ def _layout(sample: ParsedRows, known: set[str], line_count: int | None) -> Tabl
         dialect=sample.dialect,
         rows_above=rows_above,
         first_row=[cell.strip() for cell in first_row],
-        has_header=has_evident_header or not _has_data(first_row),
+        has_header=has_evident_header or not has_data(first_row),
         has_evident_header=has_evident_header,
         width=width,
         regularity=widths.count(width) / len(widths),
@@ -312,16 +312,16 @@ def _first_row(rows: list[Row], width: int, known: set[str]) -> tuple[int, int]:
     # Details of the export, or the names of groups of columns, may stand above the header.
     for later in range(index + 1, min(index + 6, len(candidates) - 1)):
         is_fuller = filled[later] > max(filled[index:later]) and len(rows[later]) >= width
-        if is_fuller and _names_columns(rows[later], rows[later + 1 :]) and not _has_data(rows[later]):
-            return (index if _has_usual_column(rows[index]) and len(rows[index]) >= width else later), 0
+        if is_fuller and _names_columns(rows[later], rows[later + 1 :]) and not has_data(rows[later]):
+            return (index if has_usual_column(rows[index]) and len(rows[index]) >= width else later), 0
     return index, 0
 
 
-def _has_data(row: Row) -> bool:
+def has_data(row: Row) -> bool:
     return any(_DATA_CELL.match(cell.strip()) for cell in row)
 
 
-def _has_usual_column(row: Row) -> bool:
+def has_usual_column(row: Row) -> bool:
     return not _USUAL_COLUMNS.isdisjoint(map(field_key, row))
 
 
@@ -336,9 +336,9 @@ def _has_a_value(row: Row, below: list[Row]) -> bool:
 
 def _names_columns(row: Row, below: list[Row]) -> bool:
     """Whether it has a usual name, or a word above a column of numbers, codes or addresses."""
-    if _has_data(row):  # years can name columns
-        return _has_usual_column(row[:1])
-    if _has_usual_column(row):
+    if has_data(row):  # years can name columns
+        return has_usual_column(row[:1])
+    if has_usual_column(row):
         return True
     if _has_a_value(row, below):
         return False

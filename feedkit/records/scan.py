@@ -85,9 +85,7 @@ class TransferScan:
     def __init__(self) -> None:
         self._gathered: list[bytes] = []
         self._gathered_size = 0
-        self._chunks: queue.Queue[bytes] = queue.Queue(maxsize=8)  # an empty one ends the scan
-        self._result: Future[ScanResult] = Future()
-        self._thread: threading.Thread | None = None
+        self._thread: _ScanThread | None = None
         self._search: _Search | None = None  # for a table or a list, which needs no thread
         self._is_closed = False
 
@@ -98,8 +96,8 @@ class TransferScan:
         if self._search:
             self._search.note(chunk)
             return
-        if self._result.done():
-            self._result.result()
+        if self._thread and self._thread.result.done():
+            self._thread.result.result()
         self._gathered.append(chunk)
         self._gathered_size += len(chunk)
         if self._gathered_size >= (CHUNK // 2 if self._thread else CHUNK):
@@ -114,12 +112,11 @@ class TransferScan:
         if self._gathered_size:
             self._hand_over()
         self.close()
-        return self._result.result()
+        return self._thread.result.result()
 
     def close(self) -> None:
         if self._thread and not self._is_closed:
-            self._chunks.put(b"")
-            self._thread.join()
+            self._thread.finish()
         self._is_closed = True
         self._gathered, self._gathered_size = [], 0
 
@@ -131,19 +128,31 @@ class TransferScan:
                 self._search = _Search(ScanResult())
                 self._search.note(chunk)
                 return
-            thread = threading.Thread(target=self._run, name="feedkit-scan", daemon=True)
             try:
-                thread.start()
+                self._thread = _ScanThread()
             except RuntimeError:  # at interpreter exit
                 self.close()
                 return
-            self._thread = thread
-        self._chunks.put(chunk)
+        self._thread.chunks.put(chunk)
+
+
+class _ScanThread:
+    """Runs `scan` on the chunks that it is given. It starts at once."""
+
+    def __init__(self) -> None:
+        self.chunks: queue.Queue[bytes] = queue.Queue(maxsize=8)  # an empty one ends the scan
+        self.result: Future[ScanResult] = Future()
+        self._thread = threading.Thread(target=self._run, name="feedkit-scan", daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        self.chunks.put(b"")
+        self._thread.join()
 
     def _run(self) -> None:
-        chunks = iter(self._chunks.get, b"")
+        chunks = iter(self.chunks.get, b"")
         try:
-            self._result.set_result(scan(chunks))
+            self.result.set_result(scan(chunks))
         except BaseException as error:
-            self._result.set_exception(error)
+            self.result.set_exception(error)
         deque(chunks, maxlen=0)  # so that `add` never blocks

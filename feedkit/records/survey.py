@@ -12,8 +12,8 @@ from contextlib import suppress
 
 import attrs
 
-from feedkit.records import deltas, diagnostics, json_feeds, lists, tables, xml_feeds
-from feedkit.records.layout import TableLayout, find_layout
+from feedkit.records import deltas, diagnostics, json_feeds, lists, plain_tables, tables, xml_feeds
+from feedkit.records.layout import Row, TableLayout, find_layout
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import ANY_KEY, ITEM, Outline, RecordPath, local_name
 from feedkit.records.scan import ScanResult
@@ -42,6 +42,9 @@ def survey(text: FeedText, scanned: ScanResult, last: Shape | None, wanted_field
     """If one of `wanted_fields` is not in the first records, all records are searched for it."""
     if scanned.syntax == "opaque":
         return Survey(Shape(format="opaque"))
+    may_be_plain = scanned.syntax == "text" and not (scanned.has_nul_run or scanned.may_have_diagnostics)
+    if may_be_plain and (plain := _survey_plain_table(text, last)):
+        return plain
     data_spans: diagnostics.DataSpans | None = None
     chunks = text.all_chunks()
     if scanned.syntax == "xml":
@@ -77,6 +80,30 @@ def table_layout(text: FeedText, like: Shape | None) -> TableLayout | None:
     return None if was_in_words or has_only_addresses else layout
 
 
+def _survey_plain_table(text: FeedText, last: Shape | None) -> Survey | None:
+    """A short cut to the result of `_survey_table`. None unless the table is plain, and its header beyond doubt."""
+    if not (table := plain_tables.read(text)):
+        return None
+    fields = tuple(_column_names(table.header)[:MOST_FIELDS])
+    known_fields = last.fields if last and last.format == "table" else ()
+    if not (fields == known_fields if known_fields else table.has_evident_header):
+        return None
+    shape = Shape(
+        format="table",
+        has_records=True,
+        count=table.count,
+        fields=fields,
+        width=len(table.header),
+        ends_with_line_break=text.ends_with_line_break,
+        last_row_is_whole=table.last_row_is_whole,
+    )
+    return Survey(shape, table.header)
+
+
+def _column_names(header: Row) -> list[str]:
+    return [name[:200] for name in header if field_key(name)]
+
+
 def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Survey:
     count, has_rows = None, True
     if text.head_is_all:
@@ -86,7 +113,7 @@ def _survey_table(text: FeedText, layout: TableLayout, last: Shape | None) -> Su
     has_only_comments = text.head_is_all and not any(lists.entries(text.head))  # these may have separators too
     # In a ragged table a short last row is normal, unless the line break after it has gone too.
     lost_line_break = (last is None or last.ends_with_line_break) and not text.ends_with_line_break
-    names = [name[:200] for name in layout.first_row if field_key(name)]
+    names = _column_names(layout.first_row)
     shape = Shape(
         format="table",
         has_records=(has_rows or not layout.has_evident_header) and not has_only_comments,

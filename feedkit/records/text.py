@@ -29,23 +29,36 @@ _BLANK_LINES = re.compile(rb"\s*[\r\n]")
 
 
 class FeedText:
-    """An open file. Reading leaves its position alone, and calls `checkpoint`, which may raise to cancel.
+    """An open file, or all of its bytes. Reading leaves its position alone.
 
-    With `is_decoded`, the file is known to be UTF-8, whatever it declares or seems to be.
+    `checkpoint` is called between chunks, and may raise to cancel. With `is_decoded`, the file is known to be UTF-8,
+    whatever it declares or seems to be.
     """
 
-    def __init__(self, file: BinaryIO, checkpoint: Checkpoint = lambda: None, *, is_decoded: bool = False) -> None:
-        self._fd = file.fileno()
+    def __init__(
+        self, source: BinaryIO | bytes, checkpoint: Checkpoint = lambda: None, *, is_decoded: bool = False
+    ) -> None:
         self._checkpoint = checkpoint
-        self._first_window, self.size = first_window(file)
-        self.first_bytes = self._first_window[:512]
+        if isinstance(source, bytes):
+            self._in_memory, self.size = source, len(source)
+        else:  # a small file takes one system call
+            self._fd = source.fileno()
+            self._in_memory = os.pread(self._fd, WINDOW, 0)
+            self.size = len(self._in_memory) if len(self._in_memory) < WINDOW else os.fstat(self._fd).st_size
+        self.first_bytes = self._in_memory[:512]
         self.is_utf8 = is_decoded or wide_codec(self.first_bytes) is not None  # as `chunks` gives it
 
-    def raw_chunks(self) -> Iterator[bytes]:
-        for offset in range(0, self.size, CHUNK):
+    def raw_bytes(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes, as the file has them."""
+        end = min(offset + size, self.size)
+        if end <= len(self._in_memory) or end <= offset:
+            return self._in_memory[offset:end]
+        return os.pread(self._fd, end - offset, offset)
+
+    def raw_chunks(self, start: int = 0) -> Iterator[bytes]:
+        for offset in range(start, self.size, CHUNK):
             self._checkpoint()
-            is_small = self.size == len(self._first_window)
-            yield self._first_window if is_small else os.pread(self._fd, min(CHUNK, self.size - offset), offset)
+            yield self.raw_bytes(offset, CHUNK)
 
     def all_chunks(self) -> Iterator[bytes]:
         yield from narrowed(self.raw_chunks())
@@ -85,7 +98,7 @@ class FeedText:
         return self.tail.rstrip(b" \t\x1a").endswith((b"\n", b"\r"))
 
     def _window(self, offset: int) -> bytes:
-        data = os.pread(self._fd, WINDOW + 4, offset // 4 * 4)
+        data = self.raw_bytes(offset // 4 * 4, WINDOW + 4)
         if codec := wide_codec(self.first_bytes):
             bom = self.first_bytes[: len("".encode(codec))]  # it gives the byte order
             return (bom + data).decode(codec, "replace").encode()
@@ -101,12 +114,6 @@ class FeedText:
             yield from finished
         if unfinished:
             yield unfinished
-
-
-def first_window(file: BinaryIO) -> tuple[bytes, int]:
-    """The file's first WINDOW bytes, and its size. A small file takes one system call."""
-    data = os.pread(file.fileno(), WINDOW, 0)
-    return data, len(data) if len(data) < WINDOW else os.fstat(file.fileno()).st_size
 
 
 def wide_codec(first_bytes: bytes) -> str | None:

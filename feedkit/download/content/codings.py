@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 
 from feedkit.download.content import compression
-from feedkit.download.content.formats import CONTROL_BYTE, HEAD, identify
+from feedkit.download.content.formats import HEAD, first_control_byte, identify
 from feedkit.download.content.streams import CHUNK, Chunks
 from feedkit.errors import InvalidContent
 
@@ -47,7 +47,7 @@ def _is_utf_8_text(head: bytes) -> bool:
         codecs.getincrementaldecoder("utf-8")().decode(head, final=len(head) < HEAD)
     except UnicodeError:
         return False
-    return not CONTROL_BYTE.search(head)
+    return first_control_byte(head) is None
 
 
 def _inflates(head: bytes, wbits: int) -> bool:

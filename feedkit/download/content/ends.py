@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO
-
 import attrs
 
-from feedkit.download.content.streams import part
-from feedkit.records.text import WINDOW, first_window, narrowed
+from feedkit.records.text import WINDOW, FeedText, narrowed
 
 BLANK = " \t\r\n\f\v\x1a"  # with DOS's end-of-file mark
 
@@ -16,19 +13,16 @@ BLANK = " \t\r\n\f\v\x1a"  # with DOS's end-of-file mark
 class FileEnds:
     """Each character of `head` and `tail` stands for one byte, without NULs and BOMs."""
 
-    file: BinaryIO
-    size: int
     head: str
     tail: str
 
     @classmethod
-    def of(cls, file: BinaryIO) -> FileEnds:
-        head, size = first_window(file)
-        if size <= WINDOW:
-            text = _as_text(head)
-            return cls(file, size, text, text)
-        tail = b"".join(part(file, (size - WINDOW) // 4 * 4, WINDOW + 4))
-        return cls(file, size, _as_text(head), _as_text(head[:4] + tail)[4:])  # the first bytes give the encoding
+    def of(cls, text: FeedText) -> FileEnds:
+        head = _as_text(text.raw_bytes(0, WINDOW))
+        if text.size <= WINDOW:
+            return cls(head, head)
+        tail = text.raw_bytes((text.size - WINDOW) // 4 * 4, WINDOW + 4)
+        return cls(head, _as_text(text.first_bytes[:4] + tail)[4:])  # the first bytes give the encoding
 
     def ending(self) -> str:
         """The tail without the comments and white space after the last data."""
@@ -39,4 +33,5 @@ class FileEnds:
 
 
 def _as_text(data: bytes) -> str:
-    return b"".join(narrowed([data])).replace(b"\0", b"").replace(b"\xef\xbb\xbf", b"").decode("latin-1")
+    text = b"".join(narrowed([data])).replace(b"\0", b"").decode("latin-1")
+    return text.replace("\xef\xbb\xbf", "")  # after decoding, this costs nothing for ASCII

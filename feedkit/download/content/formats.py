@@ -53,15 +53,21 @@ FORMATS = [
 ]
 
 _ANY_MAGIC = re.compile(b"|".join(b"(%b)" % format.magic for format in FORMATS), re.S)
-CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1f]")
+_TEXT_BYTES = b"\t\n\v\f\r" + bytes(range(32, 256))
+
+
+def first_control_byte(data: bytes) -> int | None:
+    """Its position. This is several times as fast as a regular expression."""
+    controls = data.translate(None, _TEXT_BYTES)
+    return data.index(controls[0]) if controls else None
 
 
 def identify(head: bytes) -> Identified | None:
     """Return the format of the stream that begins with `head`, or None if it is not packed in a known one."""
-    if not (control := CONTROL_BYTE.search(head)):
+    if (control := first_control_byte(head)) is None:
         return None
-    tar_start = tars.find_start(head, control.start())
-    match = _ANY_MAGIC.search(head, max(0, control.start() - 16))
-    if tar_start != 0 and match and match.lastindex and match.start() <= control.start():
+    tar_start = tars.find_start(head, control)
+    match = _ANY_MAGIC.search(head, max(0, control - 16))
+    if tar_start != 0 and match and match.lastindex and match.start() <= control:
         return Identified(FORMATS[match.lastindex - 1], match.start())
     return None if tar_start is None else Identified(TAR, tar_start)

@@ -49,14 +49,14 @@ class Judge:
     newest_size: int
     checkpoint: Callable[[], None]
 
-    def judge(self, file: BinaryIO, scanned: ScanResult | None, match_date: float | None) -> Judgement:
+    def judge(self, text: FeedText, scanned: ScanResult | None, match_date: float | None) -> Judgement:
         """For a file that has passed `checks.inspect`. Raises if it is refused.
 
         `scanned` is the result of a scan that ran during the transfer. `match_date` is the source file's
         modification time if a pattern such as `prices-*.csv` picked it, and otherwise None.
         """
-        settings, text = self.settings, FeedText(file, self.checkpoint)
-        only_a_header = checks.only_a_header(file, self.newest, settings)
+        settings = self.settings
+        only_a_header = checks.only_a_header(text, self.newest, settings)
         if only_a_header and not settings.strict:
             raise only_a_header
         too_small = checks.shrinkage(text.size, self.newest_size, settings)

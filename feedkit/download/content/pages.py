@@ -26,7 +26,9 @@ def is_php_error(ends: FileEnds) -> bool:
     """Whether it begins with a PHP diagnostic in HTML, or ends with a fatal error."""
     if ends.head.lstrip(BLANK).startswith("<?xml"):
         return False
-    return bool(_PHP_ERROR.match(_after_prolog(ends.head)) or _PHP_DEATH.search(ends.ending()[-4096:]))
+    ending = ends.ending()[-4096:]
+    may_have_died = " on line " in ending[-50:]  # far faster than the search
+    return bool(_PHP_ERROR.match(_after_prolog(ends.head)) or (may_have_died and _PHP_DEATH.search(ending)))
 
 
 def is_page(ends: FileEnds) -> bool:

@@ -22,6 +22,10 @@ from feedkit.settings.feed import Settings
 log = logging.getLogger("feedkit")
 
 
+def may_be_same_with_other_bytes(settings: Settings) -> bool:
+    return settings.ignore is not None or settings.compare == "content"
+
+
 def is_same_feed(new: BinaryIO, stored: BinaryIO, settings: Settings, checkpoint: Checkpoint) -> bool:
     """`checkpoint` raises if the download has been cancelled."""
     checkpoint()

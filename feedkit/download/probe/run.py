@@ -39,6 +39,7 @@ from feedkit.download.transcript import MOST_BYTES, Transcript
 from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource
 from feedkit.feed_state import Check, Content
 from feedkit.records.diff.description import Description, describe
+from feedkit.records.text import FeedText
 from feedkit.settings.feed import Settings
 from feedkit.status import ProbeResult
 
@@ -204,4 +205,5 @@ class _Probe:
     def _lacks_required(self, file: BinaryIO) -> FeedError | None:
         """An attempt does not judge the newest version again. But a person who tries `require` wants to know."""
         settings = attrs.evolve(self._settings, strict=False)
-        return Judge(settings, None, None, 0, self._job.check).judge(file, None, None).reason_to_hold
+        text = FeedText(file, self._job.check)
+        return Judge(settings, None, None, 0, self._job.check).judge(text, None, None).reason_to_hold
