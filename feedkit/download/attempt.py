@@ -110,7 +110,7 @@ class DownloadAttempt:
         validators = {**(transfer.reply.validators if whole else {}), **transfer.notes}
         if not (self._staged and judgement):
             return AttemptResult(validators=validators)
-        self._staged.find_name()
+        self._staged.find_name_early()
         return AttemptResult(
             self._staged, judgement.reason_to_hold, validators, shape=judgement.shape, has_records=judgement.has_records
         )

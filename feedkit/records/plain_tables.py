@@ -7,6 +7,7 @@ the search in layout.py, which every other text needs.
 
 from __future__ import annotations
 
+import io
 import re
 
 import attrs
@@ -44,31 +45,31 @@ def read(text: FeedText) -> PlainTable | None:
         data = data.replace(b"\r\n", b"\n")
     if b"\r" in data or b"\0" in data or not _BEGINS_WITH_A_VALUE.match(data) or _ODD_LINE.search(data):
         return None
-    lines = data.split(b"\n", 2)
+    lines = io.BytesIO(data).readlines()  # several times as fast as `split`
     separators = [one for one in SEPARATORS if ord(one) in lines[0]]
-    if len(separators) != 1 or len(lines) < 3 or not lines[2]:
+    if len(separators) != 1 or len(lines) < 3:
         return None
-    if not (counted := _count_rows(data, separators[0])):
+    if (last_row_is_whole := _last_row_is_whole(data, len(lines), separators[0])) is None:
         return None
     first_row, second_row = TableDialect(separators[0]).rows(lines[:2])
     header = [cell.strip() for cell in first_row]
     has_a_name_for_each_column = len(set(header) - {""}) == len(header) > 1
     if not has_a_name_for_each_column or tables.is_no_record(second_row):
         return None
-    return PlainTable(header, *counted)
+    return PlainTable(header, len(lines) - 1, last_row_is_whole)
 
 
-def _count_rows(data: bytes, separator: str) -> tuple[int, bool] | None:
-    """The number of rows below the first, and whether the last is whole. None if the rows are not plain."""
+def _last_row_is_whole(data: bytes, line_count: int, separator: str) -> bool | None:
+    """None if the rows are not plain."""
     pieces = data.split(b'"')
     ends_inside_quote = len(pieces) % 2 == 0
     # Here, a single quote mark stands for each quoted stretch.
     unquoted = b'"'.join(pieces[::2]) + (b'"' if ends_inside_quote else b"")
     if _QUOTE_INSIDE_A_CELL[separator].search(unquoted):
         return None
-    *ended_rows, last_row = unquoted.translate(None, _CELL_BYTES[separator]).split(b"\n")  # only their separators
-    if len(ended_rows) != data.count(b"\n") or len(set(ended_rows)) > 1 or len(last_row) > len(ended_rows[0]):
+    *rows, last_row = unquoted.removesuffix(b"\n").translate(None, _CELL_BYTES[separator]).split(b"\n")  # separators
+    if len(rows) + 1 != line_count or len(set(rows)) > 1:
         return None
-    if data.endswith(b"\n"):
-        return len(ended_rows) - 1, True
-    return len(ended_rows), last_row == ended_rows[0] and not ends_inside_quote
+    is_whole = last_row == rows[0] and not ends_inside_quote
+    is_cut_off = len(last_row) <= len(rows[0]) and not data.endswith(b"\n")
+    return is_whole if is_whole or is_cut_off else None

@@ -17,7 +17,7 @@ from feedkit._util.deflate import zlib
 from feedkit._util.threads import HelperThread
 from feedkit.cache.files import folder
 from feedkit.cache.files.journal import JournalWriter
-from feedkit.cache.files.objects import Objects, blocks, stamp
+from feedkit.cache.files.objects import BLOCK, Objects, blocks, stamp
 from feedkit.feed_state import Content
 
 HASH_ON_HELPER_FROM = 1 << 20
@@ -31,17 +31,22 @@ class Staged:
     objects: Objects
     path: str
     content: Content
-    existing_stamp: str = ""  # of the stored file that had this name when `find_name` last ran
+    existing_stamp: str = ""  # of the stored file that had this name when it was last looked for
     duplicate: bool = False  # that stored file holds the same bytes
 
-    def find_name(self) -> None:
+    def find_name_early(self) -> None:
+        """Spare `place` from comparing a large file with a stored one while it holds the write lock."""
+        if self.content.size > BLOCK:
+            self._find_name()
+
+    def _find_name(self) -> None:
         name, self.existing_stamp, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
         self.content = attrs.evolve(self.content, name=name)
 
     def place(self, journal: JournalWriter, owner: str) -> tuple[Content, str]:
         """Move it into the store, and return its stamp too. The caller holds the write lock, and syncs the folder."""
         if stamp(self.objects.path(self.content.name)) != self.existing_stamp:
-            self.find_name()
+            self._find_name()
         target = self.objects.path(self.content.name)
         if not self.duplicate:
             if not self.existing_stamp:  # otherwise it repairs a file that was there before this download
@@ -98,7 +103,7 @@ def _write(chunks: Iterator[bytes], objects: Objects, path: str, on_write: Calla
         with ExitStack() as stack:
             fd = objects.folder.create(path, bits=0o444)
             stack.callback(os.close, fd)
-            hasher, syncer = HelperThread[bytes](md5.update, depth=8), HelperThread[int](os.fsync, depth=1)
+            hasher, syncer = HelperThread(md5.update, depth=8), HelperThread(os.fsync, depth=1)
             stack.callback(hasher.join)
             stack.callback(syncer.join)
             for chunk in chunks:

@@ -30,7 +30,7 @@ class SurveyedFile:
 
     @classmethod
     def of(cls, text: FeedText, found: Survey, match_date: float | None) -> SurveyedFile:
-        shape = attrs.evolve(found.shape, match_date=match_date)
+        shape = found.shape if match_date is None else attrs.evolve(found.shape, match_date=match_date)
         return cls(
             shape,
             text.size,

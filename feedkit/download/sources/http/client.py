@@ -240,9 +240,10 @@ def _credentials(source: Settings | Location) -> tuple[str, str] | None:
 
 def release(response: requests.Response) -> None:
     """Close a response without waiting for its body. The connection returns to the pool if no body is left."""
-    if response.status_code == 304:  # it has no body, and `TolerantResponse.begin` has closed it
-        response.raw.release_conn()
-    elif response.raw.length_remaining == 0:
+    raw = response.raw
+    if raw.length_remaining == 0 and not raw.isclosed():
         with suppress(urllib3.exceptions.HTTPError):
-            response.raw.read(decode_content=False)
+            raw.read(decode_content=False)
+    if raw.isclosed():
+        raw.release_conn()
     response.close()

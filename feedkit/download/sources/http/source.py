@@ -20,6 +20,7 @@ from feedkit.download.sources.http import headers, oauth2, redirects
 from feedkit.download.sources.http.client import Connections, HttpSession, release
 from feedkit.download.sources.http.redirects import Arrival, Post
 from feedkit.download.sources.http.refusals import note_refusal
+from feedkit.download.sources.http.wire import response_on_the_wire
 from feedkit.errors import FeedError, LoginFailed
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
@@ -78,8 +79,8 @@ def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceRe
                 yield None
                 return
             carries_a_file = status in (200, 203, 206) or (status == 201 and arrival.post)
-            if carries_a_file and (reply := _reply(request, arrival)):
-                yield attrs.evolve(reply, cookies=session.cookies)
+            if carries_a_file and (reply := _reply(request, arrival, session.cookies)):
+                yield reply
                 return
             error = _refusal(arrival, session)
             range_failed = request.offset and not error.transient and status != headers.OVER_QUOTA
@@ -163,7 +164,7 @@ def _request_headers(request: SourceRequest, at: Location, post: Post | None) ->
     return sent
 
 
-def _reply(request: SourceRequest, arrival: Arrival) -> SourceReply | None:
+def _reply(request: SourceRequest, arrival: Arrival, cookies: object) -> SourceReply | None:
     """Wrap the response. Return None if its body is neither the whole file nor the rest from the requested offset."""
     at, post, response = arrival
     head, raw, now = response.headers, response.raw, time.time()
@@ -187,6 +188,7 @@ def _reply(request: SourceRequest, arrival: Arrival) -> SourceReply | None:
     elif isinstance(earlier, _ResumeState) and (size is None or size != earlier.file.size):
         return None  # some servers send only the rest, as a 200
     return SourceReply(
+        cookies=cookies,
         chunks=_body(raw, received, at, request.settings),
         size=size,
         offset=start and request.offset,
@@ -195,7 +197,7 @@ def _reply(request: SourceRequest, arrival: Arrival) -> SourceReply | None:
         # A mocked response has no protocol version, and no connection that could break.
         proven=size is not None or headers.chunked(head) or not raw.version,
         coding=_added_coding(received.file.coding, at, head.get("Content-Type", "")),
-        overran=lambda: getattr(raw._original_response, "overran", False),
+        overran=lambda: getattr(response_on_the_wire(raw), "overran", False),
     )
 
 

@@ -107,6 +107,11 @@ class TolerantResponse(http.client.HTTPResponse):
         super()._close_conn()  # type: ignore[misc]
 
 
+def response_on_the_wire(raw: urllib3.HTTPResponse) -> TolerantResponse | None:
+    """What urllib3's response reads from. None for a mocked one, which has no socket."""
+    return raw._fp if isinstance(raw._fp, TolerantResponse) else None
+
+
 class _StoppableHttpConnection(HTTPConnection):
     """Registers its socket with the job of each request that it carries."""
 
@@ -145,7 +150,8 @@ class _StoppableHttpConnection(HTTPConnection):
             reason=response.reason,
             preload_content=False,
             decode_content=False,
-            original_response=response,
+            # requests looks for cookies in it, which takes a tenth of a small request's time.
+            original_response=response if "Set-Cookie" in response.fields else None,
         )
 
 
