@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import io
 import re
+import string
 
 import attrs
 
@@ -18,8 +19,7 @@ from feedkit.records.text import FeedText
 
 SEPARATORS = ",;\t|"
 
-_BEGINS_WITH_A_VALUE = re.compile(rb'"?[\w\x80-\xff]')  # any other line may be blank, or a comment
-_ODD_LINE = re.compile(rb"\n(?!%b|\Z)" % _BEGINS_WITH_A_VALUE.pattern)
+_VALUE_STARTS = (string.ascii_letters + string.digits).encode() + bytes(range(128, 256))
 # Both by separator.
 _QUOTE_INSIDE_A_CELL = {one: re.compile(f'"(?<=[^{one}\n"]")'.encode()) for one in SEPARATORS}
 _CELL_BYTES = {one: bytes(set(range(256)) - {ord(one), ord("\n")}) for one in SEPARATORS}
@@ -43,11 +43,9 @@ def read(text: FeedText) -> PlainTable | None:
         return None
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
-    if b"\r" in data or b"\0" in data or not _BEGINS_WITH_A_VALUE.match(data) or _ODD_LINE.search(data):
-        return None
     lines = io.BytesIO(data).readlines()  # several times as fast as `split`
     separators = [one for one in SEPARATORS if ord(one) in lines[0]]
-    if len(separators) != 1 or len(lines) < 3:
+    if len(separators) != 1 or len(lines) < 3 or b"\r" in data or b"\0" in data or not _all_begin_with_a_value(lines):
         return None
     if (last_row_is_whole := _last_row_is_whole(data, len(lines), separators[0])) is None:
         return None
@@ -57,6 +55,14 @@ def read(text: FeedText) -> PlainTable | None:
     if not has_a_name_for_each_column or tables.is_no_record(second_row):
         return None
     return PlainTable(header, len(lines) - 1, last_row_is_whole)
+
+
+def _all_begin_with_a_value(lines: list[bytes]) -> bool:
+    """Any other line may be blank, or a comment."""
+    first_bytes = bytes([line[0] for line in lines])
+    if b'"' in first_bytes:
+        first_bytes = b"".join([line.removeprefix(b'"')[:1] or b'"' for line in lines])
+    return not first_bytes.translate(None, _VALUE_STARTS)
 
 
 def _last_row_is_whole(data: bytes, line_count: int, separator: str) -> bool | None:

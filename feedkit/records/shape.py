@@ -59,8 +59,8 @@ class Shape:
 
     def to_json(self) -> str:
         """Facts that have their default are left out, as the text is written with each change of the feed's row."""
-        facts = attrs.asdict(self, recurse=False, filter=lambda fact, value: value != fact.default)
-        return json.dumps({"revision": REVISION, **facts}, separators=(",", ":"))
+        facts = {name: value for name, default in _DEFAULTS if (value := getattr(self, name)) != default}
+        return _to_json({"revision": REVISION, **facts})
 
     @classmethod
     def from_json(cls, text: str | None) -> Shape | None:
@@ -77,7 +77,13 @@ class Shape:
             return None
 
 
+_DEFAULTS = [(fact.name, fact.default) for fact in attrs.fields(Shape)]
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
 def field_key(name: str) -> str:
     """What stays of a field's name when it is saved with another case, spacing or XML prefix."""
+    if name.isascii() and name.isalnum():  # as most are
+        return name[:200].lower()
     plain = unicodedata.normalize("NFC", name[:200].rpartition(":")[2] or name[:200]).casefold()
     return "".join(filter(str.isalnum, plain))
