@@ -24,6 +24,8 @@ class InterruptSafeFuture(Future[T]):
 class _Condition(_thread.RLock):  # type: ignore[misc]
     """The part of threading.Condition that futures use. It is its own lock, so `with` runs no Python code."""
 
+    __slots__ = ("_sleepers",)
+
     def __init__(self) -> None:
         self._sleepers: set[threading.Lock] = set()
 

@@ -10,6 +10,7 @@ take turns.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import math
@@ -142,6 +143,7 @@ class HostSlots:
             os.unlink(f"{self._store.folder.hosts}/{file.name}")
 
 
+@functools.lru_cache(1024)
 def _key(host: str) -> str:
     """A host's name may be too long for a file's, or hold a slash."""
     return hashlib.blake2b(host.encode(errors="replace"), digest_size=10).hexdigest()

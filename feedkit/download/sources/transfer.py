@@ -6,7 +6,7 @@ Runs on a worker thread, or on the thread that calls the config server.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from importlib import import_module
 
@@ -20,6 +20,7 @@ from feedkit.feed_state import NOTE_PREFIX
 from feedkit.settings.feed import Settings
 
 GATHER = CHUNK // 2  # smaller pieces are joined up to this size, as each is later passed between threads
+_NO_REPLY = SourceReply(chunks=iter(()))
 
 
 class StartOver(Exception):
@@ -44,10 +45,10 @@ class Transfer:
     def __init__(self, connections: Connections, settings: Settings, job: Job, notes: Mapping[str, str] = {}) -> None:
         self._source = source_for(settings.location.scheme, connections)
         self._job = job
-        self._stack = ExitStack()
+        self._open_source: AbstractContextManager[object] | None = None
         self.settings = settings  # once it is open, its addresses have their dates filled in
         self.notes = dict(notes)  # to be stored with the reply's validators
-        self.reply = SourceReply(chunks=iter(()))
+        self.reply = _NO_REPLY
         self.cookies: object = None  # those of an earlier reply, to be sent along
 
     def open(self, validators: Mapping[str, str] = {}) -> bool:
@@ -72,7 +73,8 @@ class Transfer:
         request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes, self.cookies)
         if transcript := self._job.transcript:
             transcript.note_request(self.settings.location.path)
-        reply = self._stack.enter_context(self._source(request))
+        source = self._source(request)
+        reply, self._open_source = source.__enter__(), source
         self._job.check()
         if reply is None:
             return False
@@ -84,8 +86,10 @@ class Transfer:
         return True
 
     def close(self) -> None:
+        source, self._open_source = self._open_source, None
         try:
-            self._stack.close()
+            if source:
+                source.__exit__(None, None, None)
         finally:
             self._job.unwatch()
             self._job.transferring = False

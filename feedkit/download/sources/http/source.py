@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 
 import attrs
 import urllib3
@@ -122,7 +122,8 @@ def _refusal(arrival: Arrival, session: HttpSession) -> FeedError:
     return error
 
 
-def _address_hashes(at: Location) -> dict[str, str]:
+@lru_cache(256)  # each request asks twice
+def _address_hashes(at: Location) -> Mapping[str, str]:
     """Hash the address, to be stored with its validators: a redirect may lead to another file next time."""
     path, _, query = at.path.partition("?")
     parts = {"place": at.host + path, "query": query}
@@ -176,7 +177,7 @@ def _reply(request: SourceRequest, arrival: Arrival, cookies: object) -> SourceR
         hashes["place"], headers.if_range(head, now), head.get("Last-Modified"), headers.coding(head), size
     )
     known = {} if post else headers.validators(head, now)
-    received, earlier = _ResumeState(file, known and known | hashes), request.identity
+    received, earlier = _ResumeState(file, known and {**known, **hashes}), request.identity
     if start:
         if not isinstance(earlier, _ResumeState) or not earlier.file.is_continued_by(file):
             return None
