@@ -95,9 +95,10 @@ class Actor:
         self._store, self._inbox, self._executor = store, inbox, executor
         self._replies, self._dispatcher = replies, dispatcher
         self._owner, self._committer = owner, committer
-        self._backlog, self._waiters = Backlog(), Waiters(replies)
+        self._backlog = Backlog(lambda: self._attempts.count_waiting_for_a_worker())
+        self._waiters = Waiters(replies)
         slots = HostSlots(store, self._owner, limits.per_host)
-        self._attempts = Attempts(limits, executor, slots, self._backlog, live_jobs)
+        self._attempts: Attempts = Attempts(limits, executor, slots, self._backlog, live_jobs)
         self._downloads: dict[str, ActiveDownload] = {}  # by feed id
         self._polled_at = self._verified_at = time.monotonic()
         self._worked_at = -math.inf  # when the catalog was last known to work
@@ -123,7 +124,7 @@ class Actor:
         self._receive(0)  # only reports of stopped attempts are left, whose files this deletes
 
     def _turn(self) -> None:
-        wake_at = 0 if self._backlog.due else min(self._next_poll(), self._attempts.next_timer())
+        wake_at = min(self._backlog.due_at, self._next_poll(), self._attempts.next_timer())
         self._receive(max(wake_at, self._resume_at) - time.monotonic())
         now = time.monotonic()
         if self._inbox.aborted:
@@ -132,7 +133,7 @@ class Actor:
         if now < self._resume_at:
             return
         poll_due = now >= self._next_poll()
-        if not (poll_due or self._backlog.due):
+        if not (poll_due or now >= self._backlog.due_at):
             self._attempts.start_due()
             return
         self._keep_alive()

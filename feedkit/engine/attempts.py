@@ -73,6 +73,9 @@ class Attempts:
     def next_timer(self) -> float:
         return min(self._scheduler.next_timer(), self._slots.next_expiry())
 
+    def count_waiting_for_a_worker(self) -> int:
+        return self._scheduler.count_waiting_for_a_worker()
+
     # Starting
 
     def start_due(self) -> None:

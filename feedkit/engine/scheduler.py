@@ -84,6 +84,10 @@ class Scheduler(Generic[T]):
         """Whether any item waits for a worker or a host slot."""
         return bool(self._ready or self._parked)
 
+    def count_waiting_for_a_worker(self) -> int:
+        """It includes those that may then still have to wait for their host, and some that were withdrawn."""
+        return len(self._ready)
+
     def waiting_behind(self, item: T) -> Iterator[T]:
         """The items that wait for this running one's worker or host slot."""
         entries = itertools.chain(self._ready, self._parked.get(self._running[item].host, ()))
