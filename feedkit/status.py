@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
@@ -168,5 +169,6 @@ class BackupReport(TypedDict):
     copied_bytes: int
 
 
+@functools.lru_cache(16)  # all changes of one commit have the same time
 def date(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

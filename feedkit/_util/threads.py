@@ -85,6 +85,9 @@ class HelperThread(Generic[T]):
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
 
+    def __enter__(self) -> HelperThread[T]:
+        return self
+
     def put(self, item: T, *, wait: bool = True) -> None:
         """With `wait` false, an item that finds the queue full is dropped."""
         if self._room is None:
@@ -100,7 +103,7 @@ class HelperThread(Generic[T]):
         elif self._room.acquire(wait):
             self._items.put(item)
 
-    def join(self) -> None:
+    def __exit__(self, *_: object) -> None:
         """Wait for the work, and raise what it raised."""
         if self._thread:
             self._items.put(None)

@@ -69,7 +69,8 @@ class Positions:
 
     def of_feed(self, feed_id: str) -> dict[str, Position]:
         """By the reader's name."""
-        self.load([feed_id])
+        if feed_id not in self._by_feed:
+            self.load([feed_id])
         return self._by_feed[feed_id]
 
     def needed(self, feed_id: str, number: int) -> bool:

@@ -6,6 +6,7 @@ of every format, and check each value: a damaged row raises DamagedRow here, and
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -32,6 +33,7 @@ class DamagedRow(Exception):
     """A row does not hold what feedkit writes."""
 
 
+@functools.lru_cache(1024)  # a commit asks several times for each of its feeds
 def key(feed_id: str) -> str:
     """The id as it is stored. An id may hold NUL or lone surrogates, which a text column can't."""
     return feed_id.encode("unicode_escape").decode()

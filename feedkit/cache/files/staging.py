@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import attrs
 
@@ -100,21 +100,20 @@ def _write(chunks: Iterator[bytes], objects: Objects, path: str, on_write: Calla
     md5 = hashlib.md5(usedforsecurity=False)
     size = crc = 0
     try:
-        with ExitStack() as stack:
-            fd = objects.folder.create(path, bits=0o444)
-            stack.callback(os.close, fd)
-            hasher, syncer = HelperThread(md5.update, depth=8), HelperThread(os.fsync, depth=1)
-            stack.callback(hasher.join)
-            stack.callback(syncer.join)
-            for chunk in chunks:
-                (md5.update if size < HASH_ON_HELPER_FROM else hasher.put)(chunk)
-                on_write(chunk)
-                folder.write(fd, chunk)
-                crc = zlib.crc32(chunk, crc)
-                size += len(chunk)
-                if size % SYNC_EVERY < len(chunk):
-                    syncer.put(fd, wait=False)
-            folder.sync(fd)
+        fd = objects.folder.create(path, bits=0o444)
+        try:
+            with HelperThread(md5.update, depth=8) as hasher, HelperThread(os.fsync, depth=1) as syncer:
+                for chunk in chunks:
+                    (md5.update if size < HASH_ON_HELPER_FROM else hasher.put)(chunk)
+                    on_write(chunk)
+                    folder.write(fd, chunk)
+                    crc = zlib.crc32(chunk, crc)
+                    size += len(chunk)
+                    if size % SYNC_EVERY < len(chunk):
+                        syncer.put(fd, wait=False)
+                folder.sync(fd)
+        finally:
+            os.close(fd)
     except BaseException:
         with suppress(OSError):
             os.unlink(path)
