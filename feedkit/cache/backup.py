@@ -209,7 +209,7 @@ def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed |
         try:
             # A backup has no readers, so the versions that were kept for them may be pruned there.
             feed = attrs.evolve(catalog.sound_feed(feed_id), claim=None, pruned=0)
-            attempts, events = catalog.attempt_rows(feed_id), catalog.events.stored_rows(feed_id)
+            attempts, events = catalog.attempts.stored_rows(feed_id), catalog.events.stored_rows(feed_id)
             found.append(_StoredFeed(feed, catalog.versions(feed_id), attempts, events))
         except CacheError:
             found.append(None)

@@ -1,6 +1,7 @@
-"""The SQL for feeds, their versions and their attempts, the same for SQLite and PostgreSQL.
+"""The SQL for feeds and their versions, the same for SQLite and PostgreSQL.
 
-One `Catalog` lives for one transaction, on the thread that began it.
+One `Catalog` lives for one transaction, on the thread that began it. The other tables each have a module, and are
+reached through its attributes.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from feedkit.cache import rows
+from feedkit.cache.attempt_log import AttemptLog
 from feedkit.cache.claimed_rows import ClaimedRows
 from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
 from feedkit.cache.events import Events
@@ -18,11 +20,8 @@ from feedkit.cache.host_pauses import HostPauses
 from feedkit.cache.positions import Positions
 from feedkit.cache.rows import DamagedRow, key
 from feedkit.cache.usage import Usage, UsageCounter
-from feedkit.errors import CacheError, DownloadCancelled
-from feedkit.feed_state import Claim, Ending, Feed, Outcome, Version
-from feedkit.status import Attempt
-
-ATTEMPTS_KEPT = 20
+from feedkit.errors import CacheError
+from feedkit.feed_state import Claim, Feed, Version
 
 _FEEDS = """SELECT f.feed_id, state, number, date, object, size, crc
     FROM feeds f LEFT JOIN versions v ON v.feed_id = f.feed_id AND v.number = f.newest"""
@@ -40,11 +39,11 @@ class Catalog:
         self.execute, self.salt, self.now = transaction.execute, transaction.salt, transaction.now
         self._feeds: dict[str, Feed] = {}
         self._changed: dict[str, Feed] = {}
-        self._attempts: list[tuple[str, int, str | None]] = []
         self._versions: list[tuple[object, ...]] = []
         self._alive: dict[str, bool] = {}
         self._usage = UsageCounter(self.execute)
         self.events, self.positions = Events(transaction), Positions(transaction)
+        self.attempts = AttemptLog(transaction, self.events)
         self.host_pauses = HostPauses(transaction)
         self._held_are_loaded = False
         self.trashed = False
@@ -130,20 +129,15 @@ class Catalog:
             self._drop_versions("feed_id = ?", [key(feed_id)])
             for version in versions:
                 self.add_version(feed_id, version, spare=version != feed.newest)
-        self.execute("DELETE FROM attempts WHERE feed_id = ?", [key(feed_id)])
-        self._attempts += attempt_rows
+        self.attempts.replace(feed_id, attempt_rows)
         self.events.replace(feed_id, event_rows)
         self.save(feed)
 
     def flush(self) -> None:
         insert(self.execute, "feeds", [self._row(feed) for feed in self._changed.values()], _SAVE)
         insert(self.execute, "versions", self._versions)
-        insert(self.execute, "attempts (feed_id, number, attempt)", self._attempts)
-        old = [(feed, number - ATTEMPTS_KEPT) for feed, number, _ in self._attempts if number > ATTEMPTS_KEPT]
-        for part in parts(old, 200):
-            match = " OR ".join(["(feed_id = ? AND number = ?)"] * len(part))
-            self.execute(f"DELETE FROM attempts WHERE {match}", [value for row in part for value in row])
-        self._changed, self._versions, self._attempts = {}, [], []
+        self._changed, self._versions = {}, []
+        self.attempts.flush()
         self._usage.flush()
         self.events.flush()
         self.positions.flush()
@@ -302,54 +296,6 @@ class Catalog:
 
     def drop_trash(self, name: str) -> None:
         self.execute("DELETE FROM trash WHERE object = ?", [name])
-
-    # The log of ended downloads. Writers run one at a time, so `seq` is also the order of commits.
-
-    def log(self, feed: Feed, outcome: Outcome | None, duration: float = 0, received: int = 0) -> None:
-        """Call it before `feed.last` is changed."""
-        feed.attempts += 1
-        attempt = None
-        if outcome:
-            attempt = rows.attempt_json(outcome, duration, received)
-            self.events.note(feed, outcome, attempt)
-        self._attempts.append((key(feed.feed_id), feed.attempts, attempt))
-
-    def attempts(self, feed_id: str) -> list[Attempt]:
-        """Newest first. Damaged rows are left out."""
-        attempts = []
-        sql = "SELECT attempt FROM attempts WHERE feed_id = ? AND attempt IS NOT NULL ORDER BY number DESC"
-        for (attempt,) in self.execute(sql, [key(feed_id)]):
-            with suppress(DamagedRow):
-                attempts.append(rows.read_attempt(attempt))
-        return attempts
-
-    def failing_since(self, feed: Feed) -> str | None:
-        """The date of the streak's first failure. For format 1, of the first that the log still has."""
-        if feed.failing_since or not feed.streak:
-            return feed.failing_since or None
-        statuses = [attempt["status"] for attempt in self.attempts(feed.feed_id)]
-        dates = [one["date"] for one in statuses if one.get("error_code") != DownloadCancelled.code]
-        return dates[: feed.streak][-1] if dates else None
-
-    def attempt_rows(self, feed_id: str) -> list[Any]:
-        """As they are stored, for `replace_feed`."""
-        sql = "SELECT feed_id, number, attempt FROM attempts WHERE feed_id = ? ORDER BY number"
-        return self.execute(sql, [key(feed_id)])
-
-    def log_position(self) -> int:
-        self.flush()
-        return int(self.execute("SELECT COALESCE(MAX(seq), 0) FROM attempts")[0][0])
-
-    def ended_since(self, position: int) -> tuple[list[Ending], int]:
-        """The downloads that ended after this position in the log, and the position of the last of them."""
-        endings = []
-        found = self.execute("SELECT seq, feed_id, attempt FROM attempts WHERE seq > ? ORDER BY seq", [position])
-        for _, stored_id, attempt in found:
-            outcome = None
-            with suppress(DamagedRow):
-                outcome = rows.read_outcome(attempt) if attempt else None
-            endings.append(Ending(rows.feed_id_of_key(stored_id), outcome))
-        return endings, found[-1][0] if found else position
 
 
 def damaged(feed_id: str) -> CacheError:

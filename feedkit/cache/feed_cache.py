@@ -163,7 +163,7 @@ class FeedCache:
         """
         feed_id = feed_id_of(feed_id)
         if since is None:
-            return self.store.read(lambda catalog: catalog.attempts(feed_id))
+            return self.store.read(lambda catalog: catalog.attempts.of_feed(feed_id))
         seconds = checked("since", lambda: values.moment(since))
         return self.store.read(lambda catalog: catalog.events.since(feed_id, seconds))
 

@@ -60,7 +60,7 @@ class Owner:
 
     def read_endings(self, catalog: Catalog) -> list[Ending]:
         """The downloads that other managers have ended since the last call or commit."""
-        endings, self._log_position = catalog.ended_since(self._log_position)
+        endings, self._log_position = catalog.attempts.ended_since(self._log_position)
         return endings
 
     def skip_endings(self) -> None:
@@ -81,10 +81,12 @@ class Owner:
         def run(transitions: Transitions) -> list[T | Ending]:
             nonlocal leftovers, needs_clean_up, placed_a_file, log_position
             transitions.catalog.host_pauses.restart_future_ones()
-            events: list[T | Ending] = [*transitions.catalog.ended_since(self._log_position)[0], *work(transitions)]
+            ended_elsewhere, _ = transitions.catalog.attempts.ended_since(self._log_position)
+            events: list[T | Ending] = [*ended_elsewhere, *work(transitions)]
             if transitions.found_dead_owner or self.since_clean_up() > CLEAN_UP_EVERY:
                 leftovers, self._cleaned_up_at = store.end_dead_owners(transitions), time.monotonic()
-            log_position = transitions.catalog.log_position()
+            transitions.catalog.flush()
+            log_position = transitions.catalog.attempts.position()
             self.commit_in_doubt = True
             needs_clean_up = transitions.catalog.trashed or bool(leftovers)
             placed_a_file = transitions.placed_a_file

@@ -41,7 +41,7 @@ def _summary(catalog: Catalog, feed: Feed) -> Summary:
         "hold": feed.held.summary() if feed.held else None,
         "paused": feed.paused,
         "next_check": _next_check(feed, catalog.now),
-        "failing_since": catalog.failing_since(feed),
+        "failing_since": catalog.attempts.failing_since(feed),
         "last_failure": feed.last_failure,
     }
 

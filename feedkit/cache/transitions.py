@@ -208,7 +208,7 @@ class Transitions:
 
     def release_waiters(self, feed_id: str) -> None:
         """Have all calls that wait for the feed decide again, in any process."""
-        self.catalog.log(self.catalog.feed(feed_id), None)
+        self.catalog.attempts.add(self.catalog.feed(feed_id), None)
         self._endings.append(Ending(feed_id, None))
 
     def set_claim(self, feed: Feed, claim: Claim | None) -> None:
@@ -253,7 +253,7 @@ class Transitions:
         if outcome.status["state"] == "finished":
             feed.end_streak()
         elif outcome.error_code != DownloadCancelled.code:
-            feed.failing_since = self.catalog.failing_since(feed) or outcome.status["date"]
+            feed.failing_since = self.catalog.attempts.failing_since(feed) or outcome.status["date"]
             feed.streak, feed.last_failure = feed.streak + 1, outcome.status.copy()
         self.set_claim(feed, None)
 
@@ -358,7 +358,7 @@ class Transitions:
     def _announce(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
         """Tell other processes through the log, receivers through the outbox, and the actor through the endings."""
         duration = round(max(0.0, self.catalog.now - claim.started_at), 3)
-        self.catalog.log(feed, outcome, duration, claim.bytes)
+        self.catalog.attempts.add(feed, outcome, duration, claim.bytes)
         self.ended_downloads.append(EndedDownload(outcome, duration, claim.bytes))
         occasions = {ON_ACK, ON_DOWNLOAD, ON_VERSION} if outcome.changed else {ON_ACK, ON_DOWNLOAD}
         self._post(claim.targets, outcome, occasions)

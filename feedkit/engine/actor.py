@@ -28,6 +28,10 @@ A download is active here from the commit that claims its feed until the commit 
 
 attempts.py makes the steps between QUEUED, RUNNING, DELEGATED and ENDING. This file makes the others.
 
+An error is transient if whoever raised it expects the same request to work soon: a timeout, a broken transfer or a 503
+is, but a 404, a refused login or bad content that arrived whole is not. A failed download starts the feed's back-off,
+unless the source is not to blame, as after a cancel or a crash.
+
 Each turn of the loop receives messages, starts attempts, commits a batch of commands in one transaction, and acts on
 what was committed. Callers hear only of what is committed. The transaction itself runs on the commit thread, while the
 actor goes on starting attempts. As long as there are downloads, the actor also polls the catalog to learn what other
