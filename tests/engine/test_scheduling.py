@@ -33,6 +33,17 @@ def test_only_so_many_run_and_the_rest_are_queued(server, new_manager, limits):
     assert len(server.requests) == 6
 
 
+def test_hundreds_of_submits_are_all_queued_while_no_worker_is_free_and_then_run_in_order(server, new_manager):
+    server.fallback = stall = Stall(csv())
+    manager = new_manager(by_path(server), workers=1)
+    futures = [manager.submit(number) for number in range(600)]
+    until(lambda: manager.status_download(599)["state"] == "in_progress")
+    assert manager.cancel_download(599)
+    stall.release()
+    assert all(future.result()["changed"] for future in futures[:-1])
+    assert paths(server) == [f"/{number}" for number in range(599)]
+
+
 def test_a_slow_host_never_delays_another(server, new_manager):
     server.fallback = Stall(csv())
     manager = new_manager(by_path(server), workers=2, per_host=1)

@@ -17,10 +17,11 @@ from feedkit._util.deflate import zlib
 from feedkit._util.threads import HelperThread
 from feedkit.cache.files import folder
 from feedkit.cache.files.journal import JournalWriter
-from feedkit.cache.files.objects import BLOCK, Objects, blocks, stamp
+from feedkit.cache.files.objects import Objects, blocks, stamp
 from feedkit.feed_state import Content
 
 HASH_ON_HELPER_FROM = 1 << 20
+COMPARE_EARLY_FROM = 1 << 16
 SYNC_EVERY = 8 << 20
 
 
@@ -36,7 +37,7 @@ class Staged:
 
     def find_name_early(self) -> None:
         """Spare `place` from comparing a large file with a stored one while it holds the write lock."""
-        if self.content.size > BLOCK:
+        if self.content.size >= COMPARE_EARLY_FROM:
             self._find_name()
 
     def _find_name(self) -> None:

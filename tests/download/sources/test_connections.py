@@ -13,7 +13,7 @@ import trustme
 
 import feedkit
 from tests.support import csv, free_port, read, until
-from tests.support.http import Server, Stall, raw, static, status
+from tests.support.http import Server, Stall, chunked, ok, raw, static, status
 
 BODY, OTHER = csv(100), csv(100, "b")
 
@@ -23,6 +23,23 @@ def test_a_connection_is_kept_and_one_that_the_server_dropped_costs_no_retry(acm
     for _ in range(3):
         assert read(manager) == BODY
     assert [request.client == server.requests[0].client for request in server.requests] == [True] * 3 + [False]
+
+
+@pytest.mark.parametrize("headers", [{}, {"Set-Cookie": "a=b"}], ids=["plain", "cookie"])
+def test_a_connection_is_kept_after_each_kind_of_answer_that_was_read_to_its_end(acme, server, headers):
+    large, moved = csv(20_000), status(302, {"Location": "/feed", **headers})
+    answers = chunked([OTHER], headers), ok(large, headers), moved, static(BODY, headers=headers)
+    manager = acme(*answers, retries=0, strict=False)
+    assert [read(manager) for _ in range(4)] == [OTHER, large, BODY, BODY]
+    assert [request.client for request in server.requests] == [server.requests[0].client] * 5
+
+
+def test_a_connection_whose_answer_was_not_read_serves_no_other_request(acme, server):
+    manager = acme(status(404, body=BODY * 100), OTHER, retries=0)
+    with pytest.raises(feedkit.FeedNotFound):
+        read(manager)
+    assert read(manager, force_download=True) == OTHER
+    assert server.requests[0].client != server.requests[1].client
 
 
 def test_a_cancel_wakes_a_kept_connection_too(acme):
