@@ -1,15 +1,18 @@
 """2,000 small feeds, and calls inside the cooldown."""
 
 import hashlib
+import json
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import requests.adapters
 import requests_cache
 
-import feedkit
 from benchmarks.race import python, race, report, shell, timed, warm_memory
 from benchmarks.site import write_feed
-from feedkit.settings.location import pasted_location
+from tests.support import ROOT
 
 COUNT, SIZE, AT_ONCE = 2000, 20_000, 64
 CURL, CACHE, WAL = "curl --parallel", "requests-cache", "requests-cache, WAL"
@@ -19,26 +22,35 @@ def combined(checksums):
     return hashlib.md5("".join(checksums).encode()).hexdigest()
 
 
-def urls(base):
-    return [f"{base}/small/{number}.csv" for number in range(COUNT)]
+def urls(base, folder="small"):
+    return [f"{base}/{folder}/{number}.csv" for number in range(COUNT)]
 
 
-def with_feedkit(folder, base, ca, threads, warm):
-    feeds = dict(enumerate(urls(base)))
+def write_feeds(site):
+    """Returns their checksums."""
+    (site.www / "small").mkdir()
+    return [write_feed(site.www / "small" / f"{number}.csv", SIZE, number) for number in range(COUNT)]
 
-    def sweep():
-        defaults = {"cooldown": 0, "verify": ca}
-        with feedkit.DownloadManager(folder, feeds, defaults=defaults, workers=threads, per_host=threads) as manager:
-            return [future.result() for future in [manager.submit(feed_id) for feed_id in feeds]]
 
-    if warm:
-        sweep()
-    pasted_location.cache_clear()  # as in a new process
-    warm_memory(folder, 100)
-    seconds, statuses = timed(sweep)
-    assert {status["changed"] for status in statuses} == {not warm}
-    assert feedkit.FeedCache(folder).check() == []
-    return seconds, combined(status["checksum"] for status in statuses)
+def one_sweep(source, *call):
+    """Run a function of one_sweep.py, with the feedkit that is in the folder `source`."""
+    command, environment = [sys.executable, ROOT / "benchmarks/one_sweep.py"], {**os.environ, "PYTHONPATH": str(source)}
+    answer = subprocess.check_output(command, input=json.dumps(call, default=str).encode(), env=environment)
+    imported, *result = json.loads(answer)
+    assert imported == str(source / "feedkit/__init__.py")
+    return result
+
+
+def with_feedkit(feed_urls, threads, warm, source=ROOT, **settings):
+    def run(folder):
+        if warm:
+            one_sweep(source, "sweep", folder, feed_urls, threads, settings)
+        warm_memory(folder, 100)
+        seconds, checksums, changed = one_sweep(source, "sweep", folder, feed_urls, threads, settings)
+        assert changed == (0 if warm else COUNT)
+        return seconds, combined(checksums)
+
+    return run
 
 
 def cached_session(folder, threads, **options):
@@ -61,16 +73,12 @@ def with_requests_cache(folder, base, wal, threads, warm):
     return seconds, combined(hashlib.md5(response.content).hexdigest() for response in responses)
 
 
-def feedkit_hits(folder, url):
-    with feedkit.DownloadManager(folder, {"one": url}) as manager:
+def feedkit_hits(url, source=ROOT):
+    def run(folder):
+        seconds, checksums = one_sweep(source, "cooldown_hits", folder, url, COUNT)
+        return seconds, combined(checksums)
 
-        def hit():
-            with manager.get_feed("one") as stream:
-                return stream.read()
-
-        hit()
-        seconds, bodies = timed(lambda: [hit() for _ in range(COUNT)])
-    return seconds, combined({hashlib.md5(body).hexdigest() for body in bodies})
+    return run
 
 
 def requests_cache_hits(folder, url):
@@ -86,8 +94,7 @@ def curl(base, ca, options):
 
 
 def run(site):
-    (site.www / "small").mkdir()
-    sums = [write_feed(site.www / "small" / f"{number}.csv", SIZE, number) for number in range(COUNT)]
+    sums = write_feeds(site)
     all_sums, conditional = combined(sums), "-z 'Sun, 09 Sep 2001 01:46:40 GMT' -w '%{http_code}\\n'"
 
     def against(base, warm, pools, peers):
@@ -99,7 +106,7 @@ def run(site):
             by_curl = shell(curl(base, site.ca, "-o '#1'") + f" && {hashing}"), all_sums
         contestants = {(CURL, AT_ONCE): by_curl}
         for threads in pools:
-            contestants["feedkit", threads] = python(with_feedkit, base, site.ca, threads, warm), all_sums
+            contestants["feedkit", threads] = with_feedkit(urls(base), threads, warm, verify=site.ca), all_sums
             for peer in peers:
                 contestants[peer, threads] = python(with_requests_cache, base, peer == WAL, threads, warm), all_sums
         took = race(site.scratch, contestants)
@@ -114,5 +121,5 @@ def run(site):
             report(work, took["feedkit"], peer, took[peer], faster=peer == CACHE and target)
 
     url, one = urls(site.http)[0], combined(sums[:1])
-    took = race(site.scratch, {hits: (python(hits, url), one) for hits in (feedkit_hits, requests_cache_hits)})
-    report("2,000 calls inside the cooldown", took[feedkit_hits], "requests-cache", took[requests_cache_hits], faster=3)
+    took = race(site.scratch, {"feedkit": (feedkit_hits(url), one), CACHE: (python(requests_cache_hits, url), one)})
+    report("2,000 calls inside the cooldown", took["feedkit"], CACHE, took[CACHE], faster=3)

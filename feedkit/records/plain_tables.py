@@ -45,7 +45,7 @@ def read(text: FeedText) -> PlainTable | None:
         data = data.replace(b"\r\n", b"\n")
     lines = io.BytesIO(data).readlines()  # several times as fast as `split`
     separators = [one for one in SEPARATORS if ord(one) in lines[0]]
-    if len(separators) != 1 or len(lines) < 3 or b"\r" in data or b"\0" in data or not _all_begin_with_a_value(lines):
+    if len(separators) != 1 or len(lines) < 3 or b"\r" in data or not _all_begin_with_a_value(lines):
         return None
     if (last_row_is_whole := _last_row_is_whole(data, len(lines), separators[0])) is None:
         return None

@@ -62,3 +62,27 @@ def test_any_damage_is_found_alike(saved_as, edits, missing, has_last_version):
 def test_one_odd_row_makes_a_table_not_plain(row):
     rows = table(products(COUNT)).splitlines(keepends=True)
     assert plain_tables.read(FeedText(b"".join([*rows[:50], row, *rows[50:]]))) is None
+
+
+HEADER, ROWS = table(products(COUNT)).split(b"\n", 1)
+NEARLY_PLAIN = {
+    "a short last row": HEADER + b"\n" + ROWS + b"P9,Hat\n",
+    "a footer": HEADER + b"\n" + ROWS + b"Total: 120 rows\n",
+    "a NUL in a name": b"id,na\0me,price\n" + ROWS,
+    "a PHP warning in a cell": HEADER + b"\n" + ROWS + b"P9,<b>Warning</b>: x in /a.php on line 3<br />,1\n",
+    "only totals": HEADER + b"\n" + b"Total,0,0\n" * 300,
+    "a title": b"Status,,\n" + HEADER + b"\n" + ROWS,
+    "an unnamed last column": b"id,name,\n" + ROWS + b"P9,Hat",
+    "no header": ROWS,
+    "no header, but a usual word": b"17,name,9.99\n" + ROWS,
+    "two separators": b"id,size;depth;weight\n" + b"1,5;2;3\n" * 300,
+    "a notice": b"status, message\nTry again, please\nThank you, goodbye\n",
+    "a large table": table(products(20_000)),
+}
+
+
+@pytest.mark.parametrize("body", NEARLY_PLAIN.values(), ids=NEARLY_PLAIN)
+@pytest.mark.parametrize("has_last_version", [False, True])
+def test_a_table_that_is_nearly_plain_is_found_alike(body, has_last_version):
+    last = parsed(table(products(COUNT))).shape if has_last_version else None
+    assert surveyed(body, last) == parsed(body, last)
