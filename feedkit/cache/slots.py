@@ -83,20 +83,18 @@ class HostSlots:
         return None
 
     def give_back(self, slot: HostFile) -> None:
-        """The next `take` for its host may have it. Otherwise `release_spare` removes it."""
+        """The next `take` for its host may have it. Otherwise `release_unused` removes it."""
         self._spare[slot.host_key].append(slot)
 
-    def release_spare(self) -> None:
+    def release_unused(self, now: float) -> None:
         while self._spare:
             for slot in self._spare.popitem()[1]:
                 self._remove(slot)
-
-    def withdraw_old_tickets(self, now: float) -> None:
         for key in [key for key, ticket in self._tickets.items() if now >= ticket.used_at + TICKET_SECONDS]:
             self._remove(self._tickets.pop(key))
 
     def next_expiry(self) -> float:
-        """When `withdraw_old_tickets` may have one to withdraw."""
+        """When `release_unused` may have a ticket to withdraw."""
         return min((ticket.used_at + TICKET_SECONDS for ticket in self._tickets.values()), default=math.inf)
 
     def revoke_if_surplus(self, slot: HostFile) -> bool:

@@ -117,8 +117,6 @@ class Actor:
                     self._turn()
                 except CacheError as error:
                     self._wait_out(error)
-                finally:  # not sooner, as the turn's commit may bring downloads that need the same hosts
-                    self._attempts.release_spare_slots()
             except FeedError as error:
                 self._fail_everything(error)
             except BaseException as error:

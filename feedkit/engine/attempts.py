@@ -84,15 +84,11 @@ class Attempts:
             while download := self._scheduler.start_next(now):
                 self._start(download, now)
         finally:
-            self._slots.withdraw_old_tickets(now)
-
-    def release_spare_slots(self) -> None:
-        self._slots.release_spare()
+            self._slots.release_unused(now)
 
     def release_all_slots(self) -> None:
         """Call it when no download is left."""
-        self._slots.release_spare()
-        self._slots.withdraw_old_tickets(math.inf)
+        self._slots.release_unused(math.inf)
 
     def _start(self, download: ActiveDownload, now: float) -> None:
         earlier = self._on_workers.get(download.feed_id)
