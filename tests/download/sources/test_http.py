@@ -557,6 +557,26 @@ def test_a_configured_cookie_is_merged_with_a_redirects(acme, server):
     assert server.requests[1].headers["Cookie"] == "lang=de; session=1"
 
 
+@pytest.mark.parametrize(
+    "framing", ["Content-Length: 7\r\n\r\nexpired", "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n"]
+)
+def test_an_auth_object_may_read_a_refusal_and_ask_again(acme, server, framing):
+    def ask_again(response, **options):
+        assert response.content
+        response.close()
+        return response.connection.send(response.request.copy(), **options)
+
+    def auth(request):
+        request.register_hook("response", ask_again)
+        return request
+
+    def refusal(exchange):
+        exchange.send(f"HTTP/1.1 403 Forbidden\r\n{framing}".encode())
+
+    assert read(acme(refusal, BODY, auth=auth, retries=0)) == BODY
+    assert [request.client for request in server.requests] == [server.requests[0].client] * 2
+
+
 def test_any_requests_auth_works(acme):
     guard = digest_guard('Digest realm="r", nonce="n", qop="auth"', "md5")
     assert read(acme(guard, auth=HTTPDigestAuth("me", PASSWORD))) == read(acme(auth=("me", PASSWORD))) == BODY

@@ -9,7 +9,7 @@ import urllib3
 
 from feedkit.download.job import stopped_after
 from feedkit.download.sources.http import headers
-from feedkit.download.sources.http.wire import response_on_the_wire
+from feedkit.download.sources.http.wire import unmocked_response
 from feedkit.download.transcript import MOST_BYTES, Transcript
 
 LONGEST_READ = 3  # seconds. The status is known by then, so a slow or endless body is not worth more.
@@ -22,7 +22,7 @@ def note_refusal(response: requests.Response, transcript: Transcript | None) -> 
         return
     transcript.begin_answer(headers.coding(response.headers), headers.charset(response.headers))
     with stopped_after(LONGEST_READ) as time_limit, suppress(urllib3.exceptions.HTTPError, OSError):
-        if real := response_on_the_wire(raw):
+        if real := unmocked_response(raw):
             time_limit.watch(real.socket)
         while len(transcript.body) < MOST_BYTES and (piece := raw.read1(MOST_BYTES, decode_content=False)):
             transcript.add(piece)

@@ -20,7 +20,7 @@ from feedkit.download.sources.http import headers, oauth2, redirects
 from feedkit.download.sources.http.client import Connections, HttpSession, release
 from feedkit.download.sources.http.redirects import Arrival, Post
 from feedkit.download.sources.http.refusals import note_refusal
-from feedkit.download.sources.http.wire import response_on_the_wire
+from feedkit.download.sources.http.wire import unmocked_response
 from feedkit.errors import FeedError, LoginFailed
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
@@ -123,10 +123,10 @@ def _refusal(arrival: Arrival, session: HttpSession) -> FeedError:
 
 
 @lru_cache(256)  # each request asks twice
-def _address_hashes(at: Location) -> Mapping[str, str]:
+def _address_hashes(host: str, path_and_query: str) -> Mapping[str, str]:
     """Hash the address, to be stored with its validators: a redirect may lead to another file next time."""
-    path, _, query = at.path.partition("?")
-    parts = {"place": at.host + path, "query": query}
+    path, _, query = path_and_query.partition("?")
+    parts = {"place": host + path, "query": query}
     return {key: f"{zlib.crc32(text.encode()) & 0xFFFFFF:x}" for key, text in parts.items() if text}
 
 
@@ -134,7 +134,7 @@ def _validators_for(request: SourceRequest, at: Location) -> Mapping[str, str]:
     """Return those of the request's validators that apply to this address."""
     if not (known := request.validators):
         return {}
-    here = _address_hashes(at)
+    here = _address_hashes(at.host, at.path)
     if known.get("place") != here["place"]:
         return {}
     if known.get("query") == here.get("query"):
@@ -169,7 +169,7 @@ def _reply(request: SourceRequest, arrival: Arrival, cookies: object) -> SourceR
     """Wrap the response. Return None if its body is neither the whole file nor the rest from the requested offset."""
     at, post, response = arrival
     head, raw, now = response.headers, response.raw, time.time()
-    span, hashes = headers.content_range(head), _address_hashes(at)
+    span, hashes = headers.content_range(head), _address_hashes(at.host, at.path)
     if response.status_code == 206 and not span:
         return None
     start, size = span or (0, headers.length(head))
@@ -198,7 +198,7 @@ def _reply(request: SourceRequest, arrival: Arrival, cookies: object) -> SourceR
         # A mocked response has no protocol version, and no connection that could break.
         proven=size is not None or headers.chunked(head) or not raw.version,
         coding=_added_coding(received.file.coding, at, head.get("Content-Type", "")),
-        overran=lambda: getattr(response_on_the_wire(raw), "overran", False),
+        overran=lambda: getattr(unmocked_response(raw), "overran", False),
     )
 
 

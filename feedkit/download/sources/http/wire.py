@@ -107,7 +107,7 @@ class TolerantResponse(http.client.HTTPResponse):
         super()._close_conn()  # type: ignore[misc]
 
 
-def response_on_the_wire(raw: urllib3.HTTPResponse) -> TolerantResponse | None:
+def unmocked_response(raw: urllib3.HTTPResponse) -> TolerantResponse | None:
     """What urllib3's response reads from. None for a mocked one, which has no socket."""
     return raw._fp if isinstance(raw._fp, TolerantResponse) else None
 
@@ -142,6 +142,9 @@ class _StoppableHttpConnection(HTTPConnection):
     def getresponse(self) -> urllib3.HTTPResponse:  # type: ignore[override]
         """The body is left unread. urllib3's own method would check and copy the headers again."""
         response: Any = http.client.HTTPConnection.getresponse(self)
+        # Given the original, requests spends a tenth of a small request's time on looking for cookies in it.
+        # urllib3 needs it to close a chunked body that an `auth` object reads.
+        needs_original = response.chunked or "Set-Cookie" in response.fields
         return urllib3.HTTPResponse(
             response,
             response.fields,
@@ -150,8 +153,7 @@ class _StoppableHttpConnection(HTTPConnection):
             reason=response.reason,
             preload_content=False,
             decode_content=False,
-            # requests looks for cookies in it, which takes a tenth of a small request's time.
-            original_response=response if "Set-Cookie" in response.fields else None,
+            original_response=response if needs_original else None,
         )
 
 
