@@ -158,7 +158,10 @@ def _separators(head: bytes, header_is_known: bool) -> list[str]:
 
 def _rank(layout: TableLayout) -> tuple[object, ...]:
     is_usual = layout.dialect.separator not in RARE_SEPARATORS
-    return layout.known_columns, layout.has_evident_header, is_usual, round(layout.regularity, 1), layout.width
+    # A cell with a list of tags can make the second line seem a wider header, with another separator.
+    header_comes_first = layout.has_evident_header and not layout.rows_above
+    regularity = round(layout.regularity, 1)
+    return layout.known_columns, layout.has_evident_header, is_usual, regularity, header_comes_first, layout.width
 
 
 def _is_plausible(layout: TableLayout, was_table: bool) -> bool:

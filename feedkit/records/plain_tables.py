@@ -10,6 +10,7 @@ from __future__ import annotations
 import io
 import re
 import string
+from typing import Literal
 
 import attrs
 
@@ -20,7 +21,7 @@ from feedkit.records.text import FeedText
 SEPARATORS = ",;\t|"
 
 _VALUE_STARTS = (string.ascii_letters + string.digits).encode() + bytes(range(128, 256))
-# Both by separator.
+# Each of these two has an entry for each separator.
 _QUOTE_INSIDE_A_CELL = {one: re.compile(f'"(?<=[^{one}\n"]")'.encode()) for one in SEPARATORS}
 _CELL_BYTES = {one: bytes(set(range(256)) - {ord(one), ord("\n")}) for one in SEPARATORS}
 
@@ -47,14 +48,14 @@ def read(text: FeedText) -> PlainTable | None:
     separators = [one for one in SEPARATORS if ord(one) in lines[0]]
     if len(separators) != 1 or len(lines) < 3 or b"\r" in data or not _all_begin_with_a_value(lines):
         return None
-    if (last_row_is_whole := _last_row_is_whole(data, len(lines), separators[0])) is None:
+    if not (ending := _ending_if_regular(data, len(lines), separators[0])):
         return None
     first_row, second_row = TableDialect(separators[0]).rows(lines[:2])
     header = [cell.strip() for cell in first_row]
     has_a_name_for_each_column = len(set(header) - {""}) == len(header) > 1
     if not has_a_name_for_each_column or tables.is_no_record(second_row):
         return None
-    return PlainTable(header, len(lines) - 1, last_row_is_whole)
+    return PlainTable(header, len(lines) - 1, last_row_is_whole=ending == "whole")
 
 
 def _all_begin_with_a_value(lines: list[bytes]) -> bool:
@@ -65,17 +66,18 @@ def _all_begin_with_a_value(lines: list[bytes]) -> bool:
     return not first_bytes.translate(None, _VALUE_STARTS)
 
 
-def _last_row_is_whole(data: bytes, line_count: int, separator: str) -> bool | None:
-    """None if the rows are not plain."""
+def _ending_if_regular(data: bytes, line_count: int, separator: str) -> Literal["whole", "cut off"] | None:
+    """How the last row ends. None unless the other lines all have as many cells, and quotes stand only around cells."""
     pieces = data.split(b'"')
     ends_inside_quote = len(pieces) % 2 == 0
-    # Here, a single quote mark stands for each quoted stretch.
+    # Each quoted stretch becomes one " character.
     unquoted = b'"'.join(pieces[::2]) + (b'"' if ends_inside_quote else b"")
     if _QUOTE_INSIDE_A_CELL[separator].search(unquoted):
         return None
-    *rows, last_row = unquoted.removesuffix(b"\n").translate(None, _CELL_BYTES[separator]).split(b"\n")  # separators
+    only_separators = unquoted.removesuffix(b"\n").translate(None, _CELL_BYTES[separator])
+    *rows, last_row = only_separators.split(b"\n")
     if len(rows) + 1 != line_count or len(set(rows)) > 1:
         return None
-    is_whole = last_row == rows[0] and not ends_inside_quote
-    is_cut_off = len(last_row) <= len(rows[0]) and not data.endswith(b"\n")
-    return is_whole if is_whole or is_cut_off else None
+    if last_row == rows[0] and not ends_inside_quote:
+        return "whole"
+    return "cut off" if len(last_row) <= len(rows[0]) and not data.endswith(b"\n") else None

@@ -76,6 +76,7 @@ NEARLY_PLAIN = {
     "no header": ROWS,
     "no header, but a usual word": b"17,name,9.99\n" + ROWS,
     "two separators": b"id,size;depth;weight\n" + b"1,5;2;3\n" * 300,
+    "tags in a cell": b"sku;tags\nA0;sale,name,cotton,red\n" + b"A1;sale,new,wool,blue\n" * 300,
     "a notice": b"status, message\nTry again, please\nThank you, goodbye\n",
     "a large table": table(products(20_000)),
 }

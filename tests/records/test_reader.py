@@ -37,6 +37,11 @@ def test_a_table_is_read_as_people_save_it(records_of):
     assert records_of(body) == RECORDS
 
 
+def test_a_cell_with_tags_is_not_taken_for_the_header(records_of):
+    found = records_of(b"sku;tags\nA0;sale,name,cotton,red\n" + b"A1;sale,new,wool,blue\n" * 30)
+    assert (len(found), found[0]) == (31, {"sku": "A0", "tags": "sale,name,cotton,red"})
+
+
 def test_no_cell_of_a_ragged_table_is_lost(records_of):
     found = records_of(b"id,name,name\n1,a,b\n2,c\n3,d,e,f\n4,g,h\n")
     assert found[1:3] == [{"id": "2", "name": "c", "name#3": ""}, {"id": "3", "name": "d", "name#3": "e", "#4": "f"}]
