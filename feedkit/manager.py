@@ -587,7 +587,7 @@ class DownloadManager:
             raise
 
     def _record_failure(self, engine: Engine, error: FeedError, uri: str | None, answer: Future[Any]) -> bool:
-        """Have the actor store an error from `_spec`, and put it into `answer`. False if the call is to blame."""
+        """Have the actor store an error from `_spec`, and put it into `answer`. False if it is not stored."""
         if error.feed_id is None or uri is not None or isinstance(error, UnknownFeed):
             return False
         with suppress(CacheError):

@@ -58,7 +58,7 @@ class DownloadAttempt:
     received: Content | None = None  # once all of it has arrived
     _staged: Staged | None = None
     _scan: TransferScan | None = None  # of the staged file
-    _last_chunk: bytes = b""  # of the staged file; all of it, if it is small
+    _last_chunk: bytes = b""  # of the staged file. If that is all of it, the checks need not open the file.
     _hashes: checksum.LayerHashes | None = None  # of the latest transfer, if the feed has a `checksum_url`
 
     @property
@@ -96,7 +96,9 @@ class DownloadAttempt:
                 return AttemptResult(error=held.error())  # the source still offers what is held
         else:
             check = self.decision.check
-            sound_stamp = self._stamp_if_sound() if check.validators != check.notes else ""
+            # Notes, such as the day of a dated file, are stored among the validators but can't show "unchanged".
+            can_ask_if_changed = check.validators != check.notes
+            sound_stamp = self._stamp_if_sound() if can_ask_if_changed else ""
             if not transfer.open(check.validators if sound_stamp else {}):
                 return AttemptResult(stamp=sound_stamp)
         with _no_retry_if(lambda: transfer.reply.proven):
@@ -110,7 +112,7 @@ class DownloadAttempt:
         validators = {**(transfer.reply.validators if whole else {}), **transfer.notes}
         if not (self._staged and judgement):
             return AttemptResult(validators=validators)
-        self._staged.find_name_early()
+        self._staged.compare_with_stored_early()
         return AttemptResult(
             self._staged, judgement.reason_to_hold, validators, shape=judgement.shape, has_records=judgement.has_records
         )
@@ -125,7 +127,9 @@ class DownloadAttempt:
         for confirmation in range(MOST_CONFIRMATIONS + 1):
             if confirmation:
                 transfer.open()
-            if self._receive(transfer) or not self._staged or self._hashes:  # a cut would fail the checksum
+            if self._receive(transfer) or not self._staged:  # it is proven whole, or equals the newest version
+                return True
+            if self._hashes:  # a cut would fail the checksum
                 return True
             size = self._staged.content.size
             if not self._newest or size >= self._newest.size:
@@ -186,7 +190,10 @@ class DownloadAttempt:
         scan.add(chunk)
 
     def _inspect(self, match_date: float | None) -> Judgement | None:
-        """Run the checks. None if there is nothing to publish or hold. Those that refuse also see unchanged content."""
+        """Run the checks. None if there is nothing to publish or hold.
+
+        Unchanged content is not judged, but the checks that refuse a file run on it too.
+        """
         with ExitStack() as files:
 
             def open_stored(content: Content | None) -> BinaryIO | None:
@@ -218,7 +225,9 @@ class DownloadAttempt:
     def _repeats(self, content: Content) -> bool:
         """Whether the staged file is the same feed as this content, whose file may have been pruned."""
         assert self._staged
-        return self._staged.content == attrs.evolve(content, name=content.checksum) or self._is_same_feed(content)
+        new = self._staged.content
+        has_same_bytes = (new.checksum, new.size, new.crc) == (content.checksum, content.size, content.crc)
+        return has_same_bytes or self._is_same_feed(content)
 
     def _is_same_feed(self, content: Content) -> bool:
         """Whether `ignore` or `compare` make the staged file count as this stored one."""

@@ -18,15 +18,18 @@ A download is active here from the commit that claims its feed until the commit 
     RUNNING     it is very slow while others wait (once)                         QUEUED, at the back
     RUNNING     any other result, or its `deadline` passes                       ENDING
     DELEGATED   the executor gives it up                                         ENDING
-    those two   a passing fault on our side, for up to 30 s                      QUEUED, without using up a retry
-    those three a cancel or `pause` on this manager: its job is stopped at once  ENDING
+    RUNNING     a passing fault on our side, for up to 30 s                      QUEUED, without using up a retry
+    DELEGATED   the same fault                                                   QUEUED, without using up a retry
+    RUNNING     a cancel or `pause` on this manager: its job is stopped at once  ENDING
+    QUEUED      the same cancel or `pause`                                       ENDING
+    DELEGATED   the same cancel or `pause`                                       ENDING
     any         a commit ends the claim: ours, or a cancel in another process    (none): waiters get the outcome
     WATCHING    its owner has died or is frozen                                  (none): waiting calls start over
     any         we were frozen, and another manager has taken over               (none): waiting calls start over
     any         `close(cancel=True)`, or the catalog fails for good              (none): waiters get that error
     any         a web server's worker exits (handover.py)                        (none): the next one carries it on
 
-attempts.py makes the steps between QUEUED, RUNNING, DELEGATED and ENDING. This file makes the others.
+engine/attempts.py makes the steps between QUEUED, RUNNING, DELEGATED and ENDING. This file makes the others.
 
 An error is transient if whoever raised it expects the same request to work soon: a timeout, a broken transfer or a 503
 is, but a 404, a refused login or bad content that arrived whole is not. A failed download starts the feed's back-off,
@@ -261,7 +264,7 @@ class Actor:
             return
         self._attempts.remove(download)
         download_id, outcome = download.claim.download_id, ending.outcome
-        if outcome and outcome.download_id != download_id:  # its own outcome has already left the log
+        if outcome and outcome.download_id != download_id:  # the log of attempts has only a later download's
             outcome = None
         for call in self._waiters.release(ending.feed_id, download_id, outcome):
             self._backlog.add(call)

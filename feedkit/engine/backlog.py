@@ -26,13 +26,13 @@ class Backlog:
         self._count_waiting_for_a_worker = count_waiting_for_a_worker
         self._first: deque[Command] = deque()
         self._submits: deque[Submit] = deque()
-        self._first_are_due = False
+        self._commit_at_once = False  # a command other than a submit should not wait
         self._next_small_batch_at = 0.0
 
     @property
     def due_at(self) -> float:
         """When the next transaction should begin, as `time.monotonic` counts."""
-        if self._first_are_due:
+        if self._commit_at_once:
             return 0
         if not self._submits:
             return math.inf
@@ -50,7 +50,7 @@ class Backlog:
                 self._first += [one for one in self._submits if one.feed_id == command.feed_id]
                 self._submits = deque(one for one in self._submits if one.feed_id != command.feed_id)
             self._first.append(command)
-            self._first_are_due |= not can_wait or len(self._first) >= WORTH_A_COMMIT
+            self._commit_at_once |= not can_wait or len(self._first) >= WORTH_A_COMMIT
 
     def take(self) -> list[Command]:
         """Submits have their own share, or a sweep's results would crowd them out and leave the workers idle."""
@@ -59,18 +59,18 @@ class Backlog:
         if not earlier_submits_wait:
             most = SMALL_BATCH if self._workers_have_enough() else BATCH
             batch += [self._submits.popleft() for _ in range(min(most, len(self._submits)))]
-        self._first_are_due = bool(self._first)
+        self._commit_at_once = bool(self._first)
         self._next_small_batch_at = time.monotonic() + SMALL_BATCH_EVERY if self._submits else 0
         return batch
 
     def take_all(self) -> list[Command]:
         commands = [*self._first, *self._submits]
-        self._first, self._submits, self._first_are_due = deque(), deque(), False
+        self._first, self._submits, self._commit_at_once = deque(), deque(), False
         return commands
 
     def put_back(self, batch: list[Command]) -> None:
         self._first.extendleft(reversed(batch))
-        self._first_are_due = bool(self._first)
+        self._commit_at_once = bool(self._first)
 
     def take_calls_since(self, since: float) -> list[Call]:
         """Remove the calls that were made after this time."""
@@ -79,7 +79,7 @@ class Backlog:
         if taken := set(calls):
             self._first = deque(command for command in self._first if command not in taken)
             self._submits = deque(command for command in self._submits if command not in taken)
-            self._first_are_due = bool(self._first)
+            self._commit_at_once = bool(self._first)
         return calls
 
     def finishes(self) -> list[Finish]:

@@ -57,6 +57,22 @@ def test_a_frozen_download_is_taken_over_and_never_publishes(
     assert (len(manager.get_feed_history("acme")), cache.check(), os.listdir(folder / "work")) == (1, [], [])
 
 
+def test_a_process_that_was_taken_over_takes_a_new_host_slot(
+    short_silence, new_manager, server, folder, catalog, cache
+):
+    url = server.script("/feed", first := Stall(csv()), second := Stall(csv()))
+    with child(SHORT_SILENCE + "manager.get_feed('acme').close()", folder, url, catalog) as sleeper:
+        first.wait()
+        with frozen(sleeper, cache):
+            until(lambda: cache.list_feeds()[0]["status"]["state"] == "failed")
+            with new_manager() as manager:  # it cleans up after the sleeper
+                read(manager, "other", uri=server.script("/other", csv()))
+            assert os.listdir(folder / "hosts") == []
+        second.wait()
+        assert len(os.listdir(folder / "hosts")) == 1
+        second.release()
+
+
 def test_a_frozen_process_that_nobody_replaced_goes_on(short_silence, server, folder, catalog, cache):
     url = server.script("/feed", stall := Stall(csv(), after=5))
     code = SHORT_SILENCE + "manager.start_download('acme', callback=lambda final: say(final['state']))"

@@ -35,7 +35,7 @@ class Staged:
     existing_stamp: str = ""  # of the stored file that had this name when it was last looked for
     duplicate: bool = False  # that stored file holds the same bytes
 
-    def find_name_early(self) -> None:
+    def compare_with_stored_early(self) -> None:
         """Spare `place` from comparing a large file with a stored one while it holds the write lock."""
         if self.content.size >= COMPARE_EARLY_FROM:
             self._find_name()
