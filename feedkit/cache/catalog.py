@@ -34,7 +34,15 @@ _SAVE = """ON CONFLICT (feed_id) DO UPDATE SET state = excluded.state, newest = 
 class Catalog:
     """Feeds are loaded once, changed in memory and written together by `flush`: few statements per batch."""
 
-    def __init__(self, database: Database, transaction: Transaction, claimed_rows: ClaimedRows | None = None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        transaction: Transaction,
+        claimed_rows: ClaimedRows | None = None,
+        *,
+        shares_feeds: bool = False,
+    ) -> None:
+        self._shares_feeds = shares_feeds
         self._database, self._transaction, self._claimed_rows = database, transaction, claimed_rows
         self.execute, self.salt, self.now = transaction.execute, transaction.salt, transaction.now
         self._feeds: dict[str, Feed] = {}
@@ -161,6 +169,8 @@ class Catalog:
         if self._claimed_rows and (feed := self._claimed_rows.pop(feed_id, state, newest[0])):
             return feed
         try:
+            if self._shares_feeds:
+                return rows.read_shared_feed(feed_id, state, *newest)
             return rows.read_feed(feed_id, state, newest)
         except DamagedRow:
             return self._damaged_feed(feed_id)

@@ -19,7 +19,7 @@ def open_unless_due(store: Store, spec: FetchSpec) -> FeedStream | None:
         decision = decide(catalog, store.objects, spec)
         return decision, row_is_outdated(catalog.feed(spec.feed_id), decision)
 
-    decision, outdated = store.read(read)
+    decision, outdated = store.read(read, shares_feeds=True)  # a web app asks for the same few feeds again and again
     if outdated or not decision.outcome:
         return None
     if error := decision.outcome.error():

@@ -46,11 +46,11 @@ class Store:
         self.objects = Objects(self.folder)
         self.database: Database = Sqlite(self.folder) if catalog is None else _postgres(self.folder, catalog)
 
-    def read(self, work: Callable[[Catalog], T]) -> T:
-        """Run `work` on one snapshot of the catalog."""
+    def read(self, work: Callable[[Catalog], T], *, shares_feeds: bool = False) -> T:
+        """Run `work` on one snapshot of the catalog. With `shares_feeds`, they come from `rows.read_shared_feed`."""
 
         def run(transaction: Transaction) -> T:
-            return work(Catalog(self.database, transaction))
+            return work(Catalog(self.database, transaction, shares_feeds=shares_feeds))
 
         return self.database.transaction(run, write=False, durable=False, wait=LONGEST_LOCK_WAIT)
 
