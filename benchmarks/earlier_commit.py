@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import sweeps
 from benchmarks.race import ROUNDS, race
-from benchmarks.site import nginx, product_rows
+from benchmarks.site import HEADER, nginx, product_rows
 from benchmarks.sweeps import AT_ONCE, COUNT, combined, feedkit_hits, with_feedkit
 from tests.support import ROOT, md5
 
@@ -22,9 +22,9 @@ ROWS = 74  # about 20 KB
 def write_version(folder, currency, date):
     """Feeds of whole rows, so that no check holds the second version. Returns their checksums."""
     folder.mkdir()
-    header, sums = "id,title,description,price,availability,link,image\n", []
+    sums = []
     for number in range(COUNT):
-        body = (header + "".join(product_rows(ROWS, number))).replace("EUR", currency).encode()
+        body = (HEADER + "".join(product_rows(ROWS, number))).replace("EUR", currency).encode()
         (file := folder / f"{number}.csv").write_bytes(body)
         os.utime(file, (date, date))
         sums.append(md5(body))

@@ -34,6 +34,7 @@ http {{
     }}
 }}
 """
+HEADER = "id,title,description,price,availability,link,image\n"
 WORDS = "cotton steel oak wireless compact classic outdoor kids premium set with for and blue red black large small"
 THINGS = "shirt lamp table speaker kettle backpack jacket drill blanket mug chair watch"
 
@@ -52,12 +53,11 @@ def product_rows(count, seed):
 
 def write_feed(path, size, seed=0):
     """A product CSV of exactly `size` bytes, dated long ago. Returns its MD5."""
-    header = b"id,title,description,price,availability,link,image\n"
     block = "".join(product_rows(min(size // 200 + 1, 60_000), seed)).encode()  # far longer than gzip's window
     digest, left = hashlib.md5(), size
     with open(path, "wb") as file:
         while left:
-            piece = (header + block if left == size else block)[:left]
+            piece = (HEADER.encode() + block if left == size else block)[:left]
             file.write(piece)
             digest.update(piece)
             left -= len(piece)

@@ -1,11 +1,12 @@
 """The SQL for feeds and their versions, the same for SQLite and PostgreSQL.
 
-One `Catalog` lives for one transaction, on the thread that began it. The other tables each have a module, and are
-reached through its attributes.
+One `Catalog` lives for one transaction, on the thread that began it. Attempts, events, readers' positions and hosts'
+pauses each have a module, and are reached through its attributes.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -170,7 +171,7 @@ class Catalog:
             return feed
         try:
             if self._shares_feeds:
-                return rows.read_shared_feed(feed_id, state, *newest)
+                return _shared_feed(feed_id, state, *newest)
             return rows.read_feed(feed_id, state, newest)
         except DamagedRow:
             return self._damaged_feed(feed_id)
@@ -306,6 +307,12 @@ class Catalog:
 
     def drop_trash(self, name: str) -> None:
         self.execute("DELETE FROM trash WHERE object = ?", [name])
+
+
+@functools.lru_cache(256, typed=True)
+def _shared_feed(feed_id: str, state: str, *newest: Any) -> Feed:
+    """An equal row gives the same object again."""
+    return rows.read_feed(feed_id, state, newest)
 
 
 def damaged(feed_id: str) -> CacheError:

@@ -183,12 +183,6 @@ def read_feed(feed_id: str, state: str, newest: Sequence[Any]) -> Feed:
     return _guarded(lambda: _feed(feed_id, json.loads(state), _version(*newest) if newest[0] else None))
 
 
-@functools.lru_cache(256, typed=True)
-def read_shared_feed(feed_id: str, state: str, *newest: Any) -> Feed:
-    """As `read_feed`, but an equal row gives the same object again. So never change it, or hand its parts to a user."""
-    return read_feed(feed_id, state, newest)
-
-
 def read_version(row: Sequence[Any]) -> Version:
     return _guarded(lambda: _version(*row))
 

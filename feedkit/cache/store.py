@@ -47,7 +47,10 @@ class Store:
         self.database: Database = Sqlite(self.folder) if catalog is None else _postgres(self.folder, catalog)
 
     def read(self, work: Callable[[Catalog], T], *, shares_feeds: bool = False) -> T:
-        """Run `work` on one snapshot of the catalog. With `shares_feeds`, they come from `rows.read_shared_feed`."""
+        """Run `work` on one snapshot of the catalog.
+
+        With `shares_feeds`, other reads may get the same Feed objects. Never change those, or hand a part to a user.
+        """
 
         def run(transaction: Transaction) -> T:
             return work(Catalog(self.database, transaction, shares_feeds=shares_feeds))

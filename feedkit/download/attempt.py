@@ -209,7 +209,9 @@ class DownloadAttempt:
             if self.settings.validate:
                 checks.run_validate(self.settings.validate, self.open_received())
             self.job.validating = False
-            if not self._staged or (self._newest and self._is_same_feed(self._newest) and self._stamp_if_sound()):
+            if not self._staged:
+                return None
+            if self._newest and self._is_same_feed(self._newest) and self._stamp_if_sound():
                 return None
             newest = open_stored(self._newest)
             last = None

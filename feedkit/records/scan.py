@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import itertools
 import queue
-import threading
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future
 
 import attrs
 
+from feedkit._util.threads import daemon_thread
 from feedkit.records import diagnostics, json_feeds, xml_feeds
 from feedkit.records.formats import Syntax, syntax_of
 from feedkit.records.shape import ParseResult
@@ -142,7 +142,7 @@ class _ScanThread:
     def __init__(self) -> None:
         self.chunks: queue.Queue[bytes] = queue.Queue(maxsize=8)  # an empty one ends the scan
         self.result: Future[ScanResult] = Future()
-        self._thread = threading.Thread(target=self._run, name="feedkit-scan", daemon=True)
+        self._thread = daemon_thread(self._run, "scan")
         self._thread.start()
 
     def finish(self) -> None:

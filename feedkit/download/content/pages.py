@@ -27,7 +27,7 @@ def is_php_error(ends: FileEnds) -> bool:
     if ends.head.lstrip(BLANK).startswith("<?xml"):
         return False
     ending = ends.ending()[-4096:]
-    may_have_died = " on line " in ending[-50:]  # far faster than the search
+    may_have_died = " on line " in ending  # far faster than the search
     return bool(_PHP_ERROR.match(_after_prolog(ends.head)) or (may_have_died and _PHP_DEATH.search(ending)))
 
 

@@ -6,7 +6,7 @@ Runs on a worker thread, or on the thread that calls the config server.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib import import_module
 
@@ -45,7 +45,7 @@ class Transfer:
     def __init__(self, connections: Connections, settings: Settings, job: Job, notes: Mapping[str, str] = {}) -> None:
         self._source = source_for(settings.location.scheme, connections)
         self._job = job
-        self._open_source: AbstractContextManager[object] | None = None
+        self._stack = ExitStack()
         self.settings = settings  # once it is open, its addresses have their dates filled in
         self.notes = dict(notes)  # to be stored with the reply's validators
         self.reply = _NO_REPLY
@@ -73,8 +73,7 @@ class Transfer:
         request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes, self.cookies)
         if transcript := self._job.transcript:
             transcript.note_request(self.settings.location.path)
-        source = self._source(request)
-        reply, self._open_source = source.__enter__(), source
+        reply = self._stack.enter_context(self._source(request))
         self._job.check()
         if reply is None:
             return False
@@ -86,10 +85,8 @@ class Transfer:
         return True
 
     def close(self) -> None:
-        source, self._open_source = self._open_source, None
         try:
-            if source:
-                source.__exit__(None, None, None)
+            self._stack.close()
         finally:
             self._job.unwatch()
             self._job.transferring = False

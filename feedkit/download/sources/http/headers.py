@@ -98,8 +98,7 @@ def validators(headers: Headers, now: float) -> dict[str, str]:
 
 def confirms(known: Mapping[str, str], headers: Headers) -> bool:
     """Whether a 304 is about the file that we have. Some servers send it for any file that is not newer."""
-    etag = known.get("etag")
-    if etag and (answered := headers.get("ETag", etag)) != etag and _bare_etag(answered) != _bare_etag(etag):
+    if "etag" in known and _bare_etag(known["etag"]) != _bare_etag(headers.get("ETag", known["etag"])):
         return False
     return "modified" not in known or headers.get("Last-Modified", known["modified"]) == known["modified"]
 
