@@ -13,7 +13,7 @@ from feedkit.config.server import ConfigServer, parse_untrusted
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
 from feedkit.feed_state import Outcome
 from feedkit.settings import suppliers, values
-from feedkit.settings.feed import CREDENTIALS, Settings, config_error, feed_id_of, parse, public_headers
+from feedkit.settings.feed import CREDENTIALS, SUPPLIER_KEYS, Settings, config_error, feed_id_of, parse, public_headers
 from feedkit.settings.location import Location, pasted_location
 from feedkit.settings.schedule import has_a_time
 from feedkit.status import Summary
@@ -168,22 +168,11 @@ class FeedDirectory:
     def _merged(self, feed_id: str, defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         """A feed's own keys beat the login in its address, which beats the defaults."""
         merged = defaults | own
-        for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
-            if own.get(key) is not None:
-                merged.pop(other, None)
-        for key in "post_form", "post_json", "oauth2", "checksum_url":
-            if merged.get(key) is not None:
-                merged[key] = self._read(feed_id, key, merged[key])
         if "location" in merged:
             merged["location"] = location = self._read(feed_id, "location", merged["location"])
             merged |= {key: value for key, value in _login(location).items() if key not in own}
-            has_own_login = own.keys() & {"username", "password", "auth"} or _login(location)
-            has_own_header = "authorization" in map(str.lower, own.get("headers", {}))
-            if (has_own_login or has_own_header) and "oauth2" not in own:
-                merged.pop("oauth2", None)
-            for key in HTTP_ONLY:
-                if own.get(key) is not None and location.scheme not in ("http", "https"):
-                    raise config_error(feed_id, f"{key} works only with an http:// or https:// `location`")
+        if not SUPPLIER_KEYS.isdisjoint(merged):
+            self._settle_supplier_settings(feed_id, merged, own)
         if merged.get("schedule") and "timezone" in merged and not has_a_time(merged["schedule"], merged["timezone"]):
             raise config_error(feed_id, "schedule names only times that the clock skips in this `timezone`")
         if "password" in merged:
@@ -193,6 +182,24 @@ class FeedDirectory:
             headers = {name.lower(): (name, value) for name, value in both}.values()
             merged["headers"] = {name: self._read(feed_id, "headers", value) for name, value in headers}
         return merged
+
+    def _settle_supplier_settings(self, feed_id: str, merged: dict[str, Any], own: dict[str, Any]) -> None:
+        """Read their secrets, and drop from `merged` the defaults that the feed's own settings take the place of."""
+        for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
+            if own.get(key) is not None:
+                merged.pop(other, None)
+        for key in "post_form", "post_json", "oauth2", "checksum_url":
+            if merged.get(key) is not None:
+                merged[key] = self._read(feed_id, key, merged[key])
+        if not (location := merged.get("location")):
+            return
+        has_own_login = own.keys() & {"username", "password", "auth"} or _login(location)
+        has_own_header = "authorization" in map(str.lower, own.get("headers", {}))
+        if (has_own_login or has_own_header) and "oauth2" not in own:
+            merged.pop("oauth2", None)
+        for key in HTTP_ONLY:
+            if own.get(key) is not None and location.scheme not in ("http", "https"):
+                raise config_error(feed_id, f"{key} works only with an http:// or https:// `location`")
 
     def _read(self, feed_id: str, key: str, value: Any) -> Any:
         try:

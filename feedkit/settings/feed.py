@@ -26,9 +26,12 @@ PUBLIC_HEADERS = ("user-agent", "accept")
 CREDENTIALS = ("username", "password", "auth", "private_key", "host_key", "post_form", "post_json", "oauth2")
 
 
-@attrs.frozen(repr=False, kw_only=True)
+@attrs.define(repr=False, kw_only=True)
 class Settings:
-    """Checked values, with durations in seconds, sizes in bytes and secrets read."""
+    """Checked values, with durations in seconds, sizes in bytes and secrets read. Threads share it, so never change it.
+
+    It is not frozen, because each call makes one, and with this many fields that would take seven times as long.
+    """
 
     location: Location
     history: int | None = None  # None if it was not given; cache/retention.py has the default
@@ -199,10 +202,10 @@ WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
     "verify": lambda value, base: value if isinstance(value, bool) else values.path(value, base),
 }
 KEYS = PLAIN.keys() | WITH_PATHS.keys()
-_SUPPLIER_KEYS = {"post_form", "post_json", "oauth2", "checksum_url"}
-NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key", *_SUPPLIER_KEYS}
+SUPPLIER_KEYS = {"post_form", "post_json", "oauth2", "checksum_url"}
+NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key", *SUPPLIER_KEYS}
 CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", "schedule", "key", "encoding"}
-CAN_BE_OFF |= _SUPPLIER_KEYS
+CAN_BE_OFF |= SUPPLIER_KEYS
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:

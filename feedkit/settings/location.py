@@ -16,13 +16,16 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import attrs
 from urllib3.exceptions import LocationParseError
-from urllib3.util import Url, parse_url
+from urllib3.util import parse_url
 
 PORTS = {"http": 80, "https": 443, "ftp": 21, "ftpes": 21, "ftps": 990, "sftp": 22, "file": 0}
 LONGEST = 16384
 
 _BRACKETS = {"<>", '""', "''", "\u201c\u201d", "\u2018\u2019", "``"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_ESCAPED_AMPERSAND = re.compile(r"&(?:amp;|#0*38;|#x26;)+")
+_LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
+_PATH_START = re.compile(r"[/?#]")
 _HOST = re.compile(r"\[.+\]|[\w-]+(\.[\w-]+)*\.?")
 # A domain or an IPv4 address. A version, as in /data@1.2/, is neither.
 _HOST_AFTER_LOGIN = re.compile(r"@(([\w-]+\.)+[^\W\d][\w-]*\.?|[0-9]+(\.[0-9]+){3})(:[0-9]*)?/")
@@ -88,7 +91,7 @@ def pasted_location(text: str, base: Path) -> Location:
         text = _trimmed(text[1:-1])
     if text[:5].lower() == "file:":
         return _file(text[5:], base)
-    text = re.sub(r"&(?:amp;|#0*38;|#x26;)+", "&", text)
+    text = _ESCAPED_AMPERSAND.sub("&", text)
     location = _parsed(text, _escaped_around_dates)
     if _login_may_be_split(text, location.host):
         raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
@@ -132,46 +135,54 @@ def relative_address(text: str) -> str:
 
 
 def _parsed(text: str, escape: Callable[[str], str]) -> Location:
-    scheme, separator, _ = text.partition("://")
+    scheme, separator, rest = text.partition("://")
     scheme = scheme.lower()
     if not separator or not PORTS.get(scheme):
         raise ValueError("must begin with one of " + ", ".join(f"{known}://" for known in PORTS))
     if len(text) > LONGEST or _CONTROL.search(text):
         raise ValueError(f"must be one line of at most {LONGEST} characters")
+    authority = _PATH_START.split(rest, maxsplit=1)[0]
+    server, path = _server(scheme, authority), rest.removeprefix(authority)
+    if scheme in ("http", "https"):
+        path, _, query = path.partition("#")[0].partition("?")
+        path = (path or "/") + (f"?{query}" if query else "")
+    else:  # file names may hold ? and #
+        path = path.removesuffix(";type=i")
+        _refuse_control_characters(unquote(path))
+    return Location(scheme, server.host, server.port, escape(path), server.username, server.password)
+
+
+@functools.lru_cache(1024)  # many feeds share a server
+def _server(scheme: str, authority: str) -> Location:
+    """Parse the login, host and port that stand between an address's scheme and its path."""
     try:
-        parts = urlsplit(text)
-        address = _host_and_port(parts.netloc.rpartition("@")[2])
+        parts = urlsplit(f"//{authority}")
+        address = parse_url(f"http://{authority.rpartition('@')[2]}")
     except (ValueError, LocationParseError):
         raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
     if not address.host or address.path or address.port == 0 or not _HOST.fullmatch(address.host):
         raise ValueError("has no valid host name")
-    if scheme in ("http", "https"):
-        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    else:  # file names may hold ? and #
-        path = text[len(f"{scheme}://{parts.netloc}") :].removesuffix(";type=i")
     login = [None if part is None else unquote(part) for part in (parts.username, parts.password)]
-    if _CONTROL.search("".join(filter(None, login)) + ("" if "http" in scheme else unquote(path))):
+    _refuse_control_characters("".join(filter(None, login)))
+    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], "", *login)
+
+
+def _refuse_control_characters(text: str) -> None:
+    if _CONTROL.search(text):
         raise ValueError("must not hold a line break or another control character")
-    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], escape(path), *login)
-
-
-@functools.lru_cache(1024)  # many feeds share a host
-def _host_and_port(text: str) -> Url:
-    return parse_url(f"http://{text}")
 
 
 def _file(rest: str, base: Path) -> Location:
     path = re.sub(r"^//(localhost(?=/)|(?=/|\.\.?/))", "", rest, flags=re.I)
     if not path or (path == rest and rest.startswith("//")):
         raise ValueError("must be file:///absolute/path or file:relative/path")
-    if _CONTROL.search(unquote(path)):
-        raise ValueError("must not hold a line break or another control character")
+    _refuse_control_characters(unquote(path))
     return Location("file", "", 0, _escaped_around_dates(path if path[0] == "/" else f"{quote(bytes(base))}/{path}"))
 
 
 def escaped(path: str) -> str:
     """Escape what must be escaped and leave the rest alone, since a signed URL breaks if one byte changes."""
-    return quote(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", path), safe="%/?:@!$&'()*+,;=[]")
+    return quote(_LONE_PERCENT.sub("%25", path), safe="%/?:@!$&'()*+,;=[]")
 
 
 def _escaped_around_dates(path: str) -> str:
