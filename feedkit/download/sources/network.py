@@ -24,13 +24,21 @@ _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 
 
 class TcpSocket(socket.socket):
-    def settimeout(self, value: float | None) -> None:
-        """Skip the system call if the time-out is unchanged.
+    """Leaves out system calls that are not needed. With many threads, each costs a thread switch."""
 
-        urllib3 sets it twice a request, and with many threads each system call costs a thread switch.
-        """
+    def settimeout(self, value: float | None) -> None:
+        """urllib3 sets the same time-out for each request."""
         if value != self.gettimeout():
             super().settimeout(value)
+
+    def sendall(self, data: Any, flags: int = 0, /) -> None:
+        """The standard method first asks whether there is room to write. For a request, there nearly always is."""
+        try:
+            sent = 0 if flags else os.write(self.fileno(), data)
+        except BlockingIOError:
+            sent = 0
+        if rest := data[sent:]:
+            super().sendall(rest, flags)
 
 
 def own_classes_fit() -> bool:

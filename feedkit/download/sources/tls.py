@@ -5,9 +5,11 @@ Runs on a worker thread, or on the thread that calls a webhook or the config ser
 
 from __future__ import annotations
 
+import functools
 import os
 import ssl
 import threading
+import time
 from contextlib import suppress
 from typing import Any, cast
 
@@ -64,11 +66,17 @@ def context(verify: bool | str, protocol: str, legacy: bool = False) -> ssl.SSLC
     """
     bundle = ca_bundle(verify)
     try:
-        return _contexts.get()(bundle, legacy, protocol, bundle and os.stat(bundle).st_mtime_ns)
+        return _contexts.get()(bundle, legacy, protocol, bundle and _modified_at(bundle, int(time.monotonic())))
     except OSError as error:
         reason = getattr(error, "reason", None) or error.strerror
         named_by = "REQUESTS_CA_BUNDLE and CURL_CA_BUNDLE" if verify is True else "`verify`"
         raise ConfigError(f"the CA file {bundle!r} cannot be used ({reason}); check {named_by}") from None
+
+
+@functools.lru_cache(32)
+def _modified_at(path: str, _second: int) -> int:
+    """A replaced CA file counts within a second. Looking at it for each request would cost a thread switch."""
+    return os.stat(path).st_mtime_ns
 
 
 def _new_context(bundle: str | None, legacy: bool, *_key: object) -> ssl.SSLContext:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import hashlib
+import json
 import re
 import select
 import socket
@@ -42,6 +43,37 @@ def test_a_connection_whose_answer_was_not_read_serves_no_other_request(acme, se
     assert server.requests[0].client != server.requests[1].client
 
 
+@pytest.mark.parametrize("rows", [100, 5_000, 100_000])  # the surplus is in the response's buffer, or still behind it
+@pytest.mark.parametrize("which", ["server", "tls_server"])
+def test_a_surplus_that_comes_with_the_body_is_seen_on_a_kept_connection(new_manager, ca, request, which, rows):
+    body, server = csv(rows), request.getfixturevalue(which)
+
+    def too_short_a_length(exchange):
+        exchange.send(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body) - 7, body))
+
+    url = server.script("/feed", body, too_short_a_length, body)
+    manager = new_manager({"acme": url}, defaults={"verify": ca.path})
+    assert read(manager) == body
+    with pytest.raises(feedkit.BrokenPipe, match="more than its Content-Length"):
+        read(manager, force_download=True)
+    assert read(manager, force_download=True) == body
+    assert server.requests[0].client == server.requests[1].client
+
+
+def test_a_request_that_is_larger_than_the_sockets_buffer_arrives_whole(acme, server):
+    ids = ",".join(map(str, range(1_000_000)))
+    assert read(acme(BODY, post_json={"ids": ids})) == BODY
+    assert json.loads(server.requests[0].body) == {"ids": ids}
+
+
+def test_a_kept_connection_takes_the_timeout_of_the_feed_that_uses_it(new_manager, server):
+    quick = {"location": server.script("/slow", Stall(BODY)), "timeout": 0.1, "retries": 0}
+    manager = new_manager({"acme": server.script("/feed", BODY), "quick": quick})
+    read(manager)
+    assert isinstance(manager.submit("quick").exception(30), feedkit.SourceUnavailable)
+    assert server.requests[0].client == server.requests[1].client
+
+
 def test_a_cancel_wakes_a_kept_connection_too(acme):
     manager = acme(BODY, stall := Stall(BODY))
     read(manager)
@@ -69,6 +101,15 @@ def test_certificates_are_verified(new_manager, tls_server, ca, monkeypatch):
     assert fetch(verify=ca.path) == BODY
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", ca.path)
     assert fetch() == BODY
+
+
+def test_a_running_manager_notices_that_its_ca_file_was_replaced(new_manager, tls_server, ca, tmp_path):
+    ca.cert_pem.write_to_path(file := tmp_path / "ca.pem")
+    manager = new_manager({"acme": tls_server.script("/feed", BODY)}, defaults={"verify": str(file)})
+    assert read(manager) == BODY
+    trustme.CA().cert_pem.write_to_path(file)
+    error = until(lambda: manager.submit("acme", force_download=True).exception(30))
+    assert isinstance(error, feedkit.UntrustedSource)
 
 
 def test_tls_carries_a_large_feed_shows_progress_and_resumes(new_manager, tls_server, ca):

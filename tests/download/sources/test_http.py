@@ -41,6 +41,22 @@ def test_the_agent_is_feedkit_unless_replaced(acme, server):
     assert len(server.requests[1].headers.get_all("User-Agent")) == 1
 
 
+@pytest.mark.parametrize(("name", "value"), [("host", "shop.example"), ("accept-encoding", "identity")])
+def test_a_configured_header_replaces_the_one_that_would_be_sent(acme, server, name, value):
+    read(acme(BODY, headers={name: value}))
+    assert server.requests[0].headers.get_all(name) == [value]
+
+
+def test_a_header_with_a_line_break_from_an_auth_object_is_not_sent(acme, server):
+    def sign(request):
+        request.headers["X-Token"] = "one\r\nX-Admin: yes"
+        return request
+
+    with pytest.raises(feedkit.FeedError):
+        read(acme(BODY, auth=sign))
+    assert server.requests == []
+
+
 # Broken transfers
 
 

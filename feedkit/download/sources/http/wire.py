@@ -6,16 +6,19 @@ Runs on the thread that sends the request, usually a worker thread.
 from __future__ import annotations
 
 import http.client
-import io
 import queue
 import socket
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import attrs
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.util import wait_for_read
 
 from feedkit.download.job import Job
 from feedkit.download.sources import network
@@ -50,8 +53,9 @@ class TolerantResponse(http.client.HTTPResponse):
     overran = False  # whether the server sent more than its Content-Length
 
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
-        super().__init__(sock, *args, **kwargs)
-        self.socket, self.fp = sock, io.BufferedReader(self.fp.detach(), BUFFER)
+        with_large_buffer: Any = SimpleNamespace(makefile=partial(sock.makefile, buffering=BUFFER))
+        super().__init__(with_large_buffer, *args, **kwargs)
+        self.socket = sock
 
     def begin(self) -> None:
         self._header_bytes_left = MOST_HEADER_BYTES
@@ -102,9 +106,25 @@ class TolerantResponse(http.client.HTTPResponse):
     def _close_conn(self) -> None:
         if self.length == 0 and self.status in (200, 203, 206):
             with suppress(OSError):
-                self.socket.settimeout(CLOSING_SECONDS if self.will_close else 0)
-                self.overran = bool(self.fp.peek(1).strip())
+                self.overran = bool(self._surplus().strip())
         super()._close_conn()  # type: ignore[misc]
+
+    def _surplus(self) -> bytes:
+        """What has come after the body. Call it last, as nothing can be read afterwards."""
+        if self.will_close:
+            self.socket.settimeout(CLOSING_SECONDS)
+        elif _may_have_unread_bytes(self.socket):
+            self.socket.settimeout(0)
+        else:  # look only in the buffer, which saves setting the time-out to 0 and back
+            self.fp.raw.readinto = lambda _: None  # type: ignore[method-assign]
+        return self.fp.peek(1)
+
+
+def _may_have_unread_bytes(sock: object) -> bool:
+    if not isinstance(sock, socket.socket):  # TLS inside a proxy's TLS
+        return True
+    has_decrypted_bytes = hasattr(sock, "pending") and sock.pending()
+    return has_decrypted_bytes or wait_for_read(sock, timeout=0)
 
 
 def unmocked_response(raw: urllib3.HTTPResponse) -> TolerantResponse | None:
@@ -131,13 +151,26 @@ class _StoppableHttpConnection(HTTPConnection):
         super()._tunnel()
         current.get().at_proxy = False
 
-    def request(self, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+    def request(self, method: str, url: str, body: Any = None, headers: Any = None, **kwargs: Any) -> None:
         state = current.get()
         state.reused = self.used and self.sock is not None
         if state.reused:
             state.job.watch(self.sock, final=isinstance(self.sock, socket.socket))
-        super().request(method, state.target, *args, **kwargs)
+        if method == "GET" and body is None and "Transfer-Encoding" not in headers:
+            self._send_get(state.target, headers)
+        else:
+            super().request(method, state.target, body, headers, **kwargs)
         state.peer, state.at_proxy, self.used = self.peer, False, True
+
+    def _send_get(self, target: str, headers: Mapping[str, str]) -> None:
+        """Use http.client alone, which checks each line. What urllib3 adds is for bodies, and doubles the cost."""
+        if self.sock:
+            self.sock.settimeout(self.timeout)
+        standard, names = http.client.HTTPConnection, {name.lower() for name in headers}
+        standard.putrequest(self, "GET", target, "host" in names, "accept-encoding" in names)
+        for name, value in headers.items():
+            standard.putheader(self, name, value)
+        self.endheaders()
 
     def getresponse(self) -> urllib3.HTTPResponse:  # type: ignore[override]
         """The body is left unread. urllib3's own method would check and copy the headers again."""
