@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import operator
+from typing import Any
+
 import attrs
-import cachetools
 
 from feedkit.feed_state import Feed
 
 MOST_ROWS = 4096
+_values_of = operator.attrgetter(*attrs.fields_dict(Feed))
 
 
 class ClaimedRows:
     """Keeps claimed feeds beside their `state` text. The row is still read, so a change by another process is seen."""
 
     def __init__(self) -> None:
-        self._by_id: cachetools.FIFOCache[str, tuple[str, Feed]] = cachetools.FIFOCache(MOST_ROWS)
+        self._by_id: dict[str, tuple[str, int | None, tuple[Any, ...]]] = {}
 
     def note_if_claimed(self, feed: Feed, state: str) -> None:
-        if feed.claim:
-            self._by_id[feed.feed_id] = state, attrs.evolve(feed)  # a copy, as the transaction may change it further
+        if len(self._by_id) >= MOST_ROWS:  # a row stays if another process ends the claim
+            self._by_id.clear()
+        if feed.claim:  # keep its values, as the transaction may change the Feed itself further
+            self._by_id[feed.feed_id] = state, feed.newest.number if feed.newest else None, _values_of(feed)
 
     def pop(self, feed_id: str, state: str, newest_number: int | None) -> Feed | None:
         """Forget the feed. Return it if its row is still as it was noted."""
-        noted_state, feed = self._by_id.pop(feed_id, ("", None))
-        return feed if feed and (noted_state, feed.newest and feed.newest.number) == (state, newest_number) else None
+        noted_state, noted_number, values = self._by_id.pop(feed_id, ("", None, ()))
+        return Feed(*values) if values and (noted_state, noted_number) == (state, newest_number) else None

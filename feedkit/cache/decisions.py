@@ -30,7 +30,7 @@ class FetchSpec:
     callback_occasion: str = ""
 
 
-@attrs.frozen
+@attrs.define
 class Decision:
     """The verdict on a FetchSpec, with the facts that are needed to act on it."""
 
@@ -38,7 +38,7 @@ class Decision:
     verdict: policy.Verdict
     newest: Version | None
     check: Check  # if due, it has its notes, and other validators only if they can be trusted
-    claim: Claim | None = None  # if running; if due, once the feed is claimed
+    claim: Claim | None = None  # if running. If due, `Transitions.begin` sets it.
     joinable: bool = False  # if running: that download would give this caller the right bytes
     outcome: Outcome | None = None  # if in cooldown or back-off, or paused: the answer
     last_download_id: str = ""

@@ -99,12 +99,14 @@ class HostSlots:
 
     def revoke_if_surplus(self, slot: HostFile) -> bool:
         """Remove the slot if its host has more than `per_host`."""
-        if surplus := sum(file.kind == SLOT for file in self._living_files(slot.host_key)) > self._per_host:
+        own_slots, others = self._living_files(slot.host_key)
+        if surplus := own_slots + sum(file.kind == SLOT for file in others) > self._per_host:
             self._remove(slot)
         return surplus
 
     def wanted_by_others(self, host: str) -> bool:
-        return any(file.kind == TICKET and file.owner != self._owner.name for file in self._living_files(_key(host)))
+        _, others = self._living_files(_key(host))
+        return any(file.kind == TICKET for file in others)
 
     def _count_taken(self, key: str) -> int:
         """The host's slots, and the tickets of managers whose turn comes before ours."""
@@ -113,20 +115,21 @@ class HostSlots:
         def counts(file: HostFile) -> bool:
             return file.kind == SLOT or own_ticket is None or file.number < own_ticket.number
 
-        return sum(map(counts, self._living_files(key)))
+        own_slots, others = self._living_files(key)
+        return own_slots + sum(map(counts, others))
 
-    def _living_files(self, key: str) -> list[HostFile]:
+    def _living_files(self, key: str) -> tuple[int, list[HostFile]]:
+        """How many of the host's slots this manager has, and the slots and tickets of the other living managers."""
         try:
-            found = [name.split(".") for name in names(self._store.folder.hosts) if key in name]
+            found = [name for name in names(self._store.folder.hosts) if key in name]
         except OSError as error:
             raise self._store.folder.error(error) from error
-        files = [
-            HostFile(owner, key, kind, number) for owner, _, kind, number in (one for one in found if len(one) == 4)
-        ]
-        if others := {file.owner for file in files} - {self._owner.name}:
-            dead = self._store.read(lambda catalog: {owner for owner in others if not catalog.alive(owner)})
-            return [file for file in files if file.owner not in dead]
-        return files
+        own_file, own_slot = f"{self._owner.name}.", f"{self._owner.name}.{key}.{SLOT}."
+        parts = [name.split(".") for name in found if not name.startswith(own_file) and name.count(".") == 3]
+        others = [HostFile(owner, key, kind, number) for owner, _, kind, number in parts]
+        if others:
+            others = self._store.read(lambda catalog: [file for file in others if catalog.alive(file.owner)])
+        return sum(name.startswith(own_slot) for name in found), others
 
     def _create(self, key: str, kind: str, number: str, now: float) -> HostFile:
         file = HostFile(self._owner.name, key, kind, number, now)

@@ -105,7 +105,7 @@ class Transitions:
         else:
             fingerprint, host = decision.check.fingerprint, spec.settings.location.host
             targets, now = self._fingerprints(spec.targets), self.catalog.now
-            claim = Claim(
+            decision.claim = Claim(
                 next(self._new_ids),
                 owner,
                 fingerprint,
@@ -116,8 +116,7 @@ class Transitions:
                 remote,
                 callback_occasion=spec.callback_occasion,
             )
-            self.set_claim(feed, claim)
-            return evolve(decision, claim=claim)
+            self.set_claim(feed, decision.claim)
         return decision
 
     def fail_to_start(self, feed_id: str, error: FeedError, targets: Mapping[bytes, str]) -> None:

@@ -67,7 +67,8 @@ class Attempts:
 
     def remove(self, download: ActiveDownload) -> None:
         """The download is no longer active."""
-        self._stop(download)
+        if download.state is not State.ENDING:
+            self._stop(download)
         self._live_jobs.pop(download.claim.download_id, None)
 
     def next_timer(self) -> float:

@@ -67,8 +67,9 @@ class Inbox:
                 self.wake()
 
     def wake(self) -> None:
-        with suppress(RuntimeError):  # it has been woken already
-            self._no_news.release()
+        if self._no_news.locked():
+            with suppress(RuntimeError):  # another thread has just woken it
+                self._no_news.release()
 
     def take(self, timeout: float) -> Iterator[Message]:
         """For the actor: wait up to `timeout` for a message, then yield those that have arrived by now."""
