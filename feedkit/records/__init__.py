@@ -3,7 +3,7 @@
 A record is a row of a table, an item of XML or JSON, a line of JSON Lines, or a line of plain text.
 
     text.py, formats.py         a file as UTF-8, and which format it begins as
-    tables.py, layout.py, lists.py, xml_feeds.py, json_feeds.py
+    tables.py, layout.py, dialect.py, lists.py, xml_feeds.py, json_feeds.py
                                 what is particular to each format
     plain_tables.py             a short cut for the facts of a small, regular table
     xml_records.py, ampersands.py, json_records.py

@@ -5,28 +5,23 @@
 
 from __future__ import annotations
 
-import importlib.util
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection
 
 import attrs
 
 from feedkit.records import diagnostics, lists
-from feedkit.records.limits import LONGEST_RECORD
+from feedkit.records.dialect import ParsedRows, Row, TableDialect, as_text, csv
 from feedkit.records.shape import field_key
 from feedkit.records.text import BLANK, FeedText, decoded
-
-Row = list[str]
 
 SEPARATORS = ",;\t|^~\x1f\x01"
 RARE_SEPARATORS = ": "  # common in other text, so they count only under a header that is known or beyond doubt
 SAMPLE_ROWS = 100
 MOST_ROWS_ABOVE = 30
 
-_END_MARK = "\x03"
 _USUAL_COLUMNS = {"id", "sku", "ean", "gtin", "name", "title", "price", "code", "date", "url", "status", "message"}
 _MISSING_VALUES = {"n/a", "#n/a", "null", "\\n", "tba", "tbd"}
 _FOOTER = re.compile(
@@ -37,81 +32,7 @@ _FOOTER = re.compile(
 )
 _DATA_CELL = re.compile(r"[-+$€£]?\d[\d\s.,:/TZeE+%-]*\Z|\w+://")
 _DIGIT_OR_ADDRESS = re.compile(r"[\d@]|://")
-_ESCAPED = re.compile(r"\\(.)", re.S)
 _NAMES_THE_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]')
-
-
-def _own_csv_module() -> Any:
-    """The limit on a cell's length belongs to the module. A second instance leaves the application's limit alone."""
-    spec = importlib.util.find_spec("_csv")
-    assert spec
-    assert spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(LONGEST_RECORD)
-    return module
-
-
-csv = _own_csv_module()
-
-
-@attrs.frozen
-class TableDialect:
-    separator: str
-    quote: str | None = '"'
-    escape: str | None = None
-    skips_spaces: bool = True  # those after a separator
-
-    def reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
-        if self.escape:
-            lines = map(self._with_plain_backslashes_doubled, lines)
-        return csv.reader(
-            lines,
-            delimiter=self.separator,
-            quotechar=self.quote,
-            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
-            escapechar=self.escape,
-            skipinitialspace=self.skips_spaces,
-            strict=strict,
-        )
-
-    def _with_plain_backslashes_doubled(self, line: str) -> str:
-        """`csv` drops a backslash also before a character that needs no escape, such as a letter of a path."""
-        special = f"\\\r\n'\"{self.separator}"
-        return _ESCAPED.sub(lambda found: found[0] if found[1] in special else "\\" + found[0], line)
-
-    def rows(self, lines: Iterable[bytes]) -> Iterator[Row]:
-        """The rows that have a value."""
-        return filter(has_text, self.reader(_as_text(lines)))
-
-    def parse(self, lines: list[bytes], most_rows: int | None = None) -> ParsedRows:
-        """The first rows that have a value. A mark is read after the lines: an open quote swallows it."""
-        reader = self.reader(itertools.chain(_as_text(lines), ["\n", _END_MARK]))
-        rows = list(itertools.islice(filter(has_text, reader), most_rows))
-        ends_inside_quote = False
-        if reader.line_num > len(lines):
-            if ends_inside_quote := rows[-1] != [_END_MARK]:
-                rows[-1][-1] = rows[-1][-1].removesuffix("\n" + _END_MARK)
-            if not (ends_inside_quote and has_text(rows[-1])):
-                rows.pop()
-        return ParsedRows(self, rows, min(reader.line_num, len(lines)), ends_inside_quote)
-
-
-@attrs.frozen
-class ParsedRows:
-    dialect: TableDialect
-    rows: list[Row]
-    lines_read: int
-    ends_inside_quote: bool
-
-
-def _as_text(lines: Iterable[bytes]) -> Iterator[str]:
-    """NULs are padding, on which Python 3.10's reader would fail."""
-    return (line.decode("utf-8", "surrogateescape").replace("\0", "") for line in lines)
-
-
-def has_text(row: Row) -> bool:
-    return bool("".join(row).strip(" \t\f\v\x1a"))
 
 
 @attrs.frozen
@@ -263,7 +184,7 @@ def _faults(sample: ParsedRows, quotes_are_paired: bool = False) -> int:
 def _has_paired_quotes(lines: list[bytes], dialect: TableDialect) -> bool:
     """Whether each quoted cell of the first rows is closed at its end."""
     try:
-        list(itertools.islice(dialect.reader(_as_text(lines), strict=True), SAMPLE_ROWS + MOST_ROWS_ABOVE))
+        list(itertools.islice(dialect.reader(as_text(lines), strict=True), SAMPLE_ROWS + MOST_ROWS_ABOVE))
     except csv.Error:
         return False
     return True

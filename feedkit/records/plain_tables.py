@@ -15,7 +15,8 @@ from typing import Literal
 import attrs
 
 from feedkit.records import lists, tables
-from feedkit.records.layout import Row, TableDialect, has_data, has_usual_column
+from feedkit.records.dialect import Row, TableDialect
+from feedkit.records.layout import has_data, has_usual_column
 from feedkit.records.text import FeedText
 
 SEPARATORS = ",;\t|"

@@ -13,7 +13,8 @@ from contextlib import suppress
 import attrs
 
 from feedkit.records import deltas, diagnostics, json_feeds, lists, plain_tables, tables, xml_feeds
-from feedkit.records.layout import Row, TableLayout, find_layout
+from feedkit.records.dialect import Row
+from feedkit.records.layout import TableLayout, find_layout
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import ANY_KEY, ITEM, Outline, RecordPath, local_name
 from feedkit.records.scan import ScanResult

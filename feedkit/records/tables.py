@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from feedkit.records import lists
-from feedkit.records.layout import ParsedRows, Row, TableLayout, csv, is_footer
+from feedkit.records.dialect import ParsedRows, Row, csv
+from feedkit.records.layout import TableLayout, is_footer
 from feedkit.records.limits import LONGEST_CHECKED_RECORD, record_too_long
 from feedkit.records.text import BLANK, WINDOW, FeedText
 

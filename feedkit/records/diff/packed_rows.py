@@ -15,10 +15,11 @@ from typing import NamedTuple
 import attrs
 
 from feedkit.records import limits, lists
+from feedkit.records.dialect import Row, TableDialect, csv, has_text
 from feedkit.records.diff.keys import key_bytes, key_of, lacks_key
 from feedkit.records.diff.packed import NumberedRecords, PackedBatch, line_blocks
 from feedkit.records.diff.row_splitter import RowSplitter
-from feedkit.records.layout import Row, TableDialect, TableLayout, csv, has_text, is_footer
+from feedkit.records.layout import TableLayout, is_footer
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.shape import Record
 from feedkit.records.tables import Columns

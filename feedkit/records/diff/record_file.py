@@ -14,12 +14,13 @@ import attrs
 
 from feedkit.errors import InvalidContent
 from feedkit.records import json_records, limits, xml_records
+from feedkit.records.dialect import TableDialect
 from feedkit.records.diff.decoding import decode
 from feedkit.records.diff.packed import MarshalledRecords, NumberedRecords, PackedBatch, PackedRecords, list_records
 from feedkit.records.diff.packed_rows import PackedRows
 from feedkit.records.diff.places import find_paths, has_records_beside, is_standard_feed
 from feedkit.records.formats import is_json_below_comments, syntax_of
-from feedkit.records.layout import TableDialect, TableLayout, find_layout
+from feedkit.records.layout import TableLayout, find_layout
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.outline import ITEM, RecordPath
 from feedkit.records.scan import scan

@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import re
 
+from feedkit.records.dialect import TableDialect
 from feedkit.records.diff.packed import PackedBatch
-from feedkit.records.layout import TableDialect
 
 _BLANK_LINE_START = re.compile(rb"\n[\n \t\x1a]")
 
