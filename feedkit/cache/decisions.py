@@ -37,7 +37,7 @@ class Decision:
     spec: FetchSpec
     verdict: policy.Verdict
     newest: Version | None
-    check: Check  # if due, it has its notes, and other validators only if they can be trusted
+    last_check: Check  # if due, it has its notes, and other validators only if they can be trusted
     claim: Claim | None = None  # if running. If due, `Transitions.begin` sets it.
     joinable: bool = False  # if running: that download would give this caller the right bytes
     outcome: Outcome | None = None  # if in cooldown or back-off, or paused: the answer
@@ -106,7 +106,7 @@ def row_is_outdated(feed: Feed, decision: Decision) -> bool:
         return False
     if (feed.key, feed.encoding) != key_and_encoding(feed, settings):
         return True
-    has_new_schedule = settings.schedule and feed.due_at != policy.due_at(decision.check, settings)
+    has_new_schedule = settings.schedule and feed.due_at != policy.due_at(decision.last_check, settings)
     return not feed.paused and bool(feed.could_not_start or has_new_schedule)
 
 

@@ -103,7 +103,7 @@ class Transitions:
             if urgent and queued_elsewhere and not feed.claim.wanted:
                 self.set_claim(feed, evolve(feed.claim, wanted=True))
         else:
-            fingerprint, host = decision.check.fingerprint, spec.settings.location.host
+            fingerprint, host = decision.last_check.fingerprint, spec.settings.location.host
             targets, now = self._fingerprints(spec.targets), self.catalog.now
             decision.claim = Claim(
                 next(self._new_ids),
@@ -264,7 +264,7 @@ class Transitions:
         assert decision.outcome
         feed.key, feed.encoding = key_and_encoding(feed, settings)
         if settings.configured and not feed.paused:
-            feed.due_at = policy.due_at(decision.check, settings)
+            feed.due_at = policy.due_at(decision.last_check, settings)
             if feed.could_not_start:  # the settings work again, so the feed is as its last download left it
                 feed.last, feed.could_not_start = decision.outcome.status.copy(), False
                 if feed.last["state"] == "finished":

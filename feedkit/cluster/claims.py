@@ -20,7 +20,7 @@ def adopt(spec: FetchSpec, download_id: str, per_host: int, transitions: Transit
     if not (feed and (claim := feed.claim)):
         return False
     decision = decide(catalog, transitions.objects, evolve(spec, force=claim.forced))
-    if decision.check.fingerprint != claim.fingerprint:
+    if decision.last_check.fingerprint != claim.fingerprint:
         problem = "the worker has other settings for it than the caller; give both one config"
         transitions.abort(feed, ConfigError(problem))
         return False

@@ -170,7 +170,8 @@ class ConfigServer:
             settings = attrs.evolve(settings, username=self._login.username, password=self._login.password)
         with stopped_after(TIMEOUT) as job, closing(Transfer(memory.connections, settings, job)) as transfer:
             transfer.open()
-            return b"".join(Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding))
+            unpacker = Unpacker(settings, io.BytesIO, job.raise_if_stopped)
+            return b"".join(unpacker.unpack(transfer, transfer.reply.coding))
 
 
 def _table(answer: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@
 4. Return an AttemptResult. The actor then publishes, holds, retries or fails the download.
 
 An attempt changes neither the catalog nor a stored version, so it may fail or be killed at any point. On a cancel, the
-actor stops the job: that shuts the attempt's sockets down and makes `job.check` raise, and the result is ignored.
+actor stops the job: that shuts the attempt's sockets down and ends it at its next chunk, and the result is ignored.
 """
 
 from __future__ import annotations
@@ -75,7 +75,8 @@ class DownloadAttempt:
     def run_and_keep_file(self) -> AttemptResult:
         """As `run`, but `open_received` works afterwards, whatever the checks said. Call `discard_staged` then."""
         try:
-            with closing(Transfer(self.connections, self.settings, self.job, self.decision.check.notes)) as transfer:
+            transfer = Transfer(self.connections, self.settings, self.job, self.decision.last_check.notes)
+            with closing(transfer):
                 result = self._fetch(transfer)
         except FeedError as error:
             result = AttemptResult(error=error.with_traceback(None))
@@ -95,11 +96,11 @@ class DownloadAttempt:
             if not transfer.open(held.validators):
                 return AttemptResult(error=held.error())  # the source still offers what is held
         else:
-            check = self.decision.check
+            last_check = self.decision.last_check
             # Notes, such as the day of a dated file, are stored among the validators but can't show "unchanged".
-            can_ask_if_changed = check.validators != check.notes
+            can_ask_if_changed = last_check.validators != last_check.notes
             sound_stamp = self._stamp_if_sound() if can_ask_if_changed else ""
-            if not transfer.open(check.validators if sound_stamp else {}):
+            if not transfer.open(last_check.validators if sound_stamp else {}):
                 return AttemptResult(stamp=sound_stamp)
         with _no_retry_if(lambda: transfer.reply.proven):
             whole = self._receive_whole(transfer)
@@ -108,7 +109,7 @@ class DownloadAttempt:
             checksum.verify(self._hashes, self.connections, transfer, self.job)
         with _no_retry_if(lambda: whole or transfer.reply.proven):
             judgement = self._inspect(transfer.reply.match_date)
-        # The validators of a body that may be cut would make the next check skip the good one.
+        # The validators of a body that may be cut would make the next download skip the good one.
         validators = {**(transfer.reply.validators if whole else {}), **transfer.notes}
         if not (self._staged and judgement):
             return AttemptResult(validators=validators)
@@ -148,24 +149,24 @@ class DownloadAttempt:
     def _receive(self, transfer: Transfer) -> bool:
         """Stage the unpacked bytes, unless they equal the newest version. True if they are proven whole."""
         self.discard_staged()
-        work = self.objects.folder.work
+        work, raise_if_stopped = self.objects.folder.work, self.job.raise_if_stopped
         with ExitStack() as scratch:
 
             def scratch_file() -> BinaryIO:
                 file = scratch.enter_context(tempfile.TemporaryFile(dir=work, prefix=f"{self.owner}."))
                 if transcript := self.job.transcript:  # list it just before it is closed, also after an error
-                    scratch.callback(lambda: transcript.note_members(sizes_of_members(file, self.job.check)))
+                    scratch.callback(lambda: transcript.note_members(sizes_of_members(file, raise_if_stopped)))
                 return file
 
             while True:
                 self._hashes = checksum.LayerHashes() if self.settings.checksum_url else None
                 watch = self._hashes.watch if self._hashes else iter
-                unpacker = Unpacker(self.settings, scratch_file, self.job.check, watch)
+                unpacker = Unpacker(self.settings, scratch_file, raise_if_stopped, watch)
                 path = f"{work}/{self.owner}.{next(_numbers)}"
                 try:
                     with closing(unpacker.unpack(transfer, transfer.reply.coding)) as chunks:
                         on_write = partial(self._note_chunk, self._new_scan())
-                        self._staged = stage(chunks, self.objects, path, self._newest, self.job.check, on_write)
+                        self._staged = stage(chunks, self.objects, path, self._newest, raise_if_stopped, on_write)
                     break
                 except StartOver:
                     scratch.close()
@@ -201,9 +202,8 @@ class DownloadAttempt:
                 return files.enter_context(file) if file else None
 
             is_in_memory = self._staged and self._staged.content.size == len(self._last_chunk)
-            text = FeedText(
-                self._last_chunk if is_in_memory else files.enter_context(self.open_received()), self.job.check
-            )
+            received = self._last_chunk if is_in_memory else files.enter_context(self.open_received())
+            text = FeedText(received, self.job.raise_if_stopped)
             self.job.validating = self.settings.validate is not None
             checks.inspect(text, self.settings)
             if self.settings.validate:
@@ -217,7 +217,8 @@ class DownloadAttempt:
             last = None
             if baseline := self.decision.baseline:
                 last = LastVersion(open_stored(baseline.content), baseline.content.size, baseline.shape)
-            judge = Judge(self.settings, last, newest, self._newest.size if self._newest else 0, self.job.check)
+            newest_size = self._newest.size if self._newest else 0
+            judge = Judge(self.settings, last, newest, newest_size, self.job.raise_if_stopped)
             judgement = judge.judge(text, self._scan.result() if self._scan else None, match_date)
             if any(self._repeats(content) for content in self.decision.rolled_back):
                 problem = "it is the content that was rolled back; wait for a corrected export, or `accept` it"
@@ -236,7 +237,7 @@ class DownloadAttempt:
         if not (may_be_same_with_other_bytes(self.settings) and (stored := self.objects.open(content))):
             return False
         with stored, self.open_received() as received:
-            return is_same_feed(received, stored, self.settings, self.job.check)
+            return is_same_feed(received, stored, self.settings, self.job.raise_if_stopped)
 
     def open_received(self) -> io.FileIO:
         if self._staged:
@@ -253,10 +254,10 @@ class DownloadAttempt:
         """The stamp of the newest version's file, or "" if that is damaged. An untouched file is not read again."""
         assert self._newest
         seen = stamp(self.objects.path(self._newest.name))
-        return seen if seen == self.decision.check.stamp or self._is_sound(self._newest) else ""
+        return seen if seen == self.decision.last_check.stamp or self._is_sound(self._newest) else ""
 
     def _is_sound(self, content: Content) -> bool:
-        if file := self.objects.open_sound(content, self.job.check):
+        if file := self.objects.open_sound(content, self.job.raise_if_stopped):
             file.close()
         return file is not None
 

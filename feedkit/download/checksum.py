@@ -84,7 +84,8 @@ def _fetch(connections: Connections, settings: Settings, job: Job, cookies: obje
             transfer.open()
             while True:
                 with suppress(StartOver):
-                    data = b"".join(Unpacker(settings, io.BytesIO, job.check).unpack(transfer, transfer.reply.coding))
+                    unpacker = Unpacker(settings, io.BytesIO, job.raise_if_stopped)
+                    data = b"".join(unpacker.unpack(transfer, transfer.reply.coding))
                     break
     except FeedTooLarge:
         raise InvalidContent(

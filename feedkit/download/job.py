@@ -47,14 +47,14 @@ class Job:
         return Job(self._retries_allowed - self.retries_used)
 
     def stop(self) -> None:
-        """Wake the worker from any blocked read or handshake, and make its next `check` raise."""
+        """Wake the worker from any blocked read or handshake, and make it end at its next `raise_if_stopped`."""
         with self._lock:
             self.stopped = True
             for sock, _ in self._sockets:
                 with suppress(OSError):
                     socket.socket.shutdown(sock, socket.SHUT_RDWR)  # not TLS's shutdown: only the worker may use TLS
 
-    def check(self) -> None:
+    def raise_if_stopped(self) -> None:
         """Raise if the job was stopped. A socket that was shut down looks like a clean end, so workers must ask."""
         if self.stopped:
             raise DownloadCancelled("the download was stopped")
@@ -64,7 +64,7 @@ class Job:
         """Hold a lock that only avoids duplicate requests. After `longest_wait`, the block runs without it."""
         give_up_at = time.monotonic() + longest_wait
         while not (is_held := lock.acquire(timeout=CHECK_SECONDS)) and time.monotonic() < give_up_at:
-            self.check()
+            self.raise_if_stopped()
         try:
             yield
         finally:
@@ -74,7 +74,7 @@ class Job:
     def watch(self, sock: socket.socket, *, final: bool = False) -> None:
         """Have a stop shut this socket down. Unless it is `final`, TLS may wrap it later."""
         with self._lock:
-            self.check()
+            self.raise_if_stopped()
             if final:  # an open file keeps the descriptor from being closed and reused, and costs no system call
                 self._sockets.append((sock, sock.makefile("rb", 0)))
             else:  # TLS may yet take the descriptor over

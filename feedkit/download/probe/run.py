@@ -190,8 +190,9 @@ class _Probe:
             if content := attempt.received:
                 with attempt.open_received() as file:
                     findings.content, findings.start = content, file.read(MOST_BYTES)
-                    findings.transcript.note_members(sizes_of_members(file, job.check))  # with `unpack = false`
-                    findings.description = describe(file, encoding=self._settings.encoding, checkpoint=job.check)
+                    checkpoint = job.raise_if_stopped
+                    findings.transcript.note_members(sizes_of_members(file, checkpoint))  # with `unpack = false`
+                    findings.description = describe(file, encoding=self._settings.encoding, checkpoint=checkpoint)
                     if not (result.error or result.staged):
                         findings.error = self._lacks_required(file)
         except FeedError as error:
@@ -205,5 +206,5 @@ class _Probe:
     def _lacks_required(self, file: BinaryIO) -> FeedError | None:
         """An attempt does not judge the newest version again. But a person who tries `require` wants to know."""
         settings = attrs.evolve(self._settings, strict=False)
-        text = FeedText(file, self._job.check)
-        return Judge(settings, None, None, 0, self._job.check).judge(text, None, None).reason_to_hold
+        text = FeedText(file, self._job.raise_if_stopped)
+        return Judge(settings, None, None, 0, self._job.raise_if_stopped).judge(text, None, None).reason_to_hold

@@ -26,7 +26,7 @@ class SourceRequest:
 
     settings: Settings
     # Lets another thread stop the source. The source passes each socket to `job.watch`, so that a stop shuts it down
-    # and wakes a blocked call. That looks like a clean end of the data, so `job.check` must tell the two apart.
+    # and wakes a blocked call. That looks like a clean end of the data, so call `job.raise_if_stopped` after it.
     job: Job
     validators: Mapping[str, str] = {}  # from an earlier reply; the source yields None if they still match the file
     offset: int = 0  # where to resume if the file still has this `identity`; otherwise the source sends all of it

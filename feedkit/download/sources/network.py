@@ -105,7 +105,7 @@ def _first_to_connect(untried: deque[Any], timeout: float, job: Job) -> socket.s
     with selectors.DefaultSelector() as connecting:
         try:
             while untried or connecting.get_map():
-                job.check()
+                job.raise_if_stopped()
                 now = time.monotonic()
                 try:
                     if untried and now >= next_start:

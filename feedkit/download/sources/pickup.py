@@ -114,7 +114,7 @@ def _find(files: FileAccess, request: SourceRequest) -> tuple[str, Stat]:
     matches = [(name, stat) for name, stat in limit_entries(files.listing(folder), location) if _matches(name, glob)]
     found = []
     for name, stat in matches:
-        request.job.check()
+        request.job.raise_if_stopped()
         if stat := stat or files.stat(folder + name):
             found.append(_Candidate(stat.modified or 0, stat.size is not None, _natural_sort_key(name), name))
     if not found:
@@ -187,7 +187,7 @@ def _pause(request: SourceRequest, seconds: float) -> None:
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
         time.sleep(min(left, 0.05))
-        request.job.check()
+        request.job.raise_if_stopped()
 
 
 def _checked_for_changes(

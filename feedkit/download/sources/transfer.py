@@ -74,7 +74,7 @@ class Transfer:
         if transcript := self._job.transcript:
             transcript.note_request(self.settings.location.path)
         reply = self._stack.enter_context(self._source(request))
-        self._job.check()
+        self._job.raise_if_stopped()
         if reply is None:
             return False
         if transcript and not reply.offset:
@@ -110,7 +110,7 @@ class Transfer:
                 yield from self._counted()
                 return
             except FeedError as error:
-                job.check()
+                job.raise_if_stopped()
                 # A resume uses up a retry but does not wait, so only a transfer that made progress may resume.
                 made_progress = job.bytes > self.reply.offset and job.bytes != self.reply.size
                 can_resume = error.transient and made_progress and self.reply.identity
@@ -124,13 +124,13 @@ class Transfer:
     def _counted(self) -> Iterator[bytes]:
         job, reply, limit = self._job, self.reply, self.settings.max_size
         for piece in reply.chunks:
-            job.check()
+            job.raise_if_stopped()
             job.bytes += len(piece)
             if job.transcript:
                 job.transcript.add(piece)
             if job.bytes > limit:
                 raise too_large(limit)
             yield piece
-        job.check()
+        job.raise_if_stopped()
         if reply.size not in (None, job.bytes):
             raise failures.broke_off(self.settings.location, f" at {job.bytes} of {reply.size} bytes")

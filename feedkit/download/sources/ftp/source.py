@@ -191,7 +191,7 @@ class _FtpFiles:
                 if position != size and isinstance(error, TimeoutError):
                     raise
                 ended_with_error = True
-        self._request.job.check()
+        self._request.job.raise_if_stopped()
         confirmed = self._ftp.confirmed(patiently=not size)
         if position != size and (ended_with_error or not confirmed):
             raise failures.broke_off(self._at)

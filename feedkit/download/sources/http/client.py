@@ -177,7 +177,7 @@ class HttpSession(requests.Session):
             try:
                 return self._send(at, headers, body)
             except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ProxyError) as error:
-                state.job.check()
+                state.job.raise_if_stopped()
                 was_stale = state.reused and isinstance(error.args[-1], ConnectionError)
                 if not was_stale:
                     raise

@@ -38,7 +38,7 @@ def log_in(request: SourceRequest, stack: ExitStack) -> paramiko.Transport:
         if "timeout" in str(error):
             raise TimeoutError from None
     except (paramiko.SSHException, EOFError, ConnectionError):  # some servers disconnect instead of refusing
-        request.job.check()
+        request.job.raise_if_stopped()
     if not transport.is_authenticated():
         raise LoginFailed(f"{at} refused the login; check `username` and `{'private_key' if key else 'password'}`")
     return transport
