@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import attrs
 
 from feedkit import status
+from feedkit._util.frozen import frozen_for_mypy
 from feedkit.errors import BY_CODE, FeedError
 
 
@@ -118,7 +119,7 @@ class Ending:
 NOTE_PREFIX = "note:"
 
 
-@attrs.frozen
+@frozen_for_mypy
 class Check:
     """The last successful check of the source with one set of settings, and the failures since."""
 
@@ -140,7 +141,7 @@ class Check:
         return {key: value for key, value in self.validators.items() if key.startswith(NOTE_PREFIX)}
 
 
-@attrs.frozen
+@frozen_for_mypy
 class Claim:
     """The right to download a feed. It lasts while its owner, or its runner, is alive."""
 
@@ -213,7 +214,7 @@ class Feed:
 
     feed_id: str
     newest: Version | None = None
-    check: Check = Check()
+    check: Check = attrs.Factory(Check)
     claim: Claim | None = None
     held: Held | None = None
     baseline: Baseline | None = None

@@ -8,6 +8,7 @@ from functools import partial
 import attrs
 
 from feedkit import policy
+from feedkit._util.frozen import frozen_for_mypy
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.files.objects import Objects
 from feedkit.errors import FeedPaused
@@ -15,7 +16,7 @@ from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outc
 from feedkit.settings.feed import Settings
 
 
-@attrs.frozen
+@frozen_for_mypy
 class FetchSpec:
     """What a caller asks for."""
 

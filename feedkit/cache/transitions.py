@@ -18,6 +18,7 @@ import attrs
 from attrs import evolve
 
 from feedkit import errors, policy
+from feedkit._util.frozen import frozen_for_mypy
 from feedkit.cache import retention
 from feedkit.cache.catalog import Catalog, damaged
 from feedkit.cache.decisions import Decision, FetchSpec, decide, key_and_encoding, newest_is_usable, source_fingerprint
@@ -31,7 +32,7 @@ from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, He
 from feedkit.status import Final
 
 
-@attrs.frozen
+@frozen_for_mypy
 class AttemptResult:
     """What one attempt came to.
 

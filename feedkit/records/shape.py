@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import attrs
 
+from feedkit._util.frozen import frozen_for_mypy
+
 Record = dict[str, Any]
 FeedFormat = Literal["opaque", "xml", "json", "json lines", "table", "list"]
 
@@ -26,7 +28,7 @@ class ParseResult:
     documents: int = 1
 
 
-@attrs.frozen(kw_only=True)
+@frozen_for_mypy(kw_only=True)
 class Shape:
     """It is stored with the feed, so its size is bounded. The attribute names are the keys of the stored JSON."""
 

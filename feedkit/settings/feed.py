@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import attrs
 
+from feedkit._util.frozen import frozen_for_mypy
 from feedkit.errors import ConfigError
 from feedkit.settings import schedule, suppliers, values
 from feedkit.settings.location import Location, pasted_location, with_day
@@ -26,12 +27,9 @@ PUBLIC_HEADERS = ("user-agent", "accept")
 CREDENTIALS = ("username", "password", "auth", "private_key", "host_key", "post_form", "post_json", "oauth2")
 
 
-@attrs.define(repr=False, kw_only=True)
+@frozen_for_mypy(repr=False, kw_only=True)
 class Settings:
-    """Checked values, with durations in seconds, sizes in bytes and secrets read. Threads share it, so never change it.
-
-    It is not frozen, because each call makes one, and with this many fields that would take seven times as long.
-    """
+    """Checked values, with durations in seconds, sizes in bytes and secrets read."""
 
     location: Location
     history: int | None = None  # None if it was not given; cache/retention.py has the default

@@ -12,6 +12,7 @@ from typing import Any
 
 import attrs
 
+from feedkit._util.frozen import frozen_for_mypy
 from feedkit.download.job import Job
 from feedkit.settings.feed import Settings
 
@@ -20,7 +21,7 @@ CHUNK = 1 << 19
 RACY_SECONDS = 2
 
 
-@attrs.frozen
+@frozen_for_mypy
 class SourceRequest:
     """What a source is asked to fetch."""
 
@@ -37,7 +38,7 @@ class SourceRequest:
     cookies: Any = None  # from an earlier SourceReply of the same origin
 
 
-@attrs.frozen(kw_only=True)
+@frozen_for_mypy(kw_only=True)
 class SourceReply:
     """An open transfer. `chunks` raises a transient FeedError if it breaks off or the file changes meanwhile."""
 

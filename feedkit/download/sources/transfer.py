@@ -46,6 +46,7 @@ class Transfer:
         self._source = source_for(settings.location.scheme, connections)
         self._job = job
         self._stack = ExitStack()
+        self._is_open = False
         self.settings = settings  # once it is open, its addresses have their dates filled in
         self.notes = dict(notes)  # to be stored with the reply's validators
         self.reply = _NO_REPLY
@@ -68,7 +69,7 @@ class Transfer:
 
     def _request(self, stored: Mapping[str, str], offset: int = 0, identity: object = None) -> bool:
         self.close()
-        self._job.transferring = True
+        self._is_open = self._job.transferring = True
         validators = {key: value for key, value in stored.items() if not key.startswith(NOTE_PREFIX)}
         request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes, self.cookies)
         if transcript := self._job.transcript:
@@ -85,11 +86,13 @@ class Transfer:
         return True
 
     def close(self) -> None:
+        if not self._is_open:
+            return
         try:
             self._stack.close()
         finally:
             self._job.unwatch()
-            self._job.transferring = False
+            self._is_open = self._job.transferring = False
 
     def __iter__(self) -> Iterator[bytes]:
         pieces: list[bytes] = []

@@ -37,6 +37,7 @@ HOSTS_KEPT = 32
 CONNECTIONS_KEPT = 256  # the most kept for one host; the `per_host` setting decides how many are opened
 _NO_RETRIES = urllib3.Retry(False)
 _PLAIN_SESSION = requests.Session()  # its `headers`, `hooks`, `params` and `proxies` are shared, and never changed
+_PLAIN_RESPONSE = requests.Response()  # copying its attributes is faster than `Response.__init__`
 
 
 class Connections:
@@ -102,7 +103,8 @@ class _PoolAdapter(HTTPAdapter):
 
     def build_response(self, req: Any, resp: Any) -> requests.Response:
         """Fill in only what is used. requests would also parse the cookies and the charset, at each small check."""
-        response = requests.Response()
+        response = requests.Response.__new__(requests.Response)
+        vars(response).update(vars(_PLAIN_RESPONSE), history=[], cookies=RequestsCookieJar())
         response.status_code, response.reason, response.raw = resp.status, resp.reason, resp
         response.headers, response.url, response.request, response.connection = resp.headers, req.url, req, self
         if "Set-Cookie" in resp.headers:  # an `auth` object may read them here
