@@ -216,7 +216,8 @@ class DownloadAttempt:
             newest = open_stored(self._newest)
             last = None
             if baseline := self.decision.baseline:
-                last = LastVersion(open_stored(baseline.content), baseline.content.size, baseline.shape)
+                file = newest if baseline.content == self._newest else open_stored(baseline.content)
+                last = LastVersion(file, baseline.content.size, baseline.shape)
             newest_size = self._newest.size if self._newest else 0
             judge = Judge(self.settings, last, newest, newest_size, self.job.raise_if_stopped)
             judgement = judge.judge(text, self._scan.result() if self._scan else None, match_date)
