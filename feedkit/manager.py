@@ -1,7 +1,8 @@
 """DownloadManager: the public calls. Each runs on the caller's thread.
 
 A call that changes something becomes a command (engine/messages.py) for the actor (engine/actor.py), and waits on a
-future for its answer. A call that only reads goes straight to the cache, so it never queues.
+future for its answer. A call that only reads goes straight to the cache, so it never queues. In a web
+server's worker, either kind may first restart the downloads of an earlier worker (engine/handover.py).
 """
 
 from __future__ import annotations
@@ -98,7 +99,7 @@ class DownloadManager:
         per_host: How many downloads may run from one host, counting those of all managers of the cache.
         max_cache_size: A budget for all stored versions, in bytes or as "50GB". The oldest versions go first.
         config_server: Where to look up the feeds that `feeds` does not have.
-        dirigent: A URL that hears what `callback` hears.
+        dirigent: The URL of a service that coordinates imports. It is sent the same statuses as `callback`.
         messaging: A message bus that hears of every ended download.
         catalog: A `postgresql://` address, for a cache that several machines share.
         broker: A Celery broker's address, to run the downloads on Celery workers.
@@ -272,7 +273,7 @@ class DownloadManager:
         with self._engine() as engine:
             subscribers = self._subscribers if callback is None else self._subscribers.replaced_by(callback)
             spec = self._spec_or_fail(engine, feed_id, force_download, uri, subscribers.targets(acknowledged=True))
-            if spec.callback_occasion:
+            if spec.callback_occasion:  # a worker that carries it on must call back however it ends, as after any ACK
                 spec = attrs.evolve(spec, callback_occasion=occasion_after_ack(callback))
             ack: Ack = _ask(engine, Start(spec.feed_id, spec, subscribers.function, subscribers.webhooks))
             return ack
@@ -341,8 +342,8 @@ class DownloadManager:
     def rollback(self, feed_id: str | int, history: int | str = 1) -> Finished:
         """Publish an earlier version again, as a new one, and pause the feed.
 
-        All who hear of new versions hear of this one. After `resume`, a download with the content of one of the
-        versions that were passed over is held.
+        All who hear of new versions hear of this one. After `resume`, a download is held if it has the content of
+        one of the versions that were rolled back.
 
         Args:
             feed_id: The feed.
@@ -562,6 +563,7 @@ class DownloadManager:
         return engine.inbox.idle and bool(missing_cache(self._store))
 
     def _carry_on_handed_over(self) -> None:
+        """In a web server's worker, restart the downloads that an earlier worker left when it exited."""
         if in_server_worker() and not in_uwsgi_master():
             self._handed_over.carry_on(self._engines.get().send)
 
@@ -571,7 +573,8 @@ class DownloadManager:
     def _spec(self, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]) -> FetchSpec:
         feed_id = feed_id_of(feed_id)
         settings = self._feeds.settings(feed_id, uri)
-        # A `uri` may hold a secret, so it is never stored, and no other process can carry its download on.
+        # If another server worker carries this download on, it calls its callback only for a new version. An empty
+        # occasion says that none can carry it on: a `uri` may hold a secret, so it is never stored.
         occasion = ON_VERSION if uri is None else ""
         return FetchSpec(feed_id, settings, bool(force), uri, targets=targets, callback_occasion=occasion)
 

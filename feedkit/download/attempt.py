@@ -91,16 +91,17 @@ class DownloadAttempt:
         return result
 
     def _fetch(self, transfer: Transfer) -> AttemptResult:
-        held = self.decision.held
+        held, last_check = self.decision.held, self.decision.last_check
         if held and self._is_sound(held.content):
-            if not transfer.open(held.validators):
-                return AttemptResult(error=held.error())  # the source still offers what is held
+            is_unchanged = not transfer.open(held.validators)
+            if is_unchanged:
+                return AttemptResult(error=held.error())
         else:
-            last_check = self.decision.last_check
-            # Notes, such as the day of a dated file, are stored among the validators but can't show "unchanged".
+            # `validators` also holds our own notes, such as the date in the file's name. A source can't use those.
             can_ask_if_changed = last_check.validators != last_check.notes
             sound_stamp = self._stamp_if_sound() if can_ask_if_changed else ""
-            if not transfer.open(last_check.validators if sound_stamp else {}):
+            is_unchanged = not transfer.open(last_check.validators if sound_stamp else {})
+            if is_unchanged:
                 return AttemptResult(stamp=sound_stamp)
         with _no_retry_if(lambda: transfer.reply.proven):
             whole = self._receive_whole(transfer)
@@ -147,7 +148,10 @@ class DownloadAttempt:
         raise BrokenPipe(f"{self.settings.location} {problem}")
 
     def _receive(self, transfer: Transfer) -> bool:
-        """Stage the unpacked bytes, unless they equal the newest version. True if they are proven whole."""
+        """Stage the unpacked bytes, unless they equal the newest version.
+
+        True if they are proven whole: by the protocol, as with a Content-Length, or by an archive's end marker.
+        """
         self.discard_staged()
         work, raise_if_stopped = self.objects.folder.work, self.job.raise_if_stopped
         with ExitStack() as scratch:
@@ -252,7 +256,10 @@ class DownloadAttempt:
         return self.decision.newest.content if self.decision.newest else None
 
     def _stamp_if_sound(self) -> str:
-        """The stamp of the newest version's file, or "" if that is damaged. An untouched file is not read again."""
+        """The stamp (inode, size and change time) of the newest version's file, or "" if that file is damaged.
+
+        A file that has the stamp of the last check is not read again.
+        """
         assert self._newest
         seen = stamp(self.objects.path(self._newest.name))
         return seen if seen == self.decision.last_check.stamp or self._is_sound(self._newest) else ""

@@ -13,13 +13,13 @@ A download is active here from the commit that claims its feed until the commit 
     (none)      a call finds the feed due, and claims it                         QUEUED
     (none)      a call finds the feed claimed by another manager                 WATCHING
     QUEUED      it gets a worker and a host slot                                 RUNNING or DELEGATED
-    QUEUED      its host has asked for a long pause, or hangs                    ENDING
+    QUEUED      its host sent a long Retry-After, or hangs on other downloads    ENDING
     RUNNING     a transient error, with `retries` and `deadline` to spare        QUEUED, for a wait that doubles
     RUNNING     it is very slow while others wait (once)                         QUEUED, at the back
     RUNNING     any other result, or its `deadline` passes                       ENDING
     DELEGATED   the executor gives it up                                         ENDING
-    RUNNING     a passing fault on our side, for up to 30 s                      QUEUED, without using up a retry
-    DELEGATED   the same fault                                                   QUEUED, without using up a retry
+    RUNNING     no free descriptor here; that is waited out for up to 30 s       QUEUED, without using up a retry
+    DELEGATED   the broker is down; that is waited out for as long               QUEUED, without using up a retry
     RUNNING     a cancel or `pause` on this manager: its job is stopped at once  ENDING
     QUEUED      the same cancel or `pause`                                       ENDING
     DELEGATED   the same cancel or `pause`                                       ENDING
@@ -264,8 +264,8 @@ class Actor:
             return
         self._attempts.remove(download)
         download_id, outcome = download.claim.download_id, ending.outcome
-        if outcome and outcome.download_id != download_id:  # the log of attempts has only a later download's
-            outcome = None
+        if outcome and outcome.download_id != download_id:
+            outcome = None  # it is a later download's. Ours is no longer recorded, so the waiting calls start over.
         for call in self._waiters.release(ending.feed_id, download_id, outcome):
             self._backlog.add(call)
 
@@ -291,7 +291,7 @@ class Actor:
         if time.monotonic() - self._verified_at > VERIFY_EVERY:
             self._verified_at = time.monotonic()
             endings += [Ending(feed_id, None) for feed_id in self._downloads.keys() - catalog.claimed_ids()]
-        for feed in catalog.wanted_from(self._owner.name):
+        for feed in catalog.wanted_from(self._owner.name):  # a `get_feed` of another manager waits for it
             if wanted := self._downloads.get(feed.feed_id):
                 self._attempts.hurry(wanted)
         self._attempts.set_pauses(catalog.host_pauses.seconds_left())
