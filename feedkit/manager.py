@@ -99,7 +99,7 @@ class DownloadManager:
         per_host: How many downloads may run from one host, counting those of all managers of the cache.
         max_cache_size: A budget for all stored versions, in bytes or as "50GB". The oldest versions go first.
         config_server: Where to look up the feeds that `feeds` does not have.
-        dirigent: The URL of a service that coordinates imports. It is sent the same statuses as `callback`.
+        dirigent: The URL of an orchestrator's webhook. It is sent the same statuses as `callback`.
         messaging: A message bus that hears of every ended download.
         catalog: A `postgresql://` address, for a cache that several machines share.
         broker: A Celery broker's address, to run the downloads on Celery workers.

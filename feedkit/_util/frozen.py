@@ -1,7 +1,8 @@
 """`attrs.frozen`, enforced by mypy alone. Any thread may use it.
 
 attrs sets each field of a frozen class through a function call, which makes building one five times as slow. So the
-large records that a sweep makes for every feed use this decorator.
+large records that a sweep makes for every feed use this decorator. They are hashable, although at run time nothing
+keeps code from changing them.
 """
 
 from __future__ import annotations

@@ -17,13 +17,16 @@ class ClaimedRows:
     """Keeps claimed feeds beside their `state` text. The row is still read, so a change by another process is seen."""
 
     def __init__(self) -> None:
+        # The row's `state`, its newest version's number, and the values of the Feed's fields.
         self._by_id: dict[str, tuple[str, int | None, tuple[Any, ...]]] = {}
 
     def note_if_claimed(self, feed: Feed, state: str) -> None:
-        if len(self._by_id) >= MOST_ROWS:  # a row stays if another process ends the claim
+        """It keeps the feed's values, as the transaction may change the Feed itself further."""
+        if not feed.claim:
+            return
+        if len(self._by_id) >= MOST_ROWS:  # otherwise the claims that other processes have ended would pile up
             self._by_id.clear()
-        if feed.claim:  # keep its values, as the transaction may change the Feed itself further
-            self._by_id[feed.feed_id] = state, feed.newest.number if feed.newest else None, _values_of(feed)
+        self._by_id[feed.feed_id] = state, feed.newest.number if feed.newest else None, _values_of(feed)
 
     def pop(self, feed_id: str, state: str, newest_number: int | None) -> Feed | None:
         """Forget the feed. Return it if its row is still as it was noted."""

@@ -99,13 +99,13 @@ class HostSlots:
 
     def revoke_if_surplus(self, slot: HostFile) -> bool:
         """Remove the slot if its host has more than `per_host`."""
-        own_slots, others = self._living_files(slot.host_key)
+        own_slots, others = self._own_count_and_other_files(slot.host_key)
         if surplus := own_slots + sum(file.kind == SLOT for file in others) > self._per_host:
             self._remove(slot)
         return surplus
 
     def wanted_by_others(self, host: str) -> bool:
-        _, others = self._living_files(_key(host))
+        _, others = self._own_count_and_other_files(_key(host))
         return any(file.kind == TICKET for file in others)
 
     def _count_taken(self, key: str) -> int:
@@ -115,21 +115,21 @@ class HostSlots:
         def counts(file: HostFile) -> bool:
             return file.kind == SLOT or own_ticket is None or file.number < own_ticket.number
 
-        own_slots, others = self._living_files(key)
+        own_slots, others = self._own_count_and_other_files(key)
         return own_slots + sum(map(counts, others))
 
-    def _living_files(self, key: str) -> tuple[int, list[HostFile]]:
+    def _own_count_and_other_files(self, key: str) -> tuple[int, list[HostFile]]:
         """How many of the host's slots this manager has, and the slots and tickets of the other living managers."""
         try:
             found = [name for name in names(self._store.folder.hosts) if key in name]
         except OSError as error:
             raise self._store.folder.error(error) from error
-        own_file, own_slot = f"{self._owner.name}.", f"{self._owner.name}.{key}.{SLOT}."
-        parts = [name.split(".") for name in found if not name.startswith(own_file) and name.count(".") == 3]
+        own_prefix, own_slot_prefix = f"{self._owner.name}.", f"{self._owner.name}.{key}.{SLOT}."
+        parts = [name.split(".") for name in found if not name.startswith(own_prefix) and name.count(".") == 3]
         others = [HostFile(owner, key, kind, number) for owner, _, kind, number in parts]
         if others:
             others = self._store.read(lambda catalog: [file for file in others if catalog.alive(file.owner)])
-        return sum(name.startswith(own_slot) for name in found), others
+        return sum(name.startswith(own_slot_prefix) for name in found), others
 
     def _create(self, key: str, kind: str, number: str, now: float) -> HostFile:
         file = HostFile(self._owner.name, key, kind, number, now)

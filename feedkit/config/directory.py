@@ -184,7 +184,10 @@ class FeedDirectory:
         return merged
 
     def _settle_supplier_settings(self, feed_id: str, merged: dict[str, Any], own: dict[str, Any]) -> None:
-        """Read their secrets, and drop from `merged` the defaults that the feed's own settings take the place of."""
+        """Finish the settings in `merged` for a POST, OAuth2 and `checksum_url`.
+
+        It reads their secrets, drops defaults that the feed's own settings replace, and checks the scheme.
+        """
         for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
             if own.get(key) is not None:
                 merged.pop(other, None)

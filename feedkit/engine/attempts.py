@@ -67,7 +67,7 @@ class Attempts:
 
     def remove(self, download: ActiveDownload) -> None:
         """The download is no longer active."""
-        if download.state is not State.ENDING:
+        if download.state is not State.ENDING:  # otherwise `finish` has stopped it
             self._stop(download)
         self._live_jobs.pop(download.claim.download_id, None)
 

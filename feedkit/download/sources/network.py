@@ -32,7 +32,10 @@ class TcpSocket(socket.socket):
             super().settimeout(value)
 
     def sendall(self, data: Any, flags: int = 0, /) -> None:
-        """The standard method first asks whether there is room to write. For a request, there nearly always is."""
+        """The standard method first asks whether there is room to write. For a request, there nearly always is.
+
+        `os.write` does not block here, because a socket with a time-out has a non-blocking descriptor.
+        """
         try:
             sent = 0 if flags else os.write(self.fileno(), data)
         except BlockingIOError:

@@ -75,7 +75,7 @@ def context(verify: bool | str, protocol: str, legacy: bool = False) -> ssl.SSLC
 
 @functools.lru_cache(32)
 def _modified_at(path: str, _second: int) -> int:
-    """A replaced CA file counts within a second. Looking at it for each request would cost a thread switch."""
+    """`_second` makes the cached time expire. Looking at the file for each request would cost a thread switch."""
     return os.stat(path).st_mtime_ns
 
 

@@ -10,6 +10,7 @@ import zlib
 
 import pytest
 import requests.utils
+import urllib3
 from requests.auth import HTTPDigestAuth
 
 import feedkit
@@ -45,6 +46,17 @@ def test_the_agent_is_feedkit_unless_replaced(acme, server):
 def test_a_configured_header_replaces_the_one_that_would_be_sent(acme, server, name, value):
     read(acme(BODY, headers={name: value}))
     assert server.requests[0].headers.get_all(name) == [value]
+
+
+@pytest.mark.parametrize("name", ["User-Agent", "Accept-Encoding"])
+def test_urllib3s_skip_value_leaves_a_header_out(acme, server, name):
+    def skip(request):
+        request.headers[name] = urllib3.util.SKIP_HEADER
+        return request
+
+    read(acme(BODY, headers={name: urllib3.util.SKIP_HEADER}))
+    read(acme(BODY, auth=skip))
+    assert [request.headers[name] for request in server.requests] == [None, None]
 
 
 def test_a_header_with_a_line_break_from_an_auth_object_is_not_sent(acme, server):

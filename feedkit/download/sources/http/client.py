@@ -124,7 +124,8 @@ class HttpSession(requests.Session):
         self.stream = True
         self.trust_env = False
         self._connections, self._settings = connections, settings
-        self._state = wire.RequestState(job, settings.public_only)
+        has_users_headers = bool(settings.headers) or callable(settings.auth)
+        self._state = wire.RequestState(job, settings.public_only, has_users_headers)
         self.transcript = job.transcript
         self.access_token = ""  # if set, it is the login at the feed's origin
         self.proxy_name = ""  # of the proxy that the latest request went through, if any

@@ -30,10 +30,11 @@ CLOSING_SECONDS = 0.2  # how long to watch for surplus bytes after a body, if th
 
 @attrs.define
 class RequestState:
-    """Shared by a session and its connection. The session sets the first three fields, the connection the rest."""
+    """Shared by a session and its connection. The session sets the first four fields, the connection the rest."""
 
     job: Job
     public_only: bool
+    has_users_headers: bool  # from the settings, or from an `auth` object
     target: str = ""  # for the request line; urllib3 would change its escapes, which breaks a signed address
     peer: str = ""  # the address that answered
     at_proxy: bool = False  # a proxy is being connected to, or asked for a tunnel
@@ -53,8 +54,9 @@ class TolerantResponse(http.client.HTTPResponse):
     overran = False  # whether the server sent more than its Content-Length
 
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
-        with_large_buffer: Any = SimpleNamespace(makefile=partial(sock.makefile, buffering=BUFFER))
-        super().__init__(with_large_buffer, *args, **kwargs)
+        # http.client only calls the socket's `makefile`, with a small buffer. This stand-in gives it a large one.
+        stand_in: Any = SimpleNamespace(makefile=partial(sock.makefile, buffering=BUFFER))
+        super().__init__(stand_in, *args, **kwargs)
         self.socket = sock
 
     def begin(self) -> None:
@@ -110,12 +112,12 @@ class TolerantResponse(http.client.HTTPResponse):
         super()._close_conn()  # type: ignore[misc]
 
     def _surplus(self) -> bytes:
-        """What has come after the body. Call it last, as nothing can be read afterwards."""
+        """What has come after the body. Call it last, as this response can't be read afterwards."""
         if self.will_close:
             self.socket.settimeout(CLOSING_SECONDS)
         elif _may_have_unread_bytes(self.socket):
             self.socket.settimeout(0)
-        else:  # look only in the buffer, which saves setting the time-out to 0 and back
+        else:  # None means "no data yet", so `peek` gives only its buffer. That saves changing the time-out twice.
             self.fp.raw.readinto = lambda _: None  # type: ignore[method-assign]
         return self.fp.peek(1)
 
@@ -156,20 +158,22 @@ class _StoppableHttpConnection(HTTPConnection):
         state.reused = self.used and self.sock is not None
         if state.reused:
             state.job.watch(self.sock, final=isinstance(self.sock, socket.socket))
-        if method == "GET" and body is None and "Transfer-Encoding" not in headers:
-            self._send_get(state.target, headers)
+        if method == "GET" and not state.has_users_headers:
+            self._send_plain_get(state.target, headers)
         else:
             super().request(method, state.target, body, headers, **kwargs)
         state.peer, state.at_proxy, self.used = self.peer, False, True
 
-    def _send_get(self, target: str, headers: Mapping[str, str]) -> None:
-        """Use http.client alone, which checks each line. What urllib3 adds is for bodies, and doubles the cost."""
+    def _send_plain_get(self, target: str, headers: Mapping[str, str]) -> None:
+        """Use http.client alone, at half the cost. It too refuses a line break in a header.
+
+        What urllib3 adds is needed only for a body, or for a user's headers, such as Host or a SKIP_HEADER value.
+        """
         if self.sock:
             self.sock.settimeout(self.timeout)
-        standard, names = http.client.HTTPConnection, {name.lower() for name in headers}
-        standard.putrequest(self, "GET", target, "host" in names, "accept-encoding" in names)
+        http.client.HTTPConnection.putrequest(self, "GET", target, skip_accept_encoding="Accept-Encoding" in headers)
         for name, value in headers.items():
-            standard.putheader(self, name, value)
+            http.client.HTTPConnection.putheader(self, name, value)
         self.endheaders()
 
     def getresponse(self) -> urllib3.HTTPResponse:  # type: ignore[override]
