@@ -80,6 +80,8 @@ def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
     held = feed.held
     if held and not (held.validators and held.fingerprint == fingerprint and trusts(held.transferred_at)):
         held = None
+    if held and held.source != source_fingerprint(catalog, settings):
+        held = None  # it came by `uri=`, which has become the `location`, so it is to be judged afresh
     baseline = baseline_for(catalog, feed, settings)
     return Decision(
         spec, verdict, feed.newest, check, claim, joinable, baseline=baseline, held=held, rolled_back=feed.rolled_back

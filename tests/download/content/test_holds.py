@@ -338,8 +338,9 @@ def test_a_held_download_is_read_and_accepted_by_its_checksum(acme, server, cach
     assert (read(manager), cache.list_feeds()[0]["hold"]) == (cut, None)
 
 
-def test_another_location_starts_afresh_and_a_uri_does_not(acme, server, new_manager):
-    manager, other = acme(TABLE), server.script("/other", RSS)
+@pytest.mark.parametrize("answer", [RSS, static(RSS)], ids=["no validators", "with an ETag"])
+def test_another_location_starts_afresh_and_a_uri_does_not(acme, server, new_manager, answer):
+    manager, other = acme(TABLE), server.script("/other", answer)
     read(manager)
     with pytest.raises(FeedHeld):
         read(manager, uri=other, force_download=True)
