@@ -86,6 +86,10 @@ class HostSlots:
         """The next `take` for its host may have it. Otherwise `release_unused` removes it."""
         self._spare[slot.host_key].append(slot)
 
+    def release(self, slot: HostFile) -> None:
+        """As `give_back`, but remove it at once."""
+        self._remove(slot)
+
     def release_unused(self, now: float) -> None:
         while self._spare:
             for slot in self._spare.popitem()[1]:

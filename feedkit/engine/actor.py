@@ -105,7 +105,7 @@ class Actor:
         self._backlog = Backlog(lambda: self._attempts.count_waiting_for_a_worker())
         self._waiters = Waiters(replies)
         slots = HostSlots(store, self._owner, limits.per_host)
-        self._attempts: Attempts = Attempts(limits, executor, slots, self._backlog, live_jobs)
+        self._attempts: Attempts = Attempts(store, limits, executor, slots, self._backlog, live_jobs)
         self._downloads: dict[str, ActiveDownload] = {}  # by feed id
         self._polled_at = self._verified_at = time.monotonic()
         self._worked_at = -math.inf  # when the catalog was last known to work

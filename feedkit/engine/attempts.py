@@ -15,6 +15,7 @@ from feedkit import policy
 from feedkit._util.display import plain
 from feedkit._util.log import log_with_fields
 from feedkit.cache.slots import HostFile, HostSlots
+from feedkit.cache.store import Store
 from feedkit.cache.transitions import AttemptResult
 from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload, State
@@ -34,14 +35,22 @@ SHOW_PROGRESS_AFTER = 0.1  # a shorter attempt is not worth a write of its count
 
 class Attempts:
     def __init__(
-        self, limits: Limits, executor: Executor, slots: HostSlots, backlog: Backlog, live_jobs: dict[str, Job]
+        self,
+        store: Store,
+        limits: Limits,
+        executor: Executor,
+        slots: HostSlots,
+        backlog: Backlog,
+        live_jobs: dict[str, Job],
     ) -> None:
-        self._executor, self._slots, self._backlog = executor, slots, backlog
+        self._store, self._executor, self._slots, self._backlog = store, executor, slots, backlog
         self._live_jobs = live_jobs  # by download id; callers' threads read the counters in it
         workers = math.inf if executor.delegates else limits.workers
         self._scheduler = Scheduler[ActiveDownload](workers, limits.per_host, extra_workers=limits.workers // 4)
         self._hung_hosts = HungHosts()
         self._host_slots: dict[ActiveDownload, HostFile] = {}
+        self._slots_until_commit: dict[ActiveDownload, HostFile] = {}
+        self._hosts_waited_for: set[str] = set()  # other managers have had their slots
         self._attempted: set[ActiveDownload] = set()  # those that have had an attempt here, and so have progress
         self._on_workers: dict[str, Job] = {}  # by feed id: the last attempt whose thread has not returned
 
@@ -61,7 +70,12 @@ class Attempts:
             self._executor.hurry(download)
 
     def finish(self, download: ActiveDownload, result: AttemptResult, *, can_wait: bool = False) -> None:
-        """Free the download's worker and slot at once, and have the next commit record its result."""
+        """Free the download's worker and slot at once, and have the next commit record its result.
+
+        After a Retry-After, it keeps the slot until other managers can see that pause in the catalog.
+        """
+        if result.error and result.error.retry_after and (slot := self._host_slots.pop(download, None)):
+            self._slots_until_commit[download] = slot
         self._stop(download)
         self._backlog.add(Finish(download, result), can_wait=can_wait)
 
@@ -69,6 +83,8 @@ class Attempts:
         """The download is no longer active."""
         if download.state is not State.ENDING:  # otherwise `finish` has stopped it
             self._stop(download)
+        if slot := self._slots_until_commit.pop(download, None):
+            self._slots.release(slot)
         self._live_jobs.pop(download.claim.download_id, None)
 
     def next_timer(self) -> float:
@@ -131,16 +147,33 @@ class Attempts:
             self.finish(download, AttemptResult(error=InvalidContent(problem), blameless=True))
 
     def _take_host_slot(self, download: ActiveDownload, now: float) -> bool:
-        if not download.claim.host:
+        """If the download can't start, it is put back into the queue."""
+        if not (host := download.claim.host):
             return True
-        slot = None
+        slot, may_start = None, False
         try:
-            if slot := self._slots.take(download.claim.host, now):
-                self._host_slots[download] = slot
+            if slot := self._slots.take(host, now):
+                may_start = download.spec.force or not self._paused_while_we_waited(host, now)
+            else:
+                self._hosts_waited_for.add(host)
         finally:
-            if not slot:
+            if slot and may_start:
+                self._host_slots[download] = slot
+            else:
                 self._scheduler.put_back(download, now + LOOK_AGAIN)
-        return slot is not None
+                if slot:
+                    self._slots.give_back(slot)
+        return may_start
+
+    def _paused_while_we_waited(self, host: str, now: float) -> bool:
+        """Whether the manager that had the slot before has stored a Retry-After. Our last poll may be older."""
+        if host not in self._hosts_waited_for:
+            return False
+        if seconds := self._store.read(lambda catalog: catalog.host_pauses.seconds_left()).get(host):
+            self._scheduler.pause(host, seconds, now)
+            return True
+        self._hosts_waited_for.remove(host)
+        return False
 
     # After an attempt
 

@@ -2,11 +2,13 @@
 
 import json
 import pickle
+import time
 
 import pytest
 
 import feedkit
 from feedkit.engine import futures
+from feedkit.engine.executor import LocalExecutor
 from tests.support import csv, md5, read, until
 from tests.support.catalog import run_sql, write_lock
 from tests.support.http import Stall, static, status
@@ -113,6 +115,28 @@ def test_after_a_long_retry_after_no_second_request_goes_out(server, new_manager
     stall.release()
     assert {type(future.exception(30)) for future in waiting} == {feedkit.SourceUnavailable}
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("busy_catalog", [False, True])
+def test_after_a_long_retry_after_a_manager_that_waited_for_the_host_sends_no_request(
+    server, new_manager, cache, folder, monkeypatch, busy_catalog
+):
+    monkeypatch.setattr(LocalExecutor, "poll_interval", 3600)  # so that no poll tells the other manager in time
+    server.fallback = stall = Delayed(status(429, {"Retry-After": "3600"}))
+    first, other = (new_manager(lambda feed_id: f"{server.url}/{feed_id}", per_host=1) for _ in range(2))
+    waiting = [first.submit("first")]
+    stall.wait()
+    waiting.append(other.submit("other"))
+    until(lambda: list(folder.glob("hosts/*.ticket.*")))
+    if busy_catalog:  # the pause can't be stored yet
+        with write_lock(cache):
+            stall.release()
+            time.sleep(0.5)  # time for a request that must not come
+    stall.release()
+    assert [future.exception(30).retry_after > 3500 for future in waiting] == [True, True]
+    assert len(server.requests) == 1
+    server.fallback = static(csv())
+    assert read(other, "other", force_download=True) == read(other, "third") == csv()
 
 
 @pytest.mark.parametrize("step", ["acknowledge", "settle"])
