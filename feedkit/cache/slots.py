@@ -66,7 +66,7 @@ class HostSlots:
             if key not in self._tickets and self._count_taken(key) <= self._per_host:
                 spare[-1].used_at = now
                 return spare.pop()
-            self._remove(spare.pop())
+            self.remove(spare.pop())
         if ticket := self._tickets.get(key):
             ticket.used_at = now
             if self._count_taken(key) >= self._per_host:
@@ -75,9 +75,9 @@ class HostSlots:
         spare.append(slot)  # so that it is removed if counting fails
         if self._count_taken(key) <= self._per_host:
             if ticket:
-                self._remove(self._tickets.pop(key))
+                self.remove(self._tickets.pop(key))
             return spare.pop()
-        self._remove(spare.pop())
+        self.remove(spare.pop())
         if not ticket:
             self._tickets[key] = self._create(key, TICKET, f"{time.time_ns():020}", now)
         return None
@@ -86,16 +86,12 @@ class HostSlots:
         """The next `take` for its host may have it. Otherwise `release_unused` removes it."""
         self._spare[slot.host_key].append(slot)
 
-    def release(self, slot: HostFile) -> None:
-        """As `give_back`, but remove it at once."""
-        self._remove(slot)
-
     def release_unused(self, now: float) -> None:
         while self._spare:
             for slot in self._spare.popitem()[1]:
-                self._remove(slot)
+                self.remove(slot)
         for key in [key for key, ticket in self._tickets.items() if now >= ticket.used_at + TICKET_SECONDS]:
-            self._remove(self._tickets.pop(key))
+            self.remove(self._tickets.pop(key))
 
     def next_expiry(self) -> float:
         """When `release_unused` may have a ticket to withdraw."""
@@ -105,7 +101,7 @@ class HostSlots:
         """Remove the slot if its host has more than `per_host`."""
         own_slots, others = self._own_count_and_other_files(slot.host_key)
         if surplus := own_slots + sum(file.kind == SLOT for file in others) > self._per_host:
-            self._remove(slot)
+            self.remove(slot)
         return surplus
 
     def wanted_by_others(self, host: str) -> bool:
@@ -143,7 +139,7 @@ class HostSlots:
             raise self._store.folder.error(error) from error
         return file
 
-    def _remove(self, file: HostFile) -> None:
+    def remove(self, file: HostFile) -> None:
         with suppress(OSError):  # if it stays, it stops counting when this manager ends
             os.unlink(f"{self._store.folder.hosts}/{file.name}")
 

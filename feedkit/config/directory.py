@@ -171,7 +171,7 @@ class FeedDirectory:
         if "location" in merged:
             merged["location"] = location = self._read(feed_id, "location", merged["location"])
             merged |= {key: value for key, value in _login(location).items() if key not in own}
-        if not SUPPLIER_KEYS.isdisjoint(merged):
+        if not merged.keys().isdisjoint(SUPPLIER_KEYS):
             self._settle_supplier_settings(feed_id, merged, own)
         if merged.get("schedule") and "timezone" in merged and not has_a_time(merged["schedule"], merged["timezone"]):
             raise config_error(feed_id, "schedule names only times that the clock skips in this `timezone`")
@@ -191,7 +191,7 @@ class FeedDirectory:
         for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
             if own.get(key) is not None:
                 merged.pop(other, None)
-        for key in "post_form", "post_json", "oauth2", "checksum_url":
+        for key in SUPPLIER_KEYS:
             if merged.get(key) is not None:
                 merged[key] = self._read(feed_id, key, merged[key])
         if not (location := merged.get("location")):

@@ -84,7 +84,7 @@ class Attempts:
         if download.state is not State.ENDING:  # otherwise `finish` has stopped it
             self._stop(download)
         if slot := self._slots_until_commit.pop(download, None):
-            self._slots.release(slot)
+            self._slots.remove(slot)
         self._live_jobs.pop(download.claim.download_id, None)
 
     def next_timer(self) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from feedkit.records.limits import LONGEST_RECORD
+from feedkit.records.text import decoded
 
 Row = list[str]
 
@@ -84,7 +85,7 @@ class ParsedRows:
 
 def as_text(lines: Iterable[bytes]) -> Iterator[str]:
     """NULs are padding, on which Python 3.10's reader would fail."""
-    return (line.decode("utf-8", "surrogateescape").replace("\0", "") for line in lines)
+    return (decoded(line).replace("\0", "") for line in lines)
 
 
 def has_text(row: Row) -> bool:

@@ -200,10 +200,10 @@ WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
     "verify": lambda value, base: value if isinstance(value, bool) else values.path(value, base),
 }
 KEYS = PLAIN.keys() | WITH_PATHS.keys()
-SUPPLIER_KEYS = {"post_form", "post_json", "oauth2", "checksum_url"}
+SUPPLIER_KEYS = ("post_form", "post_json", "oauth2", "checksum_url")
 NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key", *SUPPLIER_KEYS}
 CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", "schedule", "key", "encoding"}
-CAN_BE_OFF |= SUPPLIER_KEYS
+CAN_BE_OFF.update(SUPPLIER_KEYS)
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:
