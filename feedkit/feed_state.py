@@ -12,6 +12,7 @@ import attrs
 from feedkit import status
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.errors import BY_CODE, FeedError
+from feedkit.records.settings import NONE_SET, RecordSettings
 
 
 @attrs.frozen
@@ -180,7 +181,7 @@ class Claim:
 class Baseline:
     """The last published version that had records. The checks compare each new download with it."""
 
-    source: str  # the fingerprint of the configured location, `member` and `unpack`; empty if it is not known
+    part: str  # the fingerprint of `member`, `unpack` and `records`; empty if it is not known
     content: Content  # its file may have been pruned
     shape: str | None  # JSON that only the checks read; None if it has not been computed
 
@@ -196,16 +197,24 @@ class Held:
     reason: str
     validators: Mapping[str, str] = {}
     transferred_at: float = 0
-    source: str = ""  # as in Baseline
+    part: str = ""  # as in Baseline
     shape: str | None = None
     has_records: bool = True
+    field: str | None = None  # that the reason is about
+    judged_by: str = ""  # the fingerprint of the feed's RecordSettings, which are no part of `fingerprint`
 
     def error(self) -> FeedError:
         return BY_CODE.get(self.code, FeedError)(self.reason)
 
     def summary(self) -> status.Hold:
         checksum, size = self.content.checksum, self.content.size
-        return {"date": status.date(self.date), "checksum": checksum, "size": size, "reason": self.reason}
+        return {
+            "date": status.date(self.date),
+            "checksum": checksum,
+            "size": size,
+            "reason": self.reason,
+            "field": self.field,
+        }
 
 
 @attrs.define
@@ -229,8 +238,7 @@ class Feed:
     last_failure: status.Failed | None = None  # the latest of them
     could_not_start: bool = False  # `last` is a failure to get the feed's settings
     due_at: float = 0  # when the cooldown ends or the schedule's next time comes, by the latest caller's settings
-    key: str | None = None  # this setting and the next are stored for readers, who have no config
-    encoding: str | None = None
+    record_settings: RecordSettings = NONE_SET  # stored for readers, who have no config
     paused: bool = False
     rolled_back: tuple[Content, ...] = ()  # is held if it comes again; its files may have been pruned
     damaged: bool = False  # its row can't be read, so the fields above are blank

@@ -101,6 +101,7 @@ class Hold(TypedDict):
     checksum: str
     size: int
     reason: str
+    field: str | None  # that the reason is about
 
 
 class Summary(TypedDict):
@@ -148,7 +149,10 @@ class ProbeResult(TypedDict):
     format: str | None
     records: int | None  # None also if they can't be read
     fields: list[str]
-    key: str | None  # the setting, or else a guess
+    key: str | list[str] | None  # the setting if that will do, or else a guess
+    left_out: int  # the records that a diff by that key leaves out
+    left_out_line: int | None  # of the first of them
+    unread_lists: list[str]  # that look like records, and are not read
     encoding: str | None  # what it is decoded as, or else a suggestion
     head: str
 

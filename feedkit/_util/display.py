@@ -82,3 +82,8 @@ def success(finished: Finished) -> str:
 def version_choice(text: str) -> int | str:
     """Turn typed text into a `history` argument. 32 or more digits are a checksum, not an index."""
     return int(text) if text.isdecimal() and len(text) < 32 else text
+
+
+def key_name(key: object) -> str:
+    """A key, or the names of its fields. Several parts are joined."""
+    return ", ".join("" if part is None else str(part) for part in key) if isinstance(key, list | tuple) else str(key)

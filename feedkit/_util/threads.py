@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+CHECK_SECONDS = 0.05  # how often a wait that no socket can end looks for a stop
 log = logging.getLogger("feedkit")
 
 

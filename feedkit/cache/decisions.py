@@ -13,6 +13,7 @@ from feedkit.cache.catalog import Catalog
 from feedkit.cache.files.objects import Objects
 from feedkit.errors import FeedPaused
 from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Version
+from feedkit.records.settings import NONE_SET, RECORD_KEYS, RecordSettings
 from feedkit.settings.feed import Settings
 
 
@@ -46,6 +47,7 @@ class Decision:
     baseline: Baseline | None = None  # if due: what the checks compare the download with
     held: Held | None = None  # if due: a held download whose validators are to be sent in place of the check's
     rolled_back: tuple[Content, ...] = ()  # if due: what is to be held if it comes again
+    record_settings: RecordSettings = NONE_SET  # if due: what the checks read the records by
 
 
 def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
@@ -80,11 +82,20 @@ def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
     held = feed.held
     if held and not (held.validators and held.fingerprint == fingerprint and trusts(held.transferred_at)):
         held = None
-    if held and held.source != source_fingerprint(catalog, settings):
-        held = None  # it came by `uri=`, which has become the `location`, so it is to be judged afresh
-    baseline = baseline_for(catalog, feed, settings)
+    reads_by = record_settings(feed, settings)
+    if held and held.judged_by != judged_by(catalog, reads_by):
+        held = None  # another key, say, may lift the hold
     return Decision(
-        spec, verdict, feed.newest, check, claim, joinable, baseline=baseline, held=held, rolled_back=feed.rolled_back
+        spec,
+        verdict,
+        feed.newest,
+        check,
+        claim,
+        joinable,
+        baseline=baseline_for(catalog, feed, settings),
+        held=held,
+        rolled_back=feed.rolled_back,
+        record_settings=reads_by,
     )
 
 
@@ -107,19 +118,22 @@ def row_is_outdated(feed: Feed, decision: Decision) -> bool:
     settings = decision.spec.settings
     if not settings.configured:
         return False
-    if (feed.key, feed.encoding) != key_and_encoding(feed, settings):
+    if feed.record_settings != record_settings(feed, settings):
         return True
     has_new_schedule = settings.schedule and feed.due_at != policy.due_at(decision.last_check, settings)
     return not feed.paused and bool(feed.could_not_start or has_new_schedule)
 
 
-def key_and_encoding(feed: Feed, settings: Settings) -> tuple[str | None, str | None]:
-    """What to store for readers. A caller that has left a setting out must not take it away from them."""
+def record_settings(feed: Feed, settings: Settings) -> RecordSettings:
+    """What to store for readers, and what the checks read by. A caller that leaves a setting out does not remove it."""
     if feed.newest and not settings.configured:  # a call with only `uri=` knows nothing of a stored feed
-        return feed.key, feed.encoding
-    key = None if "key" in settings.switched_off else settings.key or feed.key
-    encoding = None if "encoding" in settings.switched_off else settings.encoding or feed.encoding
-    return key, encoding
+        return feed.record_settings
+    given = {
+        key: value
+        for key in RECORD_KEYS
+        if (value := getattr(settings, key)) is not None or key in settings.switched_off
+    }
+    return attrs.evolve(feed.record_settings, **given) if given else feed.record_settings
 
 
 def newest_from_same_settings(catalog: Catalog, spec: FetchSpec) -> Version | None:
@@ -135,11 +149,16 @@ def newest_is_usable(objects: Objects, feed: Feed, spec: FetchSpec) -> bool:
 
 def baseline_for(catalog: Catalog, feed: Feed, settings: Settings) -> Baseline | None:
     """What a download with these settings is compared with."""
-    same_source = feed.baseline and feed.baseline.source in ("", source_fingerprint(catalog, settings))
-    return feed.baseline if same_source else None
+    is_same_part = feed.baseline and feed.baseline.part in ("", part_fingerprint(catalog, feed, settings))
+    return feed.baseline if is_same_part else None
 
 
-def source_fingerprint(catalog: Catalog, settings: Settings) -> str:
-    """Tells which file a feed is configured to be. Downloads from another source are not compared with its versions."""
-    url = settings.configured_location and settings.configured_location.url
-    return catalog.fingerprint(ascii((url, settings.member, settings.unpack)).encode())
+def part_fingerprint(catalog: Catalog, feed: Feed, settings: Settings) -> str:
+    """Tells which part of the source's file the feed is. Downloads of another part are not compared with it."""
+    return catalog.fingerprint(
+        ascii((settings.member, settings.unpack, record_settings(feed, settings).records)).encode()
+    )
+
+
+def judged_by(catalog: Catalog, settings: RecordSettings) -> str:
+    return "" if settings == NONE_SET else catalog.fingerprint(ascii(attrs.astuple(settings)).encode())

@@ -1,13 +1,13 @@
 """Compares two stored versions of a feed, record by record. It runs on the thread that calls or iterates.
 
-This module finds and opens the versions; records/diff/changes.py does the comparing.
+This module finds and opens the versions; records/diff.py does the comparing.
 """
 
 from __future__ import annotations
 
-import tempfile
+import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 import attrs
@@ -15,16 +15,23 @@ import attrs
 from feedkit.cache import streams
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
-from feedkit.errors import CacheError, InvalidContent
-from feedkit.records.diff.changes import changes
-from feedkit.records.diff.key_guess import guess_key
-from feedkit.records.diff.keys import changed_fields
-from feedkit.records.diff.record_file import RecordFile, UnreadableFile
-from feedkit.records.shape import Shape
-from feedkit.records.text import Checkpoint
+from feedkit.errors import CacheError
+from feedkit.records.description import suggested_encoding
+from feedkit.records.diff import Diff, LeftOut, UnreadableSide
+from feedkit.records.key_guess import guess_key
+from feedkit.records.keys import changed_fields, without
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.reading import Reading, resolve
+from feedkit.records.settings import Envelope, KeySetting, RecordSettings
+from feedkit.records.spill import NEW, OLD
+from feedkit.records.text import Checkpoint, FeedFile
 from feedkit.settings import values
 from feedkit.settings.feed import checked
 from feedkit.status import Change, HistoryEntry
+
+KeyArgument = str | Sequence[str] | None
+
+log = logging.getLogger("feedkit")
 
 KINDS = "added", "changed", "removed"
 MOST_COUNTED_FIELDS = 1000
@@ -36,8 +43,12 @@ class Overview:
 
     old: HistoryEntry | None
     new: HistoryEntry
-    key: str | None
+    key: KeySetting | None
     key_is_guessed: bool
+    guessed_encoding: str | None  # if a version could not be decoded without a guess
+    ignored_fields: tuple[str, ...]
+    left_out: LeftOut
+    unread_lists: list[str]
     records_before: int
     records_after: int
     added: int
@@ -47,13 +58,16 @@ class Overview:
     samples: Mapping[str, list[Change]]  # the first changes of each of KINDS
 
 
-def diff(store: Store, feed_id: str, old: int | str | None, new: int | str, key: str | None) -> Iterator[Change]:
+def diff(store: Store, feed_id: str, old: int | str | None, new: int | str, key: KeyArgument) -> Iterator[Change]:
     """`old` and `new` are looked up at once, in one snapshot. Their files are opened when the iteration begins."""
-    pair = _look_up(store, feed_id, old, new, key)
+    pair = look_up(store, feed_id, old, new, key)
 
     def iterate() -> Iterator[Change]:
-        with _opened(store, pair, lambda: None) as (before, after):
-            yield from changes(before, after, pair.key)
+        with opened(store, pair) as (before, after), closing(Diff(before, after)) as found:
+            found.compare()
+            if found.left_out.count:
+                log.warning("feed %r: in %s, %s", feed_id, streams.name_of(pair.new), found.left_out)
+            yield from found.changes()
 
     return iterate()
 
@@ -63,88 +77,105 @@ def overview(
     feed_id: str,
     old: int | str | None,
     new: int | str,
-    key: str | None = None,
+    key: KeyArgument = None,
     *,
     samples: int = 5,
     checkpoint: Checkpoint = lambda: None,
 ) -> Overview:
     """Raises as `FeedCache.diff` does. `checkpoint` is called now and then, and may raise to cancel."""
-    pair = _look_up(store, feed_id, old, new, key)
+    pair = look_up(store, feed_id, old, new, key)
     counts: Counter[str] = Counter()
     fields: Counter[str] = Counter()
     first_changes: dict[str, list[Change]] = {kind: [] for kind in KINDS}
-    with _opened(store, pair, checkpoint) as (before, after):
-        key = pair.key or guess_key([before, after] if before else [after], checkpoint)
-        for change in changes(before, after, key, checkpoint):
-            counts[change["change"]] += 1
-            if counts[change["change"]] <= samples:
-                first_changes[change["change"]].append(change)
-            if change["old"] and change["new"]:
-                names = changed_fields(change["old"], change["new"])
-                fields.update(name for name in names if name in fields or len(fields) < MOST_COUNTED_FIELDS)
-    return Overview(
-        old=pair.old,
-        new=pair.new,
-        key=key,
-        key_is_guessed=key != pair.key,
-        records_before=before.count if before else 0,
-        records_after=after.count,
-        added=counts["added"],
-        changed=counts["changed"],
-        removed=counts["removed"],
-        fields=dict(fields.most_common()),
-        samples=first_changes,
-    )
+    ignored = pair.settings.ignore_fields or ()
+    with opened(store, pair, checkpoint, may_guess_encoding=True) as (before, after):
+        guessed_key = None if pair.settings.key else guess_key([before, after] if before else [after])
+        settings = attrs.evolve(after.settings, key=pair.settings.key or guessed_key)
+        with closing(Diff(before and before.with_settings(settings), after.with_settings(settings))) as found:
+            found.compare()
+            for change in found.changes():
+                counts[change["change"]] += 1
+                if counts[change["change"]] <= samples:
+                    first_changes[change["change"]].append(change)
+                if change["old"] and change["new"]:
+                    names = changed_fields(without(change["old"], ignored), without(change["new"], ignored))
+                    fields.update(name for name in names if name in fields or len(fields) < MOST_COUNTED_FIELDS)
+        encodings = {one.settings.encoding for one in (before, after) if one} - {pair.settings.encoding}
+        return Overview(
+            old=pair.old,
+            new=pair.new,
+            key=settings.key,
+            key_is_guessed=guessed_key is not None,
+            guessed_encoding=min(filter(None, encodings), default=None),
+            records_before=found.counts[OLD],
+            records_after=found.counts[NEW],
+            ignored_fields=ignored,
+            left_out=found.left_out,
+            unread_lists=after.format.unread_lists(),
+            added=counts["added"],
+            changed=counts["changed"],
+            removed=counts["removed"],
+            fields=dict(fields.most_common()),
+            samples=first_changes,
+        )
+
+
+def unread_lists(store: Store, feed_id: str, version: int | str) -> list[str]:
+    with opened(store, look_up(store, feed_id, None, version, None)) as (_, reading):
+        return reading.format.unread_lists()
 
 
 @attrs.frozen
-class _VersionPair:
+class VersionPair:
     old: HistoryEntry | None
     new: HistoryEntry
-    key: str | None
-    encoding: str | None
-    usual_shape: Shape | None
+    settings: RecordSettings
+    usual: Envelope | None
 
 
-def _look_up(store: Store, feed_id: str, old: int | str | None, new: int | str, key: str | None) -> _VersionPair:
-    if key is not None:
-        checked("key", lambda: values.field_name(key))
+def look_up(store: Store, feed_id: str, old: int | str | None, new: int | str, key: KeyArgument) -> VersionPair:
+    given_key = None if key is None else checked("key", lambda: values.key(key))
 
-    def read(catalog: Catalog) -> _VersionPair:
-        feed = catalog.sound_feed(feed_id)  # a damaged row would have lost the key
-        return _VersionPair(
+    def read(catalog: Catalog) -> VersionPair:
+        settings, usual = streams.how_to_read(catalog.sound_feed(feed_id))  # a damaged row would have lost the key
+        return VersionPair(
             old=None if old is None else streams.find(catalog, feed_id, old)[1],
             new=streams.find(catalog, feed_id, new)[1],
-            key=key or feed.key,
-            encoding=feed.encoding,
-            usual_shape=Shape.from_json(feed.baseline.shape) if feed.baseline else None,
+            settings=attrs.evolve(settings, key=given_key or settings.key),
+            usual=usual,
         )
 
     return store.read(read)
 
 
 @contextmanager
-def _opened(store: Store, pair: _VersionPair, checkpoint: Checkpoint) -> Iterator[tuple[RecordFile | None, RecordFile]]:
+def opened(
+    store: Store, pair: VersionPair, checkpoint: Checkpoint = lambda: None, *, may_guess_encoding: bool = False
+) -> Iterator[tuple[Reading | None, Reading]]:
     """The old and the new version's records. Errors from reading them become the public ones."""
-    feed_id = pair.new["feed_id"]
+    feed_id, entries = pair.new["feed_id"], {OLD: pair.old, NEW: pair.new}
     with ExitStack() as cleanup:
-
-        def stream_of(entry: HistoryEntry) -> streams.FeedStream:
-            return cleanup.enter_context(streams.open_entry(store, entry))
-
-        def records_of(stream: streams.FeedStream) -> RecordFile:
-            name = streams.name_of(stream.version)
-            records = RecordFile(
-                stream, name, key=pair.key, encoding=pair.encoding, usual=pair.usual_shape, checkpoint=checkpoint
-            )
-            return cleanup.enter_context(closing(records))
-
         # Both are opened before either is read, as an open file can't be lost to pruning.
-        old, new = stream_of(pair.old) if pair.old else None, stream_of(pair.new)
+        files = {
+            side: cleanup.enter_context(streams.open_entry(store, entry)) for side, entry in entries.items() if entry
+        }
+
+        def reading_of(side: int) -> Reading:
+            file, settings = FeedFile(files[side], checkpoint), pair.settings
+            if may_guess_encoding and (encoding := suggested_encoding(file, settings.encoding)):
+                settings = attrs.evolve(settings, encoding=encoding)
+            try:
+                return cleanup.enter_context(closing(resolve(file, settings, pair.usual)))
+            except UnreadableRecords as error:
+                raise UnreadableSide(side, error) from None
+
         try:
-            yield records_of(old) if old else None, records_of(new)
-        except UnreadableFile as error:
-            raise InvalidContent(f"feed {feed_id!r}: {error}", feed_id) from None
+            new = reading_of(NEW)
+            yield reading_of(OLD) if pair.old else None, new
+        except UnreadableSide as error:
+            raise streams.unreadable(feed_id, streams.name_of(files[error.side].version), error) from None
+        except UnreadableRecords as error:  # from what the caller does with the new version
+            raise streams.unreadable(feed_id, streams.name_of(pair.new), error) from None
         except OSError as error:
-            advice = f"a large diff needs room in {tempfile.tempdir or 'a temporary folder'}, which TMPDIR can change"
+            advice = "a large diff needs room in the temporary folder, which TMPDIR can change"
             raise CacheError(f"feed {feed_id!r}: the diff failed ({error.strerror}); {advice}", feed_id) from error

@@ -78,7 +78,7 @@ class FeedCache:
         return open_version(self.store, feed_id_of(feed_id), history)
 
     def diff(
-        self, feed_id: str | int, old: int | str | None = 1, new: int | str = 0, key: str | None = None
+        self, feed_id: str | int, old: int | str | None = 1, new: int | str = 0, key: diffs.KeyArgument = None
     ) -> Iterator[Change]:
         """Compare two stored versions, record by record. Applied to the old records, the changes give the new ones.
 
@@ -86,8 +86,8 @@ class FeedCache:
             feed_id: The feed.
             old: A version, as `history` names it. None stands for one with no records.
             new: A version, as `history` names it.
-            key: The field that identifies a record. By default the feed's `key` setting. Without either, records are
-                only added and removed.
+            key: The field that identifies a record, or a list of fields, which makes each key a tuple. By default the
+                feed's `key` setting. Without either, records are only added and removed.
 
         Returns:
             An iterator of `{"change", "key", "old", "new"}`. `change` is "added", "changed" or "removed". `old` and
@@ -95,9 +95,10 @@ class FeedCache:
 
         Raises:
             VersionNotFound: No such version is stored.
-            InvalidContent: A version can't be read as records, or lacks the key. No change has been yielded then.
+            InvalidContent: A version can't be read as records, or the key would leave too many out. No change has
+                been yielded then.
             CacheError: A version's file is damaged or missing, or the system's temporary folder is full.
-            ConfigError: `key` is not a field's name.
+            ConfigError: `key` is neither a field's name nor a list of such.
         """
         return diffs.diff(self.store, feed_id_of(feed_id), old, new, key)
 

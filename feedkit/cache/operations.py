@@ -32,7 +32,7 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
     retention.require_room(catalog, feed, held.content, budget, publishing=True)
     changed = changes.publish(feed, held.content)
     assert feed.newest
-    changes.update_baseline(feed, held.source, held.shape, held.has_records)
+    changes.update_baseline(feed, held.part, held.shape, held.has_records)
     changes.drop_held(feed)
     claim = changes.claim_without_download(targets)
     feed.check = Check(
@@ -62,7 +62,7 @@ def rollback(changes: Transitions, feed_id: str, number: int, targets: Targets, 
     if changed := changes.publish(feed, version.content):
         rolled_back = [one for one in dict.fromkeys([*later, *feed.rolled_back]) if one != version.content]
         feed.rolled_back = tuple(rolled_back[:MOST_ROLLED_BACK])
-        feed.baseline = Baseline(feed.baseline.source if feed.baseline else "", version.content, shape=None)
+        feed.baseline = Baseline(feed.baseline.part if feed.baseline else "", version.content, shape=None)
         # The validators are those of the content that was rolled back, so a 304 would say nothing about this version.
         feed.check, feed.due_at = Check(validators=feed.check.notes), 0
         if feed.held and feed.held.content == version.content:

@@ -15,6 +15,7 @@ import attrs
 
 from feedkit.errors import DownloadCancelled, FeedShrank
 from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Position, Version
+from feedkit.records.settings import NONE_SET, RECORD_KEYS, RecordSettings
 from feedkit.status import Attempt, Failed, Final
 
 T = TypeVar("T")
@@ -79,11 +80,11 @@ def state_json(feed: Feed) -> str:
         "failing_since": feed.failing_since,
         "last_failure": feed.last_failure,
         "could_not_start": feed.could_not_start,
-        "key": feed.key,
-        "encoding": feed.encoding,
         "paused": feed.paused,
         "rolled_back": [_content_json(content) for content in feed.rolled_back],
     }
+    if feed.record_settings != NONE_SET:
+        state |= {name: value for name, value in attrs.asdict(feed.record_settings).items() if value is not None}
     return to_json(state | {name: value for name, value in only_if_set.items() if value})
 
 
@@ -161,14 +162,16 @@ def _held_json(held: Held) -> Json:
         "reason": held.reason,
         "validators": held.validators,
         "transferred_at": held.transferred_at,
-        "source": held.source,
+        "part": held.part,
         "shape": held.shape,
         "has_records": held.has_records,
+        "field": held.field,
+        "judged_by": held.judged_by,
     }
 
 
 def _baseline_json(baseline: Baseline) -> Json:
-    return {"source": baseline.source, "content": _content_json(baseline.content), "shape": baseline.shape}
+    return {"part": baseline.part, "content": _content_json(baseline.content), "shape": baseline.shape}
 
 
 def _content_json(content: Content) -> Json:
@@ -266,10 +269,21 @@ def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
         last_failure=_last_failure(state) if state["streak"] else None,
         could_not_start=bool(state.get("could_not_start")),
         due_at=_time(state.get("due_at", 0)),
-        key=_optional(_text, state.get("key")),
-        encoding=_optional(_text, state.get("encoding")),
+        record_settings=NONE_SET if state.keys().isdisjoint(RECORD_KEYS) else _record_settings(state),
         paused=bool(state.get("paused")),
         rolled_back=tuple(map(_content, state.get("rolled_back", ()))),
+    )
+
+
+def _record_settings(state: Json) -> RecordSettings:
+    key = state.get("key")
+    return RecordSettings(
+        key=key if type(key) is str else _optional(_text_list, key),
+        encoding=_optional(_text, state.get("encoding")),
+        records=_optional(_text_list, state.get("records")),
+        separator=_optional(_text, state.get("separator")),
+        ignore_fields=_optional(_text_list, state.get("ignore_fields")),
+        max_left_out=_optional(_number, state.get("max_left_out")),
     )
 
 
@@ -336,14 +350,16 @@ def _held(data: Json, check: Check) -> Held:
         reason=_text(data["reason"]),
         validators=_texts(data["validators"]),
         transferred_at=_time(data["transferred_at"]),
-        source=_text(data["source"]),
+        part=_text(data.get("part", "")),
         shape=_optional(_text, data["shape"]),
         has_records=bool(data["has_records"]),
+        field=_optional(_text, data.get("field")),
+        judged_by=_text(data.get("judged_by", "")),
     )
 
 
 def _baseline(data: Json) -> Baseline:
-    return Baseline(_text(data["source"]), _content(data["content"]), _optional(_text, data["shape"]))
+    return Baseline(_text(data.get("part", "")), _content(data["content"]), _optional(_text, data["shape"]))
 
 
 def _version(number: object, date: object, name: object, size: object, crc: object) -> Version:
@@ -383,6 +399,12 @@ def _name(value: object) -> str:
     if "/" in name or not name.isprintable():
         raise ValueError
     return name
+
+
+def _text_list(value: object) -> tuple[str, ...]:
+    if type(value) is not list:
+        raise TypeError
+    return tuple(map(_text, value))
 
 
 def _texts(value: Any) -> dict[str, str]:

@@ -3,26 +3,72 @@
 from __future__ import annotations
 
 import io
+import itertools
 import re
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import Any
 
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
-from feedkit.errors import CacheError, VersionNotFound
-from feedkit.feed_state import Content, Version
+from feedkit.errors import CacheError, InvalidContent, VersionNotFound
+from feedkit.feed_state import Baseline, Content, Feed, Version
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.reading import resolve
+from feedkit.records.settings import Envelope, RecordSettings
+from feedkit.records.shape import Shape
+from feedkit.records.text import FeedFile
 from feedkit.status import HistoryEntry
+
+HowToRead = tuple[RecordSettings, Envelope | None]
 
 HELD = "held"  # as `history`, it names the download that waits for `accept`
 
 
 class FeedStream(io.BufferedReader):
-    """A stored version's bytes, as a seekable binary file. It stays readable if the version is pruned.
+    """A version's bytes, as a seekable binary file. It stays readable if the version is pruned.
 
     Attributes:
-        version: Its history entry.
+        feed_id: The feed.
+        version: Its history entry. The stream that `validate` gets has none yet.
     """
 
     version: HistoryEntry
+
+    def __init__(self, file: io.RawIOBase, feed_id: str, name: str, how_to_read: Callable[[], HowToRead]) -> None:
+        super().__init__(file)
+        self.feed_id, self._name_in_errors, self._how_to_read = feed_id, name, how_to_read
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Read all records, by the settings that are stored with the feed. It leaves the stream's position alone.
+
+        Returns:
+            An iterator of dicts, as in a diff, in the file's order. Keep the stream open while you use it.
+
+        Raises:
+            InvalidContent: The rest can't be read as records. The message has the line.
+        """
+        return itertools.chain.from_iterable(self._lists_of_records())
+
+    def _lists_of_records(self) -> Iterator[list[dict[str, Any]]]:
+        try:
+            with closing(resolve(FeedFile(self), *self._how_to_read())) as reading:
+                yield from map(reading.format.parse, reading.batches())
+        except UnreadableRecords as error:
+            raise unreadable(self.feed_id, self._name_in_errors, error) from None
+
+
+def how_to_read(feed: Feed) -> HowToRead:
+    return feed.record_settings, usual_envelope(feed.baseline)
+
+
+def usual_envelope(baseline: Baseline | None) -> Envelope | None:
+    shape = Shape.from_json(baseline.shape) if baseline else None
+    return shape.envelope if shape else None
+
+
+def unreadable(feed_id: str, name: str, error: Exception) -> InvalidContent:
+    return InvalidContent(f"feed {feed_id!r}: {name} can't be read as records: {error}", feed_id)
 
 
 def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
@@ -62,7 +108,10 @@ def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStr
         raise CacheError(f"feed {feed_id!r}: {cause}", feed_id, transient=cause.transient) from error
     if not file:
         return None
-    stream = FeedStream(file)
+    feed_id = entry["feed_id"]
+    stream = FeedStream(
+        file, feed_id, name_of(entry), lambda: store.read(lambda catalog: how_to_read(catalog.sound_feed(feed_id)))
+    )
     stream.version = entry
     return stream
 

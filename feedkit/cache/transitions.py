@@ -21,7 +21,15 @@ from feedkit import errors, policy
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.cache import retention
 from feedkit.cache.catalog import Catalog, damaged
-from feedkit.cache.decisions import Decision, FetchSpec, decide, key_and_encoding, newest_is_usable, source_fingerprint
+from feedkit.cache.decisions import (
+    Decision,
+    FetchSpec,
+    decide,
+    judged_by,
+    newest_is_usable,
+    part_fingerprint,
+    record_settings,
+)
 from feedkit.cache.files import folder
 from feedkit.cache.files.journal import JournalWriter
 from feedkit.cache.files.objects import Objects
@@ -50,6 +58,7 @@ class AttemptResult:
     stamp: str = ""  # of the newest version's file, if the attempt found it sound
     shape: str | None = None  # of the staged file, as the checks describe it
     has_records: bool = False  # so later downloads are compared with the staged file, once it is published
+    held_field: str | None = None  # that the reason for a hold is about
     blameless: bool = False  # the error is not the source's, so it starts no back-off
 
     def discard(self) -> None:
@@ -168,7 +177,7 @@ class Transitions:
         if received != claim.bytes:
             claim = evolve(claim, bytes=received)
         retention.update_limits(feed, spec.settings)
-        feed.key, feed.encoding = key_and_encoding(feed, spec.settings)
+        feed.record_settings = record_settings(feed, spec.settings)
         content, stamp = None, result.stamp
         if result.staged:
             try:
@@ -233,14 +242,14 @@ class Transitions:
         self.catalog.positions.note_new_version(feed.feed_id)
         return True
 
-    def update_baseline(self, feed: Feed, source: str, shape: str | None, has_records: bool) -> None:
+    def update_baseline(self, feed: Feed, part: str, shape: str | None, has_records: bool) -> None:
         assert feed.newest
         old = feed.baseline
         if has_records:
-            feed.baseline = Baseline(source, feed.newest.content, shape)
-        elif old and old.source != source:
-            still_applies = not old.source or old.content == feed.newest.content
-            feed.baseline = evolve(old, source=source) if still_applies else None
+            feed.baseline = Baseline(part, feed.newest.content, shape)
+        elif old and old.part != part:
+            still_applies = not old.part or old.content == feed.newest.content
+            feed.baseline = evolve(old, part=part) if still_applies else None
 
     def drop_held(self, feed: Feed) -> None:
         if feed.held:
@@ -263,7 +272,7 @@ class Transitions:
         """Store what the caller's settings have changed. `row_is_outdated` tells callers when this is needed."""
         settings, before = decision.spec.settings, evolve(feed)
         assert decision.outcome
-        feed.key, feed.encoding = key_and_encoding(feed, settings)
+        feed.record_settings = record_settings(feed, settings)
         if settings.configured and not feed.paused:
             feed.due_at = policy.due_at(decision.last_check, settings)
             if feed.could_not_start:  # the settings work again, so the feed is as its last download left it
@@ -297,7 +306,9 @@ class Transitions:
         now, before = self.catalog.now, policy.valid_check(feed, claim.fingerprint, on_disk=True)
         changed = new is not None and self.publish(feed, new)
         assert feed.newest
-        self.update_baseline(feed, source_fingerprint(self.catalog, spec.settings), result.shape, result.has_records)
+        self.update_baseline(
+            feed, part_fingerprint(self.catalog, feed, spec.settings), result.shape, result.has_records
+        )
         transferred_at, validators = before.transferred_at, before.validators
         if result.validators is not None:
             transferred_at, validators = now, result.validators
@@ -333,9 +344,11 @@ class Transitions:
             reason=str(result.error),
             validators=result.validators or {},
             transferred_at=now,
-            source=source_fingerprint(self.catalog, spec.settings),
+            part=part_fingerprint(self.catalog, feed, spec.settings),
             shape=result.shape,
             has_records=result.has_records,
+            field=result.held_field,
+            judged_by=judged_by(self.catalog, feed.record_settings),
         )
 
     def _fail(self, feed: Feed, spec: FetchSpec, claim: Claim, error: FeedError) -> None:

@@ -69,7 +69,7 @@ class Update:
         self._require_current()
         return open_version(self._store, self.feed_id, self.version["version"])
 
-    def diff(self, key: str | None = None) -> Iterator[Change]:
+    def diff(self, key: diffs.KeyArgument = None) -> Iterator[Change]:
         """Compare the version with `previous`, as `FeedCache.diff` does.
 
         If an earlier run got changes and never called `done`, it may have applied them. So this also yields what
@@ -99,7 +99,7 @@ class Update:
             yield first
             yield from changes
 
-    def _changes_from(self, start: str | None, key: str | None) -> Iterator[Change]:
+    def _changes_from(self, start: str | None, key: diffs.KeyArgument) -> Iterator[Change]:
         try:
             yield from diffs.diff(self._store, self.feed_id, start, self.version["version"], key)
         except (InvalidContent, CacheError) as error:

@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import secrets
+import shlex
 import shutil
 import socket
 import sys
@@ -21,8 +22,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
-from feedkit import ConfigError, DownloadManager, FeedError
+from feedkit import ConfigError, DownloadManager, FeedError, Summary
 from feedkit._util import display
+from feedkit.checks.rules import HELD
 from feedkit.cli import url_settings
 from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
 from feedkit.config import file as config_file
@@ -146,8 +148,12 @@ def status(args: Namespace) -> int:
         if not args.ids:
             complain(*bad_ids(manager))
     feeds = [feed for feed in feeds if not args.failed or feed["status"]["state"] == "failed"]
+    feeds = [feed for feed in feeds if not args.held or feed["hold"]]
     if args.json:
-        show_json([feed["status"] for feed in feeds])
+        show_json([{**feed["status"], **({"hold": feed["hold"]} if args.held else {})} for feed in feeds])
+        return 0
+    if args.held:
+        say(*(line for feed in feeds for line in _hold_lines(feed)))
         return 0
     rows = []
     for feed in feeds:
@@ -163,6 +169,22 @@ def status(args: Namespace) -> int:
         rows.append((feed["feed_id"], display.state(feed), *stored, when, detail))
     show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), rows)
     return 0
+
+
+def _hold_lines(feed: Summary) -> list[str]:
+    hold, newest, feed_id = feed["hold"], feed["newest"], shlex.quote(feed["feed_id"])
+    assert hold
+    served = "nothing is published yet"
+    if newest:
+        facts = f"which has {display.size(newest['size'])} and came {display.ago(newest['date'])}"
+        served = f"{newest['version']} is served, {facts}"
+    tries = f", after {feed['failures']} failed checks in a row" if feed["failures"] > 1 else ""
+    return [
+        f"{feed['feed_id']}: {with_options(hold['reason'].replace(f'; {HELD}', ''))}",
+        f"  It has {display.size(hold['size'])} and came {display.ago(hold['date'])}{tries}; {served}.",
+        f"  Look:    feedkit diff {feed_id} --new held",
+        f"  Publish: feedkit accept {feed_id} --checksum {hold['checksum']}",
+    ]
 
 
 def history(args: Namespace) -> int:

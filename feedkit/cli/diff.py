@@ -6,15 +6,16 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from feedkit import Change, FeedCache, VersionNotFound
 from feedkit._util import display
-from feedkit.cache.diffs import Overview, overview
+from feedkit.cache.diffs import Overview, overview, unread_lists
 from feedkit.cache.streams import HELD
 from feedkit.cli.commands import manager_for_reading
 from feedkit.cli.terminal import complain, listed, say, shortened
-from feedkit.records.diff.keys import changed_fields
+from feedkit.records.keys import changed_fields, without
 
 MOST_FIELDS = 20
 MOST_FIELDS_IN_EXAMPLE = 4
@@ -30,11 +31,30 @@ def diff(args: Namespace) -> int:
             old, new = _with_the_one_before(cache, args.id, new)
         elif args.old.lower() != "none":
             old = display.version_choice(args.old)
+        key = _key(args.key)
         if args.json or not sys.stdout.isatty():
-            sys.stdout.writelines(json.dumps(change) + "\n" for change in cache.diff(args.id, old, new, args.key))
+            sys.stdout.writelines(json.dumps(change) + "\n" for change in cache.diff(args.id, old, new, key))
+            if unread := unread_lists(cache.store, args.id, new):
+                complain(f"feed {args.id!r}: {_not_read(unread)}")
         else:
-            say(*_overview_lines(args.id, overview(cache.store, args.id, old, new, args.key, samples=3)))
+            say(*_overview_lines(args.id, overview(cache.store, args.id, old, new, key, samples=3)))
     return 0
+
+
+def _key(given: list[str] | None) -> str | list[str] | None:
+    """Several fields come as several options, or as one list, just as `probe` prints it."""
+    if not given or len(given) > 1:
+        return given
+    with suppress(ValueError):
+        if given[0].startswith("[") and isinstance(fields := json.loads(given[0]), list):
+            return fields
+    return given[0]
+
+
+def _not_read(lists: list[str]) -> str:
+    return (
+        f"not read: {listed([shortened(name) for name in lists], MOST_FIELDS)}; the setting `records` chooses the lists"
+    )
 
 
 def _with_the_one_before(cache: FeedCache, feed_id: str, new: int | str) -> tuple[str | None, str]:
@@ -56,31 +76,37 @@ def _overview_lines(feed_id: str, found: Overview) -> Iterator[str]:
     yield f"{feed_id}: from {old} to {found.new['version']} ({found.new['date']})"
     counts = f"{found.added} added, {found.changed} changed, {found.removed} removed"
     yield f"records: {found.records_before} before, {found.records_after} after; {counts}"
-    if found.key_is_guessed:
-        yield f"key: {shortened(found.key)} (a guess; for JSON Lines, give --key or set the feed's `key`)"
+    if not found.key:
+        yield "key: none found, so a changed record counts as removed and added; try --key FIELD"
     else:
-        yield f"key: {found.key or 'none found, so a changed record counts as removed and added; try --key FIELD'}"
+        note = " (a guess; for JSON Lines, give --key or set the feed's `key`)" if found.key_is_guessed else ""
+        yield f"key: {shortened(display.key_name(found.key))}{note}"
+    if found.guessed_encoding:
+        yield f"encoding: {found.guessed_encoding} (a guess; for JSON Lines, set the feed's `encoding`)"
+    if found.left_out.count:
+        yield str(found.left_out)
+    if found.unread_lists:
+        yield _not_read(found.unread_lists)
     if found.fields:
         fields = [f"{shortened(name)} ({count})" for name, count in found.fields.items()]
         yield f"changed fields: {listed(fields, MOST_FIELDS)}"
     for kind, count in ("added", found.added), ("changed", found.changed), ("removed", found.removed):
         if samples := found.samples[kind]:
-            yield from ("", f"{kind}:", *(f"  {_example(change, found.key)}" for change in samples))
+            yield from ("", f"{kind}:", *(f"  {_example(change, found)}" for change in samples))
             if count > len(samples):
                 yield f"  and {count - len(samples)} more"
 
 
-def _example(change: Change, key: str | None) -> str:
-    old, new = change["old"], change["new"]
+def _example(change: Change, found: Overview) -> str:
+    old, new, key = change["old"], change["new"], found.key
     if old and new:
-        names = changed_fields(old, new)
+        names = changed_fields(without(old, found.ignored_fields), without(new, found.ignored_fields))
         parts = [f"{shortened(name)}: {_difference(_as_json(old, name), _as_json(new, name))}" for name in names]
     else:
         record = old or new or {}
-        parts = [
-            f"{shortened(name)}: {shortened(_as_json(record, name), LONGEST_VALUE)}" for name in record if name != key
-        ]
-    return (f"{shortened(change['key'])}  " if key else "") + listed(parts, MOST_FIELDS_IN_EXAMPLE)
+        names = list(without(record, [key] if isinstance(key, str) else key or ()))
+        parts = [f"{shortened(name)}: {shortened(_as_json(record, name), LONGEST_VALUE)}" for name in names]
+    return (f"{shortened(display.key_name(change['key']))}  " if key else "") + listed(parts, MOST_FIELDS_IN_EXAMPLE)
 
 
 def _as_json(record: dict[str, Any], name: str) -> str:

@@ -68,7 +68,7 @@ def _facts(findings: Findings, result: ProbeResult) -> Iterator[tuple[str, str]]
     if found.format == "opaque":
         return
     if found.encoding:
-        is_a_guess = found.needs_encoding and found.encoding != settings.encoding
+        is_a_guess = found.needs_encoding and found.encoding != findings.record_settings.encoding
         guess = f"not UTF-8; {found.encoding} is a guess, so check the text below"
         yield "encoding", guess if is_a_guess else found.encoding
     if found.records is None:
@@ -77,12 +77,16 @@ def _facts(findings: Findings, result: ProbeResult) -> Iterator[tuple[str, str]]
     yield "records", str(found.records)
     if result["fields"]:
         yield "fields", listed([shortened(name) for name in result["fields"]], MOST_NAMES)
-    if not (key := result["key"]):
+    if found.key_problem:
+        yield "key", "the setting won't do" + ("" if result["error_message"] else f": {found.key_problem}")
+    elif not (key := result["key"]):
         yield "key", "none found, so diffs would only add and remove records"
-    elif not settings.key:
-        yield "key", f"{shortened(key)} (a guess)"
     else:
-        yield "key", key if {key, f"@{key}"} & set(found.fields) else f"{key}, but the records have no such field"
+        yield "key", shortened(display.key_name(key)) + ("" if findings.record_settings.key else " (a guess)")
+    if found.left_out.count and not found.key_problem:
+        yield "left out", str(found.left_out)
+    if result["unread_lists"]:
+        yield "not read", listed([shortened(name) for name in result["unread_lists"]], MOST_NAMES)
 
 
 def _head_lines(result: ProbeResult) -> list[str]:

@@ -133,13 +133,17 @@ def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator
 
 
 def _for_content(findings: Findings, result: ProbeResult) -> Iterator[_Line]:
-    found, settings = findings.description, findings.settings
-    if not (found and settings) or result["error_code"] == "invalid_content":
+    found, settings = findings.description, findings.record_settings
+    if not found or result["error_code"] == "invalid_content":
         return
     if found.needs_encoding and found.encoding and found.encoding != settings.encoding:
         yield _Line("encoding", _toml(found.encoding), "a guess")
-    if result["key"] and not settings.key:
+    if result["key"] and (not settings.key or found.key_problem):
         yield _Line("key", _toml(result["key"]), "a guess")
+    if unread := result["unread_lists"]:
+        lists = [*found.lists, *unread] if found.extension != "xlsx" else unread[:1]
+        comment = "if those are records too" if found.extension != "xlsx" else "to read that sheet instead"
+        yield _Line("records", _toml(lists if len(lists) > 1 else lists[0]), comment, is_active=False)
 
 
 def _key(name: str) -> str:

@@ -22,7 +22,6 @@ import cachetools
 
 from feedkit._util.fork import PerProcess
 from feedkit._util.future import InterruptSafeFuture
-from feedkit.download.content.unpack import Unpacker
 from feedkit.download.job import stopped_after
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import Transfer
@@ -31,6 +30,7 @@ from feedkit.settings.feed import KEYS, config_error, feed_id_of, parse
 from feedkit.settings.location import Location
 from feedkit.settings.neighbours import TIMEOUT, Neighbour
 from feedkit.settings.suppliers import secrets_in
+from feedkit.unpack.unpack import Unpacker
 
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25

@@ -2,7 +2,7 @@
 
 1. Ask the source, with the validators of the newest version or of the held download. It may say "unchanged".
 2. Receive and unpack the bytes into a staged file in `work/`, and compare them with `checksum_url`.
-3. Run the checks on that file. content/checks.py refuses what is no feed, and content/judge.py compares a changed
+3. Run the checks on that file. checks/refusals.py refuses what is no feed, and checks/judge.py compares a changed
    feed with the last good version.
 4. Return an AttemptResult. The actor then publishes, holds, retries or fails the download.
 
@@ -26,22 +26,26 @@ import attrs
 from feedkit.cache.decisions import Decision
 from feedkit.cache.files.objects import Objects, stamp
 from feedkit.cache.files.staging import Staged, stage
+from feedkit.cache.streams import FeedStream, usual_envelope
 from feedkit.cache.transitions import AttemptResult
+from feedkit.checks import refusals
+from feedkit.checks.judge import Judge, Judgement, LastVersion, reads_records, refusal_for
+from feedkit.checks.rules import Finding
+from feedkit.checks.sameness import has_same_records, is_same_feed
+from feedkit.checks.scan import TransferScan
 from feedkit.download import checksum
-from feedkit.download.content import checks
-from feedkit.download.content.judge import Judge, Judgement, LastVersion, reads_records
-from feedkit.download.content.sameness import is_same_feed, may_be_same_with_other_bytes
-from feedkit.download.content.streams import part
-from feedkit.download.content.unpack import Unpacker
 from feedkit.download.job import Job
-from feedkit.download.members import sizes_of_members
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import StartOver, Transfer
 from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, FeedHeld, InvalidContent, SourceUnavailable
 from feedkit.feed_state import Content
-from feedkit.records.scan import TransferScan
-from feedkit.records.text import FeedText
+from feedkit.records.limits import PastLimit
+from feedkit.records.shape import Shape
+from feedkit.records.text import FeedFile
 from feedkit.settings.feed import Settings
+from feedkit.unpack.packed_files import sizes_of_files
+from feedkit.unpack.streams import part
+from feedkit.unpack.unpack import Unpacker
 
 MOST_CONFIRMATIONS = 3
 _numbers = itertools.count()
@@ -80,6 +84,8 @@ class DownloadAttempt:
                 result = self._fetch(transfer)
         except FeedError as error:
             result = AttemptResult(error=error.with_traceback(None))
+        except PastLimit as limit:
+            result = AttemptResult(error=refusal_for(limit))
         except OSError as error:  # sources explain their own
             result = AttemptResult(error=self.objects.folder.error(error))
         except BaseException as error:
@@ -115,8 +121,14 @@ class DownloadAttempt:
         if not (self._staged and judgement):
             return AttemptResult(validators=validators)
         self._staged.compare_with_stored_early()
+        finding = judgement.finding
         return AttemptResult(
-            self._staged, judgement.reason_to_hold, validators, shape=judgement.shape, has_records=judgement.has_records
+            self._staged,
+            finding.error if finding else None,
+            validators,
+            shape=judgement.shape,
+            has_records=judgement.has_records,
+            held_field=finding.field if finding else None,
         )
 
     def _receive_whole(self, transfer: Transfer) -> bool:
@@ -159,7 +171,7 @@ class DownloadAttempt:
             def scratch_file() -> BinaryIO:
                 file = scratch.enter_context(tempfile.TemporaryFile(dir=work, prefix=f"{self.owner}."))
                 if transcript := self.job.transcript:  # list it just before it is closed, also after an error
-                    scratch.callback(lambda: transcript.note_members(sizes_of_members(file, raise_if_stopped)))
+                    scratch.callback(lambda: transcript.note_members(sizes_of_files(file, raise_if_stopped)))
                 return file
 
             while True:
@@ -199,50 +211,55 @@ class DownloadAttempt:
 
         Unchanged content is not judged, but the checks that refuse a file run on it too.
         """
+        decision, settings, checkpoint = self.decision, self.settings, self.job.raise_if_stopped
         with ExitStack() as files:
 
-            def open_stored(content: Content | None) -> BinaryIO | None:
+            def open_stored(content: Content | None) -> FeedFile | None:
                 file = self.objects.open(content) if content else None
-                return files.enter_context(file) if file else None
+                return FeedFile(files.enter_context(file), checkpoint) if file else None
 
             is_in_memory = self._staged and self._staged.content.size == len(self._last_chunk)
-            received = self._last_chunk if is_in_memory else files.enter_context(self.open_received())
-            text = FeedText(received, self.job.raise_if_stopped)
-            self.job.validating = self.settings.validate is not None
-            checks.inspect(text, self.settings)
-            if self.settings.validate:
-                checks.run_validate(self.settings.validate, self.open_received())
-            self.job.validating = False
+            new = FeedFile(self._last_chunk if is_in_memory else files.enter_context(self.open_received()), checkpoint)
+            held_by_user = self._refuse_or_validate(new)
             if not self._staged:
                 return None
-            if self._newest and self._is_same_feed(self._newest) and self._stamp_if_sound():
-                return None
             newest = open_stored(self._newest)
+            if newest and is_same_feed(new, newest, settings, decision.record_settings) and self._stamp_if_sound():
+                return None
             last = None
-            if baseline := self.decision.baseline:
+            if baseline := decision.baseline:
                 file = newest if baseline.content == self._newest else open_stored(baseline.content)
-                last = LastVersion(file, baseline.content.size, baseline.shape)
-            newest_size = self._newest.size if self._newest else 0
-            judge = Judge(self.settings, last, newest, newest_size, self.job.raise_if_stopped)
-            judgement = judge.judge(text, self._scan.result() if self._scan else None, match_date)
-            if any(self._repeats(content) for content in self.decision.rolled_back):
+                last = LastVersion(file, baseline.content.size, Shape.from_json(baseline.shape))
+            judge = Judge(settings, decision.record_settings, last, newest, self._newest.size if self._newest else 0)
+            judgement = judge.judge(new, self._scan.result() if self._scan else None, match_date)
+            if any(self._repeats(new, content, open_stored(content)) for content in decision.rolled_back):
                 problem = "it is the content that was rolled back; wait for a corrected export, or `accept` it"
-                return attrs.evolve(judgement, reason_to_hold=FeedHeld(problem))
-            return judgement
+                return attrs.evolve(judgement, finding=Finding(FeedHeld(problem)))
+            return attrs.evolve(judgement, finding=Finding(held_by_user)) if held_by_user else judgement
 
-    def _repeats(self, content: Content) -> bool:
+    def _refuse_or_validate(self, file: FeedFile) -> FeedHeld | None:
+        """Raises if the file is refused. Returns the reason, if the feed's `validate` holds it."""
+        decision, validate = self.decision, self.settings.validate
+        self.job.validating = validate is not None
+        refusals.inspect(file, self.settings)
+        reason = None
+        if validate:
+            how_to_read = decision.record_settings, usual_envelope(decision.baseline)
+            stream = FeedStream(self.open_received(), decision.spec.feed_id, "the download", lambda: how_to_read)
+            reason = refusals.run_validate(validate, stream)
+        self.job.validating = False
+        return reason
+
+    def _repeats(self, new: FeedFile, content: Content, stored: FeedFile | None) -> bool:
         """Whether the staged file is the same feed as this content, whose file may have been pruned."""
         assert self._staged
-        new = self._staged.content
-        has_same_bytes = (new.checksum, new.size, new.crc) == (content.checksum, content.size, content.crc)
-        return has_same_bytes or self._is_same_feed(content)
-
-    def _is_same_feed(self, content: Content) -> bool:
-        """Whether `ignore` or `compare` make the staged file count as this stored one."""
-        if not (may_be_same_with_other_bytes(self.settings) and (stored := self.objects.open(content))):
-            return False
-        with stored, self.open_received() as received:
-            return is_same_feed(received, stored, self.settings, self.job.raise_if_stopped)
+        staged, settings = self._staged.content, self.decision.record_settings
+        if (staged.checksum, staged.size, staged.crc) == (content.checksum, content.size, content.crc):
+            return True
+        without_records = attrs.evolve(self.settings, compare="bytes")
+        return bool(
+            stored and (is_same_feed(new, stored, without_records, settings) or has_same_records(new, stored, settings))
+        )
 
     def open_received(self) -> io.FileIO:
         if self._staged:

@@ -15,8 +15,6 @@ from urllib.parse import unquote
 
 import attrs
 
-from feedkit.download.content.streams import Chunks
-from feedkit.download.content.unpack import Unpacker
 from feedkit.download.job import Job
 from feedkit.download.sources import failures
 from feedkit.download.sources.http.client import Connections
@@ -24,6 +22,8 @@ from feedkit.download.sources.transfer import StartOver, Transfer
 from feedkit.errors import FeedError, FeedTooLarge, InvalidContent, LoginFailed
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
+from feedkit.unpack.streams import Chunks
+from feedkit.unpack.unpack import Unpacker
 
 MOST_BYTES = 1 << 20
 _CHECKSUM = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64})\b")

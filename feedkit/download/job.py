@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from feedkit._util.threads import CHECK_SECONDS
 from feedkit.download.transcript import Transcript
 from feedkit.errors import DownloadCancelled
-
-CHECK_SECONDS = 0.05  # how often a wait that no socket can end looks for a stop
 
 
 class Job:

@@ -1,18 +1,15 @@
-"""Reads a feed as records, and describes its shape. All of it runs on the thread that calls it, unless it says so.
+"""Reads a feed as records, and compares two files. All of it runs on the thread that calls it.
 
-A record is a row of a table, an item of XML or JSON, a line of JSON Lines, or a line of plain text.
+A record is a row of a table or a workbook, an item of XML or JSON, a line of JSON Lines, or a line of plain text.
+The checks, `records()`, diffs and `probe` all read through `reading.resolve`, and so see the same records.
 
-    text.py, formats.py         a file as UTF-8, and which format it begins as
-    tables.py, layout.py, dialect.py, lists.py, xml_feeds.py, json_feeds.py
-                                what is particular to each format
-    plain_tables.py             a short cut for the facts of a small, regular table
-    xml_records.py, ampersands.py, json_records.py
-                                the records at a path in a nested document
-    outline.py                  where the records are in a nested document
-    deltas.py                   where a delta feed's records have moved to
-    scan.py, diagnostics.py     one fast pass over all bytes, for damage
-    copies.py                   whether a file holds itself twice
-    survey.py, shape.py         all findings about one file
-    reader.py                   its records for the checks, despite damage
-    diff/                       the changes between two files
+    reading.py          start here: which format a file has, and the table of formats
+    formats/            for each format, where its records begin and end, and how one is parsed
+    text.py, detect.py  a file as UTF-8; what its first bytes say about it
+    keys.py             a record's key, and when two records are the same
+    key_guess.py        the only code that guesses a key
+    diff.py, spill.py   the changes between two files; the part of that work that goes to disk
+    profile.py          counts and a sample of the values, which the checks compare
+    shape.py            the few facts about a version that are stored with it
+    description.py      what people are told about a file
 """

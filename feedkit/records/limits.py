@@ -1,17 +1,16 @@
-"""The limits that keep time and memory bounded while a feed is read. Any thread may use this module."""
+"""The limits that keep time and memory bounded while a feed is read, and the errors of reading."""
 
 from __future__ import annotations
 
-from feedkit.errors import InvalidContent
-
 DEEPEST = 256  # levels of nesting; libxml2 has the same limit
 LONGEST_VALUE = 10_000_000  # bytes in a JSON string, or an XML tag, comment or CDATA section; also as in libxml2
-MOST_XML_NAMES = 100_000  # different names of elements and attributes, all of which libxml2 keeps
-LONGEST_RECORD = 10_000_000  # bytes in a record that is built in memory
-LONGEST_CHECKED_RECORD = 2_000_000  # the same for the checks, which many workers run at once
-MOST_ATTRIBUTES = 1000  # of one XML element that are read
+LONGEST_RECORD = 10_000_000  # bytes
+MOST_PARTS = 250_000  # separators, commas or tags in one record; each becomes an object of about 100 bytes
+MOST_ATTRIBUTES = 1000  # of one XML element; lxml's time grows with the square of their number
+DEEPEST_TEXT = 20  # XML elements inside each other that have text beside children; each level repeats the inner text
 
-_ADVICE = "ask the supplier, or set `strict = false` to take it unchecked"
+TOO_LONG = f"a record is longer than {LONGEST_RECORD // 10**6} MB"
+TOO_MANY_PARTS = f"a record has more than {MOST_PARTS:,} cells, values or tags"
 
 
 class UnreadableRecords(Exception):
@@ -19,32 +18,28 @@ class UnreadableRecords(Exception):
 
     def __init__(self, reason: str, line: int | None = None) -> None:
         super().__init__(reason if line is None else f"line {line}: {reason}")
+        self.reason = reason
 
 
-def too_deep(kind: str) -> InvalidContent:
-    return InvalidContent(f"the {kind} is nested more than {DEEPEST} levels deep; {_ADVICE}")
+class UndecodableText(UnreadableRecords):
+    """The feed needs the setting `encoding`, or another value for it."""
 
 
-def value_too_long(kind: str) -> InvalidContent:
-    return InvalidContent(f"the {kind} has a single value of more than {LONGEST_VALUE // 10**6} MB; {_ADVICE}")
+class BadSyntax(UnreadableRecords):
+    """The brackets or tags around the records are wrong."""
 
 
-def too_many_names() -> InvalidContent:
-    return InvalidContent(f"the XML has more than {MOST_XML_NAMES:,} different names; {_ADVICE}")
+class CutOff(BadSyntax):
+    """XML or JSON ends before all of its brackets or tags are closed."""
 
 
-def root_too_late(size: int) -> InvalidContent:
-    return InvalidContent(f"the XML has no root element in its first {size // 1024} KiB; {_ADVICE}")
+class PastLimit(UnreadableRecords):
+    """The checks refuse such a file."""
 
 
-def record_too_long(limit: int, line: int | None = None) -> UnreadableRecords:
-    return UnreadableRecords(f"a record is longer than {limit // 10**6} MB", line)
+def too_deep(kind: str) -> PastLimit:
+    return PastLimit(f"the {kind} is nested more than {DEEPEST} levels deep")
 
 
-def record_too_deep(line: int) -> UnreadableRecords:
-    return UnreadableRecords(f"it is nested more than {DEEPEST} levels deep", line)
-
-
-def without_advice(refusal: InvalidContent) -> UnreadableRecords:
-    """For a version that is stored already, so that the advice on how to get it stored does not apply."""
-    return UnreadableRecords(str(refusal).removesuffix(f"; {_ADVICE}"))
+def value_too_long(kind: str) -> PastLimit:
+    return PastLimit(f"the {kind} has a single value of more than {LONGEST_VALUE // 10**6} MB")

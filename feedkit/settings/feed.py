@@ -14,6 +14,7 @@ import attrs
 
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.errors import ConfigError
+from feedkit.records.settings import RECORD_KEYS, KeySetting
 from feedkit.settings import schedule, suppliers, values
 from feedkit.settings.location import Location, pasted_location, with_day
 from feedkit.settings.suppliers import OAuth2Client
@@ -56,8 +57,13 @@ class Settings:
     max_shrink: float | None = None
     ignore: re.Pattern[bytes] | None = None
     compare: str = "bytes"
-    key: str | None = None
+    delta: bool = False
+    key: KeySetting | None = None  # this and the next five are the RecordSettings
     encoding: str | None = None
+    records: tuple[str, ...] | None = None
+    separator: str | None = None
+    ignore_fields: tuple[str, ...] | None = None
+    max_left_out: float | None = None
     validate: Callable[[BinaryIO], object] | None = None
     private_key: str | None = None
     host_key: str | None = None
@@ -114,6 +120,8 @@ class Settings:
             parts.append(("require", self.require))
         if self.compare != "bytes":
             parts.append(("compare", self.compare))
+        if self.delta:
+            parts.append(("delta", True))
         parts += [(key, value) for key, value in self._supplier_identity().items() if value is not None]
         return ascii(tuple(parts)).encode()
 
@@ -174,7 +182,11 @@ PLAIN: dict[str, Callable[[Any], object]] = {
     "ignore": values.pattern,
     "require": values.field_names,
     "compare": values.one_of("bytes", "content"),
-    "key": values.field_name,
+    "key": values.key,
+    "records": values.list_paths,
+    "separator": values.separator,
+    "ignore_fields": values.ignored_fields,
+    "max_left_out": values.share,
     "encoding": values.encoding,
     "schedule": schedule.expression,
     "auth": _auth,
@@ -184,7 +196,7 @@ PLAIN: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("cooldown", "keep_for", "revalidate_after", "stale_after", "settle"), values.duration),
     **dict.fromkeys(("timeout", "deadline"), values.positive_duration),
     **dict.fromkeys(("username", "member"), values.line),
-    **dict.fromkeys(("unpack", "allow_empty", "allow_html", "allow_private", "strict"), values.flag),
+    **dict.fromkeys(("unpack", "allow_empty", "allow_html", "allow_private", "strict", "delta"), values.flag),
 }
 # These may name a file, which is relative to the config.
 WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
@@ -202,8 +214,7 @@ WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
 KEYS = PLAIN.keys() | WITH_PATHS.keys()
 SUPPLIER_KEYS = ("post_form", "post_json", "oauth2", "checksum_url")
 NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key", *SUPPLIER_KEYS}
-CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", "schedule", "key", "encoding"}
-CAN_BE_OFF.update(SUPPLIER_KEYS)
+CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", "schedule", *RECORD_KEYS, *SUPPLIER_KEYS}
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:

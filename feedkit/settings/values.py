@@ -134,10 +134,33 @@ def encoding(value: object) -> str:
     return name
 
 
-def field_name(value: object) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= 1000:
-        raise ValueError('must be the name of one field, such as "sku"')
-    return line(value)
+def key(value: object) -> str | tuple[str, ...]:
+    names = _names(value, 'must be the name of a field, such as "sku", or a list of up to 20 such names', most=20)
+    return names[0] if isinstance(value, str) else names
+
+
+def list_paths(value: object) -> tuple[str, ...]:
+    return _names(value, 'must be the path of a list, such as "data/products", or a list of up to 50 paths', most=50)
+
+
+def ignored_fields(value: object) -> tuple[str, ...]:
+    wanted = 'must be a list of up to 100 field names, such as ["exported_at"]'
+    return () if value in ([], ()) else _names(value, wanted, most=100)
+
+
+def _names(value: object, wanted: str, most: int) -> tuple[str, ...]:
+    names = value if isinstance(value, list | tuple) else [value]
+    if not (0 < len(names) <= most and all(isinstance(name, str) and 0 < len(name) <= 1000 for name in names)):
+        raise ValueError(wanted)
+    return tuple(map(line, names))
+
+
+def separator(value: object) -> str:
+    """In TOML's single quotes and in a shell, a tab is typed as a backslash and a t."""
+    character = "\t" if value in ("\\t", "tab") else value
+    if not isinstance(character, str) or len(character) != 1 or character in "\"'\\\r\n\0" or character.isalnum():
+        raise ValueError('must be one character, such as ";" or "\\t", and no letter, digit, quote or line break')
+    return character
 
 
 def field_names(value: object) -> tuple[str, ...]:

@@ -10,6 +10,9 @@ import re
 
 import attrs
 
+from feedkit import FeedHeld
+from feedkit.settings.feed import KEYS
+
 # By error code. The message's finding is added to these.
 SUPPLIER_FAULTS = {
     "feed_not_found": "The feed's file was not found",
@@ -62,9 +65,11 @@ def explain(code: str, message: str, feed_id: str | None) -> Cause:
         return Cause("There is a fault on our side.", message)
     finding, *rest = split_outside_quotes(message, "; ")
     advice = "; ".join(rest)
-    before_setting, *from_setting = split_outside_quotes(finding, "`")
-    if from_setting:  # keep only the clauses before the one that names a setting
-        finding, advice = ", ".join(split_outside_quotes(before_setting, ", ")[:-1]), message
+    pieces = split_outside_quotes(finding, "`")
+    if code == FeedHeld.code and KEYS.isdisjoint(pieces[1::2]):  # a hold's evidence has a field's name in backticks
+        finding = '"'.join(pieces)
+    elif pieces[1:]:  # keep only the clauses before the one that names a setting
+        finding, advice = ", ".join(split_outside_quotes(pieces[0], ", ")[:-1]), message
     lead = SUPPLIER_FAULTS[code]
     return Cause(f"{lead}: {finding}." if finding else f"{lead}.", advice)
 

@@ -10,7 +10,8 @@ from werkzeug.wsgi import FileWrapper
 
 from feedkit import DownloadManager
 from feedkit._util import display
-from feedkit.records.diff.description import extension_of
+from feedkit.records.description import extension_of
+from feedkit.records.text import FeedFile
 
 LONGEST_STEM = 200  # bytes; a file's whole name may have 255
 
@@ -29,7 +30,7 @@ def download(manager: DownloadManager, request: Request, feed_id: str) -> Respon
     response.set_etag(etag)
     response.accept_ranges = "bytes"
     try:
-        name = f"{_file_stem(feed_id)}-{version['version']}.{extension_of(stream)}"
+        name = f"{_file_stem(feed_id)}-{version['version']}.{extension_of(FeedFile(stream))}"
         response.headers["Content-Disposition"] = _attachment(name)
         other_conditions = request.environ | {"HTTP_IF_MATCH": ""}
         return response.make_conditional(other_conditions, _should_serve_range(request, response), version["size"])

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from feedkit import CacheError, ConfigError, FeedEmpty, InvalidContent, VersionNotFound
 from feedkit.cache.diffs import overview
-from feedkit.records.diff import packed, spill
 from tests.support.exports import catalogue, json_lines, json_list, json_object, products, rss, table
 
 XML = '<?xml version="1.0"?>\n'

@@ -3,12 +3,12 @@
 from unittest import mock
 
 import pytest
+from feedkit.records.scan import scan
+from feedkit.records.survey import survey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedkit.records import plain_tables
-from feedkit.records.scan import scan
-from feedkit.records.survey import survey
 from feedkit.records.text import FeedText
 from tests.support.exports import products, table
 

@@ -1,12 +1,12 @@
 """A feed's records, whatever format it has and however it was saved."""
 
 import pytest
-
-from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reader import read_records
 from feedkit.records.scan import scan
-from feedkit.records.shape import Shape
 from feedkit.records.survey import survey
+
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.shape import Shape
 from feedkit.records.text import FeedText
 from tests.support.exports import catalogue, json_lines, json_list, json_object, products, rss, table
 

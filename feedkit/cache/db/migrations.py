@@ -10,7 +10,7 @@ from __future__ import annotations
 from feedkit.cache.db.base import Execute
 from feedkit.errors import CacheError
 
-FORMAT = 2
+FORMAT = 3
 # Until a move from SQLite to PostgreSQL has ended, `meta` holds the format plus this. Only such a catalog may be
 # overwritten.
 MOVING = 1000
@@ -65,7 +65,8 @@ STEPS: dict[int, tuple[str, ...]] = {
             PRIMARY KEY (reader, feed_id))""",
         "CREATE INDEX positions_feed ON positions (feed_id)",
         "CREATE INDEX positions_waiting ON positions (reader, since) WHERE since IS NOT NULL",
-    )
+    ),
+    3: (),
 }
 
 # Each table after `meta`, with the columns that a copy needs.

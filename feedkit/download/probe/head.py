@@ -9,13 +9,13 @@ from contextlib import closing, suppress
 
 import attrs
 
-from feedkit.download.content.unpack import Unpacker
 from feedkit.download.probe.masking import Masker
 from feedkit.download.transcript import MOST_BYTES, Transcript
 from feedkit.errors import FeedError
-from feedkit.records.text import wide_codec
+from feedkit.records.text import start_as_text
 from feedkit.settings import values
 from feedkit.settings.feed import Settings
+from feedkit.unpack.unpack import Unpacker
 
 HEAD_BYTES = 2048
 
@@ -32,7 +32,7 @@ def start_of_answer(transcript: Transcript, settings: Settings) -> bytes:
 
 def head(start: bytes, likely_encoding: str | None, secrets: Collection[str]) -> str:
     """Decode `start`, and return its first HEAD_BYTES with the secrets masked."""
-    encoding = _encoding_of(start, likely_encoding)
+    encoding = start_as_text(start[:HEAD_BYTES], _if_it_keeps_ascii(likely_encoding))[1]
     # A server may repeat a secret's bytes as they came, whatever the encoding of the rest.
     misread = {
         secret.encode(sent, "replace").decode(read, "replace")
@@ -45,16 +45,11 @@ def head(start: bytes, likely_encoding: str | None, secrets: Collection[str]) ->
     return Masker({*secrets, *misread}).masked(text, len(shown), may_be_cut=True)[:HEAD_BYTES]
 
 
-def _encoding_of(start: bytes, likely: str | None) -> str:
-    if wide := wide_codec(start):
-        return wide
-    with suppress(UnicodeError):
-        codecs.getincrementaldecoder("utf-8")().decode(start[:HEAD_BYTES])
-        return "utf-8"
+def _if_it_keeps_ascii(encoding: str | None) -> str | None:
+    """In any other, the secrets would not be found."""
     with suppress(ValueError):
-        if "ascii".encode(encoding := values.encoding(likely)) == b"ascii":  # or else secrets would not be found
-            return encoding
-    return "cp1252"
+        return encoding if "ascii".encode(values.encoding(encoding)) == b"ascii" else None
+    return None
 
 
 def _decoded(data: bytes, encoding: str) -> str:

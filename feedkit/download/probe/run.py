@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import BinaryIO
 
 import attrs
 
@@ -22,26 +21,29 @@ from feedkit import policy
 from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import daemon_thread
 from feedkit.cache.catalog import Catalog
-from feedkit.cache.decisions import Decision, FetchSpec, baseline_for
+from feedkit.cache.decisions import Decision, FetchSpec, baseline_for, record_settings
 from feedkit.cache.files.folder import Folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.store import Store
+from feedkit.cache.streams import usual_envelope
+from feedkit.checks.judge import Judge, refusal_for
+from feedkit.checks.rules import HELD
 from feedkit.download.attempt import DownloadAttempt
-from feedkit.download.content.holds import HELD
-from feedkit.download.content.judge import Judge
 from feedkit.download.job import Job
-from feedkit.download.members import sizes_of_members
 from feedkit.download.probe.head import head, start_of_answer
 from feedkit.download.probe.masking import Masker
 from feedkit.download.probe.secrets import Secrets
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.transcript import MOST_BYTES, Transcript
 from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource
-from feedkit.feed_state import Check, Content
-from feedkit.records.diff.description import Description, describe
-from feedkit.records.text import FeedText
+from feedkit.feed_state import Baseline, Check, Content, Feed
+from feedkit.records.description import Description, describe
+from feedkit.records.limits import PastLimit
+from feedkit.records.settings import NONE_SET, KeySetting, RecordSettings
+from feedkit.records.text import FeedFile
 from feedkit.settings.feed import Settings
 from feedkit.status import ProbeResult
+from feedkit.unpack.packed_files import sizes_of_files
 
 MOST_MEMBERS = 1000
 LONGEST_NAME = 1000  # of a field or a member
@@ -57,6 +59,7 @@ class Findings:
 
     feed_id: str
     settings: Settings | None = None  # None if the config server did not give them
+    record_settings: RecordSettings = NONE_SET  # with those that are stored for the feed
     transcript: Transcript = attrs.Factory(Transcript)
     error: FeedError | None = None
     # These are set if a whole file arrived, also one that a check then refused.
@@ -85,7 +88,10 @@ class Findings:
             "format": found.format if self.description else None,
             "records": found.records,
             "fields": fields,
-            "key": (settings and settings.key) or (found.key if found.key in fields else None),
+            "key": _unless_secret(found.key, in_content),
+            "left_out": found.left_out.count,
+            "left_out_line": found.left_out.line,
+            "unread_lists": _masked_names(found.unread_lists, in_content),
             "encoding": found.encoding,
             "head": shown,
         }
@@ -95,6 +101,11 @@ class Findings:
         prefix = f"feed {self.feed_id!r}: "
         problem = str(self.error).removeprefix(prefix).replace(HELD, "a download would be held for `accept`")
         return prefix + _FIRST_TO_LAST_QUOTE.sub(lambda quoted: _masker(secrets).masked(quoted[0]), problem)
+
+
+def _unless_secret(key: KeySetting | None, secrets: set[str]) -> str | list[str] | None:
+    parts = [key] if isinstance(key, str) else list(key or ())
+    return None if not key or _masked_names(parts, secrets) != parts else key if isinstance(key, str) else parts
 
 
 def _masker(secrets: set[str]) -> Masker:
@@ -123,14 +134,19 @@ def probe(store: Store, feed_id: str, get_settings: Callable[[], Settings]) -> F
 def _decision(store: Store, spec: FetchSpec) -> Decision:
     """A forced download's view of the feed, whether or not it is paused or running."""
 
+    def decision_for(feed: Feed, baseline: Baseline | None) -> Decision:
+        check, reads_by = Check(validators=feed.check.notes), record_settings(feed, spec.settings)
+        return Decision(
+            spec, "due", feed.newest, check, baseline=baseline, rolled_back=feed.rolled_back, record_settings=reads_by
+        )
+
     def read(catalog: Catalog) -> Decision:
         feed = catalog.sound_feed(spec.feed_id)
-        baseline, check = baseline_for(catalog, feed, spec.settings), Check(validators=feed.check.notes)
-        return Decision(spec, "due", feed.newest, check, baseline=baseline, rolled_back=feed.rolled_back)
+        return decision_for(feed, baseline_for(catalog, feed, spec.settings))
 
     with suppress(CacheError):  # a source can be tried without the cache
         return store.read(read)
-    return Decision(spec, "due", None, Check())
+    return decision_for(Feed(spec.feed_id), None)
 
 
 class _Probe:
@@ -140,7 +156,7 @@ class _Probe:
         self._connections = Connections()
         self._give_up_at = time.monotonic() + self._settings.deadline
         self._stopped = threading.Event()
-        self._findings = Findings(decision.spec.feed_id, self._settings)
+        self._findings = Findings(decision.spec.feed_id, self._settings, decision.record_settings)
 
     def run(self) -> Findings:
         ended = InterruptSafeFuture[None]()
@@ -181,7 +197,7 @@ class _Probe:
 
     def _attempt(self) -> FeedError | None:
         job = self._job
-        self._findings = findings = Findings(self._findings.feed_id, self._settings)
+        self._findings = findings = Findings(self._findings.feed_id, self._settings, self._decision.record_settings)
         job.transcript = findings.transcript
         attempt = DownloadAttempt(self._decision, job, self._objects, "probe", self._connections)
         try:
@@ -191,10 +207,11 @@ class _Probe:
                 with attempt.open_received() as file:
                     findings.content, findings.start = content, file.read(MOST_BYTES)
                     checkpoint = job.raise_if_stopped
-                    findings.transcript.note_members(sizes_of_members(file, checkpoint))  # with `unpack = false`
-                    findings.description = describe(file, encoding=self._settings.encoding, checkpoint=checkpoint)
+                    findings.transcript.note_members(sizes_of_files(file, checkpoint))  # with `unpack = false`
+                    usual, received = usual_envelope(self._decision.baseline), FeedFile(file, checkpoint)
+                    findings.description = describe(received, findings.record_settings, usual)
                     if not (result.error or result.staged):
-                        findings.error = self._lacks_required(file)
+                        findings.error = self._judge_unchanged(received, findings.description)
         except FeedError as error:
             findings.error = findings.error or error
         except OSError as error:
@@ -203,8 +220,13 @@ class _Probe:
             attempt.discard_staged()
         return findings.error
 
-    def _lacks_required(self, file: BinaryIO) -> FeedError | None:
-        """An attempt does not judge the newest version again. But a person who tries `require` wants to know."""
-        settings = attrs.evolve(self._settings, strict=False)
-        text = FeedText(file, self._job.raise_if_stopped)
-        return Judge(settings, None, None, 0, self._job.raise_if_stopped).judge(text, None, None).reason_to_hold
+    def _judge_unchanged(self, file: FeedFile, found: Description) -> FeedError | None:
+        """An attempt does not judge the newest version again. But whoever tries `require` or `key` wants to know."""
+        judge = Judge(attrs.evolve(self._settings, strict=False), self._decision.record_settings)
+        try:
+            finding = judge.judge(file, None, None).finding
+        except PastLimit as limit:
+            return refusal_for(limit)
+        if self._settings.strict and (found.key_problem or found.problem or found.needs_encoding):
+            finding = finding or judge.cannot_be_imported(file)
+        return finding.error if finding else None

@@ -15,7 +15,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, cast
 
-from feedkit.download.job import CHECK_SECONDS, Job
+from feedkit._util.threads import CHECK_SECONDS
+from feedkit.download.job import Job
 from feedkit.errors import UntrustedSource
 
 NEXT_ADDRESS_SECONDS = 0.25  # how long an address may be silent before the next is tried beside it (RFC 8305)

@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 
 import feedkit
 from feedkit import DownloadManager
-from feedkit.download.content import turns
-from feedkit.download.content.formats import identify
+from feedkit.unpack import turns
+from feedkit.unpack.formats import identify
 from tests.support import csv, read, until
 from tests.support.http import chunked, ok, static, unsized
 from tests.support.packing import PACKERS, deflate64_zip, gzip_member, handmade_zip, tarred, with_tar_field, zipped

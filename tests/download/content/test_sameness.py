@@ -7,9 +7,9 @@ import threading
 import zipfile
 
 import pytest
+from feedkit.records.diff.record_file import RecordFile
 
 import feedkit
-from feedkit.records.diff.record_file import RecordFile
 from tests.support import read
 from tests.support.exports import WRITERS, catalogue, json_list, products, rss, table
 

@@ -1,0 +1,145 @@
+"""The rules that hold a download, in the order in which they are tried. docs/checks.md has the same table.
+
+To add a rule, write a pure function in structure.py or values.py, and add a row here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Flag, auto
+
+import attrs
+
+from feedkit.checks import notices, structure, values
+from feedkit.checks.examination import Examination
+from feedkit.checks.values import FEWEST_RECORDS, FieldChange
+from feedkit.errors import FeedEmpty, FeedError, FeedHeld, FeedShrank
+from feedkit.settings.feed import Settings
+
+HELD = "it is held, and `accept` publishes it"
+
+
+class When(Flag):
+    """A rule applies only if all of its conditions are met."""
+
+    ALWAYS = 0
+    CATALOGUE = auto()  # the feed does not say `delta = true`
+    DELTA = auto()
+    TWENTY_RECORDS = auto()  # in the last version
+    SOUND_BASELINE = auto()  # see `_is_no_measure`
+    NO_MAX_SHRINK = auto()
+
+
+@attrs.frozen
+class Rule:
+    evidence: Callable[[Examination, Examination], str | None]
+    when: When = When.ALWAYS
+    error: type[FeedHeld] = FeedHeld
+
+
+RULES = [
+    Rule(structure.new_diagnostics),
+    Rule(structure.new_nul_run),
+    Rule(structure.other_format, When.SOUND_BASELINE),
+    Rule(structure.no_longer_decodes),
+    Rule(structure.notice_for_a_list),
+    Rule(structure.records_elsewhere, When.SOUND_BASELINE | When.CATALOGUE),
+    Rule(structure.lost_fields, When.SOUND_BASELINE | When.CATALOGUE),
+    Rule(structure.lost_fields_of_delta, When.SOUND_BASELINE | When.DELTA),
+    Rule(structure.cut_row),
+    Rule(structure.no_longer_parses),
+    Rule(structure.second_copy),
+    Rule(structure.lost_file),
+    Rule(structure.misfit_rows, When.TWENTY_RECORDS),
+    Rule(values.lost_records, When.CATALOGUE | When.NO_MAX_SHRINK, FeedShrank),
+    Rule(values.new_keys, When.CATALOGUE | When.TWENTY_RECORDS),
+]
+# Then these are tried on each field, if the feed is a catalogue and the last version has twenty records.
+FIELD_RULES: list[Callable[[FieldChange], str | None]] = [
+    values.emptied,
+    values.zeroed,
+    values.no_longer_numbers,
+    values.median_moved,
+    values.collapsed,
+    values.garbled,
+]
+
+
+@attrs.frozen
+class Finding:
+    error: FeedError
+    field: str | None = None  # of the last version, if the finding is about one
+
+
+def held_for(evidence: str, error: type[FeedHeld] = FeedHeld, field: str | None = None) -> Finding:
+    return Finding(error(f"{evidence}; {HELD}"), field)
+
+
+def first_finding(
+    new: Examination, old: Examination | None, settings: Settings, ignored: tuple[str, ...]
+) -> Finding | None:
+    """`old` is the last version that had records, or was binary."""
+    if old is None:
+        return held_for(evidence) if (evidence := structure.new_diagnostics(new, None)) else None
+    if evidence := structure.older_match(new, old):
+        return held_for(evidence)
+    if is_empty_export(new, old):
+        problem = f"it has no records, and the last version had; {HELD}, or set `allow_empty` if that is normal"
+        return None if settings.allow_empty else Finding(FeedEmpty(problem))
+    met = _conditions(new, old, settings)
+    for rule in RULES:
+        if rule.when in met and (evidence := rule.evidence(new, old)):
+            field = old.profile.key_fields[0] if rule.evidence is values.new_keys and old.profile else None
+            return held_for(evidence, rule.error, field)
+    if When.CATALOGUE | When.TWENTY_RECORDS in met and have_same_kind_of_records(new, old):
+        assert new.profile
+        assert old.profile
+        fields = list(values.field_changes(new.profile, old.profile, ignored))
+        for field_rule in FIELD_RULES:
+            for change in fields:
+                if evidence := field_rule(change):
+                    return held_for(evidence, field=change.name)
+    return None
+
+
+def is_empty_export(new: Examination, old: Examination) -> bool:
+    """A single line of cells is an empty table only if it is the last version's header."""
+    if not new.is_empty or old.shape.format == "opaque":
+        return False
+    is_other_line = new.width and not (old.shape.format in ("table", "text") and not structure.lost_fields(new, old))
+    return not is_other_line or not (new.first_lines or new.shape.fields)
+
+
+def have_same_kind_of_records(new: Examination, old: Examination) -> bool:
+    """False also if a list has come to look like a table, or the other way round."""
+    has_samples = new.profile and old.profile and new.profile.sampled and old.profile.sampled
+    return bool(has_samples) and (new.shape.format == "list") == (old.shape.format == "list")
+
+
+def _conditions(new: Examination, old: Examination, settings: Settings) -> When:
+    met = When.DELTA if settings.delta else When.CATALOGUE
+    if old.profile and old.profile.different >= FEWEST_RECORDS:
+        met |= When.TWENTY_RECORDS
+    if settings.max_shrink is None:
+        met |= When.NO_MAX_SHRINK
+    return met if _is_no_measure(old, new) else met | When.SOUND_BASELINE
+
+
+def _is_no_measure(old: Examination, new: Examination) -> bool:
+    """A poor version must not lock out a better one. It may have been a first download, or have been accepted.
+
+    The last version is poor if it is damaged, or as scant as a notice: one record, or a few lines without field names.
+    A download is better if it is sound and no smaller, and has named fields or many records.
+    """
+    if (
+        new.is_damaged
+        or not old.profile
+        or not new.profile
+        or not (new.shape.fields or new.profile.count >= FEWEST_RECORDS)
+    ):
+        return False
+    if old.is_damaged:
+        return new.profile.different >= old.profile.different - 1  # a cut row, or a second header, was counted as one
+    is_scant = old.profile.different <= 1 or (old.profile.different < FEWEST_RECORDS and not old.shape.fields)
+    has_more = new.profile.count > 1 if not old.shape.fields else new.profile.count > old.profile.count
+    return is_scant and old.size <= notices.LONGEST and (has_more or new.size > 2 * old.size)

@@ -1,0 +1,121 @@
+"""Tells whether a download with other bytes is still the same feed as a stored file.
+
+Where that can't be told, the download counts as changed, which loses nothing.
+"""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack, closing
+
+import attrs
+
+from feedkit.checks.noise import same_but_for_noise
+from feedkit.errors import FeedTooLarge, InvalidContent
+from feedkit.records import keys
+from feedkit.records.diff import Diff, UnreadableSide
+from feedkit.records.formats.base import RecordBatch
+from feedkit.records.key_guess import most_telling_field
+from feedkit.records.limits import UnreadableRecords
+from feedkit.records.reading import Reading, resolve
+from feedkit.records.settings import RecordSettings
+from feedkit.records.text import FeedFile
+from feedkit.settings.feed import Settings
+from feedkit.unpack.formats import HEAD, identify
+from feedkit.unpack.packed_files import packed_files
+from feedkit.unpack.turns import Turn
+
+SMALL_FEED = 1_000_000  # bytes; larger ones are compared in turns, as each comparison may take 30 MB
+
+log = logging.getLogger("feedkit")
+
+
+def is_same_feed(new: FeedFile, stored: FeedFile, settings: Settings, record_settings: RecordSettings) -> bool:
+    new.checkpoint()
+    if settings.ignore is not None and same_but_for_noise(new.view(), stored.view(), settings.ignore):
+        return True
+    if settings.compare != "content":
+        return False
+    try:
+        if _is_packed(new) and _is_packed(stored):
+            files = (packed_files(one.view(), settings.max_size, new.checkpoint) for one in (new, stored))
+            if next(files) == next(files):
+                return True
+        return _has_same_records(new, stored, record_settings)
+    except (UnreadableRecords, UnreadableSide, InvalidContent, FeedTooLarge, OSError) as error:
+        log.info(
+            '`compare = "content"` was not applied: %s', error.error if isinstance(error, UnreadableSide) else error
+        )
+        return False
+
+
+def has_same_records(new: FeedFile, stored: FeedFile, settings: RecordSettings) -> bool:
+    """Whatever stands around them. For a whole archive, whether it has the same files."""
+    try:
+        if _is_packed(new) and _is_packed(stored):
+            files = (packed_files(one.view(), 0, new.checkpoint) for one in (new, stored))
+            if next(files) == next(files):
+                return True
+        with closing(resolve(stored, settings)) as before, closing(resolve(new, settings)) as after:
+            return _count_if_same(before, after) is not None
+    except (UnreadableRecords, UnreadableSide, InvalidContent, FeedTooLarge):
+        return False
+
+
+def _is_packed(file: FeedFile) -> bool:
+    return identify(file.read(0, HEAD)) is not None
+
+
+def _has_same_records(new: FeedFile, stored: FeedFile, settings: RecordSettings) -> bool:
+    with closing(resolve(stored, settings)) as before, closing(resolve(new, settings)) as after:
+        old_format, new_format = before.format, after.format
+        # The same items mean something else under "deleted" than under "added".
+        if old_format.name == new_format.name and set(old_format.lists) != set(new_format.lists):
+            return False
+        if (count := _count_if_same(before, after)) is None:
+            return False
+        if not count:  # then the feed's content may be in what stands around the records
+            has_same_form = (old_format.name, old_format.columns) == (new_format.name, new_format.columns)
+            has_key_column = bool(settings.key) or new_format.name != "table"
+            if not (has_same_form and has_key_column and new_format.has_place_for_records()):
+                return False
+        return not (old_format.may_have_other_records() or new_format.may_have_other_records())
+
+
+def _count_if_same(before: Reading, after: Reading) -> int | None:
+    """The number of records, or None if they differ."""
+    if _first_difference_is_a_change(before, after):
+        return None
+    with ExitStack() as cleanup:
+        if (file := after.format.text.file).size > SMALL_FEED:
+            cleanup.callback((turn := Turn(file.checkpoint)).give_back)
+            turn.take()
+        # Only a key shows that records with one key have changed places. Only a diff without one leaves none out.
+        for key in dict.fromkeys([after.settings.key, None]):
+            settings = attrs.evolve(after.settings, key=key, max_left_out=1)
+            with closing(Diff(before.with_settings(settings), after.with_settings(settings))) as diff:
+                diff.compare()
+                if any(diff.changes()):
+                    return None
+                if diff.counts[0] == diff.counts[1] and not diff.left_out.count:
+                    break
+        return diff.counts[1]
+
+
+def _first_difference_is_a_change(before: Reading, after: Reading) -> bool:
+    """Whether the first two records that differ are one product, and were not only moved. It stops reading there."""
+    old_raws, new_raws = ((raw for batch in one.batches() for raw in batch.raws) for one in (before, after))
+    pair = next(((old, new) for old, new in zip(old_raws, new_raws, strict=False) if old != new), None)
+    if pair is None:
+        return False
+    ignored = after.settings.ignore_fields or ()
+    old, new = (
+        keys.without(one.format.parse(RecordBatch([raw]))[0], ignored)
+        for one, raw in zip((before, after), pair, strict=True)
+    )
+    if keys.is_same(old, new):
+        return False
+    first_records = [keys.without(record, ignored) for record in after.format.parse(next(after.batches()))[:200]]
+    field = most_telling_field(first_records)
+    is_id = len({str(record.get(field)) for record in first_records}) == len(first_records) > 1
+    return is_id and old.get(field) == new.get(field)

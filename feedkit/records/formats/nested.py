@@ -1,0 +1,232 @@
+"""What XML and JSON share: one walk through a document to outline it, and one to split its lists into records.
+
+A cursor follows the tags or brackets around the lists one by one, and takes the items of a list by the block.
+"""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from typing import Any, Literal
+
+from feedkit._util.lazy import lazy_attribute
+from feedkit.records import limits
+from feedkit.records.formats import list_names
+from feedkit.records.formats.base import RecordBatch, RecordFormat
+from feedkit.records.formats.outline import ANY_KEY, ITEM, ITEMS_LOOKED_AT, NodePath, Outline, OutlineNode, spread
+from feedkit.records.formats.places import DocumentLists, Place, as_setting
+from feedkit.records.limits import BadSyntax
+from feedkit.records.settings import Envelope, RecordSettings
+from feedkit.records.text import BLOCK, FeedText, TextBuffer
+
+SMALL_VALUE = 1 << 15  # bytes; outside the records, a larger value is entered rather than taken whole
+MOST_ENVELOPE_NAMES = 20
+
+
+class Cursor(ABC):
+    """Stands before a value, which is an element in XML. The caller passes each value by `take` or by `children`."""
+
+    buffer: TextBuffer
+
+    @abstractmethod
+    def begin(self) -> str:
+        """Move to the root, and return its name."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """Raises BadSyntax if there is more after the root."""
+
+    @abstractmethod
+    def has_children(self) -> bool:
+        """Whether it is an object or array, or an element that begins with another."""
+
+    @abstractmethod
+    def without_children(self) -> Any:
+        """What the value would be parsed to if it had none: its attributes, or an empty array."""
+
+    @abstractmethod
+    def children(self) -> Iterator[str]:
+        """Pass the value. After each name, which is ITEM in an array, the caller passes that child."""
+
+    @abstractmethod
+    def take(self, step: str, depth: int, longest: int, proved: Container[bytes]) -> list[RecordBatch] | None:
+        """Pass the value, and up to a block of those that follow it and that this step of a path names too.
+
+        None, and nothing is passed, if the value has children and more than `longest` bytes.
+        """
+
+
+class _Everything:
+    def __contains__(self, raw: object) -> bool:
+        return True
+
+
+class NestedFormat(RecordFormat):
+    kind: Literal["XML", "JSON"]
+
+    def __init__(self, text: FeedText, settings: RecordSettings) -> None:
+        self.text, self._settings = text, settings
+        self._paths: list[NodePath] = []
+        self._places: list[Place] = []
+        self._outline = Outline(self.kind)
+        self._outlining: Iterator[NodePath] = iter(())
+
+    @abstractmethod
+    def cursor(self) -> Cursor: ...
+
+    @abstractmethod
+    def values(self, batch: RecordBatch) -> list[Any]:
+        """As `parse`, but a text or a number is not made into a record."""
+
+    def is_standard(self) -> bool:
+        """Whether the document is of a kind such as RSS."""
+        return False
+
+    # The walk that outlines
+
+    def find_lists(self, is_one_line: bool, usual: Envelope | None) -> None:
+        """Outline as much of the document as it takes to choose the lists."""
+        cursor, wanted = self.cursor(), self._settings.records
+        self._outline.root_name = cursor.begin()
+        self._outlining = self._outline_value(cursor, (), [self._outline.root])
+        with suppress(BadSyntax):  # `split` raises it after the records that come before it
+            for path in self._outlining:
+                if cursor.buffer.offset > BLOCK and self._is_surely_the_list(path):
+                    break
+        lists = self._document_lists()
+        self._paths, self._places = lists.named(wanted) if wanted else lists.guessed(is_one_line, usual)
+        self.lists = tuple(as_setting(path) for path in self._paths if path)
+        beside = (name for name in self._outline.root.children if all(path[:1] != (name,) for path in self._paths))
+        names = tuple(name for name in beside if len(name) < 100)[:MOST_ENVELOPE_NAMES]
+        self.envelope = Envelope(list_names.local_name(self._outline.root_name), names if self.lists else ())
+
+    def _document_lists(self) -> DocumentLists:
+        return DocumentLists(self._outline, self._settings.key_fields, self.is_standard())
+
+    def _is_surely_the_list(self, path: NodePath) -> bool:
+        """Whether nothing further on can change the choice, as inside `products` or `rss/channel/item`."""
+        if self._outline.count_at(path) < 100:
+            return False
+        if wanted := self._settings.records:
+            return len(wanted) == 1 and list_names.item_name(path) == list_names.item_name((wanted[0].split("/")[-1],))
+        may_have_parts = not (self.is_standard() or all(map(list_names.is_general_name, list_names.names_in(path))))
+        if may_have_parts or not list_names.is_named_as_records(path):
+            return False
+        return self._document_lists().guessed(False, None)[0] == [path]
+
+    def _outline_value(self, cursor: Cursor, path: NodePath, nodes: list[OutlineNode]) -> Iterator[NodePath]:
+        """`nodes` lead from the root to the value. It yields the path after each step, so that the caller can stop."""
+        node, step = nodes[-1], "".join(path[-1:])
+        is_long_list = node.count > 1000  # its borders are only guessed, and two items stand for a block
+        batches = None
+        # The first value at a path may be what holds the list, and one bad record in it must not hide the others.
+        is_one_of_many = node.count or step in (ITEM, ANY_KEY) or (path and len(nodes[-2].children) > 50)
+        if is_one_of_many or not cursor.has_children():
+            batches = cursor.take(step, len(path), SMALL_VALUE, _Everything() if is_long_list else ())
+        if batches is None:
+            self._note(nodes, [cursor.without_children()], 1)
+            for name in self._children(cursor, path):
+                child = self._outline.child(node, name)
+                child.repeats |= self.kind == "XML" and child.count >= node.count
+                name = ANY_KEY if child is node.children.get(ANY_KEY) and self.kind == "JSON" else name
+                yield from self._outline_value(cursor, (*path, name), [*nodes, child])
+            return
+        count = sum(len(batch.raws) for batch in batches)
+        raws = [raw for batch in batches if not batch.problem for raw in batch.raws]
+        some = RecordBatch(list(spread(raws, 2 if is_long_list else ITEMS_LOOKED_AT)))
+        node.repeats |= self.kind == "XML" and count > 1
+        with suppress(limits.UnreadableRecords):  # a guessed border was wrong
+            self._note(nodes, self.values(some), count / max(1, len(some.raws)))
+        if count > 1:
+            yield path
+
+    def _note(self, nodes: list[OutlineNode], values: list[Any], weight: float) -> None:
+        added = self._outline.add(nodes[-1], values, weight)
+        for parent in nodes[:-1]:
+            parent.values += added
+
+    def _children(self, cursor: Cursor, path: NodePath) -> Iterator[str]:
+        if len(path) > limits.DEEPEST:
+            raise limits.too_deep(self.kind)
+        return cursor.children()
+
+    def whole(self) -> Any:
+        """The parsed document, whatever lists it has. None unless it is small and sound."""
+        cursor = self.cursor()
+        with suppress(limits.UnreadableRecords):
+            cursor.begin()
+            batches = cursor.take("", 0, SMALL_VALUE, ())
+            cursor.end()
+            return self.values(batches[0])[0] if batches and not batches[0].problem else None
+        return None
+
+    @lazy_attribute
+    def _all_lists(self) -> DocumentLists:
+        with suppress(limits.UnreadableRecords):
+            for _ in self._outlining:
+                pass
+        return self._document_lists()
+
+    def unread_lists(self) -> list[str]:
+        return self._all_lists.unread(self._paths)
+
+    def may_have_other_records(self) -> bool:
+        return self._all_lists.may_have_other_records(self._paths)
+
+    def has_place_for_records(self) -> bool:
+        return self.is_standard() or bool(self._settings.records)
+
+    # The walk that splits
+
+    def split(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
+        @functools.lru_cache(1000)
+        def look_up(path: NodePath) -> tuple[Place | None, bool]:
+            """The place whose records are at this path, and whether any may be further down."""
+            here = next((place for place in self._places if place.is_at(path)), None)
+            return here, any(place.leads_through(path) for place in self._places)
+
+        def walk(path: NodePath) -> Iterator[RecordBatch]:
+            place, may_be_below = look_up(path)
+            if place:
+                offset, name = cursor.buffer.offset, as_setting((*path[:-1], place.last_step))
+                if (batches := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, proved)) is None:
+                    yield RecordBatch([b""], offset, problem=limits.TOO_LONG)
+                    yield from skip(path)
+                for batch in batches or ():
+                    batch.list_name = name
+                    yield batch
+            elif may_be_below and cursor.has_children():
+                for name in self._children(cursor, path):
+                    yield from walk((*path, name))
+            else:
+                yield from skip(path)
+
+        def skip(path: NodePath) -> Iterator[RecordBatch]:
+            """A fault outside the records costs none of them, and only makes the file lax."""
+            step = "".join(path[-1:])
+            batches = cursor.take("" if step == ANY_KEY else step, len(path), SMALL_VALUE, ())
+            if batches is None:
+                for name in self._children(cursor, path):
+                    yield from skip((*path, name))
+            elif any(batch.problem or batch.is_lax for batch in batches):
+                yield RecordBatch([], is_lax=True)
+
+        cursor = self.cursor()
+        cursor.begin()
+        yield from walk(())
+        cursor.end()
+
+    def as_one_list(self) -> None:
+        """For JSON Lines, whose cursor shows the documents as the items of an array."""
+        self._paths, self._places = [(ITEM,)], [Place((ITEM,))]
+
+
+def proved_one_by_one(batch: RecordBatch, prove: Callable[[RecordBatch], str | None]) -> list[RecordBatch]:
+    """For a batch that `prove` has refused: its sound parts, and each bad record with its problem."""
+    if len(batch.raws) == 1:
+        batch.problem = prove(batch)
+        return [batch]
+    halves = batch.part(0, len(batch.raws) // 2), batch.part(len(batch.raws) // 2, len(batch.raws))
+    return [part for half in halves for part in (proved_one_by_one(half, prove) if prove(half) else [half])]

@@ -1,0 +1,280 @@
+"""Counts a file's records, and sums up each field in a sample of them. The checks compare two such profiles.
+
+In a trial on 22 real feeds, 2,000 records from all over a file found as many faults as all of them. The first 2,000 did
+not. Records are sampled by their checksum, so one that has not changed is in both versions' samples or in neither.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from feedkit._util.deflate import zlib
+from feedkit._util.search import contains
+from feedkit.records import keys
+from feedkit.records.formats.base import Record, RecordBatch
+from feedkit.records.formats.outline import spread
+from feedkit.records.key_guess import clear_id
+from feedkit.records.limits import PastLimit, UnreadableRecords
+from feedkit.records.reading import Reading
+from feedkit.records.text import BLOCK
+
+SAMPLE_RECORDS, SAMPLE_BYTES = 2500, 4_000_000  # the sample is halved whenever it passes one of these
+MOST_CHECKSUMS = 40_000  # from which the different records are counted
+MOST_FIELDS = 500
+ESTIMATE_FROM = 16_000_000  # bytes; a larger file may be looked at only through windows
+WINDOWS, WINDOW_BYTES = 128, 1 << 14
+FEWEST_RECORDS_IN_WINDOWS = 1000
+
+_CURRENCY = r"[^\w\s.,+-]{1,2}|[A-Z]{3}\s"
+_NUMBER = re.compile(rf"\s*(?:{_CURRENCY})?\s*[-+]?(\d[\d.,'\s]{{0,30}})(?:-|[eE][-+]?\d+)?\s*\D{{0,6}}")
+# UTF-8 that was read as Windows-1252 or Windows-1251, such as "Ã¤", and the mark for a byte that could not be read.
+_AS_WESTERN, _AS_CYRILLIC = (bytes(range(0x80, 0xC0)).decode(codec, "ignore") for codec in ("cp1252", "cp1251"))
+_NEXT_BYTE = f"[\x80-\xbf{_AS_WESTERN}]"
+_GARBLED = re.compile(
+    f"[\xc2-\xc5\xce-\xd1\xd7-\xd9]{_NEXT_BYTE}|[\xe0-\xf0]{_NEXT_BYTE}{{2}}|(?:[\u0420\u0421][{_AS_CYRILLIC}]){{2}}|\ufffd"
+)
+
+
+@attrs.frozen(kw_only=True)
+class FieldProfile:
+    """The counts are of sampled records. Of a list in a record, the first item counts."""
+
+    present: int = 0  # also if it is empty
+    filled: int = 0
+    numeric: int = 0  # as 19.99 and "19,99 EUR" are
+    zero: int = 0
+    median: float = 0  # of the numbers that are not zero, without their sign
+    not_ascii: int = 0
+    garbled: int = 0
+    values: frozenset[int] = frozenset()  # the hashes of the different ones
+    examples: tuple[str, ...] = ()  # the most frequent values, for the page
+
+
+@attrs.frozen(kw_only=True)
+class Profile:
+    count: int = 0
+    is_estimate: bool = False
+    different: int = 0  # records; an estimate above MOST_CHECKSUMS
+    damaged: int = 0  # records that can't be read
+    is_lax: bool = False  # a strict parser would refuse the file
+    error: UnreadableRecords | None = None  # that hid the rest of the records
+    repeats_header: bool = False
+    sampled: int = 0
+    misfits: int = 0  # sampled rows that have another width than the header
+    fields: Mapping[str, FieldProfile] = {}  # a nested one is named as in `offer.price`
+    top_fields: Mapping[str, int] = {}  # in how many sampled records each name stands
+    key_fields: tuple[str, ...] = ()  # the setting, or else the field that clearly is the id
+    keys: frozenset[int] = frozenset()  # the hashes of the sampled records' keys
+
+
+class _RecordSample:
+    """Keeps the records whose checksum is a multiple of a stride, which doubles as needed."""
+
+    def __init__(self) -> None:
+        self.raws: dict[int, bytes] = {}
+        self._checksums: set[int] = set()
+        self._stride = self._checksum_stride = 1
+        self._size = 0
+
+    def add(self, raws: list[bytes]) -> None:
+        mask = self._checksum_stride - 1
+        checksums = list(map(zlib.crc32, raws))
+        self._checksums.update([one for one in checksums if not one & mask] if mask else checksums)
+        while len(self._checksums) > MOST_CHECKSUMS:
+            self._checksums = {one for one in self._checksums if not one & self._checksum_stride}
+            self._checksum_stride *= 2
+        mask = self._stride - 1
+        chosen = {one: raw for one, raw in zip(checksums, raws, strict=True) if not one & mask}
+        self.raws |= chosen
+        self._size += sum(map(len, chosen.values()))
+        while len(self.raws) > SAMPLE_RECORDS or (self._size > SAMPLE_BYTES and len(self.raws) > 2):
+            if (size := sum(map(len, self.raws.values()))) > SAMPLE_BYTES or len(self.raws) > SAMPLE_RECORDS:
+                self.raws = {one: raw for one, raw in self.raws.items() if not one & self._stride}
+                self._stride *= 2
+            else:
+                self._size = size
+
+    @property
+    def different(self) -> int:
+        return len(self._checksums) * self._checksum_stride
+
+
+def profile(reading: Reading, *, may_estimate: bool = False, with_fields: bool = True) -> Profile:
+    """Reads on past a damaged record. Raises only PastLimit."""
+    sample = _RecordSample()
+    found = _through_windows(reading, sample) if may_estimate else None
+    if found is None:
+        sample = _RecordSample()
+        found = _counted(reading, sample if with_fields else None)
+    return _with_fields(found, reading, list(sample.raws.values())) if sample.raws else found
+
+
+def _counted(reading: Reading, sample: _RecordSample | None) -> Profile:
+    count = damaged = 0
+    is_lax, repeats_header, error, header = False, False, None, reading.format.header_line
+    try:
+        for batch in reading.format.split():
+            count, is_lax = count + len(batch.raws), is_lax or batch.is_lax
+            if batch.problem:
+                damaged += 1
+            elif sample:
+                sample.add(batch.raws)
+                repeats_header |= bool(header) and contains(batch.source or b"".join(batch.raws), header)
+    except PastLimit:
+        raise
+    except UnreadableRecords as caught:
+        error = caught.with_traceback(None)
+    different = min(count, sample.different + damaged) if sample else count
+    return Profile(
+        count=count, different=different, damaged=damaged, is_lax=is_lax, error=error, repeats_header=repeats_header
+    )
+
+
+def _through_windows(reading: Reading, sample: _RecordSample) -> Profile | None:
+    """None if the file is small, or its records can't be found that way."""
+    text, estimate, seen = reading.format.text, 0.0, 0
+    if text.file.size < ESTIMATE_FROM:
+        return None
+    for number in range(WINDOWS):
+        text.file.checkpoint()
+        window = text.window((text.file.size - WINDOW_BYTES) * number // (WINDOWS - 1), WINDOW_BYTES)
+        if (raws := reading.format.split_window(window)) is None:
+            return None
+        if raws:
+            sample.add(raws)
+            seen += len(raws)
+            # The records at its two edges are cut, and count by the bytes that they take.
+            estimate += len(raws) * len(window) / sum(map(len, raws)) * text.file.size / (WINDOWS * WINDOW_BYTES)
+    if seen < FEWEST_RECORDS_IN_WINDOWS:
+        return None
+    return Profile(count=round(estimate), is_estimate=True, different=round(estimate * min(1, sample.different / seen)))
+
+
+def _with_fields(counts: Profile, reading: Reading, raws: list[bytes]) -> Profile:
+    format, step = reading.format, max(1, len(raws) * BLOCK // (1 + sum(map(len, raws))))
+    batches = [RecordBatch(raws[start : start + step]) for start in range(0, len(raws), step)]
+    columns: dict[str, list[Any]] = {}
+    top_fields: Counter[str] = Counter()
+    for batch in batches:
+        records = format.parse(batch)
+        top_fields.update(itertools.chain.from_iterable(records))
+        _add_columns(records, "", columns)
+    fields = {name: _field_profile(values) for name, values in columns.items()}
+    key_fields = tuple(field for field in reading.settings.key_fields if field != keys.LIST_FIELD)
+    if not key_fields:
+        found = clear_id({name: len(field.values) for name, field in fields.items()}, len(raws))
+        key_fields = (found,) if found else tuple(fields) if format.name == "list" else ()
+    return attrs.evolve(
+        counts,
+        sampled=len(raws),
+        misfits=sum(map(format.count_misfits, batches)),
+        fields=fields,
+        top_fields=dict(itertools.islice(top_fields.items(), 10 * MOST_FIELDS)),
+        key_fields=key_fields,
+        keys=frozenset(one for batch in batches for one in _key_hashes(reading, batch, key_fields)),
+    )
+
+
+def _add_columns(records: list[Record], prefix: str, columns: dict[str, list[Any]], depth: int = 0) -> None:
+    for name in list(dict.fromkeys(itertools.chain.from_iterable(records)))[:MOST_FIELDS]:
+        values = [record[name] for record in records if name in record]
+        kinds = set(map(type, values))
+        if list in kinds:
+            values = [(value[0] if value else None) if type(value) is list else value for value in values]
+            kinds = set(map(type, values))
+        if dict in kinds and depth < 4:
+            _add_columns([value for value in values if type(value) is dict], f"{prefix}{name}.", columns, depth + 1)
+        if dict in kinds or list in kinds:
+            values = [value for value in values if not isinstance(value, dict | list)]
+        field = prefix[:-1] if name == "#text" and prefix else prefix + name
+        if values and (field in columns or len(columns) < MOST_FIELDS):
+            columns.setdefault(field, []).extend(values)
+
+
+def _field_profile(values: list[Any]) -> FieldProfile:
+    counts = Counter(values)
+    for blank in [value for value in counts if value is None or (type(value) is str and not value.strip())]:
+        del counts[blank]
+    numbers: list[float] = []
+    if any(_as_number(value) is not None for value in spread(list(counts), 12)):
+        for value, count in counts.items():
+            if (number := _as_number(value)) is not None:
+                numbers += [number] * count
+    not_ascii = [value for value in counts if type(value) is str and not value.isascii()]
+    is_any_garbled = _GARBLED.search("\n".join(not_ascii))
+    return FieldProfile(
+        present=len(values),
+        filled=counts.total(),
+        numeric=len(numbers),
+        zero=numbers.count(0),
+        median=statistics.median_low(list(filter(None, numbers)) or [0]),
+        not_ascii=sum(map(counts.__getitem__, not_ascii)),
+        garbled=sum(counts[value] for value in not_ascii if _GARBLED.search(value)) if is_any_garbled else 0,
+        values=frozenset(map(hash, counts)),
+        examples=tuple(str(value)[:200] for value, _ in counts.most_common(3)),
+    )
+
+
+def _as_number(value: object) -> float | None:
+    """Without its sign. The last point or comma is the decimal mark, unless it is that of "1,200" or "1.200.000"."""
+    if not isinstance(value, str):
+        is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+        return abs(value) if is_number else None  # type: ignore[arg-type]
+    if not (found := _NUMBER.fullmatch(value)):
+        return None
+    with suppress(ValueError):
+        return float(found[1])
+    written = re.sub(r"['\s]", "", found[1]).rstrip(".,")
+    whole, mark, decimals = written.rpartition(max(".,", key=written.rfind))
+    if mark in whole or (mark == "," and len(decimals) == 3 and whole != "0" and "." not in whole):
+        whole, decimals = written, ""
+    return float(f"0{re.sub('[.,]', '', whole)}.{decimals}")
+
+
+def _key_hashes(reading: Reading, batch: RecordBatch, fields: Sequence[str]) -> Iterator[int]:
+    """Without the keys that are empty, or are no single text or number."""
+    for parts in zip(*(reading.values(batch, field) for field in fields), strict=True):
+        if any(parts) and not any(isinstance(part, list | dict) for part in parts):
+            yield hash(parts)
+
+
+def _sound_batches(reading: Reading) -> Iterator[RecordBatch]:
+    with suppress(UnreadableRecords):
+        yield from (batch for batch in reading.format.split() if batch.raws and not batch.problem)
+
+
+def count_kept(reading: Reading, fields: Sequence[str], wanted: frozenset[int], enough: int) -> int:
+    """How many of those keys the file has. It stops looking once it has found `enough`."""
+    kept: set[int] = set()
+    for batch in _sound_batches(reading):
+        columns = [reading.values(batch, field) for field in fields]
+        try:
+            kept |= wanted.intersection(map(hash, zip(*columns, strict=True)))
+        except TypeError:
+            kept |= wanted.intersection(_key_hashes(reading, batch, fields))
+        if len(kept) >= enough:
+            break
+    return len(kept)
+
+
+def fields_without_values(reading: Reading, fields: Iterable[str]) -> list[str]:
+    """Those that are missing or empty in all records."""
+    missing = list(fields)
+    for batch in _sound_batches(reading):
+        if not (missing := [field for field in missing if not any(map(_is_filled, reading.values(batch, field)))]):
+            break
+    return missing
+
+
+def _is_filled(value: object) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_is_filled, value.values() if isinstance(value, dict) else value))
+    return not keys.is_empty(value)

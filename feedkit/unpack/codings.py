@@ -1,0 +1,68 @@
+"""Undoes the Content-Encoding of an HTTP response. Runs on a worker thread, or on the config server's caller.
+
+Servers label plain bodies as compressed, and compress with another method than they name. So the label only says that
+the body may be encoded, and the first bytes decide. A body that is encoded and can't be decoded is refused.
+"""
+
+from __future__ import annotations
+
+import codecs
+import zlib
+from collections.abc import Callable
+
+from feedkit.errors import InvalidContent
+from feedkit.unpack import compression
+from feedkit.unpack.formats import HEAD, first_control_byte, identify
+from feedkit.unpack.streams import CHUNK, Chunks
+
+READABLE = ("gzip", "deflate", "zlib")
+# The formats that `identify` knows and that are also content codings.
+_CODING_OF_FORMAT = {"a zstd file": "zstd", "a compress (.Z) file": "compress"}
+_ZLIB_STREAM, _RAW_DEFLATE = 15, -15  # values of zlib's `wbits`
+
+
+def decoder_for(head: bytes, label: str) -> Callable[[Chunks], Chunks] | None:
+    """Return the function that decodes a body which begins with `head`, or None if the body is not encoded."""
+    if head.startswith(b"\x1f\x8b"):
+        return compression.gunzip
+    if found := identify(head):
+        if _CODING_OF_FORMAT.get(found.format.name) == label:
+            raise _unreadable(label)
+        return None
+    if _is_utf_8_text(head):
+        return None
+    is_binary = any(byte in head for byte in range(1, 9))  # text has no such bytes, not even in Latin-1
+    has_zlib_header = head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+    if has_zlib_header and (is_binary or _inflates(head, _ZLIB_STREAM)):
+        return compression.unzlib
+    if label == "deflate" and (is_binary or _inflates(head, _RAW_DEFLATE)):  # it often lacks its zlib header
+        return compression.inflate
+    if label not in READABLE:
+        raise _unreadable(label)
+    return None
+
+
+def _is_utf_8_text(head: bytes) -> bool:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head, final=len(head) < HEAD)
+    except UnicodeError:
+        return False
+    return first_control_byte(head) is None
+
+
+def _inflates(head: bytes, wbits: int) -> bool:
+    """Whether `head` is a whole compressed stream. One that short may have no byte that gives it away."""
+    inflater = zlib.decompressobj(wbits)
+    try:
+        inflater.decompress(head, 8 * CHUNK)
+    except zlib.error:
+        return False
+    return inflater.eof and not inflater.unused_data.strip()
+
+
+def _unreadable(label: str) -> InvalidContent:
+    name = "Brotli" if label == "br" else label
+    return InvalidContent(
+        f"the server encodes its answer with {name}, which feedkit cannot decode; "
+        "remove Accept-Encoding from `headers` if it is there, or else tell the supplier"
+    )
