@@ -37,6 +37,7 @@ class Examination:
     problem: str | None = None  # why they can't be found
     is_decoded: bool = True  # as it says of itself, or by `encoding`
     is_empty: bool = False  # it has no record with a value
+    has_only_deletions: bool = False  # it is empty, but for a list with a name such as `deleted`
     width: int = 0  # of a table
     last_row_is_whole: bool = True
     ends_with_line_break: bool = True
@@ -129,11 +130,12 @@ class Examiner:
         format, found = reading.format, profile(reading, may_estimate=may_estimate)
         text, is_plain = format.text, not format.has_field_names
         has_only_comments = format.name in ("list", "table") and text.head_is_all and not any(lines.entries(text.head))
-        has_values = any(field.filled for field in found.fields.values()) or found.count > found.sampled > 1000
-        has_rest = found.damaged or found.error or self._has_diagnostics or (found.count and not found.sampled)
+        has_unseen = found.damaged or found.error or (found.count and not found.sampled)
+        is_empty = not has_unseen and (not found.has_values or (has_only_comments and not self._has_diagnostics))
         return attrs.evolve(
             self._examination(found),
-            is_empty=not has_rest and (has_only_comments or not has_values),
+            is_empty=is_empty,
+            has_only_deletions=is_empty and format.may_have_other_records(),
             width=format.layout.width if isinstance(format, Table) else 0,
             last_row_is_whole=format.last_row_is_whole(),
             ends_with_line_break=text.tail.rstrip(b" \t").endswith(b"\n"),
@@ -165,7 +167,7 @@ class Examiner:
             profile=found,
             problem=self.problem,
             is_decoded=self._codec is not None,
-            is_log=shape.format == "list" and diagnostics.is_log(start),
+            is_log=shape.format in ("list", "table") and diagnostics.is_log(start),
         )
 
     def _with_damage(self, shape: Shape, found: Profile | None) -> Shape:

@@ -16,7 +16,7 @@ from feedkit.records import keys
 from feedkit.records.description import left_out_by_key
 from feedkit.records.diff import UnreadableSide
 from feedkit.records.formats import lines
-from feedkit.records.limits import CutOff, PastLimit, UnreadableRecords
+from feedkit.records.limits import BadSyntax, CutOff, DataAfterEnd, PastLimit, UnreadableRecords
 from feedkit.records.profile import count_kept, fields_without_values
 from feedkit.records.reading import resolve
 from feedkit.records.settings import Envelope, RecordSettings
@@ -82,7 +82,8 @@ class Judge:
             if settings.strict:
                 self._refuse_cut_or_error(examiner, new, old)
                 finding = Finding(only_a_header) if old and only_a_header else self._first_finding(new, old)
-            finding = finding or self._lacks_required(examiner) or too_small
+            if not (finding and isinstance(finding.error, FeedEmpty)):
+                finding = too_small or finding or self._lacks_required(examiner)
             if settings.strict and not finding:
                 finding = self.cannot_be_imported(file)
         is_empty = (new.is_empty and new.shape.format != "opaque") or not file.head
@@ -204,10 +205,11 @@ def _has_similar_count(new: Examination, old: Examination) -> bool:
 def _is_cut(examiner: Examiner, new: Examination) -> bool:
     if new.shape.format == "xml":
         return bool(examiner.scanned and examiner.scanned.xml_is_cut)
-    if not (examiner.reading and new.profile and new.profile.error and new.shape.format in ("json", "json lines")):
+    if not (examiner.reading and new.profile and isinstance(error := new.profile.error, BadSyntax)):
         return False
-    text = examiner.reading.format.text
-    if isinstance(new.profile.error, CutOff) and not new.profile.damaged and not new.shape.has_nul_run:
-        return not new.shape.has_diagnostics or not text.tail.rstrip().endswith((b"]", b"}"))
+    if isinstance(error, CutOff) and not (new.profile.damaged or new.shape.has_nul_run or new.shape.has_diagnostics):
+        return True
     # After an error the brackets can't be trusted, and text such as "[0, 1) small" may never have been JSON.
-    return re.match(rb'[\s\[]*\{\s*"', text.head) is not None and not re.search(rb"[\]}]\s*\Z", text.tail[-200:])
+    text = examiner.reading.format.text
+    is_open = not isinstance(error, DataAfterEnd) and not text.tail.rstrip().endswith((b"]", b"}"))
+    return is_open and re.match(rb'[\s\[]*\{\s*"', text.head) is not None

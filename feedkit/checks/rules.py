@@ -83,6 +83,8 @@ def first_finding(
         return held_for(evidence) if (evidence := structure.new_diagnostics(new, None)) else None
     if evidence := structure.older_match(new, old):
         return held_for(evidence)
+    if settings.delta and new.has_only_deletions:
+        return None
     if is_empty_export(new, old):
         problem = f"it has no records, and the last version had; {HELD}, or set `allow_empty` if that is normal"
         return None if settings.allow_empty else Finding(FeedEmpty(problem))

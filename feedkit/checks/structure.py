@@ -54,6 +54,8 @@ def other_format(new: Examination, old: Examination) -> str | None:
     has_same_header = not now.fields or bare_name(now.fields[0]) in map(_bare, old.first_lines)
     if formats <= {"table", "list", "text"} and not before.fields and (has_same_header or not old.profile):
         return None
+    if new.problem and now.format != before.format:
+        return f"its records can't be read: {new.problem}"
     if now.format != before.format:
         return f"it is {FORMAT_NAMES[now.format]}, and the last version was {FORMAT_NAMES[before.format]}"
     if now.root != before.root and not new.problem:

@@ -41,7 +41,10 @@ def lost_records(new: Examination, old: Examination) -> str | None:
 
 
 def new_keys(new: Examination, old: Examination) -> str | None:
-    if new.kept_keys is None or not old.profile or new.kept_keys > len(old.profile.keys) * KEPT_SHARE:
+    if new.kept_keys is None or not new.profile or not old.profile:
+        return None
+    # A loss of records that `max_shrink` allows is no loss of keys.
+    if new.kept_keys > len(old.profile.keys) * KEPT_SHARE * min(1, new.profile.count / old.profile.count):
         return None
     fields, share = " and ".join(map(_quoted, old.profile.key_fields)), new.kept_keys / len(old.profile.keys)
     subject = "lines" if old.shape.format == "list" else f"values of {fields}"

@@ -14,7 +14,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import marshal
-from collections.abc import Callable, Container, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
@@ -22,7 +22,7 @@ from typing import Any
 import attrs
 
 from feedkit.records import keys
-from feedkit.records.formats.base import Record, RecordBatch
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch
 from feedkit.records.key_guess import as_toml, guess_key, most_telling_field
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import Reading
@@ -66,13 +66,14 @@ class _DiffSide:
         self.empty_keys = 0
         self.overruled = 0  # records that a later one with their key contradicts
         self.first_left_out: int | None = None  # an offset in the text
-        self.waiting: dict[bytes, Any] = {}  # each raw record with its position; on the new side, also its label
+        # The raw records that have not met their equal, each with its position, and on the new side with its label.
+        self.waiting: Any = KnownRecords() if number == NEW else {}
 
-    def batches(self, proved: Container[bytes] = ()) -> Iterator[tuple[int, RecordBatch]]:
+    def batches(self, known: KnownRecords = NONE_KNOWN) -> Iterator[tuple[int, RecordBatch]]:
         """Each with the position of its first record."""
         position = 0
         with self.naming_errors():
-            for batch in self.reading.batches(proved):
+            for batch in self.reading.batches(known):
                 position += len(batch.raws)
                 self.count = max(self.count, position)
                 yield position - len(batch.raws), batch
@@ -140,7 +141,7 @@ class Diff:
 
     def _cancel_equal_records(self, old: _DiffSide, new: _DiffSide) -> None:
         part_count = 1 + 2 * sum(side.reading.format.text.file.size for side in (old, new)) // self._memory
-        unfinished = {new: new.batches(), old: old.batches(proved=new.waiting)}
+        unfinished = {new: new.batches(), old: old.batches(known=new.waiting)}
         shift = lead = 0  # how much later the last pair stood in the new file; the records that it is to be ahead by
         most_bytes, has_set_aside = 0, False
         while unfinished:
@@ -176,9 +177,11 @@ class Diff:
 
     def _cancel_new(self, first: int, batch: RecordBatch, old_waiting: dict[bytes, int]) -> int | None:
         """Returns how much later the last pair stands in the new file, if there is one."""
+        empty_before = self._new.empty_keys
+        self._new.waiting.latest.append((first, batch.raws))
         labels, shift = self._note_labels(self._new, batch), None
         entries: Iterable[tuple[bytes, tuple[int, Any]]] = zip(batch.raws, enumerate(labels, first), strict=True)
-        if old_waiting.keys().isdisjoint(batch.raws) and None not in labels:
+        if self._new.empty_keys == empty_before and old_waiting.keys().isdisjoint(batch.raws):
             self._new.waiting.update(entries)
             return None
         for raw, (position, label) in entries:
@@ -229,7 +232,7 @@ class Diff:
 
     def _note_labels(self, side: _DiffSide, batch: RecordBatch) -> list[Any]:
         filled = labels = self._labels_of(side, batch)
-        if None in labels:
+        if not all(labels) and None in labels:  # the first test is much faster
             filled = [label for label in labels if label is not None]
             side.empty_keys += len(labels) - len(filled)
             if batch.source or batch.known_offsets:
@@ -339,16 +342,16 @@ class Diff:
 
     # Step 4
 
-    def changes(self) -> Generator[Change, None, None]:
+    def changes(self) -> Iterator[Change]:
         """The removed records first, and then the others in the new file's order."""
+        return self._changes_from(self._old) if self._old else itertools.chain.from_iterable(self._all_as_added())
+
+    def _changes_from(self, old_side: _DiffSide) -> Iterator[Change]:
         has_key, ignored = bool(self._settings.key), self._settings.ignore_fields or ()
-        if not self._old:
-            yield from self._all_as_added()
-            return
         pairs = (pair for pair in self._store.pairs() if _may_differ(pair[1], pair[2], has_key, self._is_spelled_alike))
         for some in _in_blocks(pairs, lambda pair: len(pair[1] or b"") + len(pair[2] or b"")):
             self._checkpoint()
-            olds = iter(self._old.reading.format.parse(RecordBatch([old for _, old, _ in some if old is not None])))
+            olds = iter(old_side.reading.format.parse(RecordBatch([old for _, old, _ in some if old is not None])))
             news = iter(self._new.reading.format.parse(RecordBatch([new for _, _, new in some if new is not None])))
             for key, old_raw, new_raw in some:
                 old, new = None if old_raw is None else next(olds), None if new_raw is None else next(news)
@@ -360,18 +363,20 @@ class Diff:
                     kind: Any = "added" if old is None else "removed" if new is None else "changed"
                     yield {"change": kind, "key": marshal.loads(key) if has_key else None, "old": old, "new": new}
 
-    def _all_as_added(self) -> Iterator[Change]:
+    def _all_as_added(self) -> Iterator[list[Change]]:
         reading, has_key = self._new.reading, bool(self._settings.key)
         for first, batch in self._new.batches():
-            records = reading.format.parse(batch)
+            records = reading.parse(batch)
             pairs: Iterable[tuple[Any, Record]] = zip(
                 reading.keys(batch) if has_key else itertools.repeat(None), records, strict=False
             )
             if any(superseded := self._superseded[first : first + len(records)]):
                 pairs = (pair for pair, is_superseded in zip(pairs, superseded, strict=True) if not is_superseded)
-            for key, record in pairs:
-                if key is not None or not has_key:
-                    yield {"change": "added", "key": key, "old": None, "new": record}
+            yield [
+                {"change": "added", "key": key, "old": None, "new": record}
+                for key, record in pairs
+                if key is not None or not has_key
+            ]
 
 
 def _spelling(reading: Reading) -> object:

@@ -44,7 +44,7 @@ def value_of(record: Any, wanted: str) -> Any:
         return None
     for name in path:
         record = record[name]
-    if isinstance(record, dict) and all(name.startswith(("@", "#text")) for name in record):
+    if isinstance(record, dict) and ("#text" in record or all(name.startswith("@") for name in record)):
         return record.get("#text", "")
     return record
 

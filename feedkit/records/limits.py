@@ -33,6 +33,10 @@ class CutOff(BadSyntax):
     """XML or JSON ends before all of its brackets or tags are closed."""
 
 
+class DataAfterEnd(BadSyntax):
+    """XML or JSON is whole, and is followed by something else."""
+
+
 class PastLimit(UnreadableRecords):
     """The checks refuse such a file."""
 

@@ -68,6 +68,7 @@ class Profile:
     error: UnreadableRecords | None = None  # that hid the rest of the records
     repeats_header: bool = False
     sampled: int = 0
+    has_values: bool = False  # in some sampled record
     misfits: int = 0  # sampled rows that have another width than the header
     fields: Mapping[str, FieldProfile] = {}  # a nested one is named as in `offer.price`
     top_fields: Mapping[str, int] = {}  # in how many sampled records each name stands
@@ -163,8 +164,10 @@ def _with_fields(counts: Profile, reading: Reading, raws: list[bytes]) -> Profil
     batches = [RecordBatch(raws[start : start + step]) for start in range(0, len(raws), step)]
     columns: dict[str, list[Any]] = {}
     top_fields: Counter[str] = Counter()
+    has_values = False
     for batch in batches:
         records = format.parse(batch)
+        has_values = has_values or _is_filled(records)
         top_fields.update(itertools.chain.from_iterable(records))
         _add_columns(records, "", columns)
     fields = {name: _field_profile(values) for name, values in columns.items()}
@@ -175,6 +178,7 @@ def _with_fields(counts: Profile, reading: Reading, raws: list[bytes]) -> Profil
     return attrs.evolve(
         counts,
         sampled=len(raws),
+        has_values=has_values,
         misfits=sum(map(format.count_misfits, batches)),
         fields=fields,
         top_fields=dict(itertools.islice(top_fields.items(), 10 * MOST_FIELDS)),

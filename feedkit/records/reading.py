@@ -6,7 +6,7 @@ To add a format, write a RecordFormat in formats/, add its syntax to detect.py, 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,7 +14,7 @@ import attrs
 
 from feedkit.records import detect, keys
 from feedkit.records.formats import lines, workbook
-from feedkit.records.formats.base import Record, RecordBatch, RecordFormat
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch, RecordFormat
 from feedkit.records.formats.table import Table
 from feedkit.records.formats.table_layout import find_layout
 from feedkit.records.formats.xml import XmlDocument
@@ -93,9 +93,9 @@ class Reading:
         """The same records, as for another key. It needs no closing."""
         return Reading(self.format, settings, ExitStack())
 
-    def batches(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
+    def batches(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
         """All raw records. Unlike `format.split`, it stops at one that can't be read."""
-        for batch in self.format.split(proved):
+        for batch in self.format.split(known):
             if batch.problem:
                 raise UnreadableRecords(batch.problem, self.line_of(batch, 0))
             if batch.raws:
@@ -103,6 +103,11 @@ class Reading:
 
     def records(self) -> Iterator[Record]:
         return itertools.chain.from_iterable(map(self.format.parse, self.batches()))
+
+    def parse(self, batch: RecordBatch) -> list[Record]:
+        if batch.records is None:
+            batch.records = self.format.parse(batch)
+        return batch.records
 
     def line_of(self, batch: RecordBatch, index: int) -> int:
         return self.format.text.line_at(batch.offsets()[index])
@@ -114,9 +119,14 @@ class Reading:
         if not self._paths.get(field):
             [first] = self.format.parse(RecordBatch(batch.raws[:1]))
             self._paths[field] = keys.path_to(first, field)
-        if (path := self._paths[field]) and (column := self.format.column(batch, path)) is not None:
-            return column
-        return [keys.value_of(record, field) for record in self.format.parse(batch)]
+        if (path := self._paths[field]) and batch.records is None:
+            if (column := self.format.column(batch, path)) is not None:
+                return column
+        elif path and len(path) == 1:
+            column = [record.get(path[0]) for record in self.parse(batch)]
+            if {str, int}.issuperset(map(type, column)):
+                return column
+        return [keys.value_of(record, field) for record in self.parse(batch)]
 
     def keys(self, batch: RecordBatch) -> list[Any]:
         """Each record's key by the settings, or None where that is empty."""

@@ -31,7 +31,7 @@ PHP_LEVEL = rb"(?:Warning|Notice|Deprecated|Strict Standards|(?:Catchable |Recov
 PHP_START = b"(?:%b)" % b"|".join(
     [
         rb"(?<![^\r\n])(?:PHP )?LEVEL: ",  # plain text, for which PHP starts a new line
-        rb"(?<![\s>\],;|])PHP LEVEL:  ",  # its standard error, mixed into the output in the middle of a line
+        rb"(?<![\s>\]])PHP LEVEL:  ",  # its standard error, mixed into the output in the middle of a line
         rb"<b>LEVEL</b>: ",
         rb"\( ! \)</span> LEVEL: ",  # Xdebug
     ]

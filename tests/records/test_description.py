@@ -6,8 +6,8 @@ import zipfile
 
 import attrs
 import pytest
-from feedkit.records.diff.description import describe
 
+from feedkit.records.description import describe
 from tests.support.exports import catalogue, hosts, json_lines, json_object, products, table
 
 RECORDS = products(3)

@@ -30,7 +30,7 @@ _ESCAPE = re.compile(
 _UNFINISHED_ESCAPE = re.compile(r"(%[0-9a-f]?|&#?\w{0,8}|\\\w{0,4})\Z")
 
 
-class _Reading(NamedTuple):
+class _TextVariant(NamedTuple):
     """A text with some levels of escapes undone."""
 
     text: str
@@ -89,8 +89,8 @@ def _folded(text: str) -> str:
     return text.replace("\u0130", "i").lower().replace("+", " ")  # that letter's lower case is two characters
 
 
-def _readings(text: str) -> Iterator[_Reading]:
-    reading = _Reading(text, range(len(text) + 1))
+def _readings(text: str) -> Iterator[_TextVariant]:
+    reading = _TextVariant(text, range(len(text) + 1))
     yield reading
     for _ in range(MOST_NESTED_ESCAPES):
         if not _ESCAPE.search(reading.text):
@@ -98,7 +98,7 @@ def _readings(text: str) -> Iterator[_Reading]:
         yield (reading := _unescaped(reading))
 
 
-def _unescaped(reading: _Reading) -> _Reading:
+def _unescaped(reading: _TextVariant) -> _TextVariant:
     pieces: list[str] = []
     origins: list[int] = []
     done = 0
@@ -108,7 +108,7 @@ def _unescaped(reading: _Reading) -> _Reading:
         origins += reading.origins[done : escape.start()]
         origins += [reading.origins[escape.start()]] * len(meaning)
         done = escape.end()
-    return _Reading("".join(pieces) + reading.text[done:], [*origins, *reading.origins[done:]])
+    return _TextVariant("".join(pieces) + reading.text[done:], [*origins, *reading.origins[done:]])
 
 
 def _meaning(escape: str) -> str:

@@ -7,7 +7,8 @@ parse only the few records that they need.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator
+from collections import deque
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import attrs
@@ -31,6 +32,7 @@ class RecordBatch:
     problem: str | None = None  # why the batch's only record can't be read
     is_lax: bool = False  # a strict parser would refuse them, as for a NaN in JSON
     tree: Any = None  # what a format has parsed to prove the borders, if it wants to use that again
+    records: list[Record] | None = None  # once `Reading.parse` has made them
     known_offsets: list[int] | None = None
 
     def offsets(self) -> list[int]:
@@ -48,6 +50,27 @@ class RecordBatch:
         return RecordBatch(self.raws[start:end], offsets[0], list_name=self.list_name, known_offsets=offsets)
 
 
+class KnownRecords(dict[bytes, tuple[int, Any]]):
+    """Raw records of a file that is spelled alike, each with its position there and whatever its owner adds.
+
+    They are known to be whole and readable, so a format need not search or parse them again.
+    """
+
+    def __init__(self) -> None:
+        self.latest: deque[tuple[int, list[bytes]]] = deque(maxlen=4)  # batches, with their first record's position
+
+    def following(self, raw: bytes) -> list[bytes]:
+        """Some of the records that stand after that one in the other file."""
+        if entry := self.get(raw):
+            for first, raws in self.latest:
+                if first <= entry[0] < first + len(raws):
+                    return raws[entry[0] - first + 1 :]
+        return []
+
+
+NONE_KNOWN = KnownRecords()
+
+
 class RecordFormat(ABC):
     """One file in one format. All guesses about it are made when this object is built."""
 
@@ -62,11 +85,11 @@ class RecordFormat(ABC):
     lists: tuple[str, ...] = ()  # the paths of the lists that hold the records, as the setting `records` takes them
 
     @abstractmethod
-    def split(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
+    def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
         """All records, in the file's order. This is the only code that finds their borders.
 
         A record that `parse` could not read comes alone, with its `problem`. Raises UnreadableRecords if the next
-        border can't be found. The raw records in `proved` are known to be whole and readable.
+        border can't be found.
         """
 
     @abstractmethod

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from feedkit.records import limits
-from feedkit.records.formats.base import Record, RecordBatch, size_problem
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch, size_problem
 from feedkit.records.formats.json_cursor import SYNTAX_ERROR, JsonCursor, split_values
 from feedkit.records.formats.nested import NestedFormat
 from feedkit.records.settings import Envelope, RecordSettings
@@ -53,8 +53,8 @@ class JsonDocument(NestedFormat):
     def cursor(self) -> JsonCursor:
         return JsonCursor(self.text, _prove, self._is_lines)
 
-    def split(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
-        for batch in super().split(proved):
+    def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
+        for batch in super().split(known):
             batch.list_name = "" if self._is_lines else batch.list_name
             yield batch
 

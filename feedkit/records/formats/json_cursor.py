@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
 from feedkit.records import limits
-from feedkit.records.formats.base import RecordBatch
+from feedkit.records.formats.base import KnownRecords, RecordBatch
 from feedkit.records.formats.nested import Cursor, proved_one_by_one
 from feedkit.records.formats.outline import ANY_KEY, ITEM
 from feedkit.records.keys import ID_FIELD
-from feedkit.records.limits import BadSyntax, CutOff
+from feedkit.records.limits import BadSyntax, CutOff, DataAfterEnd
 from feedkit.records.text import BLOCK, FeedText
 
 SYNTAX_ERROR = "the JSON has a syntax error"
@@ -82,7 +82,7 @@ class JsonCursor(Cursor):
 
     def end(self) -> None:
         if self._peek():
-            raise self._error()
+            raise DataAfterEnd("the JSON has data after its end", self._text.line_at(self.buffer.offset))
 
     def has_second_value(self, longest: int) -> bool:
         if (end := self._end_of_value(0, longest, may_be_cut=True)) is None:
@@ -111,7 +111,7 @@ class JsonCursor(Cursor):
             if self._pass(b"," + closing) == closing:
                 return
 
-    def take(self, step: str, depth: int, longest: int, proved: Container[bytes]) -> list[RecordBatch] | None:
+    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> list[RecordBatch] | None:
         are_lines = self._is_lines and depth == 1
         self._peek()
         if step == ITEM and (batch := self._guessed_items(depth, longest, are_lines)):

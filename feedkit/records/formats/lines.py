@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from feedkit.records import limits
-from feedkit.records.formats.base import Record, RecordBatch, RecordFormat
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch, RecordFormat
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.text import BLANK, FeedText
 
@@ -25,7 +25,7 @@ class PlainList(RecordFormat):
     def __init__(self, text: FeedText) -> None:
         self.text = text
 
-    def split(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
+    def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
         """PHP's warnings at the top are lines too, since the list may be a log of them."""
         buffer, is_last = self.text.buffer(), False
         if buffer.peek(3) == codecs.BOM_UTF8:

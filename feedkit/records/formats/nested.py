@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
 from feedkit._util.lazy import lazy_attribute
 from feedkit.records import limits
 from feedkit.records.formats import list_names
-from feedkit.records.formats.base import RecordBatch, RecordFormat
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, RecordBatch, RecordFormat
 from feedkit.records.formats.outline import ANY_KEY, ITEM, ITEMS_LOOKED_AT, NodePath, Outline, OutlineNode, spread
 from feedkit.records.formats.places import DocumentLists, Place, as_setting
 from feedkit.records.limits import BadSyntax
@@ -51,14 +51,14 @@ class Cursor(ABC):
         """Pass the value. After each name, which is ITEM in an array, the caller passes that child."""
 
     @abstractmethod
-    def take(self, step: str, depth: int, longest: int, proved: Container[bytes]) -> list[RecordBatch] | None:
+    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> list[RecordBatch] | None:
         """Pass the value, and up to a block of those that follow it and that this step of a path names too.
 
         None, and nothing is passed, if the value has children and more than `longest` bytes.
         """
 
 
-class _Everything:
+class _AllKnown(KnownRecords):
     def __contains__(self, raw: object) -> bool:
         return True
 
@@ -124,7 +124,7 @@ class NestedFormat(RecordFormat):
         # The first value at a path may be what holds the list, and one bad record in it must not hide the others.
         is_one_of_many = node.count or step in (ITEM, ANY_KEY) or (path and len(nodes[-2].children) > 50)
         if is_one_of_many or not cursor.has_children():
-            batches = cursor.take(step, len(path), SMALL_VALUE, _Everything() if is_long_list else ())
+            batches = cursor.take(step, len(path), SMALL_VALUE, _AllKnown() if is_long_list else NONE_KNOWN)
         if batches is None:
             self._note(nodes, [cursor.without_children()], 1)
             for name in self._children(cursor, path):
@@ -157,7 +157,7 @@ class NestedFormat(RecordFormat):
         cursor = self.cursor()
         with suppress(limits.UnreadableRecords):
             cursor.begin()
-            batches = cursor.take("", 0, SMALL_VALUE, ())
+            batches = cursor.take("", 0, SMALL_VALUE, NONE_KNOWN)
             cursor.end()
             return self.values(batches[0])[0] if batches and not batches[0].problem else None
         return None
@@ -180,7 +180,7 @@ class NestedFormat(RecordFormat):
 
     # The walk that splits
 
-    def split(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
+    def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
         @functools.lru_cache(1000)
         def look_up(path: NodePath) -> tuple[Place | None, bool]:
             """The place whose records are at this path, and whether any may be further down."""
@@ -191,7 +191,7 @@ class NestedFormat(RecordFormat):
             place, may_be_below = look_up(path)
             if place:
                 offset, name = cursor.buffer.offset, as_setting((*path[:-1], place.last_step))
-                if (batches := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, proved)) is None:
+                if (batches := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, known)) is None:
                     yield RecordBatch([b""], offset, problem=limits.TOO_LONG)
                     yield from skip(path)
                 for batch in batches or ():
@@ -206,7 +206,7 @@ class NestedFormat(RecordFormat):
         def skip(path: NodePath) -> Iterator[RecordBatch]:
             """A fault outside the records costs none of them, and only makes the file lax."""
             step = "".join(path[-1:])
-            batches = cursor.take("" if step == ANY_KEY else step, len(path), SMALL_VALUE, ())
+            batches = cursor.take("" if step == ANY_KEY else step, len(path), SMALL_VALUE, NONE_KNOWN)
             if batches is None:
                 for name in self._children(cursor, path):
                     yield from skip((*path, name))

@@ -172,6 +172,8 @@ class DocumentLists:
         if outer is None:
             return None
         inner = self._list_inside(outer)
+        if not inner and self._are_empty_groups(outer):
+            return None
         likeliest = inner if inner and self._are_groups(outer, inner) else outer
         if not self._key_fields:
             return likeliest
@@ -189,6 +191,8 @@ class DocumentLists:
         outline, main_lists = self._outline, self._main_lists
         if main_lists and is_named_as_records(main_lists[0]):
             return main_lists[0]
+        if single := self._single_json_record():
+            return single
         blank_lists = [path for path in self._lists if outline.fields_at(path) and not is_side_list(path)]
         if not main_lists and blank_lists and (is_named_as_records(blank_lists[0]) or not outline.root.values):
             return blank_lists[0]
@@ -205,6 +209,17 @@ class DocumentLists:
         if main_lists or with_fields:
             return with_fields if side_lists and with_fields else main_lists[0]
         return None if self._has_empty_array() else side_lists[0]  # as in {"categories": […], "goods": []}
+
+    def _single_json_record(self) -> NodePath:
+        """JSON that was made from XML has {"shop": {"item": {…}}} in place of a list of one."""
+        path: NodePath = ()
+        node = self._outline.root
+        while self._outline.kind == "JSON" and len(node.children) == 1 and not node.is_array:
+            [(name, node)] = node.children.items()
+            path = (*path, name)
+            if name.lower() in names.RECORD_NAMES and len(node.children) > 1 and not is_keyed_by_id(node):
+                return path
+        return ()
 
     def _only_item(self) -> NodePath:
         """For a document without a list. In <rows><row>…</row></rows>, the record is the row."""
@@ -234,6 +249,14 @@ class DocumentLists:
             return False
         has_only_the_list = self._outline.kind == "XML" and own_fields <= {"name", "title"}
         return names.has_usual_name(inner) or (has_only_the_list and len(self._outline.fields_at(inner)) > 1)
+
+    def _are_empty_groups(self, outer: NodePath) -> bool:
+        """As in [{"page": 1, "items": []}]."""
+        arrays = (name for node in self._outline.nodes_at(outer) for name, one in node.children.items() if one.is_array)
+        inner_lists = ((*outer, name, ITEM) for name in arrays if outer and not self._outline.values_at((*outer, name)))
+        return any(
+            names.has_usual_name(one) and self._are_groups(outer, one) for one in inner_lists
+        ) and not self._has_key(outer)
 
     def _other_candidates(self) -> Iterator[NodePath]:
         """Where else the key may be, the most likely place first."""

@@ -1,19 +1,21 @@
 """Splits a table into rows, and parses those as `csv` does.
 
-A raw record is a row as it is written, but with CR for each line break inside a cell. So each is one line.
-In most blocks, one search for the quoted cells finds the borders. Any other block is read row by row.
+A raw record is a row as it is written, with its line break. One regular expression finds the rows whose quoting is
+plainly right. From the first other row on, a block is read row by row.
 """
 
 from __future__ import annotations
 
+import functools
 import io
 import itertools
 import re
 from collections.abc import Container, Iterable, Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from feedkit.records import limits
-from feedkit.records.formats.base import Record, RecordBatch, RecordFormat, size_problem
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch, RecordFormat, size_problem
 from feedkit.records.formats.lines import is_comment
 from feedkit.records.formats.table_dialect import NO_TEXT, Row, csv, has_text
 from feedkit.records.formats.table_layout import TableLayout, is_footer, joins_whole_rows
@@ -24,6 +26,7 @@ STRAY_QUOTE = "a quote opens a cell, and is not closed at that cell's end"
 
 # PHP's `fputcsv` doubles each quote, except after a backslash: "<p class=""d"">12\" shade</p>".
 _PHP_QUOTE = '\\"'
+_NO_TEXT = NO_TEXT.encode() + b"\n"
 _SAYS_THERE_IS_NOTHING = re.compile(
     r"(?:total|sum|summe|gesamt|count):?"
     r"|(?:no|keine) (?:data|records|rows|results|products|items|entries|daten|artikel|produkte)\b.*",
@@ -54,9 +57,9 @@ class Table(RecordFormat):
         self._separator, self._quote = layout.dialect.separator.encode(), (layout.dialect.quote or "").encode()
         self._can_search = len(self._separator) == 1 and not (layout.dialect.escape or layout.dialect.skips_spaces)
 
-    def split(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
+    def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
         last, count = None, 0
-        for batch in self._split_with_footer():
+        for batch in self._split_with_footer(known):
             if last:
                 yield last
             last, count = batch, count + len(batch.raws)
@@ -65,13 +68,13 @@ class Table(RecordFormat):
         if last and last.raws:
             yield last
 
-    def _split_with_footer(self) -> Iterator[RecordBatch]:
+    def _split_with_footer(self, known: KnownRecords) -> Iterator[RecordBatch]:
         buffer = self.text.buffer().from_first_data()
         buffer.at = buffer.fill(self.layout.start)
         size = usual_size = self.text.file.block
         while True:
             block, is_last = buffer.peek_lines(size)
-            batches, used = self._split_block(block, buffer.offset, is_last, is_one_row=size > usual_size)
+            batches, used = self._split_block(block, buffer.offset, is_last, size > usual_size, known)
             yield from (batch for batch in batches if batch.raws)
             if is_last and used == len(block):
                 return
@@ -81,36 +84,28 @@ class Table(RecordFormat):
             buffer.at += used
             size = usual_size if used else min(4 * size, limits.LONGEST_RECORD + 1)
 
-    def _split_block(self, block: bytes, offset: int, is_last: bool, is_one_row: bool) -> tuple[list[RecordBatch], int]:
-        """The rows that end in these lines, and the bytes that they take."""
-        if not is_one_row and (joined := self._with_one_line_for_each_row(block, is_last)) is not None:
-            raws = io.BytesIO(joined).readlines()  # several times as fast as `split`
-            if not all(map(bytes.lstrip, raws, itertools.repeat(self._separator + self._quote + _NO_TEXT))):
-                raws = list(itertools.compress(raws, map(has_text, self._rows(raws))))
-            return [RecordBatch(raws, offset, joined)], len(joined)
-        return self._split_row_by_row(block, offset, is_last, is_one_row)
+    def _split_block(
+        self, block: bytes, offset: int, is_last: bool, is_one_row: bool = False, known: KnownRecords = NONE_KNOWN
+    ) -> tuple[list[RecordBatch], int]:
+        """The rows that end in these lines, and the bytes that they take. With `is_one_row`, only the first."""
+        raws = [] if is_one_row else self._plain_rows(block, known)
+        used = sum(map(len, raws))
+        if not all(map(bytes.lstrip, raws, itertools.repeat(self._separator + self._quote + _NO_TEXT))):
+            raws = list(itertools.compress(raws, map(has_text, self._rows(raws))))
+        others, more = self._split_row_by_row(block[used:], offset + used, is_last, is_one_row)
+        return [RecordBatch(raws, offset, block), *others], used + more
 
-    def _with_one_line_for_each_row(self, block: bytes, is_last: bool) -> bytes | None:
-        """Without a last row that goes on in the next block. None if some quoting is not plainly right."""
-        if not self._quote or self._quote not in block:
-            return None if self._dialect.escape else block
-        if not self._can_search or (b"\\" in block and _PHP_QUOTE.encode() in block):
-            return None
-        parts = _quoted_cells(self._separator, self._quote).split(block)
-        quoted = parts[1::2]
-        is_open = self._quote in quoted
-        if is_open:
-            index = quoted.index(self._quote)
-            rest = b"".join(parts[2 * index + 2 :])
-            if is_last or self._quote in rest.replace(self._quote * 2, b""):
-                return None
-            del parts[2 * index + 1 :], quoted[index:]
-        if b"\n" in (all_quoted := b"\0".join(quoted)):
-            parts[1::2] = all_quoted.replace(b"\n", b"\r").split(b"\0")
-        elif not is_open:
-            return block
-        joined = b"".join(parts)
-        return joined[: joined.rfind(b"\n") + 1]
+    def _plain_rows(self, block: bytes, known: KnownRecords) -> list[bytes]:
+        """Those up to the first that is in doubt, or goes on in the next block."""
+        if not (self._dialect.escape or (self._quote and self._quote in block)):
+            return io.BytesIO(block).readlines()
+        if not self._can_search or _has_php_quote(block):
+            return []
+        row, row_or_rest = _row_searches(self._separator, self._quote)
+        if known:
+            return _rows_as_known(block, row, known)
+        rows: list[bytes] = row_or_rest.findall(block)
+        return rows if row.match(rows[-1]) else rows[:-1]
 
     def _split_row_by_row(
         self, block: bytes, offset: int, is_last: bool, is_one_row: bool
@@ -122,7 +117,7 @@ class Table(RecordFormat):
             if end > len(lines) and not is_last:
                 break
             end = start + 1 if cells is None else end
-            raw = "".join(lines[start:end])[:-1].replace("\n", "\r").encode() + b"\n"
+            raw = "".join(lines[start:end]).encode()
             if problem := STRAY_QUOTE if cells is None else size_problem(raw, self._separator):
                 batches += [RecordBatch([raw], offset + used, problem=problem), RecordBatch([], known_offsets=[])]
             elif has_text(cells or []):
@@ -178,21 +173,17 @@ class Table(RecordFormat):
     def split_window(self, window: bytes) -> list[bytes]:
         """The window may begin inside a cell. Up to the first row that fits, the lines may be parts of that cell."""
         lines = window[window.find(b"\n") + 1 : window.rfind(b"\n") + 1]
-        batches, _ = self._split_block(lines, 0, is_last=False, is_one_row=False)
+        batches, _ = self._split_block(lines, 0, is_last=False)
         raws = (raw for batch in batches if not batch.problem for raw in batch.raws)
         return list(itertools.dropwhile(lambda raw: len(self._rows([raw])[0]) not in self._widths, raws))[1:]
 
     def _rows(self, raws: list[bytes]) -> list[Row]:
-        text = b"".join(raws).decode()
-        lines = text.split("\n")[:-1]
-        if "\r" in text:
-            lines = [line.replace("\r", "\n") for line in lines]
-        if _PHP_QUOTE in text and self._quote:
-            return [self._row_with_backslash(line) for line in lines]
-        return list(self._dialect.reader(lines))
+        if self._quote and _has_php_quote(b"".join(raws)):
+            return list(map(self._row_with_backslash, map(bytes.decode, raws)))
+        return list(self._dialect.reader(map(bytes.decode, raws)))
 
     def _row_with_backslash(self, row: str) -> Row:
-        cells = self._read_row(io.StringIO(row + "\n").readlines(), 0).cells
+        cells = self._read_row(io.StringIO(row).readlines(), 0).cells
         return cells or next(self._dialect.reader([row]))
 
     def parse(self, batch: RecordBatch) -> list[Record]:
@@ -213,12 +204,13 @@ class Table(RecordFormat):
         return record
 
     def column(self, batch: RecordBatch, path: tuple[str, ...]) -> list[Any] | None:
-        if not self._can_search or path[0] not in self.columns or b"\\" in (text := b"".join(batch.raws)):
+        if not self._can_search or path[0] not in self.columns[:200]:
             return None
-        cells = _cell_search(self._separator, self._quote, self.names.index(path[0])).findall(b"\n" + text)
-        if len(cells) != len(batch.raws):
+        search = _cell_search(self._separator, self._quote, self.names.index(path[0]))
+        found: list[Any] = list(map(search.match, batch.raws))
+        if not all(found) or _has_php_quote(batch.source or b"".join(batch.raws)):
             return None
-        one_per_line = b"\n".join(cells)
+        one_per_line = b"\n".join(map(itemgetter(1), found))
         return (one_per_line.replace(self._quote, b"") if self._quote else one_per_line).decode().split("\n")
 
     def count_misfits(self, batch: RecordBatch) -> int:
@@ -232,10 +224,10 @@ class Table(RecordFormat):
         if self.text.head_is_all and len(tail) <= END:
             lines = tail[self.layout.start :]
         elif rows := self.split_window(tail[-END:]):
-            lines = tail[max(0, tail.rfind(rows[-1].replace(b"\r", b"\n"))) :]
+            lines = tail[max(0, tail.rfind(rows[-1])) :]
         else:  # its rows are longer than the tail
             return True
-        batches, _ = self._split_block(lines.rstrip(b"\n") + b"\n", 0, is_last=True, is_one_row=False)
+        batches, _ = self._split_block(lines.rstrip(b"\n") + b"\n", 0, is_last=True)
         last_rows = [(raw, batch.problem) for batch in batches for raw in batch.raws[-2:]][-2:]
         if last_rows and tail.endswith(b"\n") and self._is_no_record(last_rows[-1][0], is_only_row=False):
             last_rows.pop()
@@ -249,25 +241,48 @@ class Table(RecordFormat):
         return self.has_field_names
 
 
-_NO_TEXT = NO_TEXT.encode() + b"\n"
+def _rows_as_known(block: bytes, row: re.Pattern[bytes], known: KnownRecords) -> list[bytes]:
+    """Most rows are the one that comes next in the other file. Trying that first saves a fifth of a diff's time."""
+    rows, position = [], 0
+    while found := row.match(block, position):
+        rows.append(found[0])
+        position = found.end()
+        for raw in known.following(rows[-1]):
+            if not block.startswith(raw, position):
+                break
+            rows.append(raw)
+            position += len(raw)
+    return rows
 
 
-def _quoted_cells(separator: bytes, quote: bytes) -> re.Pattern[bytes]:
-    """Finds quoted cells that stand side by side; or only the quote, if it opens a cell and is not rightly closed.
-
-    As for `csv`, a quote in the middle of a cell is text. The repeats are bounded, as each takes memory.
-    """
-    rest_of_cell = rb"[^Q]*(?:QQ[^Q]*){0,2000}Q(?![^S\n])"
-    pattern = rb"(Q(?<![^S\n]Q)(?:%b(?:SQ%b){0,100})?)" % (rest_of_cell, rest_of_cell)
-    return re.compile(pattern.replace(b"Q", quote).replace(b"S", b"\\x%02x" % separator[0]))
+def _has_php_quote(text: bytes) -> bool:
+    return b"\\" in text and _PHP_QUOTE.encode() in text  # the first test is much faster
 
 
+# In these patterns, S is the separator and Q the quote. The repeats are bounded, as each takes memory.
+_QUOTED_CELL = rb"Q[^Q]*(?:QQ[^Q]*){0,2000}Q"
+
+
+@functools.lru_cache(32)
+def _row_searches(separator: bytes, quote: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """One for a row, and one for a row or else all the rest. As for `csv`, a quote in the middle of a cell is text."""
+    # This is [^Q\n]*. Written as ranges, it is a third faster.
+    unquoted = rb"[\0-\t\x0b-\x%02x\x%02x-\xff]*" % (quote[0] - 1, quote[0] + 1)
+    with_quote = rb"(?<![^S\n])%b(?![^S\n])|(?<=[^S\n])Q" % _QUOTED_CELL
+    row = rb"%b(?:(?:%b)%b){0,2000}\n" % (unquoted, with_quote, unquoted)
+    return _compiled(row, separator, quote), _compiled(row + b"|.+", separator, quote)
+
+
+@functools.lru_cache(32)
 def _cell_search(separator: bytes, quote: bytes, column: int) -> re.Pattern[bytes]:
-    """Finds that column's cell in each raw row, unless it has a quote or a line break, or odd quoting precedes it."""
-    cell = rb"(?:Q[^Q]*(?:QQ[^Q]*){0,2000}Q|(?!Q)[^S\n]*)" if quote else rb"[^S\n]*"
-    wanted = rb"Q[^Q\r\n]*Q|[^QS\n]*" if quote else rb"[^S\n]*"
-    pattern = rb"\n(?:%bS){%d}(%b)(?=[S\n])" % (cell, column, wanted)
-    return re.compile(pattern.replace(b"Q", quote).replace(b"S", b"\\x%02x" % separator[0]))
+    """Matches a row up to that column's cell, unless that has a quote or a line break, or odd quoting precedes it."""
+    cell = rb"(?:%b|(?!Q)[^S]*)S" % _QUOTED_CELL if quote else rb"[^S]*S"
+    wanted = rb"Q[^Q\n]*Q|[^QS\n]*" if quote else rb"[^S\n]*"
+    return _compiled(rb"%b(%b)[S\n]" % (cell * column, wanted), separator, quote)
+
+
+def _compiled(pattern: bytes, separator: bytes, quote: bytes) -> re.Pattern[bytes]:
+    return re.compile(pattern.replace(b"Q", quote).replace(b"S", b"\\x%02x" % separator[0]), re.S)
 
 
 def _unique_names(header: Row) -> tuple[str, ...]:

@@ -15,14 +15,14 @@ import tempfile
 import zipfile
 import zlib
 from array import array
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, BinaryIO, cast
 
 import attrs
 
 from feedkit.records.formats import xml_parser
-from feedkit.records.formats.base import RecordBatch
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, RecordBatch
 from feedkit.records.formats.table import Table
 from feedkit.records.formats.table_dialect import TableDialect
 from feedkit.records.formats.table_layout import TableLayout, find_layout
@@ -57,8 +57,8 @@ class Sheet(Table):
         super().__init__(text, layout)
         self.extension, self._name, self._other_sheets = "xlsx", name, other_sheets
 
-    def split(self, proved: Container[bytes] = ()) -> Iterator[RecordBatch]:
-        return (attrs.evolve(batch, list_name=self._name) for batch in super().split(proved))
+    def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
+        return (attrs.evolve(batch, list_name=self._name) for batch in super().split(known))
 
     def unread_lists(self) -> list[str]:
         return self._other_sheets

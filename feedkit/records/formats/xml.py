@@ -6,6 +6,7 @@ repeated children as lists, and text as `#text`.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ _STANDARD_ROOTS = {"bmecat", "rss", "yml_catalog"}
 _ATOM = re.compile(rb"http://www\.w3\.org/2005/Atom|http://purl\.org/atom/ns#")
 _PREFIX = re.compile(rb"\sxmlns:([A-Za-z_][\w.-]*)\s*=")
 _ENTITY = re.compile(rb"""<!ENTITY\s+([^\s%]{1,200})\s+(?:"[^"]*"|'[^']*')\s*>""")
+_PLAIN_NAME = re.compile(r"@?(?:[A-Za-z_][\w.-]*:)?[A-Za-z_][\w.-]*", re.A)  # which is safe in an XPath
 _STANDARD_ENTITIES = {b"amp", b"lt", b"gt", b"quot", b"apos"}
 _CHARACTER = rb"&#(?:(\d{1,7})|x([\da-fA-F]{1,6}));"
 # A section is matched so that it is passed over. Then come one or two characters by number, and any other `&`.
@@ -51,7 +53,9 @@ class XmlDocument(NestedFormat):
         # Only a parser that recovers takes a prefix that was not declared. Its other errors are looked up afterwards.
         options = ONLY_ELEMENTS | {"resolve_entities": "internal", "encoding": "utf-8"}
         self._parser = etree().XMLParser(recover=True, **options)
-        self._is_deep = etree().XPath("boolean(*" + "/*" * limits.DEEPEST_TEXT + ")")
+        self._is_deep = etree().XPath("boolean(*" + "/*" * (limits.DEEPEST_TEXT - 1) + ")")
+        self._count_alike = etree().XPath("count(*[name() = name(/r/*[1])])")
+        self._has_attributes = etree().XPath("boolean(//@*)")
         self._names: dict[str, str] = {}  # for lxml's tags, the names as written
         self.find_lists(False, usual)
 
@@ -70,7 +74,7 @@ class XmlDocument(NestedFormat):
             return problem
         try:
             root = self._tree(batch)
-            if len(root) != len(batch.raws) or len(list(root.iterchildren(_tag_filter(root[0])))) != len(root):
+            if len(root) != len(batch.raws) or self._count_alike(root) != len(root):
                 return NOT_WELL_FORMED
             may_have_many = longest > 5 * limits.MOST_ATTRIBUTES and any(map(_may_have_many_attributes, batch.raws))
             if may_have_many or self._is_deep(root):
@@ -112,28 +116,24 @@ class XmlDocument(NestedFormat):
         return b"".join(b"&#%d;" % ord(character) for character in text)
 
     def values(self, batch: RecordBatch) -> list[Any]:
-        return [self._content(element, 0) for element in self._tree(batch)]
+        root = self._tree(batch)
+        has_attributes = self._has_attributes(root)  # asking each element takes a tenth of the time
+        return [self._content(element, has_attributes) for element in root]
 
     def parse(self, batch: RecordBatch) -> list[Record]:
         return [one if type(one) is dict else {"#text": one} if one else {} for one in self.values(batch)]
 
-    def _content(self, element: Element, levels_of_text: int) -> Record | str:
+    def _content(self, element: Element, may_have_attributes: bool) -> Record | str:
         """Its text, if it has neither attributes nor children."""
         text = (element.text or "").strip(_WHITE_SPACE)
-        names = element.keys()
+        fields: Record = _attributes(element) if may_have_attributes else {}
         if not len(element):
-            return {**_attributes(element, names), **({"#text": text} if text else {})} if names else text
-        fields: Record = _attributes(element, names) if names else {}
-        children = list(element)
-        has_text = bool(text) or any([(child.tail or "").strip(_WHITE_SPACE) for child in children])  # noqa: C419
-        if has_text and levels_of_text >= limits.DEEPEST_TEXT:
-            raise UnreadableRecords(
-                f"more than {limits.DEEPEST_TEXT} elements inside each other have text of their own"
-            )
-        for child in children:
-            name = self._names.get(child.tag) or self._name_of(child)
-            if len(child) or child.keys():
-                value = self._content(child, levels_of_text + has_text)
+            return fields | {"#text": text} if fields and text else fields or text
+        names, has_text = self._names, bool(text)
+        for child in element:
+            name = names.get(child.tag) or self._name_of(child)
+            if len(child) or (may_have_attributes and child.keys()):
+                value = self._content(child, may_have_attributes)
             else:
                 value = (child.text or "").strip(_WHITE_SPACE)
             if name not in fields:
@@ -142,7 +142,11 @@ class XmlDocument(NestedFormat):
                 fields[name].append(value)
             else:
                 fields[name] = [fields[name], value]
+            if (tail := child.tail) and tail.strip(_WHITE_SPACE):
+                has_text = True
         if has_text:  # with that of the children, so that "a <b>big</b> hat" stays in one piece
+            if _levels_of_text(fields) >= limits.DEEPEST_TEXT:
+                raise UnreadableRecords(f"more than {limits.DEEPEST_TEXT} elements inside each other have own text")
             fields["#text"] = "".join(element.itertext()).strip(_WHITE_SPACE)
         return fields
 
@@ -158,18 +162,18 @@ class XmlDocument(NestedFormat):
         return name
 
     def column(self, batch: RecordBatch, path: tuple[str, ...]) -> list[Any] | None:
-        root = self._tree(batch)
-        prefix, _, local = path[0].lstrip("@").rpartition(":")
-        if len(path) > 1 or local.startswith("#") or (prefix and prefix not in self._prefixes):
+        name, prefix = path[0], path[0].lstrip("@").rpartition(":")[0]
+        if len(path) > 1 or not _PLAIN_NAME.fullmatch(name) or (prefix and prefix not in self._prefixes):
             return None
-        tag = f"{{prefix:{prefix}}}{local}" if prefix else local
-        if path[0].startswith("@"):
-            values = [record.get(tag) for record in root]
-            return None if None in values else values
-        elements = list(root.iterdescendants(tag))
-        if [element.getparent() for element in elements] != list(root) or any(map(len, elements)):
+        namespaces = {prefix: f"prefix:{prefix}"} if prefix else None
+        find = functools.partial(self._tree(batch).xpath, namespaces=namespaces, smart_strings=False)
+        if name.startswith("@"):
+            values: list[str] = find(f"*/{name}")
+        elif find(f"*/{name}[2] | */{name}/*"):  # a list, or more than text
             return None
-        return [(element.text or "").strip(_WHITE_SPACE) for element in elements]
+        else:
+            values = [text.strip(_WHITE_SPACE) for text in find(f"*/{name}/text()")]
+        return values if len(values) == len(batch.raws) else None
 
     def split_window(self, window: bytes) -> list[bytes] | None:
         """Only for one list, whose items have a name that nothing else in the outline has."""
@@ -199,14 +203,14 @@ def _may_have_many_attributes(raw: bytes) -> bool:
     return raw.count(b"=") > limits.MOST_ATTRIBUTES
 
 
-def _tag_filter(element: Element) -> str:
-    """lxml can't filter by a name whose prefix was not declared."""
-    tag = element.tag
-    return tag if isinstance(tag, str) and ":" not in tag.rpartition("}")[2] else "*"
+def _levels_of_text(value: object) -> int:
+    if isinstance(value, list):
+        return max(map(_levels_of_text, value))
+    return ("#text" in value) + max(map(_levels_of_text, value.values()), default=0) if isinstance(value, dict) else 0
 
 
-def _attributes(element: Element, names: list[str]) -> Record:
-    if len(names) > limits.MOST_ATTRIBUTES:
+def _attributes(element: Element) -> Record:
+    if len(element.attrib) > limits.MOST_ATTRIBUTES:
         raise UnreadableRecords(f"an element has more than {limits.MOST_ATTRIBUTES:,} attributes")
     return {"@" + (_with_prefix(element, name) if name[0] == "{" else name): value for name, value in element.items()}
 

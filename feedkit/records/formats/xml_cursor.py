@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import html
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 
 from feedkit.records import limits
-from feedkit.records.formats.base import RecordBatch
+from feedkit.records.formats.base import KnownRecords, RecordBatch
 from feedkit.records.formats.nested import Cursor, proved_one_by_one
-from feedkit.records.limits import BadSyntax, CutOff
+from feedkit.records.limits import BadSyntax, CutOff, DataAfterEnd
 from feedkit.records.text import BLOCK, FeedText
 
 NOT_WELL_FORMED = "the XML is not well-formed"
@@ -90,7 +90,7 @@ class XmlCursor(Cursor):
         buffer = self.buffer
         while (end := buffer.fill(BLOCK)) > buffer.at:
             if not (found := _BEFORE_ROOT.match(buffer.data, buffer.at, end)):
-                raise self._error()
+                raise DataAfterEnd("the XML has data after its end", self._text.line_at(buffer.offset))
             buffer.at = found.end()
 
     def _next_tag(self) -> re.Match[bytes] | None:
@@ -147,10 +147,10 @@ class XmlCursor(Cursor):
             else:
                 raise self._error()
 
-    def take(self, step: str, depth: int, longest: int, proved: Container[bytes]) -> list[RecordBatch] | None:
+    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> list[RecordBatch] | None:
         buffer, name = self.buffer, self._start_tag()["start"]
         if depth and buffer.offset >= self._no_guess_before:
-            if batch := self._guessed_run(name, longest, proved):
+            if batch := self._guessed_run(name, longest, known):
                 return [batch]
             self._no_guess_before = buffer.offset + self._text.file.block // 8
         batch, size = RecordBatch([], buffer.offset, known_offsets=[]), 0
@@ -170,9 +170,9 @@ class XmlCursor(Cursor):
             buffer.at = gap.end()
         if not batch.raws:
             return None
-        return [batch] if self._is_proved(batch, proved) else proved_one_by_one(batch, self._prove)
+        return [batch] if self._is_proved(batch, known) else proved_one_by_one(batch, self._prove)
 
-    def _guessed_run(self, name: bytes, longest: int, proved: Container[bytes]) -> RecordBatch | None:
+    def _guessed_run(self, name: bytes, longest: int, known: KnownRecords) -> RecordBatch | None:
         buffer = self.buffer
         limit = buffer.fill(self._text.file.block)
         raws, end = split_run(buffer.data, name, buffer.at, limit)
@@ -180,13 +180,13 @@ class XmlCursor(Cursor):
             return None
         batch = RecordBatch(raws, buffer.offset, buffer.data[buffer.at : end])
         # The walk goes on after the last element, so its end is followed tag by tag even if it counts as proved.
-        if _end_of_element(raws[-1], name, 0, BLOCK) != len(raws[-1]) or not self._is_proved(batch, proved):
+        if _end_of_element(raws[-1], name, 0, BLOCK) != len(raws[-1]) or not self._is_proved(batch, known):
             return None
         buffer.at = end
         return batch
 
-    def _is_proved(self, batch: RecordBatch, proved: Container[bytes]) -> bool:
-        unknown = [raw for raw in batch.raws if raw not in proved]
+    def _is_proved(self, batch: RecordBatch, known: KnownRecords) -> bool:
+        unknown = [raw for raw in batch.raws if raw not in known]
         return not unknown or not self._prove(batch if len(unknown) == len(batch.raws) else RecordBatch(unknown))
 
     def _end_of_next(self, name: bytes, longest: int) -> int | None:

@@ -7,7 +7,6 @@ import threading
 import zipfile
 
 import pytest
-from feedkit.records.diff.record_file import RecordFile
 
 import feedkit
 from tests.support import read

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import feedkit
-from feedkit.records import scan
+from feedkit.checks import scan
 from feedkit.records.text import FeedText
 from tests.support import csv, read, until
 from tests.support.exports import products, rss

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from feedkit import FeedEmpty, FeedHeld, FeedShrank, InvalidContent
-from tests.download.content.test_holds import GOOD, HOSTS, JSON, LINES, RSS, TABLE, cases, errors, in_the_middle
+from tests.checks.test_holds import GOOD, HOSTS, JSON, LINES, RSS, TABLE, cases, errors, in_the_middle
 from tests.support.exports import json_lines, json_list, products, rss, table
 
 URLS = b"".join(b"https://shop.example/p/%d\n" % n for n in range(50))
