@@ -1,55 +1,44 @@
-"""A changed feed after a stored one, with the content checks: a table, XML and JSON."""
+"""A changed feed after a stored one, with the content checks: a table, XML and JSON, large and small."""
 
-import csv
 import hashlib
-import json
 import os
+import time
 
 import feedkit
+from benchmarks.exports import KEYS, write_export
 from benchmarks.race import peak_mb, python, race, report, shell, timed, warm_memory
-from benchmarks.site import product_rows
 
 WARM = 1000
 CURL = "curl | tee | md5sum"
-FIELDS = "id", "title", "description", "price", "availability", "link", "image"
 MOST_MB = 100
+SMALL_BYTES, SMALL_FEEDS, MOST_MS = 20_000, 300, 5
+
+# Each format's size in MB, the peer's parser, and how many times as fast as the peer feedkit is to be.
+CASES = {"table": (512, "", 1.5), "XML": (256, "xmllint --stream --noout", 1.5), "compact JSON": (256, "jq empty", 3)}
 
 
-def as_xml(row):
-    cells = zip(FIELDS, next(csv.reader([row])), strict=True)
-    return "<item>" + "".join(f"<{name}>{cell}</{name}>" for name, cell in cells) + "</item>\n"
+def write_versions(folder, format, size):
+    """Two exports of about this size. In the new one, 0.8% of the prices differ, and 0.1% of the products."""
+    write_export(folder / "old", format, range(1000))
+    count = size * 1000 // (folder / "old").stat().st_size
+    write_export(folder / "old", format, range(count))
+    numbers = [number for number in range(count + count // 1000) if number % 1000 != 999]
+    write_export(folder / "new", format, numbers, changed=range(0, count, 125))
+    return [md5_of(folder / name) for name in ("old", "new")]
 
 
-def as_json(row):
-    return json.dumps(dict(zip(FIELDS, next(csv.reader([row])), strict=True))) + ",\n"
-
-
-# A format's first bytes, its way to write a row, and its last bytes.
-FORMATS = {
-    "csv": (",".join(FIELDS) + "\n", str, ""),
-    "xml": ('<?xml version="1.0" encoding="UTF-8"?>\n<rss version="2.0"><channel>\n', as_xml, "</channel></rss>\n"),
-    "json": ('{"products": [\n', as_json, '{"id": "0"}\n]}\n'),
-}
-
-
-def write_export(path, megabytes, seed):
-    """Whole records, up to about this size. Returns the MD5."""
-    opening, write_row, closing = FORMATS[path.suffix[1:]]
-    rows = [write_row(row).encode() for row in product_rows(60_000, seed)]
-    blocks = [b"".join(rows[start : start + 1000]) for start in range(0, len(rows), 1000)]
-    count = megabytes * 10**6 // len(blocks[0])
+def md5_of(path):
     digest = hashlib.md5()
-    with open(path, "wb") as file:
-        for piece in opening.encode(), *(blocks[number % len(blocks)] for number in range(count)), closing.encode():
-            file.write(piece)
-            digest.update(piece)
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
     return digest.hexdigest()
 
 
-def after_stored(folder, stored, url, strict=True):
+def after_stored(folder, stored, url, settings):
     def get(address):
-        manager = feedkit.DownloadManager(folder, defaults={"cooldown": 0, "strict": strict})
-        with manager, manager.get_feed("big", uri=address) as stream:
+        manager = feedkit.DownloadManager(folder, {"big": {"location": address, "cooldown": 0, **settings}})
+        with manager, manager.get_feed("big") as stream:
             return stream.version["checksum"]
 
     get(stored)
@@ -58,35 +47,46 @@ def after_stored(folder, stored, url, strict=True):
     return timed(lambda: get(url))
 
 
-def memory_after_stored(folder, stored, url):
-    checksum = after_stored(folder, stored, url)[1]
+def memory_after_stored(folder, stored, url, settings):
+    checksum = after_stored(folder, stored, url, settings)[1]
     return peak_mb(), checksum
 
 
+def cpu_of_small_feeds(folder, old, new):
+    """The CPU seconds for each changed feed of a sweep."""
+    with feedkit.DownloadManager(folder, defaults={"cooldown": 0}) as manager:
+        for url in old, new:
+            started = time.process_time()
+            results = [one.result() for one in [manager.submit(number, uri=url) for number in range(SMALL_FEEDS)]]
+    return (time.process_time() - started) / SMALL_FEEDS, {result["checksum"] for result in results}
+
+
 def run(site):
-    for suffix, megabytes, work, parser, faster in (
-        ("csv", 512, "changed 512 MB table", "", 1.5),
-        ("xml", 256, "changed 256 MB of XML", "xmllint --stream --noout", 1.5),
-        ("json", 256, "changed 256 MB of JSON", "jq empty", 3),
-    ):
-        old_md5 = write_export(site.www / f"old.{suffix}", megabytes, seed=0)
-        md5 = write_export(site.www / f"new.{suffix}", megabytes, seed=1)
-        old, new = (f"{site.http}/bare/{name}.{suffix}" for name in ("old", "new"))
+    old, new = (f"{site.http}/bare/{name}" for name in ("old", "new"))
+    for format, (megabytes, parser, faster) in CASES.items():
+        old_md5, md5 = write_versions(site.www, format, megabytes * 10**6)
+        work, with_key = f"changed {megabytes} MB, {format}", {"key": KEYS[format]}
         command = f"curl -sSf {new} | tee feed | md5sum" + (f" && {parser} feed" if parser else "")
         took = race(
             site.scratch,
             {
-                "changed": (python(after_stored, old, new), md5),
+                "changed": (python(after_stored, old, new, {}), md5),
+                "with a key": (python(after_stored, old, new, with_key), md5),
                 "peer": (shell(command, WARM), md5),
-                "same": (python(after_stored, old, old), old_md5),
-                "same, unchecked": (python(after_stored, old, old, False), old_md5),
+                "same": (python(after_stored, old, old, {}), old_md5),
+                "same, unchecked": (python(after_stored, old, old, {"strict": False}), old_md5),
             },
         )
         peer = f"{CURL}, {parser.split()[0]}" if parser else CURL
         report(work, took["changed"], peer, took["peer"], faster=faster)
-        unchanged = "un" + work
-        report(unchanged, took["same"], "feedkit, strict = false", took["same, unchecked"], at_most=1.1)
-        peak = race(site.scratch, {"memory": (python(memory_after_stored, old, new), md5)}, rounds=1)["memory"]
-        print(f"{work:<44} {peak:8.0f} MB at its peak; target {MOST_MB}: {'met' if peak < MOST_MB else 'MISSED'}")
-        for name in "old", "new":
-            (site.www / f"{name}.{suffix}").unlink()
+        report(f"{work}, with a key", took["with a key"], peer, took["peer"])
+        report(f"un{work}", took["same"], "feedkit, strict = false", took["same, unchecked"], at_most=1.1)
+        peaks = {name: (python(memory_after_stored, old, new, one), md5) for name, one in (("no", {}), ("a", with_key))}
+        for name, peak in race(site.scratch, peaks, rounds=1).items():
+            met = "met" if peak < MOST_MB else "MISSED"
+            print(f"{f'{work}, {name} key':<44} {peak:8.0f} MB at its peak; target {MOST_MB}: {met}")
+
+        md5 = write_versions(site.www, format, SMALL_BYTES)[1]
+        ms = 1000 * race(site.scratch, {"small": (python(cpu_of_small_feeds, old, new), {md5})})["small"]
+        met = "met" if ms <= MOST_MS else "MISSED"
+        print(f"{f'changed 20 KB, {format}':<44} {ms:8.2f} ms of CPU; target {MOST_MS}: {met}", flush=True)

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import os
 import signal
 import ssl
@@ -118,6 +119,24 @@ def acme(server, new_manager):
         return new_manager({"acme": {"location": location, "cooldown": 0, **settings}})
 
     return make
+
+
+@pytest.fixture
+def publish(new_manager, tmp_path):
+    """Stores the bodies as a new feed's versions, unchecked unless told otherwise, and returns its id."""
+    feeds, numbers = {}, itertools.count()
+    manager = new_manager(feeds.get)
+
+    def store(*bodies, **options):
+        feed_id, source = f"feed{next(numbers)}", tmp_path / "export"
+        unchecked = {"strict": False, "allow_empty": True, "cooldown": 0, "history": 10}
+        feeds[feed_id] = {"location": source.as_uri(), **unchecked, **options}
+        for body in bodies:
+            source.write_bytes(body.encode() if isinstance(body, str) else body)
+            manager.get_feed(feed_id, force_download=True).close()
+        return feed_id
+
+    return store
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ class Examination:
     def count(self) -> int | None:
         """None if the records can't be counted."""
         if self.profile:
-            return None if self.profile.error else self.profile.count
+            return None if self.profile.is_partial else self.profile.count
         return self.shape.count
 
     @property
@@ -93,7 +93,9 @@ class Examiner:
             return self._stored.decodes
         if not self.scanned or self.scanned.syntax == "opaque":
             return True
-        return self.scanned.is_utf8 if self._codecs[0] == "utf-8" else decodes(self.file, self._codecs[0])
+        if self._codecs[0] == "utf-8" and (self.scanned.is_utf8 is not None or self.scanned.xml_parses):
+            return self.scanned.is_utf8 is not False
+        return decodes(self.file, self._codecs[0])
 
     @lazy_attribute
     def _codec(self) -> str | None:
@@ -107,7 +109,7 @@ class Examiner:
         if syntax_of(self.file) == "opaque":
             return None
         try:
-            reading = resolve(self.file, self._settings, self._usual, self._codec or ANY_BYTES)
+            reading = resolve(self.file, self._settings, self._usual, codec=self._codec or ANY_BYTES, is_lenient=True)
         except PastLimit:
             raise
         except UnreadableRecords as error:
@@ -150,7 +152,7 @@ class Examiner:
             names = (format.columns or usual) if format.has_field_names else ()
             shape = Shape(
                 format=format.name,
-                count=found.count if found and not found.error else None,
+                count=found.count if found and not found.is_partial else None,
                 fields=tuple(name[:200] for name in names[: shapes.MOST_FIELDS]),
                 root=envelope.root[:200],
                 names_beside=envelope.names,

@@ -140,7 +140,7 @@ class Judge:
             fields = [one if self.record_settings.key else new_names.get(one, one) for one in old.profile.key_fields]
             if self.record_settings.key or not any(keys.find_name(fields, one) for one in self._ignored):
                 enough = int(len(old.profile.keys) * values.KEPT_SHARE) + 1
-                kept = count_kept(now.reading, fields, old.profile.keys, enough)
+                kept = count_kept(now.reading, new.profile, old.profile, tuple(fields), enough)
         return attrs.evolve(new, kept_keys=kept, ends_inside_old_line=ends_inside_old_line(now.reading, before.reading))
 
     @property

@@ -35,7 +35,7 @@ _DECLARED_WIDE = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["'](?:utf-?
 @attrs.define
 class ScanResult:
     syntax: Syntax = "text"
-    is_utf8: bool = True  # also true for UTF-16 and UTF-32
+    is_utf8: bool | None = True  # also true for UTF-16 and UTF-32; None for XML
     has_nul_run: bool = False
     may_have_diagnostics: bool = False
     xml_parses: bool = True
@@ -52,6 +52,7 @@ def scan(raw_chunks: Iterable[bytes]) -> ScanResult:
         return ScanResult("opaque")
     chunks = buffer.rest()
     if syntax == "xml":
+        search.result.is_utf8 = None  # the parser decodes it
         _parse_xml(head, chunks, wide_codec(raw_first) is not None, search.result)
     deque(chunks, maxlen=0)  # search what no parser has read
     return search.finish(syntax)

@@ -132,7 +132,7 @@ def notice_for_a_list(new: Examination, old: Examination) -> str | None:
 
 
 def lost_fields(new: Examination, old: Examination) -> str | None:
-    if not new.profile or new.profile.error:
+    if not new.profile or new.profile.is_partial:
         return None
     if before := _bare_names(old.shape.fields):
         total, lost = len(before), len(before - _all_fields(new))

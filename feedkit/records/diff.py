@@ -326,13 +326,14 @@ class Diff:
         count = side.empty_keys + side.overruled
         if count <= self._settings.share_that_may_be_left_out * side.count:
             return
-        reading, key = side.reading, as_toml(self._settings.key)
+        reading, key = side.reading, self._settings.key
+        name = repr(list(key) if isinstance(key, tuple) else key)
         with side.naming_errors():
             first = next(reading.records())
             if side.empty_keys == side.count and not any(keys.path_to(first, one) for one in self._settings.key_fields):
-                raise UnreadableSide(side.number, UnreadableRecords(f"the records lack the key {key}"), _listed(first))
+                raise UnreadableSide(side.number, UnreadableRecords(f"the records lack the key {name}"), _listed(first))
             causes = {"it is empty": side.empty_keys, "it comes again with other values": side.overruled}
-            reason = f"the key {key} would leave out {count:,} of {side.count:,} records, as "
+            reason = f"the key {name} would leave out {count:,} of {side.count:,} records, as "
             reason += " or ".join(filter(causes.get, causes))
             reason += (
                 f"; `key = {as_toml(better)}` would do" if (better := guess_key([reading])) else "; set another `key`"

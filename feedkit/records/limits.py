@@ -18,7 +18,7 @@ class UnreadableRecords(Exception):
 
     def __init__(self, reason: str, line: int | None = None) -> None:
         super().__init__(reason if line is None else f"line {line}: {reason}")
-        self.reason = reason
+        self.reason, self.line = reason, line
 
 
 class UndecodableText(UnreadableRecords):

@@ -31,6 +31,7 @@ MOST_CHECKSUMS = 40_000  # from which the different records are counted
 MOST_FIELDS = 500
 ESTIMATE_FROM = 16_000_000  # bytes; a larger file may be looked at only through windows
 WINDOWS, WINDOW_BYTES = 128, 1 << 14
+LANDMARKS, LANDMARK_REACH = 16, 1 << 20  # how many, and the bytes by which one may have moved
 FEWEST_RECORDS_IN_WINDOWS = 1000
 
 _CURRENCY = r"[^\w\s.,+-]{1,2}|[A-Z]{3}\s"
@@ -41,6 +42,7 @@ _NEXT_BYTE = f"[\x80-\xbf{_AS_WESTERN}]"
 _GARBLED = re.compile(
     f"[\xc2-\xc5\xce-\xd1\xd7-\xd9]{_NEXT_BYTE}|[\xe0-\xf0]{_NEXT_BYTE}{{2}}|(?:[\u0420\u0421][{_AS_CYRILLIC}]){{2}}|\ufffd"
 )
+_MAY_BE_GARBLED = re.compile(f"[\x80-\xbf{_AS_WESTERN}\u0420\u0421\ufffd]")
 
 
 @attrs.frozen(kw_only=True)
@@ -65,7 +67,8 @@ class Profile:
     different: int = 0  # records; an estimate above MOST_CHECKSUMS
     damaged: int = 0  # records that can't be read
     is_lax: bool = False  # a strict parser would refuse the file
-    error: UnreadableRecords | None = None  # that hid the rest of the records
+    error: UnreadableRecords | None = None  # that ended the reading
+    is_partial: bool = False  # that error hid further records; a comma after the last one does not
     repeats_header: bool = False
     sampled: int = 0
     has_values: bool = False  # in some sampled record
@@ -73,6 +76,9 @@ class Profile:
     fields: Mapping[str, FieldProfile] = {}  # a nested one is named as in `offer.price`
     top_fields: Mapping[str, int] = {}  # in how many sampled records each name stands
     key_fields: tuple[str, ...] = ()  # the setting, or else the field that clearly is the id
+    landmarks: tuple[
+        tuple[float, bytes], ...
+    ] = ()  # with an estimate: some raw records, each after its place from 0 to 1
     keys: frozenset[int] = frozenset()  # the hashes of the sampled records' keys
 
 
@@ -120,10 +126,12 @@ def profile(reading: Reading, *, may_estimate: bool = False, with_fields: bool =
 
 def _counted(reading: Reading, sample: _RecordSample | None) -> Profile:
     count = damaged = 0
+    last = RecordBatch([b""])
     is_lax, repeats_header, error, header = False, False, None, reading.format.header_line
     try:
         for batch in reading.format.split():
             count, is_lax = count + len(batch.raws), is_lax or batch.is_lax
+            last = batch if batch.raws else last
             if batch.problem:
                 damaged += 1
             elif sample:
@@ -133,15 +141,23 @@ def _counted(reading: Reading, sample: _RecordSample | None) -> Profile:
         raise
     except UnreadableRecords as caught:
         error = caught.with_traceback(None)
+    unread = reading.format.text.file.size - last.offsets()[-1] - len(last.raws[-1]) if error else 0
     different = min(count, sample.different + damaged) if sample else count
     return Profile(
-        count=count, different=different, damaged=damaged, is_lax=is_lax, error=error, repeats_header=repeats_header
+        count=count,
+        different=different,
+        damaged=damaged,
+        is_lax=is_lax,
+        error=error,
+        is_partial=unread > 100,
+        repeats_header=repeats_header,
     )
 
 
 def _through_windows(reading: Reading, sample: _RecordSample) -> Profile | None:
     """None if the file is small, or its records can't be found that way."""
     text, estimate, seen = reading.format.text, 0.0, 0
+    landmarks = []
     if text.file.size < ESTIMATE_FROM:
         return None
     for number in range(WINDOWS):
@@ -152,11 +168,16 @@ def _through_windows(reading: Reading, sample: _RecordSample) -> Profile | None:
         if raws:
             sample.add(raws)
             seen += len(raws)
+            # With the byte before it, as a row with the id 7 also stands at the end of one with the id 17.
+            landmarks.append((number / (WINDOWS - 1), window[max(0, window.find(raws[0]) - 1) :][: len(raws[0]) + 1]))
             # The records at its two edges are cut, and count by the bytes that they take.
             estimate += len(raws) * len(window) / sum(map(len, raws)) * text.file.size / (WINDOWS * WINDOW_BYTES)
     if seen < FEWEST_RECORDS_IN_WINDOWS:
         return None
-    return Profile(count=round(estimate), is_estimate=True, different=round(estimate * min(1, sample.different / seen)))
+    different = round(estimate * min(1, sample.different / seen))
+    return Profile(
+        count=round(estimate), is_estimate=True, different=different, landmarks=tuple(spread(landmarks, LANDMARKS))
+    )
 
 
 def _with_fields(counts: Profile, reading: Reading, raws: list[bytes]) -> Profile:
@@ -166,7 +187,8 @@ def _with_fields(counts: Profile, reading: Reading, raws: list[bytes]) -> Profil
     top_fields: Counter[str] = Counter()
     has_values = False
     for batch in batches:
-        records = format.parse(batch)
+        records = reading.parse(batch)
+        batch.tree = None
         has_values = has_values or _is_filled(records)
         top_fields.update(itertools.chain.from_iterable(records))
         _add_columns(records, "", columns)
@@ -183,7 +205,7 @@ def _with_fields(counts: Profile, reading: Reading, raws: list[bytes]) -> Profil
         fields=fields,
         top_fields=dict(itertools.islice(top_fields.items(), 10 * MOST_FIELDS)),
         key_fields=key_fields,
-        keys=frozenset(one for batch in batches for one in _key_hashes(reading, batch, key_fields)),
+        keys=frozenset().union(*(_key_hashes(reading, batch, key_fields) for batch in batches)),
     )
 
 
@@ -208,12 +230,12 @@ def _field_profile(values: list[Any]) -> FieldProfile:
     for blank in [value for value in counts if value is None or (type(value) is str and not value.strip())]:
         del counts[blank]
     numbers: list[float] = []
-    if any(_as_number(value) is not None for value in spread(list(counts), 12)):
+    if any(_as_number(value) is not None for value in spread(list(counts), 6)):
         for value, count in counts.items():
             if (number := _as_number(value)) is not None:
                 numbers += [number] * count
     not_ascii = [value for value in counts if type(value) is str and not value.isascii()]
-    is_any_garbled = _GARBLED.search("\n".join(not_ascii))
+    is_any_garbled = _MAY_BE_GARBLED.search("".join(not_ascii))  # several times as fast as the whole test
     return FieldProfile(
         present=len(values),
         filled=counts.total(),
@@ -234,20 +256,22 @@ def _as_number(value: object) -> float | None:
         return abs(value) if is_number else None  # type: ignore[arg-type]
     if not (found := _NUMBER.fullmatch(value)):
         return None
-    with suppress(ValueError):
-        return float(found[1])
-    written = re.sub(r"['\s]", "", found[1]).rstrip(".,")
+    if (written := found[1].rstrip()).replace(".", "", 1).isdecimal():  # as most are
+        return float(written)
+    written = re.sub(r"['\s]", "", written).rstrip(".,")
     whole, mark, decimals = written.rpartition(max(".,", key=written.rfind))
     if mark in whole or (mark == "," and len(decimals) == 3 and whole != "0" and "." not in whole):
         whole, decimals = written, ""
     return float(f"0{re.sub('[.,]', '', whole)}.{decimals}")
 
 
-def _key_hashes(reading: Reading, batch: RecordBatch, fields: Sequence[str]) -> Iterator[int]:
+def _key_hashes(reading: Reading, batch: RecordBatch, fields: Sequence[str]) -> set[int]:
     """Without the keys that are empty, or are no single text or number."""
-    for parts in zip(*(reading.values(batch, field) for field in fields), strict=True):
-        if any(parts) and not any(isinstance(part, list | dict) for part in parts):
-            yield hash(parts)
+    columns = [reading.values(batch, field) for field in fields]
+    found = zip(*columns, strict=True)
+    if not all({list, dict}.isdisjoint(map(type, column)) for column in columns):
+        found = (parts for parts in found if {list, dict}.isdisjoint(map(type, parts)))  # type: ignore[assignment]
+    return set(map(hash, filter(any, found)))
 
 
 def _sound_batches(reading: Reading) -> Iterator[RecordBatch]:
@@ -255,18 +279,24 @@ def _sound_batches(reading: Reading) -> Iterator[RecordBatch]:
         yield from (batch for batch in reading.format.split() if batch.raws and not batch.problem)
 
 
-def count_kept(reading: Reading, fields: Sequence[str], wanted: frozenset[int], enough: int) -> int:
-    """How many of those keys the file has. It stops looking once it has found `enough`."""
-    kept: set[int] = set()
+def count_kept(reading: Reading, new: Profile, old: Profile, fields: tuple[str, ...], enough: int) -> int:
+    """How many of the old sample's keys the file has in these fields. It stops looking once it has found `enough`."""
+    kept = set(new.keys & old.keys) if fields == new.key_fields else set()
+    if len(kept) >= enough or _has_many_landmarks(reading, old):
+        return enough
     for batch in _sound_batches(reading):
-        columns = [reading.values(batch, field) for field in fields]
-        try:
-            kept |= wanted.intersection(map(hash, zip(*columns, strict=True)))
-        except TypeError:
-            kept |= wanted.intersection(_key_hashes(reading, batch, fields))
+        kept |= old.keys & _key_hashes(reading, batch, fields)
         if len(kept) >= enough:
             break
     return len(kept)
+
+
+def _has_many_landmarks(reading: Reading, old: Profile) -> bool:
+    """Whether a third of them stand unchanged near their old place. That saves a fifth of a large download's time."""
+    text = reading.format.text
+    windows = ((max(0, int(place * text.file.size) - LANDMARK_REACH), raw) for place, raw in old.landmarks)
+    found = (True for start, raw in windows if contains(text.window(start, 2 * LANDMARK_REACH), raw))
+    return len(list(itertools.islice(found, LANDMARKS // 3 + 1))) > LANDMARKS // 3
 
 
 def fields_without_values(reading: Reading, fields: Iterable[str]) -> list[str]:

@@ -29,6 +29,7 @@ class _FileToOpen:
     codec: str
     settings: RecordSettings
     usual: Envelope | None
+    is_lenient: bool
     cleanup: ExitStack  # closes a format's temporary files
 
 
@@ -47,7 +48,7 @@ def _open_workbook(wanted: _FileToOpen) -> RecordFormat:
 
 
 def _open_xml(wanted: _FileToOpen) -> RecordFormat:
-    return XmlDocument(FeedText(wanted.file, wanted.codec), wanted.settings, wanted.usual)
+    return XmlDocument(FeedText(wanted.file, wanted.codec), wanted.settings, wanted.usual, wanted.is_lenient)
 
 
 def _open_json(wanted: _FileToOpen) -> RecordFormat:
@@ -64,12 +65,20 @@ FORMATS: dict[detect.Syntax, Callable[[_FileToOpen], RecordFormat]] = {
 }
 
 
-def resolve(file: FeedFile, settings: RecordSettings, usual: Envelope | None = None, codec: str = "") -> Reading:
+def resolve(
+    file: FeedFile,
+    settings: RecordSettings,
+    usual: Envelope | None = None,
+    *,
+    codec: str = "",
+    is_lenient: bool = False,
+) -> Reading:
     """Raises UnreadableRecords. Close the result.
 
     Args:
         usual: What the feed's records usually stand in.
         codec: Overrules what the file and the settings say of its encoding.
+        is_lenient: Read what can be read of XML that is not well-formed. The checks do, as some feeds never are.
     """
     syntax = detect.syntax_of(file)
     if syntax not in FORMATS:
@@ -78,7 +87,7 @@ def resolve(file: FeedFile, settings: RecordSettings, usual: Envelope | None = N
         *earlier, last = codecs_to_try(file, settings.encoding)
         codec = next((one for one in earlier if decodes(file, one)), last)
     with ExitStack() as cleanup:
-        format = FORMATS[syntax](_FileToOpen(file, codec, settings, usual, cleanup))
+        format = FORMATS[syntax](_FileToOpen(file, codec, settings, usual, is_lenient, cleanup))
         return Reading(format, settings, cleanup.pop_all())
 
 
@@ -97,7 +106,7 @@ class Reading:
         """All raw records. Unlike `format.split`, it stops at one that can't be read."""
         for batch in self.format.split(known):
             if batch.problem:
-                raise UnreadableRecords(batch.problem, self.line_of(batch, 0))
+                raise UnreadableRecords(batch.problem, self.line_of(batch, 0) + batch.lines_to_problem)
             if batch.raws:
                 yield batch
 

@@ -16,7 +16,7 @@ from typing import Any
 from feedkit.records.text import Checkpoint
 
 OLD, NEW = 0, 1  # the sides of a diff
-MOST_HASHES_IN_A_SET = 1_200_000  # they take 70 MB there
+MOST_HASHES_IN_A_SET = 100_000  # a set takes 65 bytes for each, so more are divided into parts
 HASH_PARTS = 61
 
 # A record's side, its position there, the hash and the text by which it is matched, its marshalled key, and itself.

@@ -172,9 +172,9 @@ def test_check_reports_a_file_that_belongs_to_nothing(acme, cache, folder):
 def test_a_newer_format_is_refused_and_left_alone(acme, cache, folder):
     manager = acme(csv())
     read(manager)
-    run_sql(cache, "UPDATE meta SET format = 3")
+    run_sql(cache, "UPDATE meta SET format = 99")
     for call in manager.get_feed, manager.start_download, cache.open, cache.get_feed_history:
-        with pytest.raises(feedkit.CacheError, match=r"format 3.*upgrade feedkit"):
+        with pytest.raises(feedkit.CacheError, match=r"format 99.*upgrade feedkit"):
             call("acme")
     assert os.listdir(folder / "objects") == [md5(csv())]
 

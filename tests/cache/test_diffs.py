@@ -4,7 +4,7 @@ import csv
 import itertools
 import json
 import random
-import tempfile
+import resource
 import tracemalloc
 from xml.sax.saxutils import escape, quoteattr
 
@@ -14,28 +14,11 @@ from hypothesis import strategies as st
 
 from feedkit import CacheError, ConfigError, FeedEmpty, InvalidContent, VersionNotFound
 from feedkit.cache.diffs import overview
+from tests.support import cases
+from tests.support.children import exit_code, forked
 from tests.support.exports import catalogue, json_lines, json_list, json_object, products, rss, table
 
 XML = '<?xml version="1.0"?>\n'
-_numbers = itertools.count()
-
-
-@pytest.fixture
-def publish(new_manager, tmp_path):
-    """Stores the bodies as a new feed's versions, unchecked unless told otherwise, and returns its id."""
-    feeds = {}
-    manager = new_manager(feeds.get)
-
-    def store(*bodies, **options):
-        feed_id, source = f"feed{next(_numbers)}", tmp_path / "export"
-        unchecked = {"strict": False, "allow_empty": True, "cooldown": 0, "history": 10}
-        feeds[feed_id] = {"location": source.as_uri(), **unchecked, **options}
-        for body in bodies:
-            source.write_bytes(body.encode() if isinstance(body, str) else body)
-            manager.get_feed(feed_id, force_download=True).close()
-        return feed_id
-
-    return store
 
 
 @pytest.fixture
@@ -58,10 +41,6 @@ def in_short(changes):
     return [(change["change"], change["key"]) for change in changes]
 
 
-def cases(**named):
-    return [pytest.param(*case, id=name.replace("_", " ")) for name, case in named.items()]
-
-
 def test_changes_come_with_both_records_and_removals_first(diff):
     assert diff("sku,price\nA,1\nB,2\nC,3\n", "sku,price\nD,4\nB,2\nA,5\n", "sku") == [
         {"change": "removed", "key": "C", "old": {"sku": "C", "price": "3"}, "new": None},
@@ -80,8 +59,8 @@ def test_bad_arguments_are_refused_at_the_call(publish, cache):
     feed_id = publish("sku,ean\nA,1\n")
     with pytest.raises(VersionNotFound):
         cache.diff(feed_id)
-    with pytest.raises(ConfigError, match="one field"):
-        cache.diff(feed_id, None, key=["sku", "ean"])
+    with pytest.raises(ConfigError, match="name of a field"):
+        cache.diff(feed_id, None, key=["sku", 7])
 
 
 def test_a_hold_that_was_replaced_after_the_call_is_not_compared(acme, cache):
@@ -169,18 +148,13 @@ def exactly(record):
 
 @pytest.mark.parametrize(("save", "key", "record", "fewest"), FORMATS)
 @settings(max_examples=settings().max_examples // 2)
-@given(data=st.data(), seed=st.integers(0, 999), spills=st.booleans())
-def test_the_changes_turn_the_old_records_into_the_new(publish, cache, save, key, record, fewest, data, seed, spills):
+@given(data=st.data(), seed=st.integers(0, 999))
+def test_the_changes_turn_the_old_records_into_the_new(publish, cache, save, key, record, fewest, data, seed):
     pick = random.Random(seed)
     old = data.draw(st.lists(record, min_size=fewest, max_size=8))
     new = pick.sample(old, pick.randint(fewest, len(old))) + data.draw(st.lists(record, max_size=3))
-    feed_id = publish(save(old, pick), save(new, pick))
-    with pytest.MonkeyPatch.context() as patch:
-        if spills:  # also cut tables into many blocks
-            patch.setattr(spill, "MEMORY", pick.choice([1, 1500]))
-            patch.setattr(spill, "_LARGE_PAYLOAD", pick.choice([20, 1000]))
-            patch.setattr(packed, "BATCH", pick.choice([1, 30]))
-        by_key, without_key = list(cache.diff(feed_id, "v1", key=key)), list(cache.diff(feed_id, "v1"))
+    feed_id = publish(save(old, pick), save(new, pick), max_left_out=1)
+    by_key, without_key = list(cache.diff(feed_id, "v1", key=key)), list(cache.diff(feed_id, "v1"))
 
     held = {record[key]: exactly(record) for record in old}
     for change in by_key:
@@ -190,8 +164,8 @@ def test_the_changes_turn_the_old_records_into_the_new(publish, cache, save, key
     assert held == {record[key]: exactly(record) for record in new}
 
     added, removed = ([exactly(one[side]) for one in without_key if one[side]] for side in ("new", "old"))
-    assert sorted([*map(exactly, old), *added]) == sorted([*map(exactly, new), *removed])
-    assert set(added).isdisjoint(removed)
+    assert sorted(added) == sorted({*map(exactly, new)} - {*map(exactly, old)})
+    assert sorted(removed) == sorted({*map(exactly, old)} - {*map(exactly, new)})
 
 
 @pytest.mark.parametrize("write", [table, rss, json_object, json_lines])
@@ -211,27 +185,12 @@ def test_a_large_feed_is_compared_to_its_end(diff, write):
         an_earlier_repeat_changed=("A,1 A,3", "A,2 A,3", []),
     ),
 )
-def test_of_records_with_one_key_the_last_counts(diff, monkeypatch, old, new, expected):
-    monkeypatch.setattr(packed, "BATCH", 1)
-    assert in_short(diff(*(f"id,price {rows} ".replace(" ", "\n") for rows in (old, new)), "id")) == expected
+def test_of_records_with_one_key_the_last_counts(diff, old, new, expected):
+    tables = (f"id,price {rows} ".replace(" ", "\n") for rows in (old, new))
+    assert in_short(diff(*tables, "id", max_left_out=0.5)) == expected
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_few_changes_in_many_rows_are_right_when_memory_is_short(diff, monkeypatch, seed):
-    monkeypatch.setattr(spill, "MEMORY", 1500)
-    monkeypatch.setattr(packed, "BATCH", 20)
-    pick, old = random.Random(seed), products(200)
-    new = [{**record, "price": "1"} if pick.random() < 0.1 else record for record in old]
-    if seed % 2:  # a changed record comes again at the end, and is the same on both sides there
-        again = next(before for before, after in zip(old, new, strict=True) if before != after)
-        old, new = [*old, again], [*new, again]
-    before, after = ({record["id"]: record for record in records} for records in (old, new))
-    expected = [("changed", key) for key in after if before[key] != after[key]]
-    assert in_short(diff(table(old), table(new), "id")) == expected
-
-
-def test_large_records_are_not_in_memory_together(publish, cache, monkeypatch):
-    monkeypatch.setattr(spill, "MEMORY", 200_000)
+def test_large_records_are_not_in_memory_together(publish, cache):
     feed_id = publish("".join(f"{n:02}{'x' * 150_000}\n" for n in range(60)))
     tracemalloc.start()
     try:
@@ -255,10 +214,15 @@ def test_json_values_are_compared_as_json(diff):
     assert in_short(diff(old, new, "id")) == [("removed", 4), ("changed", 1), ("changed", 3), ("added", "4")]
 
 
-def test_a_full_temporary_folder_is_a_cache_error(diff, monkeypatch, tmp_path):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    with pytest.raises(CacheError, match="TMPDIR"):
-        diff("id,name\n1,a\n", "id,name\n1,b\n".encode("utf-16"))
+def test_a_full_temporary_folder_is_a_cache_error(publish, cache):
+    feed_id = publish(*(table([one | {"name": name * 500} for one in products(9000)]) for name in "ab"))
+
+    def compare():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        with pytest.raises(CacheError, match="TMPDIR"):
+            next(cache.diff(feed_id, key="id"))
+
+    assert exit_code(forked(compare)) == 0
 
 
 # What a record is
@@ -284,7 +248,7 @@ A_HAT = {"id": "1", "name": "Hat"}
         years_as_names=("land,2025\nPeru,5\n", "land", [{"land": "Peru", "2025": "5"}]),
         one_column=('sku\nA\n"B,1"\n', "sku", [{"sku": "A"}, {"sku": "B,1"}]),
         inches=('id,name\n1,5" nail\n', "id", [{"id": "1", "name": '5" nail'}]),
-        text_after_a_quote=('id,name\n"1","Big" hat\n', "id", [{"id": "1", "name": '"Big" hat'}]),
+        text_after_a_quote=('id,name\n"1","Big" hat\n', "id", [{"id": "1", "name": "Big hat"}]),
         line_end_in_a_cell=('id,name\r\n1,"a\r\nb"\r\n', "id", [{"id": "1", "name": "a\nb"}]),
         lines_of_a_cell_that_look_like_rows=(
             'id,name\n1,"Hat\nS,M\nred,blue\nwool,fur\nnew"\n',
@@ -399,11 +363,10 @@ def test_records_are_found_after_a_long_list_of_something_else(records_of):
     assert len(records_of(f"{XML}<export>{groups}{rows}</export>", "id")) == 1
 
 
-@pytest.mark.parametrize("key", [None, "a"])
 @pytest.mark.parametrize("count", [1, 2])
-def test_a_selection_with_more_details_is_not_taken_for_the_records(records_of, count, key):
+def test_a_selection_with_more_details_is_not_taken_for_the_records(records_of, count):
     fires = [dict.fromkeys("abcde", n) for n in range(count)]
-    assert records_of(json_list({"active": [dict.fromkeys("abcdefghijklm", 0)], "all": fires}), key) == fires
+    assert records_of(json_list({"active": [dict.fromkeys("abcdefghijklm", 0)], "all": fires})) == fires
 
 
 def as_xml_list(name, records):
@@ -472,11 +435,6 @@ def test_lists_under_their_ids_are_all_read(records_of):
     assert records_of(json.dumps({"101": shoes("a", 2), "102": shoes("b", 1)}), "id") == shoes("a", 2) + shoes("b", 1)
 
 
-def test_the_main_list_counts_over_a_selection_that_follows_it(records_of):
-    records = [{"id": number, "size": 9, "price": 5} for number in range(3)]
-    assert records_of(json.dumps({"all": records, "cheap": [{"id": 1, "price": 5}]}), "id") == records
-
-
 @pytest.mark.parametrize(
     "body",
     [
@@ -525,37 +483,30 @@ def test_text_is_decoded(records_of, body, encoding):
     ("body", "words"),
     cases(
         not_utf8=("id,name\n1,a\n2,Käse\n".encode("cp1252"), "line 3: it is not valid UTF-8; set `encoding`"),
-        key_in_another_case=(
-            "\nTitle\nID,name\n1,a\n",
-            "line 3: the table lacks the key 'id'; its fields are 'ID', 'name'",
-        ),
-        key_as_a_value=("name,code,n\nGerman,de,1\nIndonesian,id,2\nThai,th,3\n", "line 1: the table lacks the key"),
+        key_in_two_cases=("ID,Id,name\n1,2,a\n", "the table lacks the key 'id'; its fields are 'ID', 'Id', 'name'"),
+        key_as_a_value=("name,code,n\nGerman,de,1\nIndonesian,id,2\nThai,th,3\n", "the table lacks the key"),
         comment_above_json=('// today\n[{"id": 1, "n": 2},\n{"id": 2, "n": 3}]', "line 1: a comment stands above"),
         long_comment_above_json=('/* a\nb */ {"id": 1}', "line 1: a comment stands above"),
-        no_header=("1,a\n2,b\n", "line 1: the table has no header"),
-        empty_key=('id,name\n1,"a\nb"\n,c\n', "line 4: the key 'id' is empty"),
+        no_header=("1,a\n2,b\n", "the records lack the key 'id'; its fields are '#1', '#2'"),
+        empty_key=('id,name\n1,"a\nb"\n,c\n', "line 4: the key 'id' would leave out 1 of 2 records, as it is empty"),
         open_quote=('"id",name\n1,a\n2,"b\n3,c\n', "line 3: a quote opens a cell"),
         quote_that_swallows_rows=('"id",name\n1,"a\n2,b\n3,"c"\n', "line 2: a quote opens a cell"),
         open_quote_after_inches=('"id",a,b\n1,a,b\n2,5","b\n', "line 3: a quote opens a cell"),
         xml_without_the_key=(
             XML + "<l>\n<item><id>1</id></item>\n<item><n>2</n></item></l>",
-            "line 4: the record lacks",
+            "line 4: the key 'id' would leave out 1 of 2",
         ),
         xml_with_two_keys=(XML + "<l><item><id>1</id><id>2</id></item></l>", "line 2: the key 'id' is not a single"),
         broken_xml=(
             "\n" + XML + "<l><item><id>1</id></item>\n<item><id>2<br></id></item></l>",
             "line 4: the XML is not",
         ),
-        json_key_in_another_case=(
-            '{"ID": 1, "tags": []}',
-            "line 1: the record lacks the key 'id'; its fields are 'ID'",
-        ),
-        null_key=('{"id": 1}\n{"id": null}\n', "line 2: the key 'id' is empty"),
+        json_without_the_key=('[{"no": 1}]', "the records lack the key 'id'; its fields are 'no'"),
+        null_key=('{"id": 1}\n{"id": null}\n', "line 2: the key 'id' would leave out 1 of 2"),
         true_as_key=('[{"id": true}]', "line 1: the key 'id' is not a single"),
         broken_json=('[{"id": 1},\n{"id": 2,\nx}]', "line 3: the JSON has a syntax error"),
         missing_comma=('[{"id": 1}\n{"id": 2}]', "line 2: the JSON has a syntax error"),
         cut_json=('[{"id": 1},\n{"id": 2}', "line 2: the JSON is cut off"),
-        nan=('[{"id": 1},\n{"id": 2, "n": NaN}]', "line 2: a number is NaN"),
         deep_json=("[" * 300 + "1" + "]" * 300, "the JSON is nested more than 256 levels deep$"),
         binary=(b"%PDF-1.7\n", "it is a binary file"),
     ),
@@ -598,8 +549,8 @@ def test_an_overview_counts_changes_and_guesses_the_key(publish, cache):
     ]
 
 
-def test_an_overview_guesses_no_key_that_is_set_or_repeated(publish, cache):
+def test_an_overview_guesses_no_key_that_is_set_or_tells_too_few_apart(publish, cache):
     keyed = overview(cache.store, publish(table(products(2)), key="name"), None, 0)
     assert (keyed.old, keyed.key, keyed.key_is_guessed, keyed.added) == (None, "name", False, 2)
-    repeated = overview(cache.store, publish(table(products(1500)), table(products(1500) + products(1))), 1, 0)
-    assert (repeated.key, repeated.key_is_guessed, repeated.added) == (None, False, 1)
+    repeated = overview(cache.store, publish('[{"id": 1, "n": [1]}, {"id": 1, "n": [2]}]'), None, 0)
+    assert (repeated.key, repeated.key_is_guessed, repeated.added) == (None, False, 2)

@@ -171,7 +171,7 @@ def test_a_migration_may_be_killed_after_any_statement(tmp_path, any_catalog, se
             require_whole(cache)
             fetch(folder, catalog, "new", url)
             require_whole(cache)
-    assert statements == len(migrations.STEPS[2]) + 2
+    assert statements == 1 + sum(len(steps) + 1 for steps in migrations.STEPS.values())
 
 
 def test_a_download_that_a_newer_release_overtakes_with_its_migration_fails_and_publishes_nothing(

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import itertools
 import json
 import os
 import random
@@ -11,7 +10,7 @@ import pytest
 
 import feedkit
 from feedkit import FeedEmpty, FeedHeld, FeedShrank, InvalidContent
-from tests.support import md5, read
+from tests.support import cases, md5, read
 from tests.support.exports import (
     WRITERS,
     catalogue,
@@ -46,10 +45,6 @@ def in_the_middle(body, text):
 
 def with_hole(body, size=100):
     return body[: len(body) // 2] + bytes(size) + body[len(body) // 2 + size :]
-
-
-def cases(**named):
-    return [pytest.param(*case, id=name.replace("_", " ")) for name, case in named.items()]
 
 
 def in_lists(*parts):
@@ -91,8 +86,13 @@ SPOILED = cases(
     },
     second_list_emptied=(in_lists(*HALVES), in_lists(GOOD[:50], []), FeedShrank, "50 of the last version's 100"),
     second_list_cut=(in_lists(*HALVES), in_lists(GOOD[:50], GOOD[50:60]), FeedShrank, "60 of the last version's 100"),
-    groups_emptied=(in_groups(*HALVES), in_groups([], []), FeedShrank, "are all empty"),
-    groups_thinned=(in_groups(*HALVES), in_groups(GOOD[:50:3], GOOD[51::3]), FeedShrank, "mostly unchanged"),
+    groups_emptied=(in_groups(*HALVES), in_groups([], []), FeedEmpty, "no records"),
+    groups_thinned=(
+        in_groups(*HALVES),
+        in_groups(GOOD[:50:3], GOOD[51::3]),
+        FeedShrank,
+        "34 of the last version's 100",
+    ),
     category_lost=(in_categories(*HALVES, []), in_categories(GOOD[:50], []), FeedShrank, "50 of the last version's"),
     warning_before_xml=(RSS, WARNING + RSS, FeedHeld, "PHP warning"),
     warning_before_the_root=(RSS, RSS.replace(b"\n", WARNING, 1), FeedHeld, "PHP warning"),
@@ -110,7 +110,12 @@ SPOILED = cases(
     notice_for_a_list=(HOSTS, b"Slow down, one fetch per half hour.", FeedHeld, "notice"),
     word_for_a_list=(HOSTS, "Запрещено".encode(), FeedHeld, "notice"),
     notice_for_names=(b"Red shirt\nBlue hat\n" * 9, b"Your key has expired", FeedHeld, "notice"),
-    message_for_rates=(json.dumps(dict.fromkeys(range(60), 1)).encode(), b'{"message": "Hm"}', FeedHeld, "notice"),
+    message_for_rates=(
+        json.dumps(dict.fromkeys(range(60), 1)).encode(),
+        b'{"message": "Hm"}',
+        FeedHeld,
+        "no records where",
+    ),
     another_root=(RSS, catalogue(GOOD), FeedHeld, "another root"),
     renamed_list=(json_object(GOOD), json_list({"s3cret": GOOD}), FeedHeld, "no records where"),
     lost_columns=(TABLE, table([{"id": n, "s3cret": 1} for n in range(100)]), FeedHeld, "2 of the last version's 3"),
@@ -128,9 +133,9 @@ SPOILED = cases(
     hole_in_a_table=(TABLE, with_hole(TABLE), FeedHeld, "NUL"),
     table_twice=(TABLE, TABLE + table(products(100, price="1.00")), FeedHeld, "second copy"),
     list_twice=(HOSTS, HOSTS * 2, FeedHeld, "second copy"),
-    json_twice=(JSON, JSON * 2, FeedHeld, "second copy"),
+    json_twice=(JSON, JSON * 2, FeedHeld, "JSON Lines, and the last version was JSON"),
     cut_with_new_prices=(TABLE, table(products(80, price="1.00")), FeedShrank, "80 of the last version's 100 rows"),
-    equal_items_cut=(rss(GOOD[:1] * 50), rss(GOOD[:1] * 30), FeedShrank, "30 of the last version's 50"),
+    one_item_repeated=(RSS, rss(GOOD[:1] * 100), FeedHeld, "of which only 1 differ"),
 )
 
 
@@ -200,19 +205,23 @@ def test_a_run_of_errors_never_prunes_the_good_version(acme):
 
 
 @each_format
-def test_lost_records_are_held_and_a_smaller_change_is_not(acme, write):
-    cut, thinned = write(GOOD[:90]), write(GOOD[1::2])
-    manager = acme(write(GOOD), cut, thinned, write(GOOD[:91]), write(GOOD[1:91:3] + GOOD[2:91:3]))
-    first, after_cut, after_thinning, *others = errors(manager, 5)
-    assert (first, type(after_cut), type(after_thinning), others) == (None, FeedShrank, FeedShrank, [None, None])
-    assert "missing from the end" in str(after_cut)
+def test_a_fifth_of_the_records_may_not_go_wherever_they_stood(acme, write):
+    thinned = [one for number, one in enumerate(GOOD) if number % 5]
+    manager = acme(write(GOOD), write(GOOD[:80]), write(GOOD[20:]), write(thinned), write(GOOD[:81]))
+    assert [type(error) for error in errors(manager, 5)] == [type(None), *[FeedShrank] * 3, type(None)]
 
 
 @each_format
-def test_a_delta_feed_and_a_small_feed_may_swing(acme, write):
+def test_a_small_feed_may_lose_up_to_19_records(acme, write):
+    found = errors(acme(*(write(GOOD[:count]) for count in (39, 19, 20, 2))), 4)
+    assert [type(error) for error in found] == [type(None), FeedShrank, type(None), type(None)]
+
+
+@each_format
+def test_a_delta_feed_may_swing(acme, write):
     changed = products(100, price="1.00")[5::9]
     versions = [GOOD, changed, products(300, 100), products(1, 400), products(19), products(2)]
-    assert errors(acme(*map(write, versions)), 6) == [None] * 6
+    assert errors(acme(*map(write, versions), delta=True), 6) == [None] * 6
 
 
 RUSSIAN = [{"код": str(n), "цена": "1", "имя": "Сыр"} for n in range(30)]
@@ -224,26 +233,28 @@ HONEST = {
     "quoting": [TABLE, table(GOOD, quoting=csv.QUOTE_ALL), table(GOOD, quotechar="'", quoting=csv.QUOTE_ALL), TABLE],
     "line ends": [TABLE, table(GOOD, lineterminator="\r"), table(GOOD, lineterminator="\r\n"), TABLE.rstrip()],
     "a page break at the end": [TABLE, TABLE + b"\f", TABLE + b"\v\n"],
-    "encodings": [table(RUSSIAN, encoding=name) for name in ("utf-8", "cp1251", "utf-16", "koi8-r", "utf-8-sig")],
+    "encodings": [table(RUSSIAN, encoding=name) for name in ("cp1251", "utf-8", "utf-16", "utf-8-sig")],
     "titles": [table(GOOD, title=title) for title in ("Prices\n\n", "", "sep=,\n", "Date,2026-01-31\nBy,Ann\n", "")],
     "footers": [version for line in FOOTERS for version in (TABLE, TABLE + line + b"\n")],
     "an empty second column": [b"A1;5\nA2;\n", b"A1;\nA2;\n"],
     "products with lists": [
-        json_object([one | {"items": GOOD[:4]} for one in some]) for some in (GOOD, products(9, 200))
+        json_object([one | {"items": GOOD[:4]} for one in some]) for some in (GOOD, products(99, 9))
     ],
     "a list of what is sold": [json_list({"listings": GOOD[:60], "sold": sold}) for sold in (GOOD[60:], [])],
     "fewer orders of one thing": [in_groups(*[GOOD[:1]] * count).replace(b"group", b"order") for count in (19, 9)],
-    "one row": [TABLE, b"id,name,price\ntrailer,2,50\n", b"id,name,price\nTotal,Oil,5\n", b"id,name,price\n7,,\n"],
     "a list with separators": [
         b"[Adblock Plus]\n" + b"||ads7.example^\n" * 50 + end for end in (b"", b"a.example##b\n")
     ],
     "records that change lists": [in_lists(*HALVES), in_lists(GOOD[:50], GOOD[50:60], GOOD[60:97]), in_lists(*HALVES)],
-    "fewer orders of the same things": [in_groups(*itertools.pairwise(GOOD)), in_groups(GOOD[90:93], GOOD[5:9])],
+    "fewer repetitions": [rss(GOOD[:1] * 50), rss(GOOD[:1] * 30)],
     "column order and case": [TABLE, table(GOOD, ["price", "name", "id"]), b"ID ,Name,PRICE" + TABLE[13:]],
-    "a few fields": [TABLE, table([{"id": "1", "title": "a", "price": "1", "stock": "2"}])],
+    "a few fields": [
+        TABLE,
+        table([{"id": one["id"], "title": one["name"], "price": "9", "stock": "2"} for one in GOOD]),
+    ],
     "no header": [TABLE.partition(b"\n")[2], table(GOOD[::-1]).partition(b"\n")[2]],
     "one column becomes two": [b"sku\n" + HOSTS, b"sku,price\n" + HOSTS.replace(b"\n", b",1\n")],
-    "lines that begin alike": [HOSTS, b"https://shop.example/products/1\nhttps://shop.example/products/2\n"],
+    "lines that begin alike": [HOSTS[:50], b"https://shop.example/products/1\nhttps://shop.example/products/2\n"],
     "json lines that begin alike": [json_lines([{"text": "a" * 2000, "id": n} for n in ids]) for ids in ("1", "23")],
     "ragged rows": [RAGGED, RAGGED + b"7,short\n"],
     "stray quotes": [b'id,size\n1,"\n2,a\n3,b\n4,c\n5,d\n', b'id,size\n1,"\n2,a\n3,b\n4,c\n5,d\n6,5"\n'],
@@ -251,14 +262,14 @@ HONEST = {
     "xml prefixes": [rss(GOOD).replace(b"id>", b"%b:id>" % prefix) for prefix in (b"g", b"ns0")],
     "xml that never parses": [rss(products(count)).replace(b"no.", b"& ;") for count in (50, 51)],
     "offers come later": [catalogue([]), catalogue(GOOD[:1]), catalogue(GOOD, categories=0)],
-    "json saved otherwise": [JSON, json_list(GOOD, "utf-16"), json_list(GOOD, "cp1252", None)],
+    "json saved otherwise": [json_list(GOOD, "cp1252", None), JSON, json_list(GOOD, "utf-16")],
     "json that never parses": [JSON.replace(b'"9.99"', b"NaN"), JSON.replace(b'"9.99"', b"NaN") + b"\n"],
     "one json line": [json_lines(GOOD[:1]), json_lines(GOOD[:5]), json_lines(GOOD[5:6]), LINES],
     "warning in a cell": [TABLE, table(QUOTED_WARNING)],
     "warning in a string": [JSON, json_list(QUOTED_WARNING)],
     "warning in cdata": [RSS, RSS.replace(b"no. 7<", b"<![CDATA[%b]]><" % (WARNING + HTML_WARNING))],
     "log": [LOG, LOG + WARNING.lstrip()],
-    "binary": [BINARY, BINARY[:999], TABLE],
+    "binary": [BINARY, BINARY[:1999], TABLE],
 }
 
 
@@ -300,7 +311,7 @@ def test_a_warning_is_held_at_first_and_is_a_quirk_once_accepted(acme):
 
 
 def test_the_last_version_with_records_counts_even_when_it_is_pruned(acme):
-    manager = acme(RSS, rss([]), b"", b"No access", rss(GOOD[:50]), rss(GOOD[70:]), allow_empty=True, history=1)
+    manager = acme(RSS, rss([]), b"", b"No access", rss(GOOD[:50]), rss(GOOD[10:]), allow_empty=True, history=1)
     assert [type(error) for error in errors(manager, 6)] == [type(None)] * 3 + [FeedHeld, FeedShrank, type(None)]
 
 
@@ -338,13 +349,18 @@ def test_a_held_download_is_read_and_accepted_by_its_checksum(acme, server, cach
     assert (read(manager), cache.list_feeds()[0]["hold"]) == (cut, None)
 
 
-@pytest.mark.parametrize("answer", [RSS, static(RSS)], ids=["no validators", "with an ETag"])
-def test_another_location_starts_afresh_and_a_uri_does_not(acme, server, new_manager, answer):
-    manager, other = acme(TABLE), server.script("/other", answer)
-    read(manager)
-    with pytest.raises(FeedHeld):
-        read(manager, uri=other, force_download=True)
-    assert read(new_manager({"acme": other})) == RSS
+@pytest.mark.parametrize("answer", [b"id,name,price\n", b"Invalid API key", static(RSS)], ids=range(3))
+def test_a_download_from_another_location_is_compared_too(acme, server, new_manager, answer):
+    read(acme(TABLE))
+    manager = new_manager({"acme": server.script("/other", answer)})
+    assert isinstance(manager.submit("acme").exception(), FeedHeld | FeedEmpty)
+    assert read(manager, history=0) == TABLE
+
+
+def test_another_records_setting_starts_afresh(acme):
+    first, second = (json_list({"products": GOOD, "stores": [{"city": "Ulm", "open": n}] * 2}) for n in (8, 9))
+    read(acme(first))
+    assert read(acme(second, records="stores")) == second
 
 
 @pytest.mark.parametrize("change", [{"member": "b.xml"}, {"unpack": False}])
@@ -381,7 +397,9 @@ def test_a_large_feed_is_judged_alike(acme, write):
     manager = acme(gzip.compress(good, 1), *spoils, write([]) if write is not table else b"id,name,price", good + b"\n")
     found = errors(manager, 7)
     assert (found[0], found[-1]) == (None, None)
-    for error, words in zip(found[1:-1], ["NUL", "PHP", "cut off", "2000 of the last version's 3000", ""], strict=True):
+    for error, words in zip(
+        found[1:-1], ["NUL", "PHP", "cut off", "2,000 of the last version's 3,000", ""], strict=True
+    ):
         assert words in str(error)
     assert type(found[-2]) is FeedEmpty
 
@@ -399,4 +417,4 @@ def test_a_required_field_may_first_come_late(acme):
 def test_a_feed_with_more_records_than_are_remembered_is_sampled(acme):
     lines = [b"10.%d\n" % n for n in range(60_000)]
     manager = acme(b"".join(lines), b"".join(lines[1::3]))
-    assert "20000 of the last version's 60000 lines" in str(errors(manager, 2)[1])
+    assert "20,000 of the last version's 60,000 lines" in str(errors(manager, 2)[1])

@@ -42,6 +42,11 @@ def manager(folder):
         yield manager
 
 
+@pytest.fixture
+def delta_manager(new_manager):
+    return new_manager(defaults={"cooldown": 0, "retries": 0, "delta": True})
+
+
 def new_records(data, fields, first_id):
     rows = data.draw(st.lists(st.fixed_dictionaries(dict.fromkeys(fields, VALUES)), min_size=1, max_size=4))
     rows *= data.draw(st.sampled_from([1, 10]))
@@ -58,11 +63,11 @@ def test_any_cut_of_json_or_xml_is_stopped(manager, server, write, fields, data)
 
 
 @given(st.sampled_from(list(STYLES)), FIELDS, st.data())
-def test_any_sound_sequence_of_versions_is_published(manager, server, write, fields, data):
+def test_any_sound_sequence_of_a_delta_feed_is_published(delta_manager, server, write, fields, data):
     """Each version adds records, drops a few, reorders them or has only new ones, and is saved in its own way."""
     feed_id, records = next(_numbers), []
     for version in range(4):
         kept = data.draw(st.sampled_from([records, records[::-1], records[: len(records) - len(records) // 11], []]))
         records = kept + new_records(data, fields, 100 * version)
         body = write(records, **data.draw(STYLES[write]))
-        assert read(manager, feed_id, uri=server.script("/feed", body)) == body
+        assert read(delta_manager, feed_id, uri=server.script("/feed", body)) == body

@@ -6,7 +6,7 @@ import pytest
 
 import feedkit
 from feedkit.checks import scan
-from feedkit.records.text import FeedText
+from feedkit.records.formats.table import Table
 from tests.support import csv, read, until
 from tests.support.exports import products, rss
 from tests.support.http import Stall, ok
@@ -99,22 +99,21 @@ def test_a_cancel_ends_the_scan_of_an_arriving_feed(acme):
     assert (type(waiting.exception()), thread.is_alive()) == (feedkit.DownloadCancelled, False)
 
 
-def test_a_cancel_is_noticed_while_records_are_compared(acme, monkeypatch):
+def test_a_cancel_is_noticed_while_records_are_counted(acme, monkeypatch):
     manager = acme(csv(150_000), csv(100_000))
     read(manager)
-    real_lines, read_after_cancel, ended = FeedText.lines, [], threading.Event()
+    real_split, read_after_cancel, ended = Table.split, [], threading.Event()
 
-    def lines(text):
+    def split(table):
         try:
-            for line in real_lines(text):
-                if not read_after_cancel:
-                    manager.cancel_download("acme")
-                read_after_cancel.append(line)
-                yield line
+            for batch in real_split(table):
+                manager.cancel_download("acme")
+                read_after_cancel.extend(batch.raws)
+                yield batch
         finally:
             ended.set()
 
-    monkeypatch.setattr(FeedText, "lines", lines)
+    monkeypatch.setattr(Table, "split", split)
     assert type(manager.submit("acme").exception()) is feedkit.DownloadCancelled
     assert ended.wait(30)
     manager.close()

@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 import feedkit
+from feedkit.records.reading import Reading
 from tests.support import read
 from tests.support.exports import WRITERS, catalogue, json_list, products, rss, table
 
@@ -70,6 +71,8 @@ SAME = {
     "RSS without items": (*two(b"<rss><channel><pubDate>%d</pubDate></channel></rss>"), {}),
     "a table without rows": (*two(b"Export no. %d\nid,name\n"), {"key": "id"}),
     "title and separator": (CSV, table(RECORDS, title="Exported at 9:30\n", delimiter=";"), {}),
+    "a record twice": (CSV, table([*RECORDS, RECORDS[0]]), {"key": "id"}),
+    "an ignored field": (*two(b"id,time,n\n1,%d,1\n2,3,1\n"), {"ignore_fields": ["time"]}),
     "categories": (catalogue(RECORDS, 3), catalogue(RECORDS, 4), {"key": "id"}),
     "encoding": (CSV, table(RECORDS, encoding="cp1252"), {"encoding": "cp1252"}),
     "zip": (zipped({"a": b"1", "b": b"2"}), zipped({"b": b"2", "a": b"1"}, 2021, 8), {"unpack": False}),
@@ -78,7 +81,8 @@ SAME = {
 }
 DIFFERENT = {
     "by default": (CSV, table(RECORDS[::-1]), {"compare": "bytes"}),
-    "a record twice": (CSV, table([*RECORDS, RECORDS[0]]), {"key": "id"}),
+    "a record without a key": (CSV + b",a,1\n", CSV + b",a,2\n", {"key": "id"}),
+    "a field that is not ignored": (*two(b"id,time,n\n1,1,%d\n"), {"ignore_fields": ["time"]}),
     "another record counts": (b"id,n\n1,a\n1,b\n", b"id,n\n1,b\n1,a\n", {"key": "id"}),
     "another list": (json_list({"added": RECORDS}), json_list({"deleted": RECORDS}), {}),
     "deletions beside the records": (*(json_list({"products": RECORDS, "deleted": [n]}) for n in (1, 2)), {}),
@@ -121,17 +125,17 @@ def test_what_differs_or_may_differ_is_a_new_version(is_new_version, first, seco
 def test_a_cancel_ends_the_comparison(acme, monkeypatch):
     manager = acme(CSV, table(RECORDS[::-1]), compare="content")
     read(manager)
-    real_batches, batches_read, ended = RecordFile.batches, [], threading.Event()
+    real_batches, batches_read, ended = Reading.batches, [], threading.Event()
 
-    def batches(records, key):
+    def batches(reading):
         manager.cancel_download("acme")
         try:
-            batches_read.extend(real_batches(records, key))
+            batches_read.extend(real_batches(reading))
         finally:
             ended.set()
         return iter(batches_read)
 
-    monkeypatch.setattr(RecordFile, "batches", batches)
+    monkeypatch.setattr(Reading, "batches", batches)
     assert type(manager.submit("acme").exception()) is feedkit.DownloadCancelled
     assert ended.wait(30)
     assert batches_read == []

@@ -1,6 +1,7 @@
 """`feedkit probe` and `feedkit diff`."""
 
 import json
+import shlex
 import ssl
 import sys
 
@@ -44,7 +45,7 @@ def test_the_table_that_a_probe_ends_in_makes_the_feed_work(run, server, tmp_pat
         (b"<html>Sign in</html>", [], "# allow_html = true"),
         (b"7z\xbc\xaf\x27\x1c\0\4", [], "unpack = false"),
         (csv(), ["max_size=5"], "max_size = 5"),
-        (csv(), ["key=sku"], "key:      sku, but the records have no such field"),
+        (csv(), ["key=sku"], "result:   feed_held: a diff could not read it: the table lacks the key 'sku'"),
         (csv(), ["username=me", "password=SECRET"], 'username = "me"\npassword = { env = "FEED_PASSWORD" }'),
         (csv(), ['headers={X-Key="SECRET"}'], 'headers = { X-Key = { env = "FEED_HEADERS_X_KEY" } }'),
         (status(403, body=f"no SECRET {HOSTILE}".encode()), [], f"  | no *** {ESCAPED[:31]}"),
@@ -172,3 +173,48 @@ def test_diff_of_one_stored_version_explains_itself_and_ends_quietly_on_a_closed
     assert json.loads(process.stdout.readline())["change"] == "added"
     process.stdout.close()
     assert (process.wait(60), process.stderr.read()) == (0, "")
+
+
+TWO_LISTS = {"products": [{"sku": n // 2, "size": n % 2} for n in range(20)] + [{}], "parts": [{"a": 1, "b": 2}]}
+
+
+def test_a_probe_suggests_a_key_of_several_fields_and_the_lists_that_are_not_read(run, server):
+    products = TWO_LISTS | {"products": TWO_LISTS["products"][:-1]}
+    code, out, _ = run("probe", server.script("/feed", json.dumps(products).encode()))
+    assert (code, "\nkey:      sku, size (a guess)\nnot read: parts\n" in out) == (0, True)
+    assert 'key = ["sku", "size"]  # a guess\n# records = ["products", "parts"]' in table_in(out)
+
+
+def test_a_diff_takes_several_fields_and_tells_what_it_left_out(run, configure, server, monkeypatch, caplog):
+    configure({"acme": [json.dumps(TWO_LISTS).encode()]})
+    run("sync")
+    for key in ["--key", "sku", "--key", "size"], ["--key", '["sku", "size"]']:
+        code, out, err = run("diff", "acme", *key)
+        assert (code, json.loads(out.splitlines()[-1])["key"], "not read: parts" in err) == (0, [9, 1], True)
+    assert "1 record is left out, on line 1" in caplog.text
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    out = run("diff", "acme", *key).out
+    assert "\nkey: sku, size\n1 record is left out, on line 1: " in out
+    assert "\nnot read: parts; " in out
+
+
+def test_a_diff_for_people_guesses_the_encoding_and_says_so(run, configure, server, monkeypatch):
+    configure({"acme": [LATIN.encode("cp1252")]})
+    run("sync")
+    assert run("diff", "acme").code == 1
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    out = run("diff", "acme").out
+    assert ("encoding: cp1252 (a guess" in out, "Größe" in out) == (True, True)
+
+
+def test_status_held_has_the_evidence_and_a_command_that_works(run, configure, server):
+    free = csv(30).replace(b"9.99", b"0")
+    configure({"my shop": [csv(30), free], "fine": [csv()]})
+    run("sync")
+    run("sync", "--force")
+    first, facts, _, publish = run("status", "--held").out.splitlines()
+    assert first == "my shop: `price` is 0 in 30 of 30 records, and was in 0"
+    assert "v1 is served" in facts
+    assert [one["hold"]["field"] for one in json.loads(run("status", "--held", "--json").out)] == ["price"]
+    assert run(*shlex.split(publish)[2:]).out == "my shop: published v2\n"
+    assert run("status", "--held").out == ""

@@ -40,6 +40,9 @@ def test_a_probe_describes_the_feed_and_leaves_no_trace(server, new_manager, fol
         "records": 500,
         "fields": ["id", "name", "price"],
         "key": "id",
+        "left_out": 0,
+        "left_out_line": None,
+        "unread_lists": [],
         "encoding": "utf-8",
         "head": csv(500)[:2048].decode(),
     }
@@ -73,7 +76,7 @@ RUSSIAN = "id;name\n" + "".join(f"{n};Красный чайник для дом�
         ([zipped(TWO_FILES)], {"unpack": False}, {"members": ["a.csv", "docs/b.txt"], "format": "opaque"}),
         ([zipped(dict.fromkeys(map(str, range(1100)), b""))], {}, {"members": list(map(str, range(1000)))}),
         ([RUSSIAN.encode("cp1251")], {}, {"ok": True, "encoding": "cp1251", "head": RUSSIAN}),
-        ([RUSSIAN.encode("utf-16")], {"key": "name"}, {"key": "name", "head": RUSSIAN}),
+        ([RUSSIAN.encode("utf-16")], {"key": ["id", "name"]}, {"key": ["id", "name"], "head": RUSSIAN}),
         ([csv()], {"require": ["sku"]}, {"error_code": "feed_held", "records": 3}),
         ([csv()], {"validate": lambda stream: False}, {"error_code": "invalid_content"}),
         ([csv()], {"checksum_url": "gone"}, {"error_code": "source_unavailable", "head": csv().decode()}),
@@ -126,7 +129,7 @@ def test_a_probe_compares_with_the_stored_version_of_a_paused_feed_and_changes_n
     before = stored()
     with acme() as manager:
         same, cut = manager.probe("acme"), manager.probe("acme")
-        assert manager.probe("acme", location=server.script("/other", csv(10)))["ok"]
+        assert manager.probe("acme", location=server.script("/other", csv(10)))["error_code"] == "feed_shrank"
         assert manager.probe("acme", strict=False, max_shrink=0.5)["error_code"] == "feed_shrank"
     assert (same["ok"], same["records"], same["checksum"]) == (True, 100, md5(csv(100)))
     assert (cut["error_code"], cut["records"], "would be held" in cut["error_message"]) == ("feed_shrank", 10, True)

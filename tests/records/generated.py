@@ -113,12 +113,14 @@ def xml_documents(pick):
     def item(key):
         parts = [part() for _ in range(pick.randint(1, 3))]
         parts.insert(pick.randint(0, len(parts)), f"<id>{key}</id>")
-        if pick.random() < odd_rate / 3:
-            return pick.choice([f"<item id='{key}' n='/>'/>", f"<item\n>{''.join(parts)}</item >"])
+        if pick.random() < odd_rate / 3 or are_empty:
+            return pick.choice(
+                [f"<item id='{key}' n='/>'/>{gap}"] * (1 + 50 * are_empty) + [f"<item\n>{''.join(parts)}</item >"]
+            )
         after = pick.choice(["<!-- <item></item> -->", "<other/>", "<?pi?>"]) if pick.random() < odd_rate else ""
         return f"<item>{''.join(parts)}</item>{after}{gap}"
 
-    gap = pick.choice(["", "\n", "\r\n  "])
+    gap, are_empty = pick.choice(["", "\n", "\r\n  "]), pick.random() < 0.15
     for items in edited(pick, [item(key) for key in ids_of(pick) * 2]):
         body = f"<?xml version='1.0'?><rss xmlns:g='urn:g'><channel><title>a</title>{''.join(items)}</channel></rss>"
         root = etree.fromstring(body.encode(), etree.XMLParser(remove_comments=True, remove_pis=True))
@@ -227,8 +229,8 @@ def try_damaged(format, seed):
 
     def outcome(block):
         try:
+            profile(resolve(FeedFile(bytes(data), block=block), settings, is_lenient=True))
             reading = resolve(FeedFile(bytes(data), block=block), settings)
-            profile(reading)
             return list(map(exactly, reading.records()))
         except UnreadableRecords:
             return "unreadable"

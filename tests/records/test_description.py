@@ -7,7 +7,9 @@ import zipfile
 import attrs
 import pytest
 
-from feedkit.records.description import describe
+from feedkit.records.description import Description, describe
+from feedkit.records.settings import RecordSettings
+from feedkit.records.text import FeedFile
 from tests.support.exports import catalogue, hosts, json_lines, json_object, products, table
 
 RECORDS = products(3)
@@ -15,10 +17,10 @@ RECORDS = products(3)
 
 @pytest.fixture
 def description_of(tmp_path):
-    def read(body, **options):
+    def read(body, **settings):
         (tmp_path / "feed").write_bytes(body)
         with open(tmp_path / "feed", "rb") as file:
-            return describe(file, **options)
+            return describe(FeedFile(file), RecordSettings(**settings))
 
     return read
 
@@ -43,15 +45,15 @@ def zip_of(*names):
     ids=range(5),
 )
 def test_a_feed_is_described(description_of, body, format, extension):
-    expected = format, extension, 3, ("id", "name", "price"), "id", "utf-8", False, None
-    assert attrs.astuple(description_of(body)) == expected
+    facts = {"records": 3, "fields": ("id", "name", "price"), "key": "id", "encoding": "utf-8"}
+    assert attrs.evolve(description_of(body), lists=()) == Description(format=format, extension=extension, **facts)
 
 
 @pytest.mark.parametrize(
     ("body", "extension"),
     [
         (zip_of("a.csv"), "zip"),
-        (zip_of("[Content_Types].xml", "xl/workbook.xml"), "xlsx"),
+        (zip_of("[Content_Types].xml", "word/document.xml"), "docx"),
         (gzip.compress(table(RECORDS)), "gz"),
         (b"%PDF-1.7\n", "pdf"),
         (b"<!DOCTYPE html><p>Hello", "html"),
@@ -69,13 +71,13 @@ def test_a_binary_file_has_no_records(description_of, body, extension):
     [
         (b"name,product_code\na,1\nb,2\n", "product_code"),
         (b"id,name\n1,a\n1,b\n", "name"),
-        (b"id,name\n1,a\n,a\n", None),
-        (table([*products(1500), {"id": "", "name": "x", "price": "1"}]), "name"),
+        (b"id,name\n1,a\n,a\n,b\n1,b\n", ("id", "name")),
+        (table([*products(1500), {"id": "", "name": "x", "price": "1"}]), "id"),
         (hosts(RECORDS), None),
     ],
     ids=range(5),
 )
-def test_a_guessed_key_is_present_and_unique(description_of, body, key):
+def test_a_guessed_key_tells_the_records_apart(description_of, body, key):
     assert description_of(body).key == key
 
 
@@ -83,11 +85,10 @@ def test_a_guessed_key_is_present_and_unique(description_of, body, key):
     ("text", "encoding"),
     [("Käse und Würstchen für die Größe", "cp1252"), ("Очень хороший товар для дома и сада", "cp1251")],
 )
-def test_an_encoding_is_suggested_but_stays_a_problem_until_it_is_set(description_of, text, encoding):
+def test_an_encoding_is_suggested(description_of, text, encoding):
     body = f"id,name\n1,{text}\n".encode(encoding)
     unset, given = description_of(body), description_of(body, encoding=encoding)
-    assert "line 2: it is not valid UTF-8; set `encoding`" in unset.problem
-    assert attrs.evolve(unset, problem=None) == given
+    assert unset == given
     assert (given.encoding, given.needs_encoding, given.records) == (encoding, True, 1)
 
 

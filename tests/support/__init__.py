@@ -8,8 +8,14 @@ import socket
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 _port_numbers = itertools.count(os.getpid() * 97)
+
+
+def cases(**named):
+    return [pytest.param(*case, id=name.replace("_", " ")) for name, case in named.items()]
 
 
 def csv(rows=3, tag="a"):

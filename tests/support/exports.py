@@ -5,6 +5,8 @@ import io
 import json
 from xml.sax.saxutils import escape
 
+import xlsxwriter
+
 
 def products(count, start=0, price="9.99"):
     return [{"id": f"P{n}", "name": f"Käse, no. {n}", "price": price} for n in range(start, start + count)]
@@ -51,6 +53,23 @@ def json_by_id(records):
 
 def json_lines(records, encoding="utf-8"):
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode(encoding)
+
+
+def workbook(sheets, **options):
+    """`sheets` has each sheet's rows by its name. A cell is a value, or a value and its number format."""
+    book = xlsxwriter.Workbook(file := io.BytesIO(), options)
+    for name, rows in sheets.items():
+        sheet = book.add_worksheet(name)
+        for row, cells in enumerate(rows):
+            for column, cell in enumerate(cells):
+                value, code = cell if isinstance(cell, tuple) else (cell, None)
+                sheet.write(row, column, value, code and book.add_format({"num_format": code}))
+    book.close()
+    return file.getvalue()
+
+
+def excel(records):
+    return workbook({"Prices": [list(records[0]), *(list(record.values()) for record in records)]})
 
 
 def hosts(records):

@@ -356,3 +356,33 @@ def test_another_process_of_the_server_does_not_compare_what_is_on_screen(held):
     response = refreshed(visitor(manager), compared(visitor(manager)))
     assert texts(response, "//*[@data-keep]") == [""]
     assert texts(refreshed(visitor(manager), response), "//*[@data-keep]") == [""]
+
+
+def test_a_hold_shows_its_field_before_and_after(held):
+    page = compared(visitor(held(csv(30), csv(30).replace(b"9.99", b"0.00"))))
+    assert texts(page, "//*[@id='hold-cause']") == [
+        'The new file looks wrong: "price" is 0 in 30 of 30 records, and was in 0.'
+    ]
+    rows = texts(page, "//table[@id='held-field']//*[self::th or self::td]")
+    assert rows[:3] + rows[9:15] == [
+        "price",
+        "Before",
+        "After",
+        "Zero",
+        "0%",
+        "100%",
+        "Median of the other numbers",
+        "9.99",
+        "",
+    ]
+    assert rows[-3:] == ["Most frequent", "9.99", "0.00"]
+
+
+def test_the_page_tells_what_is_left_out_and_which_encoding_it_guessed(held):
+    old, new = (
+        csv(rows, tag="x").replace(b"x-", "Größe für Männer ".encode("cp1252")) + b",a,1\n" for rows in (90, 30)
+    )
+    page = compared(visitor(held(old, new)))
+    assert texts(page, "//*[@id='left-out']")[0].startswith("1 record is left out, on line 32")
+    assert "cp1252" in texts(page, "//*[@id='guessed-encoding']")[0]
+    assert "Größe" in texts(page, "//*[@id='first-lines']")[0]

@@ -30,6 +30,7 @@ class RecordBatch:
     source: bytes = b""  # the part of the text that they were cut from
     list_name: str = ""
     problem: str | None = None  # why the batch's only record can't be read
+    lines_to_problem: int = 0  # from that record's first line
     is_lax: bool = False  # a strict parser would refuse them, as for a NaN in JSON
     tree: Any = None  # what a format has parsed to prove the borders, if it wants to use that again
     records: list[Record] | None = None  # once `Reading.parse` has made them

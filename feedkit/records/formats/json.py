@@ -101,9 +101,11 @@ def _prove(batch: RecordBatch) -> str | None:
     if len(split_values(text) or ()) == len(batch.raws):
         return None
     for is_lax in False, True:
-        with suppress(ValueError):
-            options: dict[str, Any] = {"strict": False} if is_lax else {"parse_constant": _refuse}
+        options: dict[str, Any] = {"strict": False} if is_lax else {"parse_constant": _refuse}
+        try:
             if len(json.loads(f"[{text.decode()}]", parse_int=_integer, **options)) == len(batch.raws):
                 batch.is_lax = is_lax
                 return None
+        except ValueError as error:
+            batch.lines_to_problem = getattr(error, "lineno", 1) - 1
     return SYNTAX_ERROR

@@ -6,6 +6,7 @@ only if the guess was right. Otherwise the brackets are followed one by one.
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -57,13 +58,18 @@ def _brackets(text: bytes, position: int, limit: int) -> Iterator[tuple[int, int
             yield position, depth
 
 
-def _guess_last_border(block: bytes, record_size: int) -> int:
-    """Near the block's end, the brackets are at their lowest depth between two records."""
-    if anchor := _OUTSIDE_STRINGS.search(block, max(0, len(block) - 4 * record_size - 500)):
+def _guess_last_border(block: bytes, record_size: int, open_at_end: int) -> int:
+    """Near the block's end, the brackets are at their lowest depth between two records.
+
+    If the text ends with the block, `open_at_end` is the number of brackets that close after the last record.
+    """
+    if anchor := _OUTSIDE_STRINGS.search(block, max(0, len(block) - 3 * record_size - 200)):
         end = without_escaped_quotes(block[anchor.start() :])
-        lowest = min(((depth, -position) for position, depth in _brackets(end, 0, len(end))), default=(0, 0))
-        return anchor.start() - lowest[1]
-    ends_item = block.rfind(b"],") + 1 if block.startswith(b"[") else block.rfind(b",")
+        brackets = list(_brackets(end, 0, len(end)))
+        level = min((depth for _, depth in brackets), default=0) + open_at_end
+        in_list = itertools.takewhile(lambda bracket: bracket[1] >= level, brackets)
+        return anchor.start() + max((position for position, depth in in_list if depth == level), default=0)
+    ends_item = block.rfind(last + b",") + 1 if (last := {b"[": b"]", b'"': b'"'}.get(block[:1])) else block.rfind(b",")
     return max(ends_item, 0) or block.rfind(b"\n") + 1
 
 
@@ -152,7 +158,8 @@ class JsonCursor(Cursor):
     def _guessed_items(self, depth: int, longest: int, are_lines: bool) -> RecordBatch | None:
         buffer = self.buffer
         block = buffer.peek(self._text.file.block)
-        block = block[: _guess_last_border(block, self._record_size)]
+        open_at_end = depth if buffer.is_end(buffer.at + len(block)) and not are_lines else 0
+        block = block[: _guess_last_border(block, self._record_size, open_at_end)]
         if not (raws := split_values(block, are_lines)):
             return None
         if (longest_raw := max(map(len, raws))) > min(longest, limits.MOST_PARTS):

@@ -71,6 +71,7 @@ class NestedFormat(RecordFormat):
         self._paths: list[NodePath] = []
         self._places: list[Place] = []
         self._outline = Outline(self.kind)
+        self._outline_error: BadSyntax | None = None  # it may have hidden lists, so `split` raises it in the end
         self._outlining: Iterator[NodePath] = iter(())
 
     @abstractmethod
@@ -91,10 +92,12 @@ class NestedFormat(RecordFormat):
         cursor, wanted = self.cursor(), self._settings.records
         self._outline.root_name = cursor.begin()
         self._outlining = self._outline_value(cursor, (), [self._outline.root])
-        with suppress(BadSyntax):  # `split` raises it after the records that come before it
+        try:
             for path in self._outlining:
                 if cursor.buffer.offset > BLOCK and self._is_surely_the_list(path):
                     break
+        except BadSyntax as error:
+            self._outline_error = error.with_traceback(None)
         lists = self._document_lists()
         self._paths, self._places = lists.named(wanted) if wanted else lists.guessed(is_one_line, usual)
         self.lists = tuple(as_setting(path) for path in self._paths if path)
@@ -217,6 +220,8 @@ class NestedFormat(RecordFormat):
         cursor.begin()
         yield from walk(())
         cursor.end()
+        if self._outline_error:
+            raise self._outline_error
 
     def as_one_list(self) -> None:
         """For JSON Lines, whose cursor shows the documents as the items of an array."""

@@ -18,7 +18,7 @@ ANY_KEY = "*"  # in a path: each value of a JSON object whose keys are ids
 
 MOST_CHILDREN = 1000  # of one node; further ones share the node ANY_KEY
 MOST_NODES = 30_000  # further names are left out
-ITEMS_LOOKED_AT = 24
+ITEMS_LOOKED_AT = 12
 
 
 @attrs.define

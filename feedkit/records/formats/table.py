@@ -91,6 +91,7 @@ class Table(RecordFormat):
         raws = [] if is_one_row else self._plain_rows(block, known)
         used = sum(map(len, raws))
         if not all(map(bytes.lstrip, raws, itertools.repeat(self._separator + self._quote + _NO_TEXT))):
+            raws = list(filter(bytes.strip, raws))
             raws = list(itertools.compress(raws, map(has_text, self._rows(raws))))
         others, more = self._split_row_by_row(block[used:], offset + used, is_last, is_one_row)
         return [RecordBatch(raws, offset, block), *others], used + more

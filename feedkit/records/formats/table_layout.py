@@ -156,7 +156,8 @@ def _is_plausible(guess: _LayoutGuess, numbers_columns: bool) -> bool:
     if separator in RARE_SEPARATORS:
         return guess.has_evident_header and guess.width > 2 and guess.regularity > 0.9
     if guess.has_evident_header:
-        return guess.regularity >= 0.3 and guess.first <= max(3, row_count)
+        are_in_quotes = all(len(row) == 1 and separator in row[0] for row in guess.below)  # as in "1,Hat,9.99"
+        return (guess.regularity >= 0.3 or are_in_quotes) and guess.first <= max(3, row_count)
     # In an ad blocker's "||ads.example^", the separators only begin or end the line.
     if separator in "|^" and all(sum(map(bool, row)) <= 1 for row in (guess.first_row, *guess.below)):
         return False
@@ -234,7 +235,8 @@ def _best_quoting(lines: list[str], separator: str) -> _FirstRows:
         others.append(TableDialect(separator, quote=None))
     fewest = _faults(best, are_paired)
     for dialect in others:
-        if fewest > 1 and (count := _faults(other := _FirstRows.read(lines, dialect))) < fewest - 1:
+        count = _faults(other := _FirstRows.read(lines, dialect))
+        if count < fewest - 1 and (count <= 1 or dialect.quote or not are_paired):
             best, fewest = other, count
     return best
 

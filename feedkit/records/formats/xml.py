@@ -10,6 +10,7 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from feedkit.records import limits
@@ -39,9 +40,10 @@ class XmlDocument(NestedFormat):
     extension = "xml"
     kind = "XML"
 
-    def __init__(self, text: FeedText, settings: RecordSettings, usual: Envelope | None) -> None:
+    def __init__(self, text: FeedText, settings: RecordSettings, usual: Envelope | None, is_lenient: bool) -> None:
         super().__init__(text, settings)
-        before_root = text.head[: XmlCursor(text, self.prove).position_of_root()]
+        self._is_lenient = is_lenient
+        before_root = text.head[: self.cursor().position_of_root()]
         declared = list(_ENTITY.finditer(before_root))
         self._entities = _STANDARD_ENTITIES.union(entity[1] for entity in declared)
         self.spelling = doctype = b"<!DOCTYPE r [%b]>" % b"".join(entity[0] for entity in declared) if declared else b""
@@ -60,7 +62,7 @@ class XmlDocument(NestedFormat):
         self.find_lists(False, usual)
 
     def cursor(self) -> XmlCursor:
-        return XmlCursor(self.text, self.prove)
+        return XmlCursor(self.text, self.prove, self._is_lenient)
 
     def is_standard(self) -> bool:
         root = local_name(self._outline.root_name).lower()
@@ -78,8 +80,9 @@ class XmlDocument(NestedFormat):
                 return NOT_WELL_FORMED
             may_have_many = longest > 5 * limits.MOST_ATTRIBUTES and any(map(_may_have_many_attributes, batch.raws))
             if may_have_many or self._is_deep(root):
-                self.values(batch)
+                self._values_in(root)
         except UnreadableRecords as error:
+            batch.lines_to_problem = max(0, (error.line or 0) - 1 - self._opening.count(b"\n"))
             return error.reason
         return None
 
@@ -100,7 +103,8 @@ class XmlDocument(NestedFormat):
         except etree().XMLSyntaxError:
             raise UnreadableRecords(NOT_WELL_FORMED) from None
         for error in self._parser.error_log.filter_from_fatals():
-            raise limits.too_deep("XML") if "Excessive depth" in error.message else UnreadableRecords(NOT_WELL_FORMED)
+            is_too_deep = "Excessive depth" in error.message
+            raise limits.too_deep("XML") if is_too_deep else UnreadableRecords(NOT_WELL_FORMED, error.line)
         return root
 
     def _repaired(self, found: re.Match[bytes]) -> bytes:
@@ -116,7 +120,21 @@ class XmlDocument(NestedFormat):
         return b"".join(b"&#%d;" % ord(character) for character in text)
 
     def values(self, batch: RecordBatch) -> list[Any]:
-        root = self._tree(batch)
+        try:
+            return self._values_in(self._tree(batch))
+        except UnreadableRecords:
+            if not self._is_lenient:
+                raise
+        return list(map(self._salvaged, batch.raws))
+
+    def _salvaged(self, raw: bytes) -> Any:
+        """What the parser makes of a record that may not be well-formed."""
+        with suppress(UnreadableRecords, IndexError, TypeError, etree().XMLSyntaxError):
+            text = self._opening + _TO_REPAIR.sub(self._repaired, raw)
+            return self._values_in(etree().fromstring(text, self._parser))[0]
+        return {}
+
+    def _values_in(self, root: Element) -> list[Any]:
         has_attributes = self._has_attributes(root)  # asking each element takes a tenth of the time
         return [self._content(element, has_attributes) for element in root]
 
@@ -165,6 +183,8 @@ class XmlDocument(NestedFormat):
         name, prefix = path[0], path[0].lstrip("@").rpartition(":")[0]
         if len(path) > 1 or not _PLAIN_NAME.fullmatch(name) or (prefix and prefix not in self._prefixes):
             return None
+        if self._is_lenient and batch.tree is None:  # it may have none
+            return None
         namespaces = {prefix: f"prefix:{prefix}"} if prefix else None
         find = functools.partial(self._tree(batch).xpath, namespaces=namespaces, smart_strings=False)
         if name.startswith("@"):
@@ -186,10 +206,7 @@ class XmlDocument(NestedFormat):
             run, position = split_run(window, name, found.start(), len(window))
             raws += run
             position = max(position, found.end())
-        return raws if not raws or not self.prove(RecordBatch(raws)) else [one for one in raws if self._is_sound(one)]
-
-    def _is_sound(self, raw: bytes) -> bool:
-        return self.prove(RecordBatch([raw])) is None
+        return raws if self._is_lenient else None  # their borders are not proved
 
 
 _numbers = re.compile(_CHARACTER).findall

@@ -36,9 +36,11 @@ class _TagPatterns:
         self.start = re.compile(rb"<%b(?=[\s/>])" % name)
         self.end = re.compile(rb"</%b>\s*" % name)
         self.end_of_run = re.compile(rb"</%b>(?!\s*<%b[\s>])" % (name, name))
+        self.other_tag = re.compile(rb"<(?!%b[\s/])" % name)
         self.any_tag = re.compile(rb"%b|<(?P<end>/)?%b(?=[\s/>])(?P<rest>%b)?" % (SECTIONS, name, _REST_OF_TAG), re.S)
 
 
+_Splitter = Callable[[bytes, bytes, int, int], tuple[list[bytes], int]]
 _patterns_for = functools.lru_cache(256)(_TagPatterns)
 
 
@@ -55,6 +57,14 @@ def split_run(data: bytes, name: bytes, start: int, limit: int) -> tuple[list[by
     return (raws, end) if len(patterns.start.findall(run)) == len(raws) else ([], start)
 
 
+def _split_empty_elements(data: bytes, name: bytes, start: int, limit: int) -> tuple[list[bytes], int]:
+    """As `split_run`, for such as <row id="1"/>. An attribute can't hold a `<`."""
+    other = _patterns_for(name).other_tag.search(data, start, limit)
+    end = other.start() if other else data.rfind(b"<", start, limit)
+    raws = [b"<" + piece.rstrip() for piece in data[start:end].split(b"<")[1:]]
+    return (raws, end) if all(raw.endswith(b"/>") for raw in raws) else ([], start)
+
+
 def _end_of_element(data: bytes, name: bytes, start: int, limit: int) -> int | None:
     """Only the tags of this name count, so that a fault such as an open <br> stays inside its record."""
     depth = 0
@@ -67,11 +77,12 @@ def _end_of_element(data: bytes, name: bytes, start: int, limit: int) -> int | N
 
 
 class XmlCursor(Cursor):
-    """`prove` says why a batch is not sound, if it is not."""
+    """`prove` says why a batch is not sound, if it is not. With `is_lenient`, it goes on past wrong tags."""
 
-    def __init__(self, text: FeedText, prove: Callable[[RecordBatch], str | None]) -> None:
+    def __init__(self, text: FeedText, prove: Callable[[RecordBatch], str | None], is_lenient: bool) -> None:
+        self._is_lenient = is_lenient
+        self._open: list[bytes] = []  # the names of the elements that it is in
         self.buffer, self._text, self._prove = text.buffer().from_first_data(), text, prove
-        self._no_guess_before = 0  # an offset
 
     def position_of_root(self) -> int:
         """In the text's head."""
@@ -106,7 +117,9 @@ class XmlCursor(Cursor):
             if found and (found.end() < end or buffer.is_end(end)):
                 buffer.at, size = found.end(), 4096
             elif not found and buffer.data.find(b"<", start + 1, end) >= 0:
-                raise self._error()
+                if not self._is_lenient:
+                    raise self._error()
+                buffer.at += 1
             elif buffer.is_end(end):
                 return None
             elif (size := 4 * size) > 4 * limits.LONGEST_VALUE:
@@ -136,6 +149,7 @@ class XmlCursor(Cursor):
     def children(self) -> Iterator[str]:
         own = self._start_tag()
         self.buffer.at = own.end()
+        self._open.append(own["start"])
         while not own[0].endswith(b"/>"):
             if not (tag := self._next_tag()):
                 raise CutOff("the XML is cut off", self._text.line_at(self.buffer.offset))
@@ -143,16 +157,21 @@ class XmlCursor(Cursor):
                 yield tag["start"].decode()
             elif tag["end"] == own["start"]:
                 self.buffer.at = tag.end()
-                return
-            else:
+                break
+            elif not self._is_lenient:
                 raise self._error()
+            elif tag["end"] in self._open:  # as for <br>, whose end is missing
+                break
+            else:
+                self.buffer.at = tag.end()
+        self._open.pop()
 
     def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> list[RecordBatch] | None:
-        buffer, name = self.buffer, self._start_tag()["start"]
-        if depth and buffer.offset >= self._no_guess_before:
-            if batch := self._guessed_run(name, longest, known):
-                return [batch]
-            self._no_guess_before = buffer.offset + self._text.file.block // 8
+        buffer, tag = self.buffer, self._start_tag()
+        name = tag["start"]
+        split = _split_empty_elements if tag[0].endswith(b"/>") else split_run
+        if depth and (guessed := self._guessed_run(split, name, longest, known)):
+            return [guessed]
         batch, size = RecordBatch([], buffer.offset, known_offsets=[]), 0
         while (end := self._end_of_next(name, longest)) is not None:
             batch.offsets().append(buffer.offset)
@@ -170,24 +189,27 @@ class XmlCursor(Cursor):
             buffer.at = gap.end()
         if not batch.raws:
             return None
-        return [batch] if self._is_proved(batch, known) else proved_one_by_one(batch, self._prove)
+        if not (problem := self._problem(batch, known)):
+            return [batch]
+        batch.is_lax = self._is_lenient and problem == NOT_WELL_FORMED
+        return [batch] if batch.is_lax else proved_one_by_one(batch, self._prove)
 
-    def _guessed_run(self, name: bytes, longest: int, known: KnownRecords) -> RecordBatch | None:
+    def _guessed_run(self, split: _Splitter, name: bytes, longest: int, known: KnownRecords) -> RecordBatch | None:
         buffer = self.buffer
         limit = buffer.fill(self._text.file.block)
-        raws, end = split_run(buffer.data, name, buffer.at, limit)
+        raws, end = split(buffer.data, name, buffer.at, limit)
         if len(raws) < 8 or max(map(len, raws)) > longest:  # a short run may be broken up by comments
             return None
         batch = RecordBatch(raws, buffer.offset, buffer.data[buffer.at : end])
         # The walk goes on after the last element, so its end is followed tag by tag even if it counts as proved.
-        if _end_of_element(raws[-1], name, 0, BLOCK) != len(raws[-1]) or not self._is_proved(batch, known):
+        if _end_of_element(raws[-1], name, 0, BLOCK) != len(raws[-1]) or self._problem(batch, known):
             return None
         buffer.at = end
         return batch
 
-    def _is_proved(self, batch: RecordBatch, known: KnownRecords) -> bool:
+    def _problem(self, batch: RecordBatch, known: KnownRecords) -> str | None:
         unknown = [raw for raw in batch.raws if raw not in known]
-        return not unknown or not self._prove(batch if len(unknown) == len(batch.raws) else RecordBatch(unknown))
+        return self._prove(batch if len(unknown) == len(batch.raws) else RecordBatch(unknown)) if unknown else None
 
     def _end_of_next(self, name: bytes, longest: int) -> int | None:
         """None if the element is longer than that, or is not closed."""

@@ -63,7 +63,7 @@ def test_the_newest_match_is_fetched_and_skipped_while_size_and_date_stay(start,
     put(root / "out/prices-9.csv", csv(), age=4 * DAY)
     put(root / "out/prices-11.csv.part", csv())
     put(root / "out/prices-12.csv/inner", csv())
-    manager, path = acme(start(name)), root / "out/prices-10.csv"
+    manager, path = acme(start(name), delta=True), root / "out/prices-10.csv"
     assert manager.submit("acme").result(60)["checksum"] == md5(FEED)
     date = path.stat().st_mtime
     os.utime(put(path, FEED.upper()), (date, date))
