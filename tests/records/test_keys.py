@@ -1,4 +1,4 @@
-"""Keys of several fields and nested ones, records that are left out, ignored fields, and the keys that are suggested."""
+"""Keys of several fields and nested ones, records that are left out, ignored fields, and suggested keys."""
 
 import json
 
