@@ -21,7 +21,7 @@ from feedkit.records.profile import Profile, profile
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.shape import Shape
-from feedkit.records.text import ANY_BYTES, END, FeedFile, codecs_to_try, decodes, narrowed
+from feedkit.records.text import END, FeedFile, codec_despite_errors, codecs_to_try, decodes, narrowed
 from feedkit.unpack.packed_files import sizes_of_files
 
 LONGEST_SEARCH = 4_000_000  # bytes of a feed without a final line break that are searched for a cut line
@@ -108,8 +108,9 @@ class Examiner:
         """None for a binary file, or if there is a `problem`. Text that can't be decoded is read all the same."""
         if syntax_of(self.file) == "opaque":
             return None
+        codec = self._codec or codec_despite_errors(self.file)
         try:
-            reading = resolve(self.file, self._settings, self._usual, codec=self._codec or ANY_BYTES, is_lenient=True)
+            reading = resolve(self.file, self._settings, self._usual, codec=codec, is_lenient=True)
         except PastLimit:
             raise
         except UnreadableRecords as error:

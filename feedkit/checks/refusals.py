@@ -98,7 +98,7 @@ def only_a_header(file: FeedFile, newest: FeedFile | None, settings: Settings) -
     first, *rest = re.split(r"[\r\n]", _without_padding(FileEnds.of(newest).head), maxsplit=1)
     if rest and line == first.rstrip(BLANK + ",;"):
         advice = HELD if settings.strict else "ask the supplier"
-        return FeedEmpty(f"it holds only its header line; {advice}, or set `allow_empty` if that is normal")
+        return FeedEmpty(f"it holds only its header line; {advice}; set `allow_empty` if that is normal")
     return None
 
 

@@ -28,6 +28,7 @@ class When(Flag):
     TWENTY_RECORDS = auto()  # in the last version
     SOUND_BASELINE = auto()  # see `_is_no_measure`
     NO_MAX_SHRINK = auto()
+    SAME_FIELDS = auto()  # see `have_same_kind_of_records`
 
 
 @attrs.frozen
@@ -37,7 +38,15 @@ class Rule:
     error: type[FeedHeld] = FeedHeld
 
 
-RULES = [
+@attrs.frozen
+class FieldRule:
+    """Is tried on each field of the last version."""
+
+    evidence: Callable[[FieldChange], str | None]
+    when: When = When.CATALOGUE | When.TWENTY_RECORDS | When.SAME_FIELDS
+
+
+RULES: list[Rule | FieldRule] = [
     Rule(structure.new_diagnostics),
     Rule(structure.new_nul_run),
     Rule(structure.other_format, When.SOUND_BASELINE),
@@ -53,15 +62,14 @@ RULES = [
     Rule(structure.misfit_rows, When.TWENTY_RECORDS),
     Rule(values.lost_records, When.CATALOGUE | When.NO_MAX_SHRINK, FeedShrank),
     Rule(values.new_keys, When.CATALOGUE | When.TWENTY_RECORDS),
-]
-# Then these are tried on each field, if the feed is a catalogue and the last version has twenty records.
-FIELD_RULES: list[Callable[[FieldChange], str | None]] = [
-    values.emptied,
-    values.zeroed,
-    values.no_longer_numbers,
-    values.median_moved,
-    values.collapsed,
-    values.garbled,
+    FieldRule(values.emptied),
+    FieldRule(values.zeroed),
+    FieldRule(values.no_longer_numbers),
+    FieldRule(values.rounded_by_excel),
+    FieldRule(values.median_moved),
+    FieldRule(values.collapsed),
+    FieldRule(values.garbled),
+    Rule(values.hollowed_records, When.CATALOGUE | When.NO_MAX_SHRINK | When.SAME_FIELDS, FeedShrank),
 ]
 
 
@@ -86,21 +94,18 @@ def first_finding(
     if settings.delta and new.has_only_deletions:
         return None
     if is_empty_export(new, old):
-        problem = f"it has no records, and the last version had; {HELD}, or set `allow_empty` if that is normal"
+        problem = f"it has no records, and the last version had; {HELD}; set `allow_empty` if that is normal"
         return None if settings.allow_empty else Finding(FeedEmpty(problem))
     met = _conditions(new, old, settings)
-    for rule in RULES:
-        if rule.when in met and (evidence := rule.evidence(new, old)):
+    fields = list(values.field_changes(new.profile, old.profile, ignored)) if new.profile and old.profile else []
+    for rule in (rule for rule in RULES if rule.when in met):
+        if isinstance(rule, FieldRule):
+            for change in fields:
+                if evidence := rule.evidence(change):
+                    return held_for(evidence, field=change.name)
+        elif evidence := rule.evidence(new, old):
             field = old.profile.key_fields[0] if rule.evidence is values.new_keys and old.profile else None
             return held_for(evidence, rule.error, field)
-    if When.CATALOGUE | When.TWENTY_RECORDS in met and have_same_kind_of_records(new, old):
-        assert new.profile
-        assert old.profile
-        fields = list(values.field_changes(new.profile, old.profile, ignored))
-        for field_rule in FIELD_RULES:
-            for change in fields:
-                if evidence := field_rule(change):
-                    return held_for(evidence, field=change.name)
     return None
 
 
@@ -113,9 +118,12 @@ def is_empty_export(new: Examination, old: Examination) -> bool:
 
 
 def have_same_kind_of_records(new: Examination, old: Examination) -> bool:
-    """False also if a list has come to look like a table, or the other way round."""
-    has_samples = new.profile and old.profile and new.profile.sampled and old.profile.sampled
-    return bool(has_samples) and (new.shape.format == "list") == (old.shape.format == "list")
+    """False also if a list has come to look like a table, or if only the old one's cells were in the wrong columns."""
+    now, before = new.profile, old.profile
+    if not (now and before and now.sampled and before.sampled):
+        return False
+    was_shifted = before.misfits * 2 > before.sampled and not now.misfits
+    return (new.shape.format == "list") == (old.shape.format == "list") and not was_shifted
 
 
 def _conditions(new: Examination, old: Examination, settings: Settings) -> When:
@@ -124,6 +132,8 @@ def _conditions(new: Examination, old: Examination, settings: Settings) -> When:
         met |= When.TWENTY_RECORDS
     if settings.max_shrink is None:
         met |= When.NO_MAX_SHRINK
+    if have_same_kind_of_records(new, old):
+        met |= When.SAME_FIELDS
     return met if _is_no_measure(old, new) else met | When.SOUND_BASELINE
 
 

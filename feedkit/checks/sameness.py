@@ -37,11 +37,7 @@ def is_same_feed(new: FeedFile, stored: FeedFile, settings: Settings, record_set
     if settings.compare != "content":
         return False
     try:
-        if _is_packed(new) and _is_packed(stored):
-            files = (packed_files(one.view(), settings.max_size, new.checkpoint) for one in (new, stored))
-            if next(files) == next(files):
-                return True
-        return _has_same_records(new, stored, record_settings)
+        return _has_same_files(new, stored, settings.max_size) or _has_same_content(new, stored, record_settings)
     except (UnreadableRecords, UnreadableSide, InvalidContent, FeedTooLarge, OSError) as error:
         log.info(
             '`compare = "content"` was not applied: %s', error.error if isinstance(error, UnreadableSide) else error
@@ -52,21 +48,23 @@ def is_same_feed(new: FeedFile, stored: FeedFile, settings: Settings, record_set
 def has_same_records(new: FeedFile, stored: FeedFile, settings: RecordSettings) -> bool:
     """Whatever stands around them. For a whole archive, whether it has the same files."""
     try:
-        if _is_packed(new) and _is_packed(stored):
-            files = (packed_files(one.view(), 0, new.checkpoint) for one in (new, stored))
-            if next(files) == next(files):
-                return True
+        if _has_same_files(new, stored, max_size=0):
+            return True
         with closing(resolve(stored, settings)) as before, closing(resolve(new, settings)) as after:
             return _count_if_same(before, after) is not None
     except (UnreadableRecords, UnreadableSide, InvalidContent, FeedTooLarge):
         return False
 
 
-def _is_packed(file: FeedFile) -> bool:
-    return identify(file.read(0, HEAD)) is not None
+def _has_same_files(new: FeedFile, stored: FeedFile, max_size: int) -> bool:
+    """False unless both are archives."""
+    if any(identify(one.read(0, HEAD)) is None for one in (new, stored)):
+        return False
+    return packed_files(new.view(), max_size, new.checkpoint) == packed_files(stored.view(), max_size, new.checkpoint)
 
 
-def _has_same_records(new: FeedFile, stored: FeedFile, settings: RecordSettings) -> bool:
+def _has_same_content(new: FeedFile, stored: FeedFile, settings: RecordSettings) -> bool:
+    """Whether it has the same records in the same lists, and nothing around them that may matter."""
     with closing(resolve(stored, settings)) as before, closing(resolve(new, settings)) as after:
         old_format, new_format = before.format, after.format
         # The same items mean something else under "deleted" than under "added".
@@ -74,12 +72,24 @@ def _has_same_records(new: FeedFile, stored: FeedFile, settings: RecordSettings)
             return False
         if (count := _count_if_same(before, after)) is None:
             return False
+        if len(new_format.lists) > 1 and _sum_by_list(before) != _sum_by_list(after):
+            return False
         if not count:  # then the feed's content may be in what stands around the records
             has_same_form = (old_format.name, old_format.columns) == (new_format.name, new_format.columns)
             has_key_column = bool(settings.key) or new_format.name != "table"
             if not (has_same_form and has_key_column and new_format.has_place_for_records()):
                 return False
         return not (old_format.may_have_other_records() or new_format.may_have_other_records())
+
+
+def _sum_by_list(reading: Reading) -> int:
+    """A checksum that changes if a record moves to another list, and not if it moves within its own."""
+    ignored = reading.settings.ignore_fields or ()
+    return sum(
+        hash((batch.list_name, keys.canonical(keys.without(record, ignored))))
+        for batch in reading.batches()
+        for record in reading.parse(batch)
+    )
 
 
 def _count_if_same(before: Reading, after: Reading) -> int | None:

@@ -6,6 +6,7 @@ No evidence quotes the download, which may echo a key.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from feedkit.checks import notices
@@ -168,10 +169,23 @@ def misfit_rows(new: Examination, old: Examination) -> str | None:
 def lost_file(new: Examination, old: Examination) -> str | None:
     if not new.files and new.shape.format != "opaque":  # the feed is no archive any more
         return None
-    kept = {re.sub(r"\d+", "0", name) for name, size in new.files.items() if size}  # a name may hold a date
-    lost = [name for name, size in old.files.items() if size and re.sub(r"\d+", "0", name) not in kept]
+    # A name may hold a date. So files are counted by their name without digits, and a gone one may have a successor.
+    filled = {name: size for name, size in new.files.items() if size}
+    newcomers = {name: filled[name] for name in filled.keys() - old.files.keys()}
+    spare_names = Counter(map(_without_digits, newcomers))
+    lost = []
+    for name in (name for name, size in old.files.items() if size and name not in filled):
+        spare_names[_without_digits(name)] -= 1
+        if spare_names[_without_digits(name)] < 0:
+            lost.append(name)
+    unused_sizes = [size for name, size in newcomers.items() if spare_names[_without_digits(name)] > 0]
+    if len(unused_sizes) >= len(lost) and sum(unused_sizes) * 2 > sum(map(old.files.__getitem__, lost)):
+        return None
     if not lost:
         return None
-    return f"the archive's file {lost[0][:200]!r} is empty or gone" + (
-        f", and so are {len(lost) - 1} more" if lost[1:] else ""
-    )
+    others = f", and so are {len(lost) - 1} more" if lost[1:] else ""
+    return f"the archive's file {lost[0][:200]!r} is empty or gone{others}"
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+", "0", name)

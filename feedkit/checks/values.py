@@ -1,11 +1,14 @@
 """The rules on a full catalogue's records, keys and values. Each gives its evidence, or None.
 
-The evidence names a field of the last version, and never quotes a value. docs/checks.md has the measurements behind
-the thresholds.
+The evidence names a field of the last version, and never quotes a value.
+
+Beside each threshold stands what other values gave on eight shops' real histories. With these, 0 of 40 broken versions
+were published, and 4 of 630 honest ones were held.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 
 import attrs
@@ -17,14 +20,15 @@ from feedkit.records.profile import FieldProfile, Profile
 
 FEWEST_RECORDS = 20  # in the last version, for these rules to apply; also the fewest that count as a loss
 FEWEST_BYTES = 2048  # the same for a file whose records can't be counted
-LOST_SHARE = 0.2
-KEPT_SHARE = 0.1  # of the keys
-EMPTIED_SHARE = 0.5
-ZERO_SHARE = 0.25
-MEDIAN_FACTOR = 5
+LOST_SHARE = 0.2  # 0.1 held 7 honest versions; 0.3 published 2 broken ones
+KEPT_SHARE = 0.1  # of the keys; 0.5 gave the same, but a season's new range may keep fewer
+EMPTIED_SHARE = 0.5  # 0.2 gave the same
+ZERO_SHARE = 0.25  # 0.1 gave the same; 0.4 published 1 broken version
+MEDIAN_FACTOR = 5  # 2 gave the same, but a sale may halve the prices
 COLLAPSE_FACTOR = 10
 MOSTLY = 0.8  # the share of a field's values that must be numbers for it to be a field of numbers
 
+_RECENT_DATE = re.compile(r"20\d\d-\d\d-\d\d|\d\d?[./]\d\d?[./]20\d\d|\w{3}, \d\d? \w{3} 20\d\d")
 _NOUNS = {"table": "rows", "list": "lines"}
 
 
@@ -35,9 +39,22 @@ def lost_records(new: Examination, old: Examination) -> str | None:
         return f"it has {new.size:,} of the last version's {old.size:,} bytes" if has_halved else None
     if before - now < max(FEWEST_RECORDS, before * LOST_SHARE):
         return None
-    if new.profile and old.profile and new.profile.different > old.profile.different * (1 - LOST_SHARE / 2):
-        return None  # only repetitions have gone
+    if new.profile and old.profile and _has_kept_full_records(new.profile, old.profile):
+        return None  # only repetitions or sparse records have gone
     return f"it has {now:,} of the last version's {before:,} {_NOUNS.get(old.shape.format, 'records')}"
+
+
+def _has_kept_full_records(new: Profile, old: Profile) -> bool:
+    return new.full > old.full * (1 - LOST_SHARE / 2)
+
+
+def hollowed_records(new: Examination, old: Examination) -> str | None:
+    """As many records are there, but many have become empty or repeat others."""
+    now, before = new.profile, old.profile
+    if not (now and before) or now.is_partial or before.full - now.full < max(FEWEST_RECORDS, before.full * LOST_SHARE):
+        return None
+    counted = "not counting repeated and nearly empty ones"
+    return f"it has {now.full:,} of the last version's {before.full:,} records, {counted}"
 
 
 def new_keys(new: Examination, old: Examination) -> str | None:
@@ -46,9 +63,15 @@ def new_keys(new: Examination, old: Examination) -> str | None:
     # A loss of records that `max_shrink` allows is no loss of keys.
     if new.kept_keys > len(old.profile.keys) * KEPT_SHARE * min(1, new.profile.count / old.profile.count):
         return None
+    if missing := [name for name in old.profile.key_fields if _has_gone(name, new.profile, old.profile)]:
+        return f"{_quoted(missing[0])}, which identified its records, is missing"
     fields, share = " and ".join(map(_quoted, old.profile.key_fields)), new.kept_keys / len(old.profile.keys)
     subject = "lines" if old.shape.format == "list" else f"values of {fields}"
     return f"it has kept {share:.0%} of the last version's {subject}, so an importer would replace its records"
+
+
+def _has_gone(field: str, new: Profile, old: Profile) -> bool:
+    return bool(keys.find_name(old.fields, field)) and not keys.find_name(new.fields, field)
 
 
 @attrs.frozen
@@ -62,9 +85,18 @@ class FieldChange:
     new_records: Profile
     old_records: Profile
 
+    @property
+    def totals(self) -> tuple[int, int]:
+        """The sampled records now and before. Sparse ones don't count, unless full ones have become sparse."""
+        now, before = self.new_records, self.old_records
+        if _has_kept_full_records(now, before):
+            return max(now.sampled - now.sparse, self.new.filled), max(before.sampled - before.sparse, self.old.filled)
+        return now.sampled, before.sampled
+
     def growth(self, now: int, before: int) -> float:
         """How much larger a share of the records it is."""
-        return now / self.new_records.sampled - before / self.old_records.sampled
+        total_now, total_before = self.totals
+        return now / total_now - before / total_before
 
     def evidence(self, state: str, now: int, before: int) -> str:
         total = self.new_records.count
@@ -76,6 +108,11 @@ class FieldChange:
     @property
     def was_numeric(self) -> bool:
         return self.old.numeric >= max(FEWEST_RECORDS / 2, self.old.filled * MOSTLY)
+
+    @property
+    def is_id(self) -> bool:
+        """True for `categoryId`, and false for `price_paid`."""
+        return is_named_as_id(self.name) and not self.old.has_fractions
 
 
 def _scaled(sampled: int, records: Profile) -> str:
@@ -96,7 +133,9 @@ def field_changes(new: Profile, old: Profile, ignored: Collection[str] = ()) -> 
         if any(keys.find_name(outer_names, one) for one in ignored):
             continue
         new_name, now = name, new.fields.get(name, FieldProfile())
-        if _is_hardly_filled(now, before) and (renamed := _successor(before, name in new.fields, newcomers)):
+        if _is_hardly_filled(now, before) and (
+            renamed := _successor(before, name in new.fields, newcomers, old.fields)
+        ):
             new_name, now = renamed, newcomers.pop(renamed)
         yield FieldChange(name, new_name, now, before, new, old)
 
@@ -105,8 +144,10 @@ def _is_hardly_filled(field: FieldProfile | None, other: FieldProfile) -> bool:
     return (field.filled if field else 0) * 2 <= other.filled > 0
 
 
-def _successor(before: FieldProfile, name_remains: bool, newcomers: dict[str, FieldProfile]) -> str | None:
-    """The new field that has most of its values. If its name has gone, any new field of the same kind will do."""
+def _successor(
+    before: FieldProfile, name_remains: bool, newcomers: dict[str, FieldProfile], old_names: Collection[str]
+) -> str | None:
+    """The new field that has most of its values. If its name has gone, a new name with similar values will do."""
 
     def shared(name: str) -> float:
         return len(before.values & newcomers[name].values) / len(before.values)
@@ -114,14 +155,20 @@ def _successor(before: FieldProfile, name_remains: bool, newcomers: dict[str, Fi
     def is_numeric(field: FieldProfile) -> bool:
         return field.numeric >= field.filled * MOSTLY
 
+    def is_similar(name: str) -> bool:
+        median = newcomers[name].median  # 0 if all are zero, which `zeroed` then reports
+        return not (is_numeric(before) and median) or before.median / 1.5 <= median <= before.median * 1.5
+
     alike = [name for name, field in newcomers.items() if is_numeric(field) == is_numeric(before)]
-    best = max(alike, key=shared, default=None)
-    return best if best and (shared(best) >= 0.5 or not name_remains) else None
+    renamed = [] if name_remains else [name for name in alike if name not in old_names and is_similar(name)]
+    return max([name for name in alike if shared(name) >= 0.5] or renamed, key=shared, default=None)
 
 
 def emptied(field: FieldChange) -> str | None:
+    if -field.growth(field.new.filled, field.old.filled) < EMPTIED_SHARE:
+        return None
     now, before = field.new_records.sampled - field.new.filled, field.old_records.sampled - field.old.filled
-    return field.evidence("empty", now, before) if field.growth(now, before) >= EMPTIED_SHARE else None
+    return field.evidence("empty" if field.new.present else "missing", now, before)
 
 
 def zeroed(field: FieldChange) -> str | None:
@@ -131,28 +178,37 @@ def zeroed(field: FieldChange) -> str | None:
 
 def no_longer_numbers(field: FieldChange) -> str | None:
     now, before = field.new.filled - field.new.numeric, field.old.filled - field.old.numeric
-    has_become_text = (
-        field.was_numeric and field.growth(now, before) >= EMPTIED_SHARE and not is_named_as_id(field.name)
-    )
-    return field.evidence("no number", now, before) if has_become_text else None
+    has_become_text = field.was_numeric and not field.is_id and field.growth(now, before) >= EMPTIED_SHARE
+    return field.evidence("text instead of a number", now, before) if has_become_text else None
+
+
+def rounded_by_excel(field: FieldChange) -> str | None:
+    """As when the EAN 4006381333931 has become 4.00638E+12."""
+    now, before = field.new.with_exponent, field.old.with_exponent
+    is_rounded = field.growth(now, before) >= ZERO_SHARE
+    return field.evidence("rounded and written with an exponent", now, before) if is_rounded else None
 
 
 def median_moved(field: FieldChange) -> str | None:
-    """The median of a field such as `categoryId` means nothing."""
     now, before = field.new, field.old
     has_enough = min(now.numeric - now.zero, before.numeric - before.zero) >= FEWEST_RECORDS / 2
-    if not (field.was_numeric and has_enough) or is_named_as_id(field.name):
+    if not (field.was_numeric and has_enough) or field.is_id:
         return None
-    if now.median >= before.median * MEDIAN_FACTOR:
-        return f"the median of {_quoted(field.name)} is {now.median / before.median:,.0f} times the last version's"
-    if now.median * MEDIAN_FACTOR <= before.median:
-        return f"the median of {_quoted(field.name)} is 1/{before.median / now.median:,.0f} of the last version's"
+    below, factor, above = (one / other for one, other in zip(now.middle, before.middle, strict=True))
+    about = "" if field.new_records.sampled == field.new_records.count else "about "
+    # Between cheap and dear products, two that change sides can move the median. They don't move its neighbours.
+    if min(factor, max(below, above)) >= MEDIAN_FACTOR:
+        return f"the median of {_quoted(field.name)} is {about}{factor:,.0f} times the last version's"
+    if max(factor, min(below, above)) <= 1 / MEDIAN_FACTOR:
+        return f"the median of {_quoted(field.name)} is {about}1/{1 / factor:,.0f} of the last version's"
     return None
 
 
 def collapsed(field: FieldChange) -> str | None:
     now, before = len(field.new.values), len(field.old.values)
     if before < FEWEST_RECORDS or not 0 < now * COLLAPSE_FACTOR <= min(before, field.new.filled):
+        return None
+    if all(map(_RECENT_DATE.match, field.new.examples + field.old.examples)):  # all were updated at once
         return None
     where = "" if field.new_records.sampled == field.new_records.count else " in a sample"
     return f"{_quoted(field.name)} has {now:,} different value{'s' * (now > 1)}{where}, and had {before:,}"
@@ -163,7 +219,9 @@ def garbled(field: FieldChange) -> str | None:
     now, before = field.new, field.old
     sound_now, sound_before = now.not_ascii - now.garbled, before.not_ascii - before.garbled
     lost_share = -field.growth(sound_now, sound_before)
-    is_replaced = (
-        min(lost_share, field.growth(now.garbled, before.garbled)) * field.old_records.sampled >= sound_before / 4
+    is_replaced = min(lost_share, field.growth(now.garbled, before.garbled)) * field.totals[1] >= sound_before / 4
+    return (
+        field.evidence("double-encoded or garbled", now.garbled, before.garbled)
+        if sound_before and is_replaced
+        else None
     )
-    return field.evidence("double-encoded", now.garbled, before.garbled) if sound_before and is_replaced else None

@@ -20,7 +20,7 @@ from feedkit.records.spill import HashCounter
 
 SAMPLE_BYTES = 1_000_000  # of each list's first records, from which the candidates are chosen
 MOST_FIELDS = 200  # that are considered
-MOST_PARTS = 4  # of a key
+MOST_KEY_FIELDS = 4
 MOST_TRIES = 3  # each takes a pass over all records
 NEARLY_ALL = 0.98  # a field with an id's name may miss the other records, such as a row of notes
 
@@ -115,7 +115,7 @@ def _candidates(columns: Columns, given: Sequence[str]) -> Iterator[KeySetting]:
     lasting = [field for field in by_name if not _CHANGING.search(keys.bare_name(field))]
     ids = [field for field in lasting if _rank(field) < len(_ID_NAMES)]
     yield from (field for field in ids if different[field] == count)
-    yield from (field for field in ids if different[field] >= min(count * NEARLY_ALL, max(count - 1, 10)))
+    yield from (field for field in ids if different[field] >= _nearly_all(count))
     # Shopify's `Handle` is filled in each row, and repeats for a product's variants and pictures.
     starts = [*filter(None, (keys.find_name(columns, field) for field in given)), *ids]
     filled = [field for field in starts if different[field] > 1 and None not in columns[field]]
@@ -129,6 +129,11 @@ def _candidates(columns: Columns, given: Sequence[str]) -> Iterator[KeySetting]:
         yield from _completed([start], by_name, columns)
 
 
+def _nearly_all(count: int) -> float:
+    """From eleven records on, one may be missing."""
+    return min(count * NEARLY_ALL, max(count - 1, 10))
+
+
 def _completed(parts: list[str], fields: Sequence[str], columns: Columns) -> Iterator[KeySetting]:
     """These parts, with the fields added that tell the most further records apart. Nothing if no few fields do."""
     count = len(next(iter(columns.values())))
@@ -137,7 +142,9 @@ def _completed(parts: list[str], fields: Sequence[str], columns: Columns) -> Ite
         return len(set(zip(*(columns[field] for field in some), strict=True)))
 
     while (
-        different(parts) < count and len(parts) < MOST_PARTS and (others := [one for one in fields if one not in parts])
+        different(parts) < count
+        and len(parts) < MOST_KEY_FIELDS
+        and (others := [one for one in fields if one not in parts])
     ):
         parts = [*parts, max(others, key=lambda field: different([*parts, field]))]
     if len(parts) > 1 and different(parts) == count:
@@ -155,4 +162,4 @@ def _tells_apart(reading: Reading, key: KeySetting) -> bool:
         return False
     count = records.count_different()
     is_id = isinstance(key, tuple) or _rank(key) < len(_ID_NAMES)
-    return different_keys.count_different() >= (min(count * NEARLY_ALL, max(count - 1, 10), count) if is_id else count)
+    return different_keys.count_different() >= (_nearly_all(count) if is_id else count)

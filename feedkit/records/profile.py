@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import itertools
 import re
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from operator import countOf
 from typing import Any
 
 import attrs
@@ -35,29 +35,43 @@ LANDMARKS, LANDMARK_REACH = 16, 1 << 20  # how many, and the bytes by which one 
 FEWEST_RECORDS_IN_WINDOWS = 1000
 
 _CURRENCY = r"[^\w\s.,+-]{1,2}|[A-Z]{3}\s"
-_NUMBER = re.compile(rf"\s*(?:{_CURRENCY})?\s*[-+]?(\d[\d.,'\s]{{0,30}})(?:-|[eE][-+]?\d+)?\s*\D{{0,6}}")
-# UTF-8 that was read as Windows-1252 or Windows-1251, such as "Ã¤", and the mark for a byte that could not be read.
-_AS_WESTERN, _AS_CYRILLIC = (bytes(range(0x80, 0xC0)).decode(codec, "ignore") for codec in ("cp1252", "cp1251"))
+_NUMBER = re.compile(
+    rf"\s*(?:{_CURRENCY})?\s*[-+]?(\d[\d.,'\s]{{0,30}})(?<!\.)(?!\.)(?:\.?-|[eE][-+]?\d+)?\s*\D{{0,6}}"
+)
+_PRICE = re.compile(r"\D{0,8}(\d[\d.,'\s]{0,30}[.,]\d\d)\D{0,30}")  # two decimals allow more words, as in "ab R$ 9,90"
+_EXPONENT = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")  # as Excel shows a long number
+# UTF-8 that was read as Windows-1252, -1250 or -1251, such as "Ã¤", and the mark for a byte that could not be read.
+_AS_WESTERN, _AS_EASTERN, _AS_CYRILLIC = (
+    bytes(range(0x80, 0xC0)).decode(codec, "ignore") for codec in ("cp1252", "cp1250", "cp1251")
+)
 _NEXT_BYTE = f"[\x80-\xbf{_AS_WESTERN}]"
 _GARBLED = re.compile(
-    f"[\xc2-\xc5\xce-\xd1\xd7-\xd9]{_NEXT_BYTE}|[\xe0-\xf0]{_NEXT_BYTE}{{2}}|(?:[\u0420\u0421][{_AS_CYRILLIC}]){{2}}|\ufffd"
+    f"[\xc2-\xc5\xce-\xd1\xd7-\xd9]{_NEXT_BYTE}|[\xe0-\xf0]{_NEXT_BYTE}{{2}}"
+    f"|[\u0102\xc4\u0139][\x80-\x9f{_AS_EASTERN}][a-z]|(?:[\u0420\u0421][{_AS_CYRILLIC}]){{2}}|\ufffd"
 )
-_MAY_BE_GARBLED = re.compile(f"[\x80-\xbf{_AS_WESTERN}\u0420\u0421\ufffd]")
+_MAY_BE_GARBLED = re.compile(f"[\x80-\xbf{_AS_WESTERN}\u0102\u0139\u0420\u0421\ufffd]")
 
 
 @attrs.frozen(kw_only=True)
 class FieldProfile:
-    """The counts are of sampled records. Of a list in a record, the first item counts."""
+    """The counts are of sampled records. Of a list in a record, one item counts, and each in turn."""
 
     present: int = 0  # also if it is empty
     filled: int = 0
     numeric: int = 0  # as 19.99 and "19,99 EUR" are
     zero: int = 0
-    median: float = 0  # of the numbers that are not zero, without their sign
+    # Of the numbers that are not zero, without their sign: the median, and those a tenth below and above it.
+    middle: tuple[float, float, float] = (0, 0, 0)
+    has_fractions: bool = False
+    with_exponent: int = 0
     not_ascii: int = 0
     garbled: int = 0
     values: frozenset[int] = frozenset()  # the hashes of the different ones
     examples: tuple[str, ...] = ()  # the most frequent values, for the page
+
+    @property
+    def median(self) -> float:
+        return self.middle[1]
 
 
 @attrs.frozen(kw_only=True)
@@ -72,14 +86,19 @@ class Profile:
     repeats_header: bool = False
     sampled: int = 0
     has_values: bool = False  # in some sampled record
+    sparse: int = 0  # sampled records with few of the usual values, such as Shopify's rows for further images
     misfits: int = 0  # sampled rows that have another width than the header
     fields: Mapping[str, FieldProfile] = {}  # a nested one is named as in `offer.price`
     top_fields: Mapping[str, int] = {}  # in how many sampled records each name stands
     key_fields: tuple[str, ...] = ()  # the setting, or else the field that clearly is the id
-    landmarks: tuple[
-        tuple[float, bytes], ...
-    ] = ()  # with an estimate: some raw records, each after its place from 0 to 1
+    # With an estimate: some raw records, each after its place in the file from 0 to 1.
+    landmarks: tuple[tuple[float, bytes], ...] = ()
     keys: frozenset[int] = frozenset()  # the hashes of the sampled records' keys
+
+    @property
+    def full(self) -> int:
+        """The different records that are not sparse."""
+        return round(self.different * (1 - self.sparse / self.sampled)) if self.sampled else self.different
 
 
 class _RecordSample:
@@ -185,22 +204,26 @@ def _with_fields(counts: Profile, reading: Reading, raws: list[bytes]) -> Profil
     batches = [RecordBatch(raws[start : start + step]) for start in range(0, len(raws), step)]
     columns: dict[str, list[Any]] = {}
     top_fields: Counter[str] = Counter()
-    has_values = False
+    has_values, value_counts = False, []
     for batch in batches:
         records = reading.parse(batch)
         batch.tree = None
         has_values = has_values or _is_filled(records)
+        value_counts += [len(record) - countOf(record.values(), "") for record in records]
         top_fields.update(itertools.chain.from_iterable(records))
         _add_columns(records, "", columns)
     fields = {name: _field_profile(values) for name, values in columns.items()}
+    usual_count = sorted(value_counts)[len(value_counts) * 9 // 10]
+    sparse = sum(count * 3 <= usual_count for count in value_counts) if usual_count else 0
     key_fields = tuple(field for field in reading.settings.key_fields if field != keys.LIST_FIELD)
     if not key_fields:
-        found = clear_id({name: len(field.values) for name, field in fields.items()}, len(raws))
+        found = clear_id({name: len(field.values) for name, field in fields.items()}, len(raws) - sparse)
         key_fields = (found,) if found else tuple(fields) if format.name == "list" else ()
     return attrs.evolve(
         counts,
         sampled=len(raws),
         has_values=has_values,
+        sparse=sparse,
         misfits=sum(map(format.count_misfits, batches)),
         fields=fields,
         top_fields=dict(itertools.islice(top_fields.items(), 10 * MOST_FIELDS)),
@@ -214,7 +237,7 @@ def _add_columns(records: list[Record], prefix: str, columns: dict[str, list[Any
         values = [record[name] for record in records if name in record]
         kinds = set(map(type, values))
         if list in kinds:
-            values = [(value[0] if value else None) if type(value) is list else value for value in values]
+            values = [_item(value, turn) if type(value) is list else value for turn, value in enumerate(values)]
             kinds = set(map(type, values))
         if dict in kinds and depth < 4:
             _add_columns([value for value in values if type(value) is dict], f"{prefix}{name}.", columns, depth + 1)
@@ -223,6 +246,10 @@ def _add_columns(records: list[Record], prefix: str, columns: dict[str, list[Any
         field = prefix[:-1] if name == "#text" and prefix else prefix + name
         if values and (field in columns or len(columns) < MOST_FIELDS):
             columns.setdefault(field, []).extend(values)
+
+
+def _item(items: list[Any], turn: int) -> Any:
+    return items[turn % len(items)] if items else None
 
 
 def _field_profile(values: list[Any]) -> FieldProfile:
@@ -234,14 +261,19 @@ def _field_profile(values: list[Any]) -> FieldProfile:
         for value, count in counts.items():
             if (number := _as_number(value)) is not None:
                 numbers += [number] * count
-    not_ascii = [value for value in counts if type(value) is str and not value.isascii()]
+    not_zero = sorted(filter(None, numbers)) or [0]
+    below, median, above = (not_zero[(len(not_zero) - 1) * tenths // 10] for tenths in (4, 5, 6))
+    texts = [value for value in counts if type(value) is str]
+    not_ascii = [value for value in texts if not value.isascii()]
     is_any_garbled = _MAY_BE_GARBLED.search("".join(not_ascii))  # several times as fast as the whole test
     return FieldProfile(
         present=len(values),
         filled=counts.total(),
         numeric=len(numbers),
         zero=numbers.count(0),
-        median=statistics.median_low(list(filter(None, numbers)) or [0]),
+        middle=(below, median, above),
+        has_fractions=any(number % 1 for number in spread(not_zero, 20)),
+        with_exponent=sum(map(counts.__getitem__, filter(_EXPONENT.fullmatch, texts))) if "E+" in "".join(texts) else 0,
         not_ascii=sum(map(counts.__getitem__, not_ascii)),
         garbled=sum(counts[value] for value in not_ascii if _GARBLED.search(value)) if is_any_garbled else 0,
         values=frozenset(map(hash, counts)),
@@ -254,12 +286,14 @@ def _as_number(value: object) -> float | None:
     if not isinstance(value, str):
         is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
         return abs(value) if is_number else None  # type: ignore[arg-type]
-    if not (found := _NUMBER.fullmatch(value)):
+    if not (found := _NUMBER.fullmatch(value) or _PRICE.fullmatch(value)):
         return None
     if (written := found[1].rstrip()).replace(".", "", 1).isdecimal():  # as most are
         return float(written)
     written = re.sub(r"['\s]", "", written).rstrip(".,")
     whole, mark, decimals = written.rpartition(max(".,", key=written.rfind))
+    if mark and mark in whole and len(decimals) != 3:  # a date such as 31.01.2027
+        return None
     if mark in whole or (mark == "," and len(decimals) == 3 and whole != "0" and "." not in whole):
         whole, decimals = written, ""
     return float(f"0{re.sub('[.,]', '', whole)}.{decimals}")

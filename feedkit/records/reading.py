@@ -1,6 +1,7 @@
 """Opens a file as records. `resolve` is the only place that guesses its format, encoding, dialect, header and lists.
 
-To add a format, write a RecordFormat in formats/, add its syntax to detect.py, and add a row to FORMATS.
+To add a format, write a RecordFormat in formats/, and add its name to FormatName, its syntax to detect.py, and a row to
+FORMATS.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import Any
 
 import attrs
 
+from feedkit._util.search import contains
 from feedkit.records import detect, keys
 from feedkit.records.formats import lines, workbook
 from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch, RecordFormat
@@ -128,7 +130,10 @@ class Reading:
         if not self._paths.get(field):
             [first] = self.format.parse(RecordBatch(batch.raws[:1]))
             self._paths[field] = keys.path_to(first, field)
-        if (path := self._paths[field]) and batch.records is None:
+        path = self._paths[field]
+        if path != (field,) and _may_have_name(batch, field):  # which then counts before the first record's spelling
+            path = None
+        if path and batch.records is None:
             if (column := self.format.column(batch, path)) is not None:
                 return column
         elif path and len(path) == 1:
@@ -163,6 +168,12 @@ class Reading:
                     line = self.line_of(batch, index)
                     raise UnreadableRecords(f"the key {field!r} is not a single text or number", line)
         return values
+
+
+def _may_have_name(batch: RecordBatch, name: str) -> bool:
+    """Whether an XML element or a JSON member with exactly this name may be in it."""
+    text, written = batch.source or b"".join(batch.raws), name.encode(errors="replace")
+    return contains(text, b"<%b" % written) or contains(text, b'"%b"' % written)
 
 
 def _are_all_filled(values: list[Any]) -> bool:

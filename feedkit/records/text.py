@@ -25,6 +25,7 @@ BLOCK = 1 << 18  # bytes that are read and split at once; also the length of a t
 END = 1 << 16  # bytes at each end of a file that some checks look at
 BLANK = b" \t\r\n\f\v\x1a"  # with DOS's end-of-file mark
 ANY_BYTES = "iso8859-1"  # this codec never fails, and keeps different bytes different
+MOSTLY_UTF8 = "utf8"  # under this spelling, a bad byte is replaced and is no error
 
 # How PHP begins and ends a warning that it prints into an export.
 PHP_LEVEL = rb"(?:Warning|Notice|Deprecated|Strict Standards|(?:Catchable |Recoverable )?[Ff]atal error|Parse error)"
@@ -142,6 +143,13 @@ def decodes(file: FeedFile, codec: str) -> bool:
     return False
 
 
+def codec_despite_errors(file: FeedFile) -> str:
+    """For a file that does not decode. One bad byte must not garble all the other letters of a text in UTF-8."""
+    text = file.head.decode(errors="replace")
+    letters, bad = len(text) - len(text.encode("ascii", "ignore")), text.count("\ufffd")
+    return MOSTLY_UTF8 if letters > 2 * bad else ANY_BYTES
+
+
 def start_as_text(start: bytes, encoding: str | None) -> tuple[str, str]:
     """A file's first bytes for people, and the codec that was used. A character that is cut in two is left out."""
     codec = wide_codec(start) or "utf-8"
@@ -153,7 +161,7 @@ def start_as_text(start: bytes, encoding: str | None) -> tuple[str, str]:
 
 
 def _as_utf8(file: FeedFile, codec: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(codec)()
+    decoder = codecs.getincrementaldecoder(codec)("replace" if codec == MOSTLY_UTF8 else "strict")
     end = 0
     for chunk in itertools.chain(file.chunks(), [b""]):
         end += len(chunk)

@@ -42,12 +42,16 @@ FAULTS = cases(
     a_tenth=(shop(200, price=lambda _, old: f"{old[0]}.{old[1]}"), "price", "the median of `price` is 1/10 of the"),
     emptied=(shop(200, price=always("")), "price", "`price` is empty in 200 of 200"),
     half_emptied=(shop(200, name=lambda n, old: old if n % 2 else " "), "name", "`name` is empty in 100 of 200"),
-    dropped=([{"id": one["id"], "name": one["name"], "time": "08:00"} for one in GOOD], "price", "`price` is empty"),
+    dropped=([{"id": one["id"], "name": one["name"], "time": "08:00"} for one in GOOD], "price", "`price` is missing"),
     emptied_beside_a_new_field=(shop(200, price=always(""), stock=lambda n, _: str(n)), "price", "`price` is empty"),
     renamed_and_zero=(renamed(shop(200, price=always("0")), "price", "cost"), "price", "`price` is 0"),
-    text=(shop(200, price=lambda n, _: f"Array #{n}"), "price", "`price` is no number in 200 of 200"),
+    text=(shop(200, price=lambda n, _: f"Array #{n}"), "price", "`price` is text instead of a number in 200 of 200"),
     collapsed=(shop(200, name=always("undefined")), "name", "`name` has 1 different value, and had 200"),
-    double_encoded=(shop(200, name=lambda _, old: old.encode().decode("cp1252")), "name", "is double-encoded in 200"),
+    double_encoded=(
+        shop(200, name=lambda _, old: old.encode().decode("cp1252")),
+        "name",
+        "double-encoded or garbled in 200",
+    ),
     new_ids=(
         shop(200, id=lambda n, old: old if n < 20 else f"N{n}"),
         "id",
@@ -286,3 +290,95 @@ def test_a_fault_in_the_last_third_of_a_large_feed_counts(acme, write):
     assert (found[0], *found[-2:]) == (None, None, None)
     evidence = "`price` is 0 in about", "kept", f"{count * 3 // 4:,} of the last version's {count:,}", "second copy"
     assert [words in str(error) for words, error in zip(evidence, found[1:], strict=False)] == [True] * 4
+
+
+def shopify(count, images=2, **changes):
+    """Each product has a row with all its values, and further rows with only an image."""
+    rows = []
+    for one in shop(count, **changes):
+        handle = {"Handle": f"h-{one['id']}", "Image": f"{one['id']}.jpg"}
+        rows.append(handle | one | dict.fromkeys(["Vendor", "Type", "Tags", "Status"], "x"))
+        rows += [dict.fromkeys(rows[0], "") | handle | {"Image": f"{one['id']}-{n}.jpg"} for n in range(images)]
+    return table(rows)
+
+
+def priced(template, factor=1, field="price"):
+    return table(shop(200, **{field: lambda n, _: template.format((n % 90 + 10.99) * factor)}))
+
+
+def with_variants(*factors):
+    variants = [[{"price": (n + 1) * factor} for factor in factors] for n in range(200)]
+    return json_list([{"id": n, "variants": some} for n, some in enumerate(variants)])
+
+
+def with_text(text):
+    return table(shop(200, name=lambda n, _: f"{text} {n}"))
+
+
+def in_parts(**rows):
+    return zipped({f"{name}.csv": table(shop(count)) if count else b"" for name, count in rows.items()})
+
+
+def two_kinds(cheap):
+    return table(shop(200, price=lambda n, _: str(10 + n % 3 if n < cheap else 600 + n)))
+
+
+BAD_BYTE = b"1,caf\xe9,1,08:00\n"
+EANS = shop(200, ean=lambda n, _: str(4006381333931 + n * 10**8))
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "words"),
+    cases(
+        shopify_without_prices=(shopify(200), shopify(200, price=always("")), "`price` is empty"),
+        shopify_zero=(shopify(200), shopify(200, price=lambda n, old: old if n % 3 else "0"), "`price` is 0"),
+        shopify_new_ids=(shopify(200), shopify(200, id=lambda n, _: f"N{n}"), "kept 0%"),
+        reais=(priced("R$ {:.2f}"), priced("R$ {:.2f}", 100), "100 times"),
+        with_words=(priced("ab {:.2f} € inkl. MwSt."), priced("ab {:.2f} € inkl. MwSt.", 100), "100 times"),
+        ends_in_id=(priced("{:.2f}", 1, "paid"), priced("{:.2f}", 100, "paid"), "`paid` is 100 times"),
+        a_weight_for_the_price=(
+            priced("{:.2f}"),
+            priced("{:.2f}", 0.01).replace(b"price", b"kg"),
+            "`price` is missing",
+        ),
+        later_variants=(with_variants(1, 1, 1), with_variants(1, 0, 0), "`variants.price` is 0"),
+        czech=(with_text("Tričko černé"), with_text("Tričko černé".encode().decode("cp1250")), "double-encoded"),
+        beside_a_bad_byte=(with_text("Größe") + BAD_BYTE, with_text("GrÃ¶ÃŸe") + BAD_BYTE, "double-encoded"),
+        eans_through_excel=(
+            table(EANS),
+            table([one | {"ean": f"{int(one['ean']):.5E}"} for one in EANS]),
+            "`ean` is rounded",
+        ),
+        empty_items=(json_list(GOOD), json_list(GOOD[:120] + [{}] * 80), "120 of the last version's 200"),
+        repeated_rows=(table(GOOD), table(GOOD[:120] + GOOD[:80]), "120 of the last version's 200"),
+        key_column_gone=(table(GOOD), table([dict(list(one.items())[1:]) for one in GOOD]), "`id`, which identified"),
+        one_of_numbered_files=(in_parts(p1=30, p2=30, p3=30), in_parts(p1=30, p3=30), "'p2.csv' is empty or gone"),
+        a_note_for_a_file=(in_parts(p1=30, p2=30), in_parts(p1=30, p2=0, error=1), "'p2.csv' is empty or gone"),
+    ),
+)
+def test_a_fault_is_held_however_the_shop_writes_its_values(acme, good, bad, words):
+    first, second = errors(acme(good, bad, unpack=False), 2)
+    assert (first, isinstance(second, FeedHeld)) == (None, True)
+    assert words in str(second)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    cases(
+        image_rows_come=(shopify(200, images=0), shopify(200)),
+        image_rows_go=(shopify(200), shopify(200, images=0)),
+        the_month_turns=tuple(table(shop(200, time=always(day))) for day in ("31.01.2027", "01.02.2027")),
+        all_updated_at_once=(
+            table(shop(200, time=lambda n, _: f"2026-01-05T{n // 60:02}:{n % 60:02}")),
+            table(shop(200, time=always("2026-02-01T00:00"))),
+        ),
+        two_products_change_their_price_class=(two_kinds(101), two_kinds(99)),
+        params_swap_places=tuple(
+            json_list([{"id": n, "param": [n + 1, "red"][::step]} for n in range(200)]) for step in (1, -1)
+        ),
+        a_file_named_by_the_month=(in_parts(Jan=30), in_parts(Feb=31)),
+        shifted_cells_are_mended=(table(GOOD).replace(b"\n4", b"\nx,4"), table(GOOD)),
+    ),
+)
+def test_a_change_that_only_looks_like_a_fault_is_published(acme, before, after):
+    assert errors(acme(before, after, unpack=False), 2) == [None, None]

@@ -7,6 +7,7 @@ import zipfile
 from io import BytesIO
 
 import pytest
+import xlsxwriter
 
 from feedkit import ConfigError, FeedCache, InvalidContent
 from tests.support import cases, read
@@ -37,7 +38,39 @@ AWIN = in_groups(
 )
 CENEO = in_groups('<offers version="1"><group name="books">{}</group><group name="other">{}</group></offers>')
 
+WITH_IMAGES = XML + "<r>{}</r>".format('<good id="1" price="5"><img id="a" url="u"/><img id="b" url="u"/></good>' * 2)
+WITH_OFFERS = [{"id": "1", "price": "5", "offers": [{"id": "7", "seller": "x"}]}] * 2
+FEW_FILLED = json.dumps({"categories": [{"id": n, "products": [A, B] if n == 5 else []} for n in range(40)]})
+ITEMS = "".join("<item>{}</item>".format("".join(f"<{k}>{v}</{k}>" for k, v in one.items())) for one in (A, B))
+LONG = A | {"name": "x" * 300_000}
+
 REAL_FILES = cases(
+    products_with_images_are_no_groups=(
+        WITH_IMAGES,
+        {"key": "id"},
+        [{"@id": "1", "@price": "5", "img": [{"@id": "a", "@url": "u"}, {"@id": "b", "@url": "u"}]}] * 2,
+    ),
+    products_with_offers_are_no_groups=(json.dumps(WITH_OFFERS), {"key": "id"}, WITH_OFFERS),
+    products_in_one_category_of_many=(FEW_FILLED, {}, [A, B]),
+    named_products_in_one_category_of_many=(FEW_FILLED, {"records": "products"}, [A, B]),
+    named_list_and_a_deleted_one=(json.dumps({"deleted": {"p": [B]}, "shop": {"p": [A]}}), {"records": "p"}, [A]),
+    named_list_and_a_deeper_one=(json.dumps({"p": [A], "meta": {"p": [B]}}), {"records": "p"}, [A]),
+    named_list_in_two_places=(json.dumps({"men": {"p": [A]}, "women": {"p": [B]}}), {"records": "p"}, [A, B]),
+    named_with_the_root=(f"<rss><channel>{ITEMS}</channel></rss>", {"records": "rss/channel/item"}, [A, B]),
+    the_root_is_named=(f"<items>{ITEMS}</items>", {"records": "items"}, [A, B]),
+    named_container_with_a_count=(f"<r><items><count>2</count>{ITEMS}</items></r>", {"records": "items"}, [A, B]),
+    named_list_in_json_lines=(f"{json.dumps({'p': [A]})}\n{json.dumps({'p': [B]})}\n", {"records": "p"}, [A, B]),
+    long_first_json_line=(f"{json.dumps(LONG)}\n{json.dumps(B)}", {}, [LONG, B]),
+    footer_as_excel_saves_it=("id,name,price\n1,a,2\nTotal: 1 products,,\n", {}, [A]),
+    notes_beside_one_row=(
+        "Artikel,Preis,,,\nHut,1,,,\nSchal,2,neu,rot,lang\nHemd,3,,,\n",
+        {},
+        [
+            {"Artikel": "Hut", "Preis": "1"},
+            {"Artikel": "Schal", "Preis": "2", "#3": "neu", "#4": "rot", "#5": "lang"},
+            {"Artikel": "Hemd", "Preis": "3"},
+        ],
+    ),
     draft_beers=(json.dumps({"bottled": [A], "draft_beers": [B]}), {}, [A, B]),
     soldes=(json.dumps({"robes": [A], "soldes": [B]}), {}, [A, B]),
     sold=(json.dumps({"robes": [A], "soldItems": [B]}), {}, [A]),
@@ -273,3 +306,28 @@ def test_an_odd_file_takes_memory_in_proportion_or_is_refused(publish, cache, bo
 def test_a_cell_of_40_kb_does_not_stop_a_probe(acme):
     result = acme(json_list([{"text": letter * 40_000} for letter in "ab"])).probe("acme")
     assert (result["ok"], result["records"]) == (True, 2)
+
+
+@pytest.mark.parametrize("setting", ["data/prodcts", "product", "data/products/item"])
+def test_a_misspelled_list_is_no_empty_export(records_of, setting):
+    with pytest.raises(InvalidContent, match="its lists are 'data/products'"):
+        records_of(json.dumps({"data": {"products": [A, B]}}), records=setting)
+
+
+def test_the_exact_name_of_a_key_counts_in_each_record(publish, cache):
+    feed_id = publish(json.dumps([{"ID": 1}, {"id": 2, "ID": 7}]), key="id")
+    assert [change["key"] for change in cache.diff(feed_id, old=None)] == [1, 2]
+
+
+def test_a_record_that_moves_to_another_list_is_other_content(publish, cache):
+    bodies = [json.dumps({"in_stock": one, "ordered": other}) for one, other in (([A], [B]), ([B], [A]))]
+    assert len(cache.get_feed_history(publish(*bodies, bodies[1] + " ", compare="content"))) == 2
+
+
+@pytest.mark.parametrize(("number_format", "text"), [("#,##0.00 CHF", "12.5"), ("hh:mm:ss.000", "1900-01-11T12:00:00")])
+def test_a_currency_in_a_number_format_makes_no_date(records_of, number_format, text):
+    with xlsxwriter.Workbook(body := BytesIO()) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["id", "price"])
+        sheet.write_row(1, 0, [1, 12.5], book.add_format({"num_format": number_format}))
+    assert records_of(body.getvalue())[0]["price"] == text

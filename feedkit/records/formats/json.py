@@ -34,7 +34,7 @@ class JsonDocument(NestedFormat):
         super().__init__(text, settings)
         self._is_lines = self._has_second_document()
         self.name, self.extension = ("json lines", "jsonl") if self._is_lines else ("json", "json")
-        if self._is_lines:
+        if self._is_lines and not settings.records:
             self.as_one_list()
         else:
             is_one_line = text.head_is_all and text.head.endswith(b"\n") and b"\n" not in text.head.strip()
@@ -43,9 +43,10 @@ class JsonDocument(NestedFormat):
     def _has_second_document(self) -> bool:
         """Following the brackets is slow, so beyond the head it takes a sign: a first line with no indented second."""
         head = self.text.head
-        may_go_on = b"\n" not in head and self.text.tail.endswith(b"\n") and not self.text.head_is_all
+        may_go_on = b"\n" not in head and not self.text.head_is_all
         if may_go_on:
-            may_go_on = _NEXT_LINE.search(self.text.buffer().peek(limits.LONGEST_RECORD + 100)) is not None
+            start = self.text.buffer().peek(limits.LONGEST_RECORD + 100)
+            may_go_on = b"\n" in start and _NEXT_LINE.search(start) is not None
         if not (may_go_on or re.search(rb"[\]}]\s*[\[{]", head)):
             return False
         return JsonCursor(self.text, _prove, False).has_second_value(limits.LONGEST_RECORD if may_go_on else BLOCK)
@@ -55,7 +56,7 @@ class JsonDocument(NestedFormat):
 
     def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
         for batch in super().split(known):
-            batch.list_name = "" if self._is_lines else batch.list_name
+            batch.list_name = batch.list_name if self.lists else ""
             yield batch
 
     def values(self, batch: RecordBatch) -> list[Any]:

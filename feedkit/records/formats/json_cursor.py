@@ -257,9 +257,5 @@ def _end_in(text: bytes, start: int, limit: int, depth: int, is_end: bool) -> in
 def _with_id(name: bytes, value: bytes) -> bytes:
     """A value that stands under its id gets that as a field."""
     fields = value[1:-1].strip() if value.startswith(b"{") else b'"value":' + value
-    return b'{"%b":%b%b%b%b' % (ID_FIELD.encode(), name, b"," if fields else b"", fields, _ending_of(value))
-
-
-def _ending_of(value: bytes) -> bytes:
-    """A wrong last bracket must stay wrong."""
-    return value[-1:] if value.startswith(b"{") else b"}"
+    closing = value[-1:] if value.startswith(b"{") else b"}"  # as written, so that a syntax error there is found
+    return b'{"%b":%b%b%b%b' % (ID_FIELD.encode(), name, b"," if fields else b"", fields, closing)

@@ -9,14 +9,17 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from operator import methodcaller
 from typing import Any, Literal
 
 from feedkit._util.lazy import lazy_attribute
 from feedkit.records import limits
 from feedkit.records.formats import list_names
 from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, RecordBatch, RecordFormat
+from feedkit.records.formats.guessed_lists import DocumentLists
+from feedkit.records.formats.named_lists import named_lists
 from feedkit.records.formats.outline import ANY_KEY, ITEM, ITEMS_LOOKED_AT, NodePath, Outline, OutlineNode, spread
-from feedkit.records.formats.places import DocumentLists, Place, as_setting
+from feedkit.records.formats.place import Place, as_setting
 from feedkit.records.limits import BadSyntax
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.text import BLOCK, FeedText, TextBuffer
@@ -59,6 +62,8 @@ class Cursor(ABC):
 
 
 class _AllKnown(KnownRecords):
+    """Has a cursor prove no border."""
+
     def __contains__(self, raw: object) -> bool:
         return True
 
@@ -99,7 +104,7 @@ class NestedFormat(RecordFormat):
         except BadSyntax as error:
             self._outline_error = error.with_traceback(None)
         lists = self._document_lists()
-        self._paths, self._places = lists.named(wanted) if wanted else lists.guessed(is_one_line, usual)
+        self._paths, self._places = named_lists(lists, wanted) if wanted else lists.guessed(is_one_line, usual)
         self.lists = tuple(as_setting(path) for path in self._paths if path)
         beside = (name for name in self._outline.root.children if all(path[:1] != (name,) for path in self._paths))
         names = tuple(name for name in beside if len(name) < 100)[:MOST_ENVELOPE_NAMES]
@@ -112,12 +117,19 @@ class NestedFormat(RecordFormat):
         """Whether nothing further on can change the choice, as inside `products` or `rss/channel/item`."""
         if self._outline.count_at(path) < 100:
             return False
+        names = list_names.names_in(path)
+        may_have_parts = not (self.is_standard() or all(map(list_names.is_general_name, names)))
         if wanted := self._settings.records:
-            return len(wanted) == 1 and list_names.item_name(path) == list_names.item_name((wanted[0].split("/")[-1],))
-        may_have_parts = not (self.is_standard() or all(map(list_names.is_general_name, list_names.names_in(path))))
+            is_whole_path = len(wanted[0].strip("/").split("/")) >= len(names)
+            return len(wanted) == 1 and (is_whole_path or not may_have_parts) and path in self._paths_named(wanted)
         if may_have_parts or not list_names.is_named_as_records(path):
             return False
         return self._document_lists().guessed(False, None)[0] == [path]
+
+    def _paths_named(self, wanted: tuple[str, ...]) -> list[NodePath]:
+        with suppress(limits.UnreadableRecords):
+            return named_lists(self._document_lists(), wanted)[0]
+        return []
 
     def _outline_value(self, cursor: Cursor, path: NodePath, nodes: list[OutlineNode]) -> Iterator[NodePath]:
         """`nodes` lead from the root to the value. It yields the path after each step, so that the caller can stop."""
@@ -139,6 +151,8 @@ class NestedFormat(RecordFormat):
         count = sum(len(batch.raws) for batch in batches)
         raws = [raw for batch in batches if not batch.problem for raw in batch.raws]
         some = RecordBatch(list(spread(raws, 2 if is_long_list else ITEMS_LOOKED_AT)))
+        if len(raws) > len(some.raws):  # only a few categories may have products, and those have the most parts
+            some.raws[len(some.raws) // 2] = max(raws, key=methodcaller("count", b"<" if self.kind == "XML" else b"{"))
         node.repeats |= self.kind == "XML" and count > 1
         with suppress(limits.UnreadableRecords):  # a guessed border was wrong
             self._note(nodes, self.values(some), count / max(1, len(some.raws)))

@@ -63,7 +63,7 @@ class Table(RecordFormat):
             if last:
                 yield last
             last, count = batch, count + len(batch.raws)
-        if last and not last.problem and self._is_no_record(last.raws[-1], is_only_row=count == 1):
+        if last and not last.problem and self._is_closing_remark(last.raws[-1], is_only_row=count == 1):
             last.raws.pop()
         if last and last.raws:
             yield last
@@ -163,13 +163,13 @@ class Table(RecordFormat):
         is_one_row = fits(row) and not joins_whole_rows(row.cells, self._dialect.separator, len(row.cells))
         return row if is_one_row else _ReadRow(None, row.end)
 
-    def _is_no_record(self, last_row: bytes, is_only_row: bool) -> bool:
+    def _is_closing_remark(self, last_row: bytes, is_only_row: bool) -> bool:
         if len(self.names) == 1 or len(last_row) > 1000:
             return False
         [row] = self._rows([last_row])
         if is_only_row and _SAYS_THERE_IS_NOTHING.fullmatch(row[0].strip()) and not "".join(row[1:]).strip("0., "):
             return True
-        return is_footer(row) or (len(row) == 1 and is_comment(last_row))
+        return is_footer(row) or (is_comment(row[0].encode()) and not has_text(row[1:]))
 
     def split_window(self, window: bytes) -> list[bytes]:
         """The window may begin inside a cell. Up to the first row that fits, the lines may be parts of that cell."""
@@ -230,7 +230,7 @@ class Table(RecordFormat):
             return True
         batches, _ = self._split_block(lines.rstrip(b"\n") + b"\n", 0, is_last=True)
         last_rows = [(raw, batch.problem) for batch in batches for raw in batch.raws[-2:]][-2:]
-        if last_rows and tail.endswith(b"\n") and self._is_no_record(last_rows[-1][0], is_only_row=False):
+        if last_rows and tail.endswith(b"\n") and self._is_closing_remark(last_rows[-1][0], is_only_row=False):
             last_rows.pop()
         for raw, problem in last_rows[-1:]:
             return not problem and (

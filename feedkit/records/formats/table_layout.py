@@ -289,14 +289,16 @@ def is_footer(row: Row) -> bool:
     """Whether it is a line such as "Total: 200 products", "(200 rows)", "End of report" or "TRAILER,200"."""
     if row[0] == "TRAILER":
         return not any(map(str.isalpha, "".join(row[1:])))
-    return len(row) == 1 and _FOOTER.match(row[0]) is not None
+    return _FOOTER.match(row[0]) is not None and not has_text(row[1:])
 
 
 def _index_of_first_row(rows: list[Row], width: int) -> int:
     """Of the header, or of the first data if there is none."""
     candidates = rows[:MOST_ROWS_ABOVE]
     filled = [len(set(map(str.strip, row)) - {""}) for row in candidates]
-    usual = min(width, max(filled))
+    # A few rows with notes beside them don't make the others narrow.
+    of_several_cells = sorted(count for count in filled if count > 1) or [1]
+    usual = min(width, of_several_cells[-1 - len(of_several_cells) // 4])
     wide_enough = (index for index, row in enumerate(candidates) if len(row) > 1 and filled[index] * 2 > usual)
     index = next(wide_enough, 0)
     # Details of the export, or the names of groups of columns, may stand above the header.
@@ -315,7 +317,7 @@ def _usual_names(row: Row) -> int:
     return len(_USUAL_COLUMNS.intersection(map(bare_name, row)))
 
 
-def _has_a_value(row: Row, below: list[Row]) -> bool:
+def _has_a_cell_of_data(row: Row, below: list[Row]) -> bool:
     """Whether a cell stands for a missing value, or comes again in most of its column. No column's name does."""
     if any(cell.strip().lower() in _MISSING_VALUES for cell in row):
         return True
@@ -330,7 +332,7 @@ def _names_columns(row: Row, below: list[Row]) -> bool:
         return _usual_names(row[:1]) > 0
     if _usual_names(row):
         return True
-    if _has_a_value(row, below):
+    if _has_a_cell_of_data(row, below):
         return False
     for column, name in enumerate(row[:100]):
         cells = [other[column] for other in below[:20] if column < len(other) and other[column].strip()]

@@ -41,7 +41,7 @@ TEXTS_IN_MEMORY = 8_000_000  # bytes
 _BOOK = "xl/workbook.xml"
 _LISTED_BOOK = re.compile(rb"PK\x01\x02.{24}\x0f\0.{16}xl/workbook\.xml", re.S)
 _DATE_FORMATS = {*range(14, 23), *range(27, 37), 45, 47, *range(50, 59)}  # those that Excel knows by their number
-_NO_PART_OF_A_DATE = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|General', re.I)
+_NO_PART_OF_A_DATE = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|General|(?<=s)[.,]0+', re.I)
 _ESCAPED_CHARACTER = re.compile(r"_x((?![dD][89a-fA-F])[0-9a-fA-F]{4})_")
 
 
@@ -147,7 +147,8 @@ class _Workbook:
                 codes[number] = element.get("formatCode", "")
             elif parent.endswith("}cellXfs"):
                 code = codes.get(number, "d" if number in _DATE_FORMATS else "")
-                is_date = re.search("[dmyhs]", _NO_PART_OF_A_DATE.sub("", code), re.I) and "[h" not in code.lower()
+                parts = _NO_PART_OF_A_DATE.sub("", code).lower()  # "0.00 CHF" has an h, but also places for digits
+                is_date = re.search("[dmyhs]", parts) and not re.search("[0#]", parts) and "[h" not in code.lower()
                 yield "date" if is_date else code if re.fullmatch("0{2,30}", code) else ""
 
     def write_sheet(self, name: str, table: BinaryIO) -> bool:

@@ -1,4 +1,8 @@
-"""Chooses the lists that hold the records of an XML or JSON document, from its outline.
+"""Guesses from its outline which lists hold the records of an XML or JSON document.
+
+1. `_likeliest_list` ranks the outermost lists by their names and sizes.
+2. `_main_path` goes into that list if its items are groups, and gives way to a list that has the key.
+3. `_further_parts` adds the lists that have the same kind of record.
 
 The choice depends on the file and the settings, and never on the version that the file is compared with. A version is
 read once as the new one and later as the old one, and if it had other records then, an importer's table would drift.
@@ -6,74 +10,35 @@ read once as the new one and later as the old one, and if it had other records t
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
-
-import attrs
 
 from feedkit.records.formats import list_names as names
 from feedkit.records.formats.list_names import is_named_as_records, is_set_apart, is_side_list, item_name, names_in
 from feedkit.records.formats.outline import ANY_KEY, ITEM, NodePath, Outline, OutlineNode, is_keyed_by_id
+from feedkit.records.formats.place import Place, as_setting, begins_with
 from feedkit.records.keys import ID_FIELD, LIST_FIELD, bare_name, find_name
-from feedkit.records.limits import UnreadableRecords
 from feedkit.records.settings import Envelope
 
 USUAL_NAME_BONUS = 100  # a list with a usual name holds the records, unless another has this many times its values
 SHARED_FIELDS = 5  # that make two lists' items the same kind of thing
 
+_LABEL = re.compile(r".*(?:id|name|number)|title|slug|url|link|type|code|group|category|section|page|count|total")
 _FIELDS_OF_ANYTHING = {"id", "name", "title", "slug", "url", "link", "createdat", "updatedat"}  # brands have these too
-
-
-@attrs.frozen
-class Place:
-    """Records stand at the path `start`. With an `end`, they stand at any path below `start` that ends so."""
-
-    start: NodePath
-    end: NodePath = ()
-
-    @property
-    def last_step(self) -> str:
-        return "".join((self.end or self.start)[-1:])
-
-    def leads_through(self, path: NodePath) -> bool:
-        if not all(map(_is_step, self.start, path)):
-            return False
-        if not self.end:
-            return len(path) <= len(self.start)
-        # In a category, `related/product` are not the category's products.
-        return not (self.start and any(map(is_set_apart, path[len(self.start) :])))
-
-    def is_at(self, path: NodePath) -> bool:
-        if len(path) < len(self.start) or not self.leads_through(path):
-            return False
-        steps = [step for step in path[:-1] if step != ITEM] + list(path[-1:])
-        return len(steps) >= len(self.end) and all(map(_is_step, self.end[::-1], steps[::-1]))
-
-
-def _is_step(step: str, name: str) -> bool:
-    return name != ITEM if step == ANY_KEY else step == name
-
-
-def _begins_with(path: NodePath, start: NodePath) -> bool:
-    return len(start) <= len(path) and all(map(_is_step, start, path))
-
-
-def as_setting(path: NodePath) -> str:
-    """The path as `records` takes it. An array that is the whole document is "[]"."""
-    return "/".join(step for step in path if step != ITEM).removesuffix("/*") or "".join(path[:1])
 
 
 class DocumentLists:
     """`key_fields` help to choose. `is_standard` is true for a kind such as RSS, which has one list or none."""
 
     def __init__(self, outline: Outline, key_fields: Sequence[str], is_standard: bool) -> None:
-        self._outline, self._is_standard = outline, is_standard
+        self.outline, self._is_standard = outline, is_standard
         self._key_fields = [name for name in key_fields if name != LIST_FIELD]
         self._lists = list(self._lists_in((), outline.root))
         self._main_lists = self._ranked([path for path in self._lists if not is_side_list(path)])
 
     def _lists_in(self, path: NodePath, node: OutlineNode) -> Iterator[NodePath]:
         """Without the lists inside those."""
-        is_xml = self._outline.kind == "XML"
+        is_xml = self.outline.kind == "XML"
         if not is_xml and is_keyed_by_id(node):
             yield (*path, ANY_KEY)
             return
@@ -86,7 +51,7 @@ class DocumentLists:
 
     def _ranked(self, lists: list[NodePath]) -> list[NodePath]:
         """Those that have values, the most likely first."""
-        outline = self._outline
+        outline = self.outline
         weights = {path: outline.values_at(path) * USUAL_NAME_BONUS ** names.has_usual_name(path) for path in lists}
         ranked = sorted(filter(weights.get, lists), key=lambda path: -weights[path])
         if ranked and not is_named_as_records(ranked[0]):
@@ -97,54 +62,12 @@ class DocumentLists:
         return sorted(ranked, key=lambda path: any(map(is_set_apart, names_in(path))))
 
     def _are_alike(self, one: NodePath, other: NodePath) -> bool:
-        return len(self._outline.fields_at(one) & self._outline.fields_at(other)) >= SHARED_FIELDS
-
-    # By the setting
-
-    def named(self, wanted: Sequence[str]) -> tuple[list[NodePath], list[Place]]:
-        """The paths that the setting `records` names, and their places. A list that is not there has no records."""
-        paths = list(filter(None, map(self.path_named, wanted)))
-        if not paths and (others := self.unread([])) and not any(self._has_parent_of(one) for one in wanted):
-            listed = ", ".join(map(repr, others[:10]))
-            raise UnreadableRecords(f"it has no list {wanted[0]!r}, which `records` names; its lists are {listed}")
-        places = []
-        for one, path in zip(filter(self.path_named, wanted), paths, strict=True):
-            last_names = names_in(path)[-len(one.strip("/").split("/")) :]
-            places.append(Place((), (*last_names, *(step for step in path[-1:] if step in (ITEM, ANY_KEY)))))
-        return paths, places
-
-    def path_named(self, wanted: str) -> NodePath | None:
-        """Of the paths that end in these names, the one that is spelled most alike."""
-        steps = wanted.strip("/").split("/")
-        if wanted in (ITEM, ANY_KEY):
-            return (wanted,) if self._outline.kind == "JSON" else None
-        nodes = [(path, node) for path, node in self._outline.walk() if path[-1] != ITEM]
-        for spelling in str, lambda name: names.local_name(name).strip().casefold():
-            for path, node in nodes:
-                if list(map(spelling, names_in(path)[-len(steps) :])) != list(map(spelling, steps)):
-                    continue
-                if self._outline.kind == "XML":
-                    # `offers` means the list inside it, but one `offer` with its pictures is a record.
-                    inner = [name for name in node.children if not name.startswith("@")]
-                    is_container = not node.repeats and len(inner) == 1 and node.children[inner[0]].children
-                    if item_name(path) in names.CONTAINERS and not inner and not node.repeats:
-                        return (*path, ITEM)  # which XML never has
-                    return (*path, inner[0]) if is_container and not self._has_key(path) else path
-                has_members = is_keyed_by_id(node) or all(child.children for child in node.children.values())
-                return (
-                    (*path, ITEM) if node.is_array or not node.children else (*path, ANY_KEY) if has_members else path
-                )
-        return None
-
-    def _has_parent_of(self, wanted: str) -> bool:
-        """Whether the list only has no items, as when `offers/offer` or `offer` meets <offers/>."""
-        parent = wanted.strip("/").rpartition("/")[0]
-        return bool(self.path_named(parent) if parent else self.path_named(f"{wanted}s"))
+        return len(self.outline.fields_at(one) & self.outline.fields_at(other)) >= SHARED_FIELDS
 
     # By a guess
 
     def guessed(self, is_one_line: bool, usual: Envelope | None) -> tuple[list[NodePath], list[Place]]:
-        """The path of the main list and those of its further parts, and their places. None if there are no records.
+        """The path of the main list and those of its further parts, and their places. Both are empty without records.
 
         The empty path stands for a document that is one record. `is_one_line` says that it may be JSON Lines.
         """
@@ -152,22 +75,21 @@ class DocumentLists:
         if main is None or self._is_only_envelope(main, usual):
             return [], []
         paths = [main, *self._further_parts(main)]
-        return paths, list(dict.fromkeys(map(self._place_of, paths)))
+        return paths, list(dict.fromkeys(map(self.place_of, paths)))
 
-    def _place_of(self, path: NodePath) -> Place:
+    def place_of(self, path: NodePath) -> Place:
         """Inside groups, the outline may have missed some depths, as those of subcategories."""
-        groups = next((one for one in self._lists if len(one) < len(path) and _begins_with(path, one)), None)
+        groups = next((one for one in self._lists if len(one) < len(path) and begins_with(path, one)), None)
         if groups is None or not names_in(path[len(groups) :]):
             return Place(path)
         return Place(groups, path[-2:] if path[-1] in (ITEM, ANY_KEY) else path[-1:])
 
     def _main_path(self, is_one_line: bool) -> NodePath | None:
+        """None if the document has no records, and the empty path if it is one record."""
         outer = self._likeliest_list()
-        if is_one_line and not (
-            outer and is_named_as_records(outer) and (self._has_key(outer) or not self._key_fields)
-        ):
-            own_fields = self._outline.fields_at(())
-            if self._has_key(()) if self._key_fields else outer is not None and {"id", "sku"} & own_fields:
+        if is_one_line and not (outer and is_named_as_records(outer) and (self.has_key(outer) or not self._key_fields)):
+            own_fields = self.outline.fields_at(())
+            if self.has_key(()) if self._key_fields else outer is not None and {"id", "sku"} & own_fields:
                 return ()
         if outer is None:
             return None
@@ -182,13 +104,14 @@ class DocumentLists:
             candidates.insert(0, outer)  # orders have `items` too, and both have an id
         if not is_named_as_records(likeliest):
             candidates += self._other_candidates()
-        with_key = next((path for path in candidates if path is not None and self._has_key(path)), None)
-        if with_key is None and self._has_empty_array() and not any(map(self._outline.fields_at, self._lists)):
+        with_key = next((path for path in candidates if path is not None and self.has_key(path)), None)
+        if with_key is None and self._has_empty_array() and not any(map(self.outline.fields_at, self._lists)):
             return None
         return likeliest if with_key is None else with_key
 
     def _likeliest_list(self) -> NodePath | None:
-        outline, main_lists = self._outline, self._main_lists
+        """Returns what `_main_path` does."""
+        outline, main_lists = self.outline, self._main_lists
         if main_lists and is_named_as_records(main_lists[0]):
             return main_lists[0]
         if single := self._single_json_record():
@@ -213,8 +136,8 @@ class DocumentLists:
     def _single_json_record(self) -> NodePath:
         """JSON that was made from XML has {"shop": {"item": {…}}} in place of a list of one."""
         path: NodePath = ()
-        node = self._outline.root
-        while self._outline.kind == "JSON" and len(node.children) == 1 and not node.is_array:
+        node = self.outline.root
+        while self.outline.kind == "JSON" and len(node.children) == 1 and not node.is_array:
             [(name, node)] = node.children.items()
             path = (*path, name)
             if name.lower() in names.RECORD_NAMES and len(node.children) > 1 and not is_keyed_by_id(node):
@@ -224,8 +147,8 @@ class DocumentLists:
     def _only_item(self) -> NodePath:
         """For a document without a list. In <rows><row>…</row></rows>, the record is the row."""
         path: NodePath = ()
-        node = self._outline.root
-        while self._outline.kind == "XML":
+        node = self.outline.root
+        while self.outline.kind == "XML":
             inner = [name for name in node.children if not name.startswith("@")]
             if len(inner) != 1 or not (node := node.children[inner[0]]).children:
                 break
@@ -234,44 +157,48 @@ class DocumentLists:
 
     def _list_inside(self, outer: NodePath) -> NodePath | None:
         """The likeliest list of things with fields inside the items of that one."""
-        lists = (
-            {path for node in self._outline.nodes_at(outer) for path in self._lists_in(outer, node)} if outer else ()
-        )
-        inner = [path for path in sorted(lists) if self._outline.fields_at(path) and not is_side_list(path)]
+        lists = {path for node in self.outline.nodes_at(outer) for path in self._lists_in(outer, node)} if outer else ()
+        inner = [path for path in sorted(lists) if self.outline.fields_at(path) and not is_side_list(path)]
         return next(iter(self._ranked(inner)), None)
 
     def _are_groups(self, outer: NodePath, inner: NodePath) -> bool:
         """True for categories, or Awin's <datafeed id="7"><prod>…; false for a product with its variants."""
         if is_side_list(outer):
             return names.has_usual_name(inner)
-        own_fields = {name for name in self._outline.fields_at(outer) if not name.startswith("@")} - {inner[len(outer)]}
-        if names.has_usual_name(outer) or len(own_fields) > 2:
+        own_fields = self.outline.fields_at(outer) - {inner[len(outer)]}
+        own_elements = {name for name in own_fields if not name.startswith("@")}
+        if names.has_usual_name(outer) or len(own_elements) > 2:
             return False
-        has_only_the_list = self._outline.kind == "XML" and own_fields <= {"name", "title"}
-        return names.has_usual_name(inner) or (has_only_the_list and len(self._outline.fields_at(inner)) > 1)
+        if item_name(inner).removesuffix("s") in ("product", "article"):
+            return True
+        # A group's own fields are in no record, so they must only name it. A price would be lost.
+        if not all(_LABEL.fullmatch(bare_name(name)) for name in own_fields):
+            return False
+        has_only_the_list = self.outline.kind == "XML" and own_elements <= {"name", "title"}
+        return names.has_usual_name(inner) or (has_only_the_list and len(self.outline.fields_at(inner)) > 1)
 
     def _are_empty_groups(self, outer: NodePath) -> bool:
         """As in [{"page": 1, "items": []}]."""
-        arrays = (name for node in self._outline.nodes_at(outer) for name, one in node.children.items() if one.is_array)
-        inner_lists = ((*outer, name, ITEM) for name in arrays if outer and not self._outline.values_at((*outer, name)))
+        arrays = (name for node in self.outline.nodes_at(outer) for name, one in node.children.items() if one.is_array)
+        inner_lists = ((*outer, name, ITEM) for name in arrays if outer and not self.outline.values_at((*outer, name)))
         return any(
             names.has_usual_name(one) and self._are_groups(outer, one) for one in inner_lists
-        ) and not self._has_key(outer)
+        ) and not self.has_key(outer)
 
     def _other_candidates(self) -> Iterator[NodePath]:
         """Where else the key may be, the most likely place first."""
         yield from self._main_lists
         yield from ((*path, ITEM) for path in self._main_lists if path[-1] == ANY_KEY)  # lists under their ids
-        nodes = [((), self._outline.root), *self._single_nodes(also_in_side_lists=True)]
+        nodes = [((), self.outline.root), *self._single_nodes(also_in_side_lists=True)]
         for path, node in sorted(nodes, key=lambda entry: len(entry[0])):
-            if (path or self._outline.kind == "JSON") and not is_side_list(path):
+            if (path or self.outline.kind == "JSON") and not is_side_list(path):
                 yield path
-            if self._outline.kind == "JSON" and node.children and all(one.children for one in node.children.values()):
+            if self.outline.kind == "JSON" and node.children and all(one.children for one in node.children.values()):
                 yield (*path, ANY_KEY)
         yield ()
 
-    def _has_key(self, path: NodePath) -> bool:
-        fields = self._outline.fields_at(path)
+    def has_key(self, path: NodePath) -> bool:
+        fields = self.outline.fields_at(path)
         if not fields and path in self._lists:  # plain values, to which a record gives one field
             fields = {"value", "#text"}
         if path[-1:] == (ANY_KEY,):
@@ -285,52 +212,54 @@ class DocumentLists:
         parts: list[NodePath] = []
         keyed = [path for path in self._lists if path[-1] == ANY_KEY]
         for path in keyed + [path for path, node in self._single_nodes(also_in_side_lists=True) if node.children]:
-            is_apart = not any(_begins_with(path, one) or _begins_with(one, path) for one in (main, *parts))
+            is_apart = not any(begins_with(path, one) or begins_with(one, path) for one in (main, *parts))
             if is_apart and self._is_part(path, main):
                 parts.append(path)
         return parts
 
     def _is_part(self, path: NodePath, main: NodePath) -> bool:
         has_same_name = item_name(path) == item_name(main)
-        if (self._key_fields and not self._has_key(path)) or (is_side_list(path) and not has_same_name):
+        if (self._key_fields and not self.has_key(path)) or (is_side_list(path) and not has_same_name):
             return False
-        if any(names.is_general_name(name) or is_set_apart(name) for name in {*names_in(main)} ^ {*names_in(path)}):
-            if not (names_in(main)[-1:] != names_in(path)[-1:] and has_same_name and path in self._lists):
-                return False
-            if any(map(is_set_apart, names_in(path))):
-                return False
-        main_fields, fields = (self._outline.fields_at(one, least_share=0.5) for one in (main, path))
+        other_names = {*names_in(main)} ^ {*names_in(path)}
+        is_spelled_otherwise = has_same_name and names_in(main)[-1:] != names_in(path)[-1:] and path in self._lists
+        if any(map(is_set_apart, other_names)):
+            return False
+        if any(map(names.is_general_name, other_names)) and not is_spelled_otherwise:
+            return False
+        main_fields, fields = (self.outline.fields_at(one, least_share=0.5) for one in (main, path))
         shared = main_fields & fields
         share = len(shared) / max(1, len(main_fields), len(fields))
         is_list = has_same_name or path in self._lists
         if _FIELDS_OF_ANYTHING.issuperset(map(bare_name, shared)):
             return is_list and share == 1
         if not is_list:  # in XML, a list with one item can't be told from a single element
-            return self._outline.kind == "XML" and share >= 0.75
+            return self.outline.kind == "XML" and share >= 0.75
         # `sale` may have the fields of `men`, and four more. Without a key, it might only repeat some of `men`.
         only_has_more_fields = bool(self._key_fields) and 3 <= len(shared) == min(len(main_fields), len(fields))
         return share > 0.5 or only_has_more_fields
 
     def _is_only_envelope(self, main: NodePath, usual: Envelope | None) -> bool:
         """As <export><date>…</date></export> is, for a feed that has rows after the date."""
-        if not usual or usual.root != names.local_name(self._outline.root_name):
+        if not usual or usual.root != names.local_name(self.outline.root_name):
             return False
-        is_list_of_things = main in self._lists and self._outline.fields_at(main) and not is_side_list(main)
-        filled = {name for name, node in self._outline.root.children.items() if node.values}
+        is_list_of_things = main in self._lists and self.outline.fields_at(main) and not is_side_list(main)
+        filled = {name for name, node in self.outline.root.children.items() if node.values}
         return not is_list_of_things and filled <= set(usual.names)
 
     # What is not read
 
-    def unread(self, paths: Sequence[NodePath]) -> list[str]:
+    def unread(self, paths: Sequence[NodePath], below: NodePath = ()) -> list[str]:
         """The lists of things with several fields beside these paths, apart from such as categories."""
-        beside = (one for one in self._main_lists if not any(_begins_with(one, path) for path in paths))
-        others = (one for one in beside if not any(_begins_with(path, one) for path in paths))
-        return [as_setting(path) for path in others if len(self._outline.fields_at(path)) > 1]
+        lists = (one for one in self._main_lists if begins_with(one, below))
+        beside = (one for one in lists if not any(begins_with(one, path) for path in paths))
+        others = (one for one in beside if not any(begins_with(path, one) for path in paths))
+        return [as_setting(path) for path in others if len(self.outline.fields_at(path)) > 1]
 
     def may_have_other_records(self, paths: Sequence[NodePath]) -> bool:
         """Whether anything outside these paths may be a record too, or has a name such as `deleted`."""
-        nodes = [((), self._outline.root), *self._single_nodes(also_in_side_lists=True)]
-        outside = [(path, node) for path, node in nodes if not any(_begins_with(path, one) for one in paths)]
+        nodes = [((), self.outline.root), *self._single_nodes(also_in_side_lists=True)]
+        outside = [(path, node) for path, node in nodes if not any(begins_with(path, one) for one in paths)]
         # In XML, a list with one item can't be told from a single element.
         if any(path and is_set_apart(path[-1]) and node.values for path, node in outside):
             return True
@@ -338,9 +267,9 @@ class DocumentLists:
             return False
         if self.unread(paths) or (not is_named_as_records(paths[0]) and set(self._main_lists) - set(paths)):
             return True
-        fields = self._outline.fields_at(paths[0])
+        fields = self.outline.fields_at(paths[0])
         return any(
-            self._has_key(path) or len(fields & node.children.keys()) * 2 > len(fields)
+            self.has_key(path) or len(fields & node.children.keys()) * 2 > len(fields)
             for path, node in outside
             if not is_side_list(path)
         )
@@ -349,7 +278,7 @@ class DocumentLists:
         return any(node.is_array and not node.children for _, node in self._single_nodes())
 
     def _single_nodes(self, also_in_side_lists: bool = False) -> Iterator[tuple[NodePath, OutlineNode]]:
-        """The nodes below the root that are not inside a list, parents first."""
+        """The nodes below the root that are not inside a list, or else not inside a main list. Parents come first."""
         lists = set(self._main_lists if also_in_side_lists else self._lists)
 
         def below(path: NodePath, node: OutlineNode) -> Iterator[tuple[NodePath, OutlineNode]]:
@@ -358,7 +287,7 @@ class DocumentLists:
                     yield (*path, name), child
                     yield from below((*path, name), child)
 
-        return below((), self._outline.root)
+        return below((), self.outline.root)
 
 
 def _is_empty(node: OutlineNode) -> bool:
