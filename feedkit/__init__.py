@@ -2,7 +2,7 @@
 
 from feedkit.cache.feed_cache import FeedCache
 from feedkit.cache.streams import FeedStream
-from feedkit.cache.updates import Update
+from feedkit.cache.update import Update
 from feedkit.errors import (
     BrokenPipe,
     CacheError,

@@ -27,13 +27,14 @@ class Content:
     def checksum(self) -> str:
         return self.name[:32]
 
-    def entry(self, feed_id: str, version: str, date: float) -> status.HistoryEntry:
+    def entry(self, feed_id: str, version: str, date: float, origin: status.Origin = "download") -> status.HistoryEntry:
         return {
             "feed_id": feed_id,
             "version": version,
             "date": status.date(date),
             "checksum": self.checksum,
             "size": self.size,
+            "origin": origin,
         }
 
 
@@ -44,9 +45,10 @@ class Version:
     number: int
     date: float
     content: Content
+    origin: status.Origin = "download"
 
     def entry(self, feed_id: str) -> status.HistoryEntry:
-        return self.content.entry(feed_id, f"v{self.number}", self.date)
+        return self.content.entry(feed_id, f"v{self.number}", self.date, self.origin)
 
 
 @attrs.frozen
@@ -202,6 +204,8 @@ class Held:
     has_records: bool = True
     field: str | None = None  # that the reason is about
     judged_by: str = ""  # the fingerprint of the feed's RecordSettings, which are no part of `fingerprint`
+    scheduled_at: float = 0  # by the settings that fetched it; these two give `Feed.due_at` after an `accept`
+    cooldown: float = 0
 
     def error(self) -> FeedError:
         return BY_CODE.get(self.code, FeedError)(self.reason)
@@ -233,6 +237,7 @@ class Feed:
     pruned: int = 0  # no spare version is left up to this number
     versions: int = 0  # ever published, so that no id is reused
     attempts: int = 0
+    succeeded_at: float = 0  # the end of the last download that succeeded; `accept` and `rollback` are none
     streak: int = 0  # failed downloads in a row, not counting cancelled ones
     failing_since: str = ""  # the date of the first of them; empty also if format 1 did not note it
     last_failure: status.Failed | None = None  # the latest of them
@@ -259,11 +264,14 @@ class Position:
     feed_id: str
     every_version: bool
     finished: int = 0
-    since: float | None = None  # the date of the first version after `finished`; None if there is none
+    since: float | None = None  # since when the feed waits for the reader; None if it does not
     holder: str = ""  # the owner that has taken the feed; it counts only while that owner is alive
     taken: int = 0
-    begun: tuple[int, ...] = ()  # the reader was given changes that lead to these, but did not finish them
+    previous: int = 0  # the version whose records the importer has
+    diffed_by: tuple[str, ...] = ()  # the keys, as JSON, of the whole diffs that led to `previous`
+    unfinished: int = 0  # the importer was given changes that lead to this version, and has not called `done`
+    afresh: bool = False  # its records may be wrong, so the next update that is taken has no `previous`
 
     def needs(self, number: int) -> bool:
         """Whether that version must not be deleted."""
-        return number in (self.finished, self.taken, *self.begun) or (self.every_version and number > self.finished)
+        return number in (self.previous, self.taken) or (self.every_version and number > self.finished)

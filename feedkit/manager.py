@@ -8,11 +8,12 @@ server's worker, either kind may first restart the downloads of an earlier worke
 from __future__ import annotations
 
 import datetime
+import itertools
 import os
 import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -339,7 +340,7 @@ class DownloadManager:
             finished: Finished = _ask(engine, Accept(feed_id_of(feed_id), targets, callback, checksum))
             return finished
 
-    def rollback(self, feed_id: str | int, history: int | str = 1) -> Finished:
+    def rollback(self, feed_id: str | int, history: int | str = 1, newest: str | None = None) -> Finished:
         """Publish an earlier version again, as a new one, and pause the feed.
 
         All who hear of new versions hear of this one. After `resume`, a download is held if it has the content of
@@ -348,12 +349,14 @@ class DownloadManager:
         Args:
             feed_id: The feed.
             history: The version to go back to: 1 for the one before the newest, a version id, or a checksum.
+            newest: The id of the version that you found bad. If a later one has come meanwhile, nothing is changed.
 
         Returns:
             The `finished` status. `changed` is false if the newest version has that content already.
 
         Raises:
-            VersionNotFound: `history` names no stored version, or counts back over versions that were pruned.
+            VersionNotFound: `history` names no stored version, or counts back over versions that were pruned; or
+                `newest` is no longer the newest.
             CacheError: Its file is damaged, or `max_cache_size` has no room for it.
         """
         with self._engine() as engine:
@@ -361,7 +364,8 @@ class DownloadManager:
             number = self._store.read(lambda catalog: rollback_target(catalog, feed_id, history))
             self.feed_cache.open(feed_id, f"v{number}").close()  # raises CacheError if its file is damaged
             targets, callback = self._subscribers.targets(acknowledged=False), self._subscribers.function
-            finished: Finished = _ask(engine, Rollback(feed_id, targets, callback, number))
+            newest = None if newest is None else str(newest)
+            finished: Finished = _ask(engine, Rollback(feed_id, targets, callback, number, newest))
             return finished
 
     def pause(self, feed_id: str | int) -> None:
@@ -408,14 +412,14 @@ class DownloadManager:
         with self._engine() as engine:
             if self._has_no_cache(engine):
                 raise nothing_stored(feed_id_of(feed_id))
-            try:
-                _ask(engine, Forget(feed_id_of(feed_id)))
-            except CacheError as error:  # the disk may be too full even for this commit
-                if error.transient or not reserve.release(self._store.folder):
-                    raise
-                with suppress(UnknownFeed):  # the first commit may have gone through after all
+            tries = itertools.count()
+
+            def forget() -> None:
+                with suppress(UnknownFeed) if next(tries) else nullcontext():  # the first may have worked after all
                     _ask(engine, Forget(feed_id_of(feed_id)))
-            reserve.keep(self._store.folder)
+
+            reserve.spend_if_needed(self._store.folder, forget)
+            reserve.keep(self._store.folder)  # there may be room for it now
 
     def close(self, cancel: bool = False) -> None:
         """Wait for the accepted downloads and their callbacks, and end this manager's threads.
@@ -465,7 +469,8 @@ class DownloadManager:
             feed_id: The feed.
 
         Returns:
-            `{"feed_id", "version", "date", "checksum", "size"}` for each, newest first. Empty for an unknown id.
+            `{"feed_id", "version", "date", "checksum", "size", "origin"}` for each, newest first. An unknown id has
+            none.
         """
         self._carry_on_handed_over()
         return self.feed_cache.get_feed_history(feed_id)

@@ -36,10 +36,15 @@ def due_at(check: Check, settings: Settings) -> float:
     """When the last successful check stops answering calls. 0 if there was none."""
     if not check.version:
         return 0
+    scheduled_at, seconds = waits_after(check.began_at, settings)
+    return max(scheduled_at, check.checked_at + seconds)
+
+
+def waits_after(began_at: float, settings: Settings) -> tuple[float, float]:
+    """After a check that began then: the schedule's next time, or 0, and the cooldown. Both must have passed."""
     if not settings.schedule:
-        return check.checked_at + cooldown(settings)
-    scheduled = schedule.next_time(settings.schedule, settings.timezone, check.began_at)
-    return max(scheduled, check.checked_at + (settings.cooldown or 0))
+        return 0, cooldown(settings)
+    return schedule.next_time(settings.schedule, settings.timezone, began_at), settings.cooldown or 0
 
 
 def decide(check: Check, *, running: bool, force: bool, due_at: float, now: float) -> Verdict:

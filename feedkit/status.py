@@ -71,6 +71,9 @@ Status = InProgress | Finished | Failed | NeverFetched
 Callback = Callable[[Final], object]
 
 
+Origin = Literal["download", "accept", "rollback"]
+
+
 class HistoryEntry(TypedDict):
     """A stored version."""
 
@@ -79,6 +82,7 @@ class HistoryEntry(TypedDict):
     date: str
     checksum: str
     size: int
+    origin: Origin
 
 
 class _AttemptAlways(TypedDict):
@@ -110,7 +114,7 @@ class Summary(TypedDict):
     feed_id: str
     status: Status
     newest: HistoryEntry | None
-    checked: str | None  # the last successful check
+    checked: str | None  # the last download that succeeded, also if it found no change
     failures: int  # failed downloads in a row
     held: bool  # `accept` has something to publish
     hold: Hold | None

@@ -31,7 +31,13 @@ def test_a_zipped_csv_comes_back_unpacked_with_its_version(acme):
         assert stream.read(4) == b"name"
     assert manager.get_feed_history("acme") == [stream.version]
     assert DATE.fullmatch(stream.version.pop("date"))
-    assert stream.version == {"feed_id": "acme", "version": "v1", "checksum": md5(csv()), "size": len(csv())}
+    assert stream.version == {
+        "feed_id": "acme",
+        "version": "v1",
+        "checksum": md5(csv()),
+        "size": len(csv()),
+        "origin": "download",
+    }
 
 
 @pytest.mark.parametrize(

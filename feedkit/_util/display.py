@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from datetime import datetime
 
-from feedkit.status import Finished, InProgress, Status, Summary
+from feedkit.errors import FeedEmpty, FeedHeld, FeedShrank
+from feedkit.status import Failed, Finished, InProgress, Status, Summary
 
 
 def plain(text: object) -> str:
@@ -59,7 +60,15 @@ def state(summary: Summary) -> str:
     hold = summary["hold"]
     if status["state"] == "failed" and hold and status["error_message"].endswith(hold["reason"]):
         return "held"
-    return status["state"].replace("_", " ")
+    return "failed" if lasting_failure(summary) else status["state"].replace("_", " ")
+
+
+def lasting_failure(summary: Summary) -> Failed | None:
+    """The last failure, if no download has succeeded since. A hold that has been accepted is none."""
+    failure, newest = summary["last_failure"], summary["newest"]
+    was_accepted = newest and newest["origin"] != "download" and not summary["held"]
+    was_held = failure and failure["error_code"] in (FeedHeld.code, FeedShrank.code, FeedEmpty.code)
+    return None if was_held and was_accepted else failure
 
 
 def progress(status: InProgress) -> str:

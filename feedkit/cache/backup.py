@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import io
+import logging
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,8 @@ from feedkit.status import BackupReport
 PAGE = 200  # feeds
 MOST_NAMED = 5  # problems in one error message
 OTHER_FOLDER = "back up to a new folder"
+
+log = logging.getLogger("feedkit")
 
 
 @attrs.define
@@ -81,8 +84,7 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
     path = target.folder.path
     if os.path.commonpath([real := os.path.realpath(source.folder.path), os.path.realpath(path)]) == real:
         raise CacheError(f"{path!r} is in the cache itself; back up to a folder outside of it")
-    if not os.path.isdir(path):  # as private as the cache
-        os.makedirs(path, stat.S_IMODE(os.stat(source.folder.path).st_mode) | stat.S_IRWXU)
+    os.makedirs(path, stat.S_IRWXU, exist_ok=True)
     others = set(folder.names(path)) - {"lost+found"}
     refusal = CacheError(
         f"{path!r} holds other files, another cache, or a backup that a manager has used; {OTHER_FOLDER}"
@@ -99,7 +101,22 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
             folder.sync(mark.fileno())
         elif mark.read() != salt.encode():
             raise refusal
-        yield
+        _give_access_of_cache(source, target)
+        try:
+            yield
+        finally:  # without the setgid bit, the new files have this user's group
+            folder.copy_access(source.folder.path, path)
+
+
+def _give_access_of_cache(source: Store, target: Store) -> None:
+    path = target.folder.path
+    try:
+        has_group = folder.copy_access(source.folder.path, path)
+    except PermissionError:
+        problem = f"{path!r} is another user's, and has not the cache's mode and group"
+        raise CacheError(f"{problem}; back up to a new folder inside it") from None
+    if not has_group:
+        log.warning("the backup in %r lacks the cache's group, as this user is not in it; set it after a restore", path)
 
 
 class _Backup:

@@ -16,6 +16,7 @@ from feedkit.cache import rows
 from feedkit.cache.attempt_log import AttemptLog
 from feedkit.cache.claimed_rows import ClaimedRows
 from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
+from feedkit.cache.db.migrations import TABLES
 from feedkit.cache.events import Events
 from feedkit.cache.host_pauses import HostPauses
 from feedkit.cache.positions import Positions
@@ -24,9 +25,7 @@ from feedkit.cache.usage import Usage, UsageCounter
 from feedkit.errors import CacheError
 from feedkit.feed_state import Claim, Feed, Version
 
-_FEEDS = """SELECT f.feed_id, state, number, date, object, size, crc
-    FROM feeds f LEFT JOIN versions v ON v.feed_id = f.feed_id AND v.number = f.newest"""
-_VERSIONS = "SELECT number, date, object, size, crc FROM versions"
+_FEEDS_WITH_NEWEST = "feeds f LEFT JOIN versions v ON v.feed_id = f.feed_id AND v.number = f.newest"
 _SAVE = """ON CONFLICT (feed_id) DO UPDATE SET state = excluded.state, newest = excluded.newest,
     owner = excluded.owner, wanted_from = excluded.wanted_from, running_on = excluded.running_on,
     held = excluded.held"""
@@ -46,6 +45,8 @@ class Catalog:
         self._shares_feeds = shares_feeds
         self._database, self._transaction, self._claimed_rows = database, transaction, claimed_rows
         self.execute, self.salt, self.now = transaction.execute, transaction.salt, transaction.now
+        origin = "origin" if transaction.format > 2 else "'download'"
+        self._version_columns = f"number, date, object, size, crc, {origin}"
         self._feeds: dict[str, Feed] = {}
         self._changed: dict[str, Feed] = {}
         self._versions: list[tuple[object, ...]] = []
@@ -144,7 +145,7 @@ class Catalog:
 
     def flush(self) -> None:
         insert(self.execute, "feeds", [self._row(feed) for feed in self._changed.values()], _SAVE)
-        insert(self.execute, "versions", self._versions)
+        insert(self.execute, f"versions ({TABLES['versions']})", self._versions)
         self._changed, self._versions = {}, []
         self.attempts.flush()
         self._usage.flush()
@@ -159,7 +160,8 @@ class Catalog:
 
     def _select(self, where: str, values: Sequence[object] = ()) -> list[Feed]:
         feeds = []
-        for stored_id, state, *newest in self.execute(f"{_FEEDS} WHERE {where}", values):
+        sql = f"SELECT f.feed_id, state, {self._version_columns} FROM {_FEEDS_WITH_NEWEST} WHERE {where}"
+        for stored_id, state, *newest in self.execute(sql, values):
             feed_id = rows.feed_id_of_key(stored_id)
             if feed_id not in self._feeds:
                 self._feeds[feed_id] = self._read_feed(feed_id, state, newest)
@@ -190,7 +192,8 @@ class Catalog:
     def versions(self, feed_id: str) -> list[Version]:
         """Newest first. Damaged rows are left out."""
         versions = []
-        for row in self.execute(f"{_VERSIONS} WHERE feed_id = ? ORDER BY number DESC", [key(feed_id)]):
+        sql = f"SELECT {self._version_columns} FROM versions WHERE feed_id = ? ORDER BY number DESC"
+        for row in self.execute(sql, [key(feed_id)]):
             with suppress(DamagedRow):
                 versions.append(rows.read_version(row))
         return versions
@@ -198,7 +201,7 @@ class Catalog:
     def all_versions(self) -> list[tuple[str, Version | None]]:
         """Each with its feed's id. None stands for a damaged row."""
         versions: list[tuple[str, Version | None]] = []
-        for stored_id, *row in self.execute("SELECT feed_id, number, date, object, size, crc FROM versions"):
+        for stored_id, *row in self.execute(f"SELECT feed_id, {self._version_columns} FROM versions"):
             version = None
             with suppress(DamagedRow):
                 version = rows.read_version(row)
@@ -207,7 +210,7 @@ class Catalog:
 
     def first_version(self, feed_id: str, least_number: int) -> Version | None:
         """The feed's oldest version with at least this number. Damaged rows are passed over."""
-        sql = f"{_VERSIONS} WHERE feed_id = ? AND number >= ? ORDER BY number LIMIT 1"
+        sql = f"SELECT {self._version_columns} FROM versions WHERE feed_id = ? AND number >= ? ORDER BY number LIMIT 1"
         while found := self.execute(sql, [key(feed_id), least_number]):
             with suppress(DamagedRow):
                 return rows.read_version(found[0])
@@ -234,7 +237,7 @@ class Catalog:
 
     def spare_marks(self, feed_id: str, first: int, last: int) -> dict[Version, bool]:
         """Whether each of the feed's versions with these numbers is spare, that is, may be deleted."""
-        sql = "SELECT spare, number, date, object, size, crc FROM versions WHERE feed_id = ? AND number BETWEEN ? AND ?"
+        sql = f"SELECT spare, {self._version_columns} FROM versions WHERE feed_id = ? AND number BETWEEN ? AND ?"
         found = {}
         for spare, *row in self.execute(sql, [key(feed_id), first, last]):
             with suppress(DamagedRow):

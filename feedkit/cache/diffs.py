@@ -8,15 +8,15 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import attrs
 
 from feedkit.cache import streams
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.store import Store
-from feedkit.errors import CacheError
-from feedkit.records.description import suggested_encoding
+from feedkit.errors import CacheError, InvalidContent
+from feedkit.records.description import left_out_by_key, suggested_encoding
 from feedkit.records.diff import Diff, LeftOut, UnreadableSide
 from feedkit.records.key_guess import guess_key
 from feedkit.records.keys import changed_fields, without
@@ -60,16 +60,28 @@ class Overview:
 
 def diff(store: Store, feed_id: str, old: int | str | None, new: int | str, key: KeyArgument) -> Iterator[Change]:
     """`old` and `new` are looked up at once, in one snapshot. Their files are opened when the iteration begins."""
-    pair = look_up(store, feed_id, old, new, key)
+    return changes(store, look_up(store, feed_id, old, new, key))
 
-    def iterate() -> Iterator[Change]:
-        with opened(store, pair) as (before, after), closing(Diff(before, after)) as found:
-            found.compare()
-            if found.left_out.count:
-                log.warning("feed %r: in %s, %s", feed_id, streams.name_of(pair.new), found.left_out)
-            yield from found.changes()
 
-    return iterate()
+def changes(store: Store, pair: VersionPair) -> Iterator[Change]:
+    with opened(store, pair) as (before, after), closing(Diff(before, after)) as found:
+        found.compare()
+        if found.left_out.count:
+            log.warning("feed %r: in %s, %s", pair.new["feed_id"], streams.name_of(pair.new), found.left_out)
+        yield from found.changes()
+
+
+def is_readable(store: Store, entry: HistoryEntry, how_to_read: streams.HowToRead) -> bool:
+    """Whether a diff can read that version's records. It takes a pass over them."""
+    with suppress(InvalidContent), opened(store, VersionPair(None, entry, *how_to_read)) as (_, reading):
+        left_out_by_key(reading)
+        return True
+    return False
+
+
+def with_key(settings: RecordSettings, key: KeyArgument) -> RecordSettings:
+    """Raises ConfigError."""
+    return settings if key is None else attrs.evolve(settings, key=checked("key", lambda: values.key(key)))
 
 
 def overview(
@@ -134,14 +146,12 @@ class VersionPair:
 
 
 def look_up(store: Store, feed_id: str, old: int | str | None, new: int | str, key: KeyArgument) -> VersionPair:
-    given_key = None if key is None else checked("key", lambda: values.key(key))
-
     def read(catalog: Catalog) -> VersionPair:
         settings, usual = streams.how_to_read(catalog.sound_feed(feed_id))  # a damaged row would have lost the key
         return VersionPair(
             old=None if old is None else streams.find(catalog, feed_id, old)[1],
             new=streams.find(catalog, feed_id, new)[1],
-            settings=attrs.evolve(settings, key=given_key or settings.key),
+            settings=with_key(settings, key),
             usual=usual,
         )
 

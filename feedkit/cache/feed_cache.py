@@ -17,7 +17,7 @@ from feedkit.cache.readers import Subscription
 from feedkit.cache.store import Store
 from feedkit.cache.streams import FeedStream, open_version
 from feedkit.cache.summaries import summaries
-from feedkit.cache.updates import Update
+from feedkit.cache.update import Update
 from feedkit.errors import ConfigError
 from feedkit.settings import values
 from feedkit.settings.feed import checked, feed_id_of
@@ -146,7 +146,8 @@ class FeedCache:
             feed_id: The feed.
 
         Returns:
-            `{"feed_id", "version", "date", "checksum", "size"}` for each, newest first. Empty for an unknown id.
+            `{"feed_id", "version", "date", "checksum", "size", "origin"}` for each, newest first. An unknown id has
+            none.
         """
         feed_id = feed_id_of(feed_id)
         return [version.entry(feed_id) for version in self.store.read(lambda catalog: catalog.versions(feed_id))]

@@ -30,7 +30,7 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
         problem = f"the held download has the checksum {held.content.checksum}, not {checksum!r:.40}"
         raise VersionNotFound(f"feed {feed_id!r}: {problem}; look at it again before you accept it", feed_id)
     retention.require_room(catalog, feed, held.content, budget, publishing=True)
-    changed = changes.publish(feed, held.content)
+    changed = changes.publish(feed, held.content, "accept")
     assert feed.newest
     changes.update_baseline(feed, held.part, held.shape, held.has_records)
     changes.drop_held(feed)
@@ -44,14 +44,19 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
         transferred_at=held.transferred_at,
         validators=held.validators,
     )
-    feed.due_at = 0  # the next call has the settings that tell
+    feed.due_at = max(held.scheduled_at, catalog.now + held.cooldown)
     return _announce_version(changes, feed, claim, changed, budget)
 
 
-def rollback(changes: Transitions, feed_id: str, number: int, targets: Targets, budget: int | None) -> Outcome:
-    """Publish that version's content again, and pause the feed."""
+def rollback(
+    changes: Transitions, feed_id: str, number: int, newest: str | None, targets: Targets, budget: int | None
+) -> Outcome:
+    """Publish that version's content again, and pause the feed; with `newest`, only if that still is the newest."""
     catalog = changes.catalog
     feed = catalog.sound_feed(feed_id)
+    if newest is not None and feed.newest and newest.lower() != f"v{feed.newest.number}":
+        problem = f"its newest version is v{feed.newest.number}, not {newest!r:.40}"
+        raise VersionNotFound(f"feed {feed_id!r}: {problem}; look at it before you roll back", feed_id)
     catalog.flush()
     version = catalog.version(feed_id, number)
     if not version or not changes.objects.present(version.content):
@@ -59,12 +64,12 @@ def rollback(changes: Transitions, feed_id: str, number: int, targets: Targets, 
     retention.require_room(catalog, feed, version.content, budget, publishing=True, keeps_held=True)
     pause(changes, feed_id)
     later = [one.content for one in catalog.versions(feed_id) if one.number > number]
-    if changed := changes.publish(feed, version.content):
+    if changed := changes.publish(feed, version.content, "rollback"):
         rolled_back = [one for one in dict.fromkeys([*later, *feed.rolled_back]) if one != version.content]
         feed.rolled_back = tuple(rolled_back[:MOST_ROLLED_BACK])
         feed.baseline = Baseline(feed.baseline.part if feed.baseline else "", version.content, shape=None)
         # The validators are those of the content that was rolled back, so a 304 would say nothing about this version.
-        feed.check, feed.due_at = Check(validators=feed.check.notes), 0
+        feed.check, feed.due_at = Check(validators=feed.check.notes), catalog.now
         if feed.held and feed.held.content == version.content:
             changes.drop_held(feed)
     return _announce_version(changes, feed, changes.claim_without_download(targets), changed, budget)
@@ -102,6 +107,6 @@ def forget(changes: Transitions, feed_id: str) -> None:
     if not feed.stored:
         raise errors.nothing_stored(feed_id)
     catalog.replace_feed(Feed(feed_id, versions=feed.versions, attempts=feed.attempts), [], [], [])
-    catalog.positions.start_afresh(feed_id)
+    catalog.positions.reset(feed_id)
     # A waiter in another process may not have read the last attempt yet, and a damaged row may have hidden a claim.
     changes.release_waiters(feed_id)

@@ -14,14 +14,15 @@ import attrs
 from feedkit import status
 from feedkit.cache import rows
 from feedkit.cache.db.base import MOST_VALUES, Transaction, insert, marks, parts
-from feedkit.cache.db.migrations import TABLES
+from feedkit.cache.db.migrations import POSITIONS_OF_FORMAT_2, TABLES
 from feedkit.cache.rows import DamagedRow, key
 from feedkit.feed_state import Position
 from feedkit.status import ReaderLag
 
 _SAVE = """ON CONFLICT (reader, feed_id) DO UPDATE SET every_version = excluded.every_version,
     finished = excluded.finished, since = excluded.since, holder = excluded.holder, taken = excluded.taken,
-    begun = excluded.begun"""
+    previous = excluded.previous, diffed_by = excluded.diffed_by, unfinished = excluded.unfinished,
+    afresh = excluded.afresh"""
 
 
 @attrs.frozen
@@ -110,7 +111,12 @@ class Positions:
                 position.since = self._now
                 self.save(position)
 
-    def start_afresh(self, feed_id: str) -> None:
+    def start_afresh(self, position: Position) -> None:
+        """The importer's records may be wrong, so it gets the feed again, also without a new version."""
+        position.afresh, position.since = True, position.since or self._now
+        self.save(position)
+
+    def reset(self, feed_id: str) -> None:
         """The feed's versions are gone."""
         for position in list(self.of_feed(feed_id).values()):
             self.save(Position(position.reader, feed_id, position.every_version, holder=position.holder))
@@ -126,7 +132,8 @@ class Positions:
     def _select(self, where: str, values: Sequence[object]) -> list[Position]:
         """A damaged row is left out. The feed's next version replaces it, and its reader then starts afresh."""
         positions = []
-        for row in self._execute(f"SELECT {TABLES['positions']} FROM positions WHERE {where}", values):
+        columns = TABLES["positions"] if self._format > 2 else POSITIONS_OF_FORMAT_2
+        for row in self._execute(f"SELECT {columns} FROM positions WHERE {where}", values):
             with suppress(DamagedRow):
                 positions.append(rows.read_position(row))
         return positions

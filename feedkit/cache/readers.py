@@ -1,10 +1,12 @@
 """The rules by which a reader's position in a feed moves. Each runs in a transaction, on the reader's thread.
 
-    register    the reader gets a position in each feed that it asks for
-    take        one call of `updates` gets the feed for itself, with the version to import
-    begin       the importer is about to get the first change that leads to that version
-    finish      the importer has called `done`
+    register        the reader gets a position in each feed that it asks for
+    take            one call of `updates` gets the feed for itself, with the version to import
+    begin           the importer is about to get the first change that leads to that version
+    finish          the importer has called `done`
+    start_afresh    the importer's records may be wrong
 
+Wherever a diff from `previous` could leave those records wrong, the next update has no `previous`.
 A position keeps the versions that it names from being pruned (retention.py).
 """
 
@@ -17,7 +19,7 @@ import attrs
 from feedkit.cache import retention
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.positions import Reader
-from feedkit.errors import VersionNotFound
+from feedkit.cache.streams import HowToRead, how_to_read
 from feedkit.feed_state import Position, Version
 
 
@@ -34,6 +36,9 @@ class Subscription:
 class Taken:
     version: Version
     previous: Version | None
+    diffed_by: tuple[str, ...]  # as in Position
+    how_to_read: HowToRead  # a later change of the settings has the next update start afresh
+    holder: str
 
 
 def is_registered(catalog: Catalog, wanted: Subscription) -> bool:
@@ -86,52 +91,49 @@ def take(catalog: Catalog, wanted: Subscription, feed_id: str, holder: str) -> T
     position = catalog.positions.of_feed(feed_id).get(wanted.reader)
     if not position or position.since is None or catalog.alive(position.holder):
         return None
-    version = catalog.first_version(feed_id, position.finished + 1)
-    if not version:
+    feed, first, last = catalog.feed(feed_id), position.previous, position.taken
+    following = catalog.first_version(feed_id, position.finished + 1)
+    version = following if following and wanted.every_version else next(iter(catalog.versions(feed_id)), None)
+    if not version or not (following or position.afresh or position.taken):
         return None
-    if not wanted.every_version:
-        version = catalog.versions(feed_id)[0]
-    catalog.positions.save(attrs.evolve(position, holder=holder, taken=version.number))
-    retention.follow_readers(catalog, catalog.feed(feed_id), position.finished, max(version.number, position.taken))
-    return Taken(version, catalog.version(feed_id, position.finished))
-
-
-def other_starts(catalog: Catalog, reader: str, feed_id: str, taken: Taken) -> list[int]:
-    """The versions, beside the update's own two, from which the importer may have records."""
-    if not (position := catalog.positions.of_feed(feed_id).get(reader)):
-        return []
-    if position.finished > taken.version.number:
-        raise taken_over(feed_id)
-    own = {taken.version.number, taken.previous.number if taken.previous else 0}
-    return [number for number in sorted({position.finished, *position.begun} - own) if catalog.version(feed_id, number)]
-
-
-def taken_over(feed_id: str) -> VersionNotFound:
-    return VersionNotFound(f"feed {feed_id!r}: a later call of `updates` has taken over from this update", feed_id)
-
-
-def begin(catalog: Catalog, reader: str, feed_id: str, number: int) -> None:
-    position = catalog.positions.of_feed(feed_id).get(reader)
-    if position and number not in (position.finished, *position.begun):
-        catalog.positions.save(attrs.evolve(position, begun=(*position.begun, number)))
-        retention.follow_readers(catalog, catalog.feed(feed_id), number, number)
-
-
-def finish(catalog: Catalog, wanted: Subscription, feed_id: str, number: int, holder: str) -> float | None:
-    """Returns the time since which the feed's next version waits, if it has one."""
-    if not (position := catalog.positions.of_feed(feed_id).get(wanted.reader)):
-        return None
-    first, last = position.finished, max((number, position.taken, *position.begun))
-    if position.holder == holder or not catalog.alive(position.holder):
-        position.holder, position.taken = "", 0
-    if number > position.finished:
-        following = catalog.first_version(feed_id, number + 1)
-        position.finished, position.since = number, following.date if following else None
-        position.every_version = wanted.every_version
-        position.begun = tuple(one for one in position.begun if one > number)
+    # A price may have gone from 10 to 12 in the unfinished diff, and back since. No diff from `previous` would tell.
+    if position.afresh or position.unfinished not in (0, version.number):
+        position.previous, position.unfinished, position.afresh = 0, 0, False
+    position.holder, position.taken = holder, version.number
     catalog.positions.save(position)
-    retention.follow_readers(catalog, catalog.feed(feed_id), first, last)
-    return position.since
+    retention.follow_readers(catalog, feed, first, max(last, version.number))
+    return Taken(version, catalog.version(feed_id, position.previous), position.diffed_by, how_to_read(feed), holder)
+
+
+def begin(catalog: Catalog, position: Position) -> None:
+    position.unfinished = position.taken
+    catalog.positions.save(position)
+
+
+def start_afresh(catalog: Catalog, reader: str, feed_id: str) -> None:
+    if (position := catalog.positions.of_feed(feed_id).get(reader)) and catalog.feed(feed_id).newest:
+        catalog.positions.start_afresh(position)
+
+
+def drop_previous(catalog: Catalog, position: Position) -> None:
+    """For the update that has the feed, and any that repeats it."""
+    dropped, position.previous = position.previous, 0
+    catalog.positions.save(position)
+    retention.follow_readers(catalog, catalog.feed(position.feed_id), dropped, dropped)
+
+
+def finish(
+    catalog: Catalog, position: Position, wanted: Subscription, number: int, diffed_by: tuple[str, ...] | None
+) -> None:
+    """`diffed_by` is None if the version is skipped. Nobody knows then which records the importer has."""
+    feed_id, first = position.feed_id, position.previous
+    following = catalog.first_version(feed_id, number + 1)
+    position.holder, position.taken, position.unfinished = "", 0, 0
+    position.finished, position.every_version = number, wanted.every_version
+    position.previous, position.diffed_by = (0, ()) if diffed_by is None else (number, diffed_by)
+    position.since = following.date if following else catalog.now if position.afresh else None
+    catalog.positions.save(position)
+    retention.follow_readers(catalog, catalog.feed(feed_id), first, number)
 
 
 def _follow_readers(catalog: Catalog, feed_ids: Collection[str]) -> None:

@@ -7,7 +7,8 @@ thread that has the write transaction.
 from __future__ import annotations
 
 from feedkit.cache.catalog import Catalog
-from feedkit.errors import CacheError
+from feedkit.cache.files.folder import DiskFull
+from feedkit.errors import CacheError, FeedError
 from feedkit.feed_state import Content, Feed
 from feedkit.settings.feed import Settings
 
@@ -73,13 +74,25 @@ def require_room(
         needed -= newest.size
     if needed > budget:
         kept, advice = "the newest and held versions", "raise that or `forget` some feeds"
-        if behind := [repr(lag["reader"]) for lag in catalog.positions.lags() if lag["behind"]]:
+        if about_readers := _advice_about_readers(catalog):
             kept += " and those that readers need"
-            advice = f"let {', '.join(behind[:5])} catch up or use `forget_reader`, or {advice}"
+            advice = f"{about_readers}, or {advice}"
         raise CacheError(
             f"with this download, {kept} alone would take {needed} bytes, and `max_cache_size` is {budget}; "
             f"{advice}, then force a download or wait for the back-off"
         )
+
+
+def explained(catalog: Catalog, error: FeedError) -> FeedError:
+    """The error for a full disk names the readers for which versions are kept."""
+    if isinstance(error, DiskFull) and (advice := _advice_about_readers(catalog)):
+        return CacheError(f"{error}. Versions are kept for readers, so {advice}")
+    return error
+
+
+def _advice_about_readers(catalog: Catalog) -> str:
+    behind = [repr(lag["reader"]) for lag in catalog.positions.lags() if lag["behind"]]
+    return f"let {', '.join(behind[:5])} catch up or use `forget_reader`" if behind else ""
 
 
 def make_room(catalog: Catalog, budget: int | None) -> None:

@@ -9,19 +9,20 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import attrs
 
 from feedkit.errors import DownloadCancelled, FeedShrank
 from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Position, Version
 from feedkit.records.settings import NONE_SET, RECORD_KEYS, RecordSettings
-from feedkit.status import Attempt, Failed, Final
+from feedkit.status import Attempt, Failed, Final, Origin
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 YEAR_10000 = 253_402_300_800  # later times can't be written as a date
+ORIGINS = get_args(Origin)
 STATUS_TEXTS = {
     "finished": ("feed_id", "download_id", "date", "checksum", "version"),
     "failed": ("feed_id", "download_id", "date", "error_message", "error_code"),
@@ -73,6 +74,7 @@ def state_json(feed: Feed) -> str:
         "pruned": feed.pruned,
         "versions": feed.versions,
         "attempts": feed.attempts,
+        "succeeded_at": feed.succeeded_at,
         "streak": feed.streak,
         "due_at": feed.due_at,
     }
@@ -90,7 +92,16 @@ def state_json(feed: Feed) -> str:
 
 def version_row(feed_id: str, version: Version, spare: bool) -> tuple[object, ...]:
     content = version.content
-    return key(feed_id), version.number, version.date, content.name, content.size, content.crc, int(spare)
+    return (
+        key(feed_id),
+        version.number,
+        version.date,
+        content.name,
+        content.size,
+        content.crc,
+        version.origin,
+        int(spare),
+    )
 
 
 def position_row(position: Position) -> tuple[object, ...]:
@@ -102,7 +113,10 @@ def position_row(position: Position) -> tuple[object, ...]:
         position.since,
         position.holder,
         position.taken,
-        to_json(position.begun),
+        position.previous,
+        to_json(position.diffed_by),
+        position.unfinished,
+        int(position.afresh),
     )
 
 
@@ -167,6 +181,8 @@ def _held_json(held: Held) -> Json:
         "has_records": held.has_records,
         "field": held.field,
         "judged_by": held.judged_by,
+        "scheduled_at": held.scheduled_at,
+        "cooldown": held.cooldown,
     }
 
 
@@ -191,7 +207,7 @@ def read_version(row: Sequence[Any]) -> Version:
 
 
 def read_position(row: Sequence[Any]) -> Position:
-    reader, feed_id, every_version, finished, since, holder, taken, begun = row
+    reader, feed_id, every_version, finished, since, holder, taken, previous, diffed_by, unfinished, afresh = row
 
     def read() -> Position:
         return Position(
@@ -202,7 +218,10 @@ def read_position(row: Sequence[Any]) -> Position:
             since=_optional(_time, since),
             holder=_name(holder),
             taken=_int(taken),
-            begun=tuple(map(_int, json.loads(begun))),
+            previous=_int(previous),
+            diffed_by=_text_list(json.loads(diffed_by)),
+            unfinished=_int(unfinished),
+            afresh=bool(afresh),
         )
 
     return _guarded(read)
@@ -264,6 +283,7 @@ def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
         pruned=_int(state.get("pruned", 0)),
         versions=_int(state["versions"]),
         attempts=_int(state["attempts"]),
+        succeeded_at=_time(state.get("succeeded_at", max(check.checked_at, newest.date) if newest else 0)),
         streak=_int(state["streak"]),
         failing_since=_text(state.get("failing_since", "")),
         last_failure=_last_failure(state) if state["streak"] else None,
@@ -355,6 +375,8 @@ def _held(data: Json, check: Check) -> Held:
         has_records=bool(data["has_records"]),
         field=_optional(_text, data.get("field")),
         judged_by=_text(data.get("judged_by", "")),
+        scheduled_at=_time(data.get("scheduled_at", 0)),
+        cooldown=_number(data.get("cooldown", 0)),
     )
 
 
@@ -362,8 +384,10 @@ def _baseline(data: Json) -> Baseline:
     return Baseline(_text(data.get("part", "")), _content(data["content"]), _optional(_text, data["shape"]))
 
 
-def _version(number: object, date: object, name: object, size: object, crc: object) -> Version:
-    return Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc)))
+def _version(number: object, date: object, name: object, size: object, crc: object, origin: Any) -> Version:
+    if origin not in ORIGINS:
+        raise ValueError
+    return Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc)), origin)
 
 
 def _content(data: Json) -> Content:

@@ -9,18 +9,20 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from typing import TypeVar
 
 from feedkit import errors
 from feedkit._util import display
 from feedkit._util.log import log_with_fields
+from feedkit.cache import retention
 from feedkit.cache.catalog import Catalog
 from feedkit.cache.claimed_rows import ClaimedRows
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
 from feedkit.cache.db.sqlite import Sqlite
 from feedkit.cache.files import journal
-from feedkit.cache.files.folder import Folder, names, remove
+from feedkit.cache.files.folder import DiskFull, Folder, names, remove
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import EndedDownload, Transitions
 from feedkit.errors import CacheError, missing_extra
@@ -74,7 +76,10 @@ class Store:
             transitions.prepare_commit()
             return result, transitions.ended_downloads
 
-        result, ended_downloads = self.database.transaction(run, write=True, durable=durable, wait=wait)
+        try:
+            result, ended_downloads = self.database.transaction(run, write=True, durable=durable, wait=wait)
+        except DiskFull as error:
+            raise self.read(partial(retention.explained, error=error)) from None
         if log.isEnabledFor(logging.INFO):
             for ended in ended_downloads:
                 _log_ended(ended)

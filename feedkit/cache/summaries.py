@@ -30,12 +30,11 @@ def _read(catalog: Catalog, feed_ids: list[str] | None) -> tuple[dict[str, Summa
 
 
 def _summary(catalog: Catalog, feed: Feed) -> Summary:
-    checked_at = feed.newest and max(feed.check.checked_at, feed.newest.date)
     return {
         "feed_id": feed.feed_id,
         "status": _status(catalog, feed),
         "newest": feed.newest.entry(feed.feed_id) if feed.newest else None,
-        "checked": status.date(checked_at) if checked_at else None,
+        "checked": status.date(feed.succeeded_at) if feed.newest and feed.succeeded_at else None,
         "failures": feed.streak,
         "held": feed.held is not None,
         "hold": feed.held.summary() if feed.held else None,

@@ -37,7 +37,8 @@ from feedkit.cache.files.staging import Staged
 from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
 from feedkit.errors import CacheError, DownloadCancelled, FeedError
 from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
-from feedkit.status import Final
+from feedkit.settings.feed import Settings
+from feedkit.status import Final, Origin
 
 
 @frozen_for_mypy
@@ -177,7 +178,7 @@ class Transitions:
         if received != claim.bytes:
             claim = evolve(claim, bytes=received)
         retention.update_limits(feed, spec.settings)
-        feed.record_settings = record_settings(feed, spec.settings)
+        self._store_record_settings(feed, spec.settings)
         content, stamp = None, result.stamp
         if result.staged:
             try:
@@ -229,14 +230,14 @@ class Transitions:
         if feed.claim:
             raise errors.still_running(feed.feed_id)
 
-    def publish(self, feed: Feed, content: Content) -> bool:
+    def publish(self, feed: Feed, content: Content, origin: Origin) -> bool:
         """Make `content` the newest version. False if it already is, as when a damaged file was repaired."""
         if feed.newest and feed.newest.content == content:
             return False
         if feed.newest and not self.catalog.positions.needed(feed.feed_id, feed.newest.number):
             self.catalog.change_spare_mark(feed.feed_id, feed.newest, spare=True)
         feed.versions += 1
-        feed.newest = Version(feed.versions, self.catalog.now, content)
+        feed.newest = Version(feed.versions, self.catalog.now, content, origin)
         feed.rolled_back = tuple(one for one in feed.rolled_back if one != content)
         self.catalog.add_version(feed.feed_id, feed.newest)
         self.catalog.positions.note_new_version(feed.feed_id)
@@ -259,9 +260,7 @@ class Transitions:
     def end(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
         self._announce(feed, claim, outcome)
         feed.last, feed.could_not_start = outcome.status, False
-        if outcome.status["state"] == "finished":
-            feed.end_streak()
-        elif outcome.error_code != DownloadCancelled.code:
+        if outcome.status["state"] == "failed" and outcome.error_code != DownloadCancelled.code:
             feed.failing_since = self.catalog.attempts.failing_since(feed) or outcome.status["date"]
             feed.streak, feed.last_failure = feed.streak + 1, outcome.status.copy()
         self.set_claim(feed, None)
@@ -272,7 +271,7 @@ class Transitions:
         """Store what the caller's settings have changed. `row_is_outdated` tells callers when this is needed."""
         settings, before = decision.spec.settings, evolve(feed)
         assert decision.outcome
-        feed.record_settings = record_settings(feed, settings)
+        self._store_record_settings(feed, settings)
         if settings.configured and not feed.paused:
             feed.due_at = policy.due_at(decision.last_check, settings)
             if feed.could_not_start:  # the settings work again, so the feed is as its last download left it
@@ -283,6 +282,13 @@ class Transitions:
                     feed.last_failure = feed.last.copy()
         if feed != before:
             self.catalog.save(feed)
+
+    def _store_record_settings(self, feed: Feed, settings: Settings) -> None:
+        """With other settings a version has other records, so what importers have of the feed is outdated."""
+        before, feed.record_settings = feed.record_settings, record_settings(feed, settings)
+        if feed.newest and feed.record_settings != before:
+            for position in self.catalog.positions.of_feed(feed.feed_id).values():
+                self.catalog.positions.start_afresh(position)
 
     def _may_report(self, feed: Feed, claim: Claim) -> bool:
         """Whether the manager that has `claim` is the one to report on the feed's download."""
@@ -304,7 +310,7 @@ class Transitions:
         self, feed: Feed, spec: FetchSpec, claim: Claim, new: Content | None, stamp: str, result: AttemptResult
     ) -> Outcome:
         now, before = self.catalog.now, policy.valid_check(feed, claim.fingerprint, on_disk=True)
-        changed = new is not None and self.publish(feed, new)
+        changed = new is not None and self.publish(feed, new, "download")
         assert feed.newest
         self.update_baseline(
             feed, part_fingerprint(self.catalog, feed, spec.settings), result.shape, result.has_records
@@ -328,6 +334,9 @@ class Transitions:
             self.catalog.host_pauses.end(claim.host)
         retention.prune(self.catalog, feed)
         outcome = policy.outcome(feed.feed_id, feed.check, feed.newest, spec.settings, changed)
+        feed.succeeded_at = now
+        if not outcome.error_code:
+            feed.end_streak()
         self.end(feed, claim, outcome)
         return outcome
 
@@ -335,6 +344,7 @@ class Transitions:
         assert result.error
         now = self.catalog.now
         held_since = feed.held.date if feed.held and feed.held.content == content else now
+        scheduled_at, cooldown = policy.waits_after(claim.started_at, spec.settings)
         self.drop_held(feed)
         feed.held = Held(
             content,
@@ -349,6 +359,8 @@ class Transitions:
             has_records=result.has_records,
             field=result.held_field,
             judged_by=judged_by(self.catalog, feed.record_settings),
+            scheduled_at=scheduled_at,
+            cooldown=cooldown,
         )
 
     def _fail(self, feed: Feed, spec: FetchSpec, claim: Claim, error: FeedError) -> None:
@@ -356,6 +368,7 @@ class Transitions:
         check = policy.valid_check(feed, claim.fingerprint, newest_is_usable(self.objects, feed, spec))
         now, failures = self.catalog.now, check.failures + 1
         wait = policy.backoff(failures, policy.cooldown(spec.settings), error.retry_after)
+        error = retention.explained(self.catalog, error)
         outcome = Outcome.failed(feed.feed_id, claim.download_id, now, error, retry_at=now + wait if wait else 0)
         feed.check = evolve(check, failure=outcome, failures=failures, failed_at=now, retry_at=now + wait)
         feed.due_at = policy.due_at(check, spec.settings)

@@ -155,6 +155,7 @@ def _parser() -> argparse.ArgumentParser:
     command(fleet.resume, "end a pause", "some")
     rollback = command(fleet.rollback, "publish an earlier version again, and pause the feed", "one")
     rollback.add_argument("--history", metavar="N", default="1", help="1 (the default) is the one before; also v3")
+    rollback.add_argument("--newest", metavar="VERSION", help="roll back only if this is still the newest version")
     command(commands.forget, "drop all that is stored for a retired feed", "one")
     checks = "re-read the whole cache and report damage; with --config alone, check the config in its place"
     check_command = group.add_parser("check", help=checks, description=checks, parents=[log])

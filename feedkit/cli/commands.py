@@ -22,7 +22,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
-from feedkit import ConfigError, DownloadManager, FeedError, Summary
+from feedkit import ConfigError, DownloadManager, FeedError, Status, Summary
 from feedkit._util import display
 from feedkit.checks.rules import HELD
 from feedkit.cli import url_settings
@@ -147,7 +147,7 @@ def status(args: Namespace) -> int:
         feeds = manager.list_feeds(args.ids or None)
         if not args.ids:
             complain(*bad_ids(manager))
-    feeds = [feed for feed in feeds if not args.failed or feed["status"]["state"] == "failed"]
+    feeds = [feed for feed in feeds if not args.failed or _shown_status(feed)["state"] == "failed"]
     feeds = [feed for feed in feeds if not args.held or feed["hold"]]
     if args.json:
         show_json([{**feed["status"], **({"hold": feed["hold"]} if args.held else {})} for feed in feeds])
@@ -160,15 +160,21 @@ def status(args: Namespace) -> int:
         newest, checked = feed["newest"], feed["checked"]
         stored = (newest["version"], display.size(newest["size"])) if newest else ("-", "-")
         when = display.ago(checked) if checked else "-"
-        last = feed["status"]
+        last = _shown_status(feed)
         detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + with_options(display.detail(last))
         if hold := feed["hold"]:
             detail += f" (held: {display.size(hold['size'])}, checksum {hold['checksum']})"
-        if feed["failures"] > 1 and feed["failing_since"]:
+        if feed["failures"] > 1 and display.lasting_failure(feed):
             detail += f" (failing since {feed['failing_since']})"
         rows.append((feed["feed_id"], display.state(feed), *stored, when, detail))
     show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), rows)
     return 0
+
+
+def _shown_status(feed: Summary) -> Status:
+    """A rollback is `finished`, and yet the source may still be failing."""
+    is_finished = feed["status"]["state"] == "finished" and not feed["paused"]
+    return (is_finished and display.lasting_failure(feed)) or feed["status"]
 
 
 def _hold_lines(feed: Summary) -> list[str]:
@@ -194,8 +200,10 @@ def history(args: Namespace) -> int:
     if args.json:
         show_json(versions)
     else:
-        rows = [(one["version"], one["date"], display.size(one["size"]), one["checksum"]) for one in versions]
-        show_table(("VERSION", "DATE", "SIZE", "CHECKSUM"), rows)
+        rows = [
+            (one["version"], one["date"], display.size(one["size"]), one["checksum"], one["origin"]) for one in versions
+        ]
+        show_table(("VERSION", "DATE", "SIZE", "CHECKSUM", "ORIGIN"), rows)
     return 0
 
 

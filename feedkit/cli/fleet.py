@@ -39,7 +39,7 @@ def rollback(args: Namespace) -> int:
     with open_manager(args) as manager:
         manager.status_download(args.id)  # raises for an unknown id
         before = manager.get_feed_history(args.id)
-        finished = manager.rollback(args.id, display.version_choice(args.history))
+        finished = manager.rollback(args.id, display.version_choice(args.history), args.newest)
     target = next((one["version"] for one in before if one["checksum"] == finished["checksum"]), "that version")
     done = f"published {target} again, as" if finished["changed"] else "that is the content of the newest version,"
     say(f"{args.id}: {done} {finished['version']}", f"{args.id}: paused until `feedkit resume`")

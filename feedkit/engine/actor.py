@@ -108,7 +108,7 @@ class Actor:
         self._attempts: Attempts = Attempts(store, limits, executor, slots, self._backlog, live_jobs)
         self._downloads: dict[str, ActiveDownload] = {}  # by feed id
         self._polled_at = self._verified_at = time.monotonic()
-        self._worked_at = -math.inf  # when the catalog was last known to work
+        self._committed_at = -math.inf  # when the last commit that worked began; a read may work although commits can't
         self._fault_since = math.inf  # since when it has failed, or been locked by another process
         self._resume_at = 0.0  # when to try it again
 
@@ -198,7 +198,7 @@ class Actor:
         finally:
             if commit.exception():
                 self._backlog.put_back(batch)
-        committed, self._worked_at = commit.result(), began
+        committed, self._committed_at = commit.result(), began
         self._attempts.set_pauses(committed.pauses)
         for finish in finishes:
             finish.result.discard()
@@ -273,10 +273,8 @@ class Actor:
 
     def _poll(self) -> None:
         """Hear what other processes did, look after the running attempts, and show other processes their progress."""
-        began = time.monotonic()
         for ending in self._store.read(self._read_news):
             self._ended(ending)
-        self._worked_at = began
         self._attempts.check_running()
         if moved := self._attempts.with_new_progress():
             with suppress(CatalogBusy):
@@ -310,7 +308,7 @@ class Actor:
             self._attempts.check_running()
             return
         self._receive(0)
-        for call in self._backlog.take_calls_since(self._worked_at):  # new calls fail at once
+        for call in self._backlog.take_calls_since(self._committed_at):  # new calls fail at once
             self._replies.fail(call, error)
         self._resume_at = now + policy.FAULT_RETRY
         if not (self._downloads or self._backlog):

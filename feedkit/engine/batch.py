@@ -93,7 +93,9 @@ def _apply(transitions: Transitions, call: Call, manager: ManagerFacts) -> CallR
         case Accept():
             return operations.accept(transitions, call.feed_id, call.checksum, call.targets, manager.budget)
         case Rollback():
-            return operations.rollback(transitions, call.feed_id, call.number, call.targets, manager.budget)
+            return operations.rollback(
+                transitions, call.feed_id, call.number, call.newest, call.targets, manager.budget
+            )
         case Pause():
             operations.pause(transitions, call.feed_id)
         case Resume():

@@ -110,6 +110,7 @@ class Rollback(Publish):
     """From `rollback`."""
 
     number: int  # of the version to go back to
+    newest: str | None  # the id that the newest version must have
 
 
 @attrs.define(eq=False)

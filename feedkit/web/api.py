@@ -106,8 +106,11 @@ def resume(manager: DownloadManager, request: Request, feed_id: str) -> Response
 
 def rollback(manager: DownloadManager, request: Request, feed_id: str) -> Response:
     options = _options(request)
-    choice = options.get("history", 1)
+    choice, newest = options.get("history", 1), options.get("newest", "")
     # A misspelt or null option must not publish the default version.
-    if options.keys() - {"history"} or type(choice) not in (int, str):
-        raise BadRequest("only `history` is taken here, as a number, a version id or a checksum")
-    return as_json(manager.rollback(feed_id, display.version_choice(str(choice))))
+    if options.keys() - {"history", "newest"} or type(choice) not in (int, str) or type(newest) is not str:
+        taken = "`history`, as a number, a version id or a checksum, and `newest`, as a version id"
+        raise BadRequest(f"only these are taken here: {taken}")
+    return as_json(
+        manager.rollback(feed_id, display.version_choice(str(choice)), newest if "newest" in options else None)
+    )

@@ -96,7 +96,12 @@ def _held_entry(feed: Summary) -> HistoryEntry | None:
     if not (hold := feed["hold"]):
         return None
     return HistoryEntry(
-        feed_id=feed["feed_id"], version=HELD, date=hold["date"], checksum=hold["checksum"], size=hold["size"]
+        feed_id=feed["feed_id"],
+        version=HELD,
+        date=hold["date"],
+        checksum=hold["checksum"],
+        size=hold["size"],
+        origin="download",
     )
 
 

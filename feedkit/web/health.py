@@ -19,7 +19,7 @@ def state(feed: Summary) -> str:
         return display.state(feed)
     if feed["hold"]:
         return "held"
-    if feed["failures"] or last_failure(feed):
+    if last_failure(feed):
         return "failed"
     return "finished" if feed["newest"] else "never fetched"
 
@@ -33,7 +33,7 @@ def last_failure(feed: Summary) -> Failed | None:
     status = feed["status"]
     if status["state"] == "failed" and not was_cancelled(status):
         return status
-    return feed["last_failure"]
+    return display.lasting_failure(feed)
 
 
 def cause_of(failure: Failed) -> Cause:

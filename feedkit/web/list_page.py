@@ -92,7 +92,7 @@ def row_key(feed_id: str) -> str:
 def _sort_key(feed: Summary) -> tuple[bool, int]:
     """Sort failing feeds first, also while they are being tried again, and then by state."""
     state = health.state(feed)
-    needs_attention = state in ("failed", "held") or (feed["failures"] > 0 and not feed["paused"])
+    needs_attention = state in ("failed", "held") or (bool(health.last_failure(feed)) and not feed["paused"])
     return not needs_attention, health.STATES.index(state)
 
 

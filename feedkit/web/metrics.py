@@ -31,8 +31,9 @@ def _feed_gauges(manager: DownloadManager) -> list[GaugeMetricFamily]:
         labels = _labels(feed["feed_id"])
         streak.add_metric(labels, feed["failures"])
         paused.add_metric(labels, int(feed["paused"]))
-        if feed["newest"] and feed["checked"]:
-            age.add_metric(labels, round(display.seconds_since(feed["checked"])))
+        if feed["newest"]:
+            checked = feed["checked"] or feed["failing_since"] or feed["newest"]["date"]  # all were accepted by hand
+            age.add_metric(labels, round(display.seconds_since(checked)))
             version_age.add_metric(labels, round(display.seconds_since(feed["newest"]["date"])))
             size.add_metric(labels, feed["newest"]["size"])
     return [age, version_age, size, streak, paused]

@@ -225,3 +225,30 @@ def test_the_error_for_a_damaged_catalog_says_to_restore_the_whole_folder(copy):
     (copy.path / "catalog.sqlite3").write_bytes(b"x" * 4096)
     with pytest.raises(feedkit.CacheError, match=r"is damaged.*a backup's whole folder"):
         copy.list_feeds()
+
+
+def access(folder):
+    """The modes and the group of a folder, and of what stands in it."""
+    paths = {"cache": folder, "objects": folder / "objects", "catalog": folder / "catalog.sqlite3"}
+    found = {name: path.stat() for name, path in (paths | {"version": folder / "objects" / md5(csv())}).items()}
+    return {name: (one.st_mode & 0o7777, one.st_gid) for name, one in found.items()}
+
+
+@pytest.mark.parametrize("target", ["new", "empty", "open backup"])
+def test_a_backup_has_the_mode_and_group_of_its_cache(acme, cache, folder, copy, target):
+    group = 61000 if os.geteuid() == 0 else os.getgroups()[-1] if os.getgroups() else os.getegid()
+    folder.mkdir()
+    os.chown(folder, -1, group)
+    folder.chmod(0o2770)
+    read(acme(csv()))
+    if target == "open backup":
+        cache.backup(copy.path)
+        for path in copy.path.rglob("*"):
+            os.chown(path, -1, os.getegid())
+            path.chmod(0o755)
+    if target != "new":
+        copy.path.mkdir(parents=True, exist_ok=True)
+        copy.path.chmod(0o755)
+    cache.backup(copy.path)
+    modes = {"cache": 0o2770, "objects": 0o2770, "catalog": 0o660, "version": 0o440}
+    assert access(copy.path) == {name: (mode, group) for name, mode in modes.items()}

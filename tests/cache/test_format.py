@@ -92,9 +92,10 @@ def test_format_2(folder, any_catalog, requests_mock, monkeypatch):
             *(csv(2), csv(1), csv(1))
         ]
         assert [one["count"] for one in cache.get_attempts("acme", "2023-01-01")] == [1, 2, 1]
-        assert [
-            (one.previous["version"], [change["key"] for change in one.diff()]) for one in cache.updates("db", "acme")
-        ] == [("v1", ["1"])]
+        assert (cache.list_readers()[0]["behind"], cache.get_feed_history("acme")[0]["origin"]) == (3, "download")
+        assert cache.list_feeds("acme")[0]["checked"] == cache.get_feed_history("acme")[0]["date"]
+        updates = [(one.previous, [change["key"] for change in one.diff()]) for one in cache.updates("db", "acme")]
+        assert (updates, cache.check()) == ([(None, ["0", "1"])], [])
         assert (cache.list_readers()[0]["behind"], read(manager, "paused", force_download=True)) == (3, csv(1))
         manager.resume("paused")
         requests_mock.get(SHOP + "p", content=csv(2))

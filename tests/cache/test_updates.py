@@ -1,5 +1,6 @@
 """Importers get each version once, through `FeedCache.updates`, on both catalogs."""
 
+import errno
 import itertools
 import os
 import random
@@ -12,9 +13,11 @@ import pytest
 
 import feedkit
 from feedkit import FeedCache
+from feedkit.cache.db import sqlite
 from tests.support import csv, md5, read, until
 from tests.support.catalog import run_sql
 from tests.support.children import child, exit_code, forked
+from tests.support.daemons import Postgres, open_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 
@@ -146,7 +149,8 @@ def test_forgetting_a_reader_frees_what_it_kept(publish, cache, folder):
         publish(csv(rows))
     [update] = cache.updates("db", every_version=True)
     cache.forget_reader("db")
-    update.done()
+    with pytest.raises(feedkit.VersionNotFound, match="taken over"):
+        update.done()
     assert (cache.list_readers(), stored(cache), os.listdir(folder / "objects")) == ([], ["v3"], [md5(csv(3))])
     with pytest.raises(feedkit.ConfigError, match="no reader 'db'"):
         cache.forget_reader("db")
@@ -188,22 +192,181 @@ def test_a_backup_has_no_readers(publish, cache, tmp_path):
         assert (copy.list_readers(), stored(copy)) == ([], ["v1"])
 
 
-def test_changes_that_were_given_and_not_finished_are_undone_if_they_no_longer_hold(publish, cache):
-    before = {"kettle": "1", "pan": "1", "pot": "1"}
-    publish(before)
+def apply(update, table, **options):
+    """As the manual says, but without `done`."""
+    if update.previous is None:
+        table.clear()
+    for change in update.diff(**options):
+        table.pop(change["key"], None)
+        table |= {change["key"]: change["new"]["price"]} if change["new"] else {}
+
+
+def import_into(table, cache, **options):
+    seen = []
+    for update in cache.updates("db"):
+        apply(update, table, **options)
+        seen.append(named(update)[1:])
+        update.done()
+    return seen
+
+
+def test_an_unfinished_diff_comes_again_and_starts_afresh_only_if_the_feed_has_moved_on(publish, cache):
+    publish({"kettle": 1, "pan": 1})
+    import_into(table := {}, cache)
+    publish({"kettle": 2, "lid": 1})
+    for _ in range(2):
+        [update] = cache.updates("db")
+        apply(update, table)
+        assert named(update) == ("acme", "v1", "v2")
+    for price in 3, 4:
+        publish({"kettle": 1, "pan": price})
+        [update] = cache.updates("db")
+        assert (update.previous, stored(cache)) == (None, [update.version["version"]])
+    assert (import_into(table, cache), table) == ([(None, "v4")], {"kettle": "1", "pan": "4"})
+
+
+@pytest.mark.parametrize("cooldown", [0, "1h"])
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [({"key": "ean"}, {"4": "Ã¤"}), ({"encoding": "cp1251"}, {"1": "Г¤"}), ({"key": False}, {None: "Ã¤"})],
+    ids=str,
+)
+def test_other_settings_bring_the_feed_afresh_also_without_a_new_version(acme, cache, change, expected, cooldown):
+    settings = {"key": "id", "encoding": "cp1252"}
+    read(acme(b"id,ean,price,name\n1,4,\xc3\xa4,\xe9\n", **settings))
+    import_into(table := {}, cache)
+    read(acme(**settings | change, cooldown=cooldown))
+    assert (import_into(table, cache), table, import_into(table, cache)) == ([(None, "v1")], expected, [])
+
+
+def test_an_update_keeps_its_settings_and_a_change_meanwhile_brings_it_again(acme, cache):
+    read(acme(b"id,ean,price\n1,4,5\n", key="id"))
+    [update] = cache.updates("db")
+    read(acme(key="ean"))
+    apply(update, table := {})
+    assert table == {"1": "5"}
+    update.done()
+    assert (import_into(table, cache), table) == ([(None, "v1")], {"4": "5"})
+
+
+@pytest.mark.parametrize("first", [b"id,ean,price\n1,4,5\n", b"id,price\n1,5\n"], ids=["has it", "lacks it"])
+def test_another_key_in_the_importer_fails_once_and_then_starts_afresh(acme, cache, first):
+    manager = acme(first, b"id,ean,price\n1,4,6\n")
+    read(manager)
+    import_into(table := {}, cache, key="id" if b"ean" in first else None)
+    read(manager)
+    with pytest.raises(feedkit.FeedError, match="the next call of `updates` starts this feed afresh"):
+        import_into(table, cache, key="ean")
+    assert (import_into(table, cache, key="ean"), table) == ([(None, "v2")], {"4": "6"})
+
+
+@pytest.mark.parametrize("every_version", [False, True])
+def test_after_a_skipped_version_the_next_one_is_imported_whole(publish, cache, every_version):
+    publish({"kettle": 1, "pan": 1})
+    import_into(table := {}, cache)
+    publish(b"sku,price\nx,1\n")
+    [update] = cache.updates("db", every_version=every_version)
+    with pytest.raises(feedkit.InvalidContent, match="v2 can't be read") as failure:
+        apply(update, table)
+    assert "afresh" not in str(failure.value)
+    update.done()
+    assert (import_into(table, cache), len(table)) == ([], 2)
+    publish({"kettle": 2})
+    assert (import_into(table, cache), table) == ([(None, "v3")], {"kettle": "2"})
+
+
+def test_a_previous_version_that_cannot_be_read_is_none_unless_the_feed_has_no_records(publish, cache):
+    for feed_id, bodies in {"a": (b"sku,price\n1,2\n", {1: 3}), "b": (b"\x89PNG\0\1", b"\x89PNG\0\2")}.items():
+        publish(bodies[0], feed_id)
+        finish_all(cache, feed_ids=feed_id)
+        publish(bodies[1], feed_id)
+    assert finish_all(cache) == [("a", None, "v2"), ("b", "v1", "v2")]
+
+
+def test_a_previous_version_that_is_damaged_on_disk_is_none(publish, cache, folder):
+    checksum = publish({"kettle": 1})["checksum"]
+    import_into(table := {}, cache)
+    publish({"pan": 1})
+    (folder / "objects" / checksum).unlink()
+    assert (import_into(table, cache), table) == ([(None, "v2")], {"pan": "1"})
+
+
+@pytest.mark.parametrize("calls_done", [True, False], ids=["it ends", "it dies"])
+def test_what_an_importer_writes_after_a_takeover_is_repaired(publish, cache, calls_done):
+    publish({"kettle": 1, "pan": 1})
+    [update], table = cache.updates("db"), {}
+    changes = update.diff()
+    next(changes)
+    cache.forget_reader("db")
+    publish({"kettle": 2})
+    assert import_into(table, cache) == [(None, "v2")]
+    table |= {change["key"]: "1" for change in changes}
+    if calls_done:
+        with pytest.raises(feedkit.VersionNotFound, match="taken over"):
+            update.done()
+    assert (import_into(table, cache), table) == ([(None, "v2")], {"kettle": "2"})
+
+
+def test_a_long_diff_notes_a_takeover_before_its_end(publish, cache, monkeypatch):
+    monkeypatch.setattr("feedkit.cache.update.LOOK_FOR_TAKEOVER", -1)
+    publish({"kettle": 1, "pan": 1, "pot": 1})
+    [update] = cache.updates("db")
+    next(changes := update.diff())
+    cache.forget_reader("db")
     finish_all(cache)
-    table = dict(before)
-    for prices in {"kettle": "2", "pan": "2", "lid": "1"}, {**before, "pot": "3", "pan": "2"}, {**before, "pan": "4"}:
-        publish(prices)
+    next(changes)
+    assert finish_all(cache) == [("acme", None, "v1")]
+
+
+@pytest.mark.services
+def test_a_takeover_after_a_restart_of_postgresql_is_repaired(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("feedkit.cache.db.postgres.RECONNECT_SECONDS", 0)
+    feeds = {"acme": {"location": server.script("/feed", csv(3), csv(1)), "key": "id", "cooldown": 0}}
+    with (
+        open_folder() as data,
+        Postgres(data) as daemon,
+        ThreadPoolExecutor(1) as other,
+        feedkit.DownloadManager(tmp_path / "c", feeds, catalog=daemon.new_catalog()) as manager,
+    ):
+        cache, table = manager.feed_cache, {}
+        read(manager)
         [update] = cache.updates("db")
         changes = list(update.diff())
-        assert len({change["key"] for change in changes}) == len(changes)
-        for change in changes:
-            table.pop(change["key"], None)
-            table |= {change["key"]: change["new"]["price"]} if change["new"] else {}
-        assert (named(update)[1], table) == ("v1", prices)
-    update.done()
-    assert stored(cache) == ["v4"]
+        daemon.stop(signal.SIGQUIT)
+        daemon.start()
+        read(manager)
+        assert other.submit(import_into, table, cache).result() == [(None, "v2")]
+        table |= {change["key"]: "old" for change in changes}
+        with pytest.raises(feedkit.VersionNotFound, match="taken over"):
+            update.done()
+        assert (import_into(table, cache), table) == ([(None, "v2")], {"0": "9.99"})
+
+
+def test_on_a_full_disk_the_error_names_the_reader_and_the_reader_can_free_the_space(tmp_path, server, monkeypatch):
+    folder, begin = tmp_path / "full", sqlite._begin
+
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def begin_unless_full(connection, write, *arguments):
+        if write and (folder / "reserve").exists():
+            raise sqlite3.OperationalError("database or disk is full")
+        return begin(connection, write, *arguments)
+
+    feeds = {"acme": {"location": server.script("/feed", *map(csv, range(1, 5))), "cooldown": 0, "history": 1}}
+    with feedkit.DownloadManager(folder, feeds) as manager, FeedCache(folder) as cache:
+        for reader in "db", "old":
+            finish_all(cache, reader, every_version=True)
+        assert len({read(manager) for _ in range(3)}) == 3
+        monkeypatch.setattr("feedkit.download.attempt.stage", no_room)
+        with pytest.raises(feedkit.CacheError, match="let 'db', 'old' catch up"):
+            read(manager)
+        monkeypatch.setattr(sqlite, "_begin", begin_unless_full)
+        with pytest.raises(feedkit.CacheError, match="let 'db', 'old' catch up"):
+            manager.pause("acme")
+        assert len(finish_all(cache, every_version=True)) == 3
+        cache.forget_reader("old")
+        assert (os.listdir(folder / "objects"), (folder / "reserve").exists()) == ([md5(csv(3))], True)
 
 
 def test_a_feed_that_is_passed_over_keeps_no_more_than_three_versions(publish, cache):
@@ -246,36 +409,10 @@ def test_an_update_that_the_reader_has_got_past_gives_no_changes(publish, cache)
     [old] = cache.updates("db")
     publish(csv(2))
     finish_all(cache)
-    with pytest.raises(feedkit.VersionNotFound, match="taken over"):
-        next(old.diff())
-    old.done()
+    for method in old.done, lambda: next(old.diff()):
+        with pytest.raises(feedkit.VersionNotFound, match="taken over"):
+            method()
     assert finish_all(cache) == []
-
-
-def test_the_advice_for_a_previous_version_that_cannot_be_read_works(publish, cache):
-    publish(b"sku,price\n1,2\n")
-    finish_all(cache)
-    publish(b"id,price\n1,3\n")
-    [update] = cache.updates("db")
-    with pytest.raises(feedkit.InvalidContent, match="To get past v1, import all of v2"):
-        next(update.diff())
-    assert [change["key"] for change in cache.diff("acme", old=None, new="v2")] == ["1"]
-    update.done()
-    publish(b"sku,price\n1,4\n")
-    [update] = cache.updates("db")
-    with pytest.raises(feedkit.InvalidContent) as failure:
-        next(update.diff())
-    assert "To get past" not in str(failure.value)
-
-
-def test_a_field_that_is_named_like_the_previous_version_brings_no_such_advice(publish, cache):
-    publish(b"id,price\n1,2\n")
-    finish_all(cache)
-    publish(b"sku,v1\n1,3\n")
-    [update] = cache.updates("db")
-    with pytest.raises(feedkit.InvalidContent, match="'v1'") as failure:
-        next(update.diff())
-    assert "To get past" not in str(failure.value)
 
 
 def test_a_mistyped_folder_gets_a_warning_and_no_cache(tmp_path, caplog):
@@ -322,7 +459,7 @@ def test_a_damaged_position_costs_only_its_feed_a_full_import(publish, cache):
     for feed_id in "ab":
         publish(csv(1), feed_id)
     finish_all(cache)
-    run_sql(cache, "UPDATE positions SET begun = 'x' WHERE feed_id = 'a'")
+    run_sql(cache, "UPDATE positions SET diffed_by = 'x' WHERE feed_id = 'a'")
     for feed_id in "ab":
         publish(csv(2), feed_id)
     assert finish_all(cache) == [("a", None, "v2"), ("b", "v1", "v2")]
@@ -398,6 +535,9 @@ def import_all(folder, catalog, path, fatal_step, overtaken=False):
         database.executescript("PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS prices (id PRIMARY KEY, price)")
         for update in cache.updates("db"):
             until(lambda update=update: not overtaken or stored(cache)[0] != update.version["version"])
+            if update.previous is None:
+                database.execute("DELETE FROM prices")
+                step()
             for change in update.diff():
                 database.execute("DELETE FROM prices WHERE id = ?", [change["key"]])
                 if change["new"]:
@@ -416,7 +556,7 @@ def test_an_importer_that_is_killed_at_any_step_ends_equal_to_the_newest_version
         return prices
 
     codes = {}
-    for keeps_publishing, fatal_step in itertools.product((False, True), range(16)):
+    for keeps_publishing, fatal_step in itertools.product((False, True), range(18)):
         publish_some()
         importer = forked(import_all, folder, catalog, path, fatal_step, keeps_publishing)
         while keeps_publishing and importer.is_alive():
@@ -427,4 +567,4 @@ def test_an_importer_that_is_killed_at_any_step_ends_equal_to_the_newest_version
         with closing(sqlite3.connect(path)) as database:
             assert dict(database.execute("SELECT * FROM prices")) == prices
         assert (len(stored(cache)), cache.check()) == (1, [])
-    assert (codes[False, 0], codes[False, 15], set(codes.values())) == (-signal.SIGKILL, 0, {-signal.SIGKILL, 0})
+    assert (codes[False, 0], codes[False, 17], set(codes.values())) == (-signal.SIGKILL, 0, {-signal.SIGKILL, 0})

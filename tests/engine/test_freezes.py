@@ -9,6 +9,7 @@ import pytest
 
 import feedkit
 from feedkit import DownloadManager
+from feedkit.engine.actor import Actor
 from tests.support import csv, md5, read, until
 from tests.support.catalog import write_lock
 from tests.support.children import child
@@ -153,6 +154,26 @@ say(undone >= 80, {future.exception() for future in futures}, manager.feed_cache
         stall.release()
         print(file=process.stdin, flush=True)
         assert process.stdout.read() == "True {None} []\n"
+
+
+def test_a_new_call_fails_at_once_without_descriptors_although_a_poll_has_worked_since(acme, server, monkeypatch):
+    manager, poll, calls = acme(stall := Stall(csv())), Actor._poll, []
+
+    def poll_just_after_a_call(actor):
+        if not calls:
+            monkeypatch.setattr("feedkit._util.descriptors.none_left", lambda: True)
+            with concurrent.futures.ThreadPoolExecutor(1) as caller:
+                calls.append(caller.submit(manager.submit, "new", uri=server.url).result())
+        poll(actor)
+
+    accepted = manager.submit("acme")
+    stall.wait()
+    monkeypatch.setattr("feedkit.policy.LONGEST_FAULT", 600)
+    monkeypatch.setattr(Actor, "_poll", poll_just_after_a_call)
+    assert "file descriptors" in str(until(lambda: calls)[0].exception(20))
+    monkeypatch.undo()
+    stall.release()
+    assert accepted.exception(30) is None
 
 
 @pytest.fixture

@@ -1,10 +1,14 @@
 """`pause`, `resume` and `rollback`, on both catalogs."""
 
 import queue
+import re
+from datetime import datetime
 
 import pytest
 
 import feedkit
+from feedkit.cli import main
+from feedkit.web import health
 from tests.support import csv, md5, read
 from tests.support.children import child
 from tests.support.http import Stall, static, status
@@ -183,3 +187,48 @@ def test_a_rollback_needs_room_beside_the_download_that_stays_held(acme, new_man
         new_manager(max_cache_size=len(large + held) - 1).rollback("acme")
     assert (len(manager.get_feed_history("acme")), summary(manager)["paused"]) == (2, False)
     assert new_manager(max_cache_size=len(large + held)).rollback("acme")["checksum"] == md5(large)
+
+
+def test_only_a_download_is_a_success_and_ends_a_streak(acme, clock, capsys, folder, catalog):
+    manager = acme(GOOD, BAD, status(401), status(401), FIXED, cooldown=60)
+    for _ in range(2):
+        read(manager, force_download=True)
+    succeeded = summary(manager)["checked"]
+    clock(4 * 86400)
+    assert all(manager.submit("acme", force_download=True).exception() for _ in range(2))
+    rolled_back = manager.rollback("acme")
+    manager.resume("acme")
+    found = summary(manager)
+    assert (found["checked"], found["failures"], found["last_failure"]["state"]) == (succeeded, 2, "failed")
+    assert (found["next_check"] >= rolled_back["date"], health.state(found)) == (True, "failed")
+    config = folder.with_name("feedkit.toml")
+    config.write_text(f"feed_cache = '{folder}'\n" + (f"catalog = '{catalog}'" if catalog else ""))
+    main(["status", "--failed", "--config", str(config)])
+    assert re.search(r"acme +failed +v3 .* 4 d.*401", capsys.readouterr().out)
+    read(manager)
+    assert (summary(manager)["failures"], summary(manager)["checked"] >= rolled_back["date"]) == (0, True)
+    assert [one["origin"] for one in manager.get_feed_history("acme")] == ["download", "rollback", *["download"] * 2]
+
+
+def test_an_accept_is_no_check_but_leaves_nothing_to_attend_to(acme, clock):
+    manager = acme(csv(100), csv(10), cooldown=600)
+    read(manager)
+    succeeded = summary(manager)["checked"]
+    clock(3600)
+    assert isinstance(manager.submit("acme").exception(), feedkit.FeedShrank)
+    accepted = manager.accept("acme")
+    found = summary(manager)
+    assert (found["newest"]["origin"], found["checked"], found["failures"]) == ("accept", succeeded, 1)
+    next_check, date = (
+        datetime.strptime(one, "%Y-%m-%dT%H:%M:%S%z") for one in (found["next_check"], accepted["date"])
+    )
+    assert (600 <= (next_check - date).total_seconds() <= 601, health.state(found)) == (True, "finished")
+
+
+def test_a_rollback_that_is_confirmed_late_does_not_replace_a_fix(acme):
+    manager = acme(GOOD, BAD, FIXED)
+    assert [read(manager) for _ in range(3)] == [GOOD, BAD, FIXED]
+    with pytest.raises(feedkit.VersionNotFound, match="newest version is v3, not 'v2'"):
+        manager.rollback("acme", "v1", newest="v2")
+    assert (read(manager, history=0), summary(manager)["paused"]) == (FIXED, False)
+    assert manager.rollback("acme", "v1", newest="v3")["version"] == "v4"

@@ -44,6 +44,10 @@ CREATE TABLE couriers (target TEXT PRIMARY KEY, owner TEXT NOT NULL)
 # Finds the failures and new versions in `attempts`. psycopg reads a doubled % as one, and LIKE treats both alike.
 IS_EVENT = """(attempt LIKE '%%"state":"failed"%%' OR attempt LIKE '%%"changed":true%%')"""
 
+# Each importer starts afresh once, as the release that wrote format 2 found other records in some files.
+POSITIONS_OF_FORMAT_2 = """reader, feed_id, every_version, finished, since, holder, taken,
+    finished AS previous, CAST('[]' AS TEXT) AS diffed_by, 0 AS unfinished, 1 AS afresh"""
+
 # The statements that lead to each later format. Keys that a format adds to JSON need none: see rows.py.
 STEPS: dict[int, tuple[str, ...]] = {
     2: (
@@ -66,13 +70,27 @@ STEPS: dict[int, tuple[str, ...]] = {
         "CREATE INDEX positions_feed ON positions (feed_id)",
         "CREATE INDEX positions_waiting ON positions (reader, since) WHERE since IS NOT NULL",
     ),
-    3: (),
+    3: (
+        "ALTER TABLE versions ADD COLUMN origin TEXT NOT NULL DEFAULT 'download'",
+        # SQLite can drop a column only since 3.35, so the table is copied.
+        f"CREATE TABLE old_positions AS SELECT {POSITIONS_OF_FORMAT_2} FROM positions",
+        "DROP TABLE positions",
+        """CREATE TABLE positions (
+            reader TEXT NOT NULL, feed_id TEXT NOT NULL, every_version INTEGER NOT NULL, finished BIGINT NOT NULL,
+            since DOUBLE PRECISION, holder TEXT NOT NULL, taken BIGINT NOT NULL, previous BIGINT NOT NULL,
+            diffed_by TEXT NOT NULL, unfinished BIGINT NOT NULL, afresh INTEGER NOT NULL,
+            PRIMARY KEY (reader, feed_id))""",
+        "INSERT INTO positions SELECT * FROM old_positions",
+        "DROP TABLE old_positions",
+        "CREATE INDEX positions_feed ON positions (feed_id)",
+        "CREATE INDEX positions_waiting ON positions (reader, since) WHERE since IS NOT NULL",
+    ),
 }
 
 # Each table after `meta`, with the columns that a copy needs.
 TABLES = {
     "feeds": "feed_id, state, newest, owner, wanted_from, running_on, held",
-    "versions": "feed_id, number, date, object, size, crc, spare",
+    "versions": "feed_id, number, date, object, size, crc, origin, spare",
     "attempts": "feed_id, number, attempt",
     "trash": "object, due",
     "pauses": "host, until, since",
@@ -81,7 +99,8 @@ TABLES = {
     "disk_usage": "all_bytes, needed_bytes",
     "events": "feed_id, number, attempt, count, first_date, failed, date",
     "readers": "reader, all_feeds, every_version",
-    "positions": "reader, feed_id, every_version, finished, since, holder, taken, begun",
+    "positions": """reader, feed_id, every_version, finished, since, holder, taken,
+        previous, diffed_by, unfinished, afresh""",
 }
 
 

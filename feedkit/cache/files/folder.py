@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import stat
@@ -10,6 +11,10 @@ from contextlib import suppress
 
 from feedkit._util import descriptors
 from feedkit.errors import CacheError
+
+
+class DiskFull(CacheError):
+    pass
 
 
 class Folder:
@@ -50,7 +55,9 @@ class Folder:
         reason = getattr(cause, "strerror", None) or cause
         if os.path.dirname(file := str(getattr(cause, "filename", ""))) == self.objects:
             return CacheError(f"the stored file {file!r} cannot be used ({reason}); if it is damaged, delete it")
-        return CacheError(f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions")
+        is_full = getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(cause)
+        problem = f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions"
+        return DiskFull(problem) if is_full else CacheError(problem)
 
 
 def _set_access(fd: int, root: os.stat_result, mode: int) -> None:
@@ -61,6 +68,37 @@ def _set_access(fd: int, root: os.stat_result, mode: int) -> None:
         os.chown(fd, root.st_uid, root.st_gid)
     if stat.S_IMODE(found.st_mode) != mode:
         os.chmod(fd, mode)
+
+
+def copy_access(source: str, target: str) -> bool:
+    """Give a folder the mode and group of another, and all in it those that it would get there.
+
+    False if this user can't give it that group. Its own group then gets no more access than everyone has.
+    """
+    root = os.stat(source)
+    mode = stat.S_IMODE(root.st_mode) | stat.S_IRWXU
+    has_group = os.geteuid() == 0 or root.st_gid in (os.getegid(), *os.getgroups(), os.stat(target).st_gid)
+    if not has_group:
+        mode = (mode & ~(stat.S_IRWXG | stat.S_ISGID)) | (mode & stat.S_IRWXO) << 3
+
+    def apply(path: str, bits: int) -> None:
+        found = os.lstat(path)
+        if stat.S_ISLNK(found.st_mode):
+            return
+        owner = root.st_uid if os.geteuid() == 0 else found.st_uid
+        if has_group and (found.st_uid, found.st_gid) != (owner, root.st_gid):
+            os.lchown(path, owner, root.st_gid)
+        if stat.S_IMODE(found.st_mode) != mode & bits:
+            os.chmod(path, mode & bits)
+
+    apply(os.path.realpath(target), 0o7777)
+    for parent, folders, files in os.walk(target):
+        folders[:] = [name for name in folders if name != "lost+found"]
+        file_bits = 0o444 if parent == os.path.join(target, "objects") else 0o666
+        for name in *folders, *files:
+            with suppress(FileNotFoundError, PermissionError):  # another user's, whose backup has done this
+                apply(os.path.join(parent, name), 0o2777 if name in folders else file_bits)
+    return has_group
 
 
 def _make_folders(path: str) -> None:
