@@ -113,6 +113,16 @@ def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, r
             if crashes:
                 self.stop(self.running.pop())
 
+        @rule(during=PRICES, after=PRICES, steps=st.integers(2, 6), is_taken_over=st.booleans())
+        def publish_around_an_import(self, during, after, steps, is_taken_over):
+            """Single steps seldom come in this order."""
+            self.publish(during)
+            self.start_importer(steps, skips=False, crashes=not is_taken_over)
+            self.publish(after)
+            if is_taken_over:
+                self.take_over(other_imports=True)
+            self.import_all()
+
         def stop(self, importer):
             cache, steps = importer
             steps.close()
