@@ -237,7 +237,7 @@ class Feed:
     pruned: int = 0  # no spare version is left up to this number
     versions: int = 0  # ever published, so that no id is reused
     attempts: int = 0
-    succeeded_at: float = 0  # the end of the last download that succeeded; `accept` and `rollback` are none
+    succeeded_at: float = 0  # the end of the last download that succeeded
     streak: int = 0  # failed downloads in a row, not counting cancelled ones
     failing_since: str = ""  # the date of the first of them; empty also if format 1 did not note it
     last_failure: status.Failed | None = None  # the latest of them

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from datetime import datetime
 
-from feedkit.errors import FeedEmpty, FeedHeld, FeedShrank
+from feedkit.errors import FeedHeld
 from feedkit.status import Failed, Finished, InProgress, Status, Summary
 
 
@@ -57,18 +57,19 @@ def state(summary: Summary) -> str:
         return "queued" if status["queued"] else "running"
     if summary["paused"]:
         return "paused"
-    hold = summary["hold"]
-    if status["state"] == "failed" and hold and status["error_message"].endswith(hold["reason"]):
-        return "held"
-    return "failed" if lasting_failure(summary) else status["state"].replace("_", " ")
+    hold, failure = summary["hold"], status if status["state"] == "failed" else lasting_failure(summary)
+    if failure:
+        return "held" if hold and failure["error_message"].endswith(hold["reason"]) else "failed"
+    return status["state"].replace("_", " ")
 
 
 def lasting_failure(summary: Summary) -> Failed | None:
-    """The last failure, if no download has succeeded since. A hold that has been accepted is none."""
+    """The last failure, if no download has succeeded since. None if it was a hold, and that has been accepted."""
     failure, newest = summary["last_failure"], summary["newest"]
-    was_accepted = newest and newest["origin"] != "download" and not summary["held"]
-    was_held = failure and failure["error_code"] in (FeedHeld.code, FeedShrank.code, FeedEmpty.code)
-    return None if was_held and was_accepted else failure
+    if not (failure and newest and newest["origin"] == "accept") or summary["held"]:
+        return failure
+    was_hold = failure["error_code"] == FeedHeld.code or "`accept`" in failure["error_message"]
+    return None if was_hold and failure["date"] <= newest["date"] else failure
 
 
 def progress(status: InProgress) -> str:

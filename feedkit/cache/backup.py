@@ -91,6 +91,8 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
     )
     if others and BACKUP_MARK not in others:
         raise refusal
+    if not others:  # so that a refusal leaves nothing behind
+        _give_access_of_cache(source, target)
     with io.FileIO(target.folder.create(f"{path}/{BACKUP_MARK}", flags=os.O_RDWR), "r+") as mark:
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -101,7 +103,8 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
             folder.sync(mark.fileno())
         elif mark.read() != salt.encode():
             raise refusal
-        _give_access_of_cache(source, target)
+        if others:
+            _give_access_of_cache(source, target)
         try:
             yield
         finally:  # without the setgid bit, the new files have this user's group
@@ -113,8 +116,8 @@ def _give_access_of_cache(source: Store, target: Store) -> None:
     try:
         has_group = folder.copy_access(source.folder.path, path)
     except PermissionError:
-        problem = f"{path!r} is another user's, and has not the cache's mode and group"
-        raise CacheError(f"{problem}; back up to a new folder inside it") from None
+        problem = f"{path!r} is another user's, and does not have the cache's mode and group"
+        raise CacheError(f"{problem}; have its owner set those, or {OTHER_FOLDER}") from None
     if not has_group:
         log.warning("the backup in %r lacks the cache's group, as this user is not in it; set it after a restore", path)
 

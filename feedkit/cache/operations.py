@@ -56,7 +56,8 @@ def rollback(
     feed = catalog.sound_feed(feed_id)
     if newest is not None and feed.newest and newest.lower() != f"v{feed.newest.number}":
         problem = f"its newest version is v{feed.newest.number}, not {newest!r:.40}"
-        raise VersionNotFound(f"feed {feed_id!r}: {problem}; look at it before you roll back", feed_id)
+        advice = "look at it before you roll back" if newest[:1] in "vV" else "`newest` takes an id such as v2"
+        raise VersionNotFound(f"feed {feed_id!r}: {problem}; {advice}", feed_id)
     catalog.flush()
     version = catalog.version(feed_id, number)
     if not version or not changes.objects.present(version.content):

@@ -276,10 +276,10 @@ class Transitions:
             feed.due_at = policy.due_at(decision.last_check, settings)
             if feed.could_not_start:  # the settings work again, so the feed is as its last download left it
                 feed.last, feed.could_not_start = decision.outcome.status.copy(), False
-                if feed.last["state"] == "finished":
-                    feed.end_streak()
-                else:
+                if feed.last["state"] == "failed":
                     feed.last_failure = feed.last.copy()
+                elif feed.succeeded_at >= feed.check.checked_at:  # otherwise the cooldown is that of an `accept`
+                    feed.end_streak()
         if feed != before:
             self.catalog.save(feed)
 

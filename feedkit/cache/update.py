@@ -84,7 +84,7 @@ class Update:
             return False
         if self._taken.diffed_by:  # so it has been read with these settings
             return True
-        # If neither has records, the feed is one whose importer takes the bytes.
+        # A feed without records, such as an image, keeps its `previous`, since nobody asks it for a diff.
         is_readable = partial(diffs.is_readable, self._store, how_to_read=self._taken.how_to_read)
         return is_readable(previous) or not is_readable(self.version)
 
@@ -152,17 +152,17 @@ class Update:
             self._start_afresh()
 
     def _changes(self, pair: diffs.VersionPair, written_key: str) -> Iterator[Change]:
-        """The `key` that an importer passes is not known before. So only here can it show `previous` to be useless."""
+        """The diff. If `previous` does not fit the key that was passed, it raises and has the feed start afresh."""
         next_time = "the next call of `updates` starts this feed afresh"
         used = set(self._taken.diffed_by) - {json.dumps(None)}
         if pair.old and pair.settings.key and used and written_key not in used and not self._diffed_by:
-            self._change_position(readers.drop_previous)
+            self._start_afresh()
             raise VersionNotFound(f"feed {self.feed_id!r}: the last diff had another key; {next_time}", self.feed_id)
         try:
             yield from diffs.changes(self._store, pair)
         except InvalidContent as error:
             if pair.old and diffs.is_readable(self._store, pair.new, (pair.settings, pair.usual)):
-                self._change_position(readers.drop_previous)
+                self._start_afresh()
                 error.args = (f"{error}; {next_time}",)
             raise
 
@@ -185,12 +185,16 @@ class Update:
         run.note_done(self.feed_id, position.since)
 
     def _position(self, catalog: Catalog) -> Position | None:
-        """None if the feed has been taken over. A later call on the same thread that only looked at it has not."""
+        """None if the feed has been taken over.
+
+        It is no takeover if the same thread has called `updates` again, got an equal update, and dropped it.
+        """
         position = catalog.positions.of_feed(self.feed_id).get(self._reader)
         if not position or position.holder == self._taken.holder:
             return position
         previous_number = self._taken.previous.number if self._taken.previous else 0
         is_alike = (position.taken, position.previous) == (self._taken.version.number, previous_number)
+        is_alike &= catalog.feed(self.feed_id).record_settings == self._taken.how_to_read[0]
         was_replaced = self._run and self._run.was_replaced
         return position if was_replaced and is_alike and not catalog.alive(position.holder) else None
 
@@ -203,7 +207,7 @@ class Update:
         if self._may_have_written:
             self._start_afresh()
             self._may_have_written = False
-        problem = "this update has been taken over, by a later call of `updates` or by `forget_reader`"
+        problem = "this update was taken over, by a call of `updates` in this or another process, or by `forget_reader`"
         return VersionNotFound(f"feed {self.feed_id!r}: {problem}", self.feed_id)
 
     def _start_afresh(self) -> None:

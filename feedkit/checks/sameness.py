@@ -86,7 +86,7 @@ def _sum_by_list(reading: Reading) -> int:
     """A checksum that changes if a record moves to another list, and not if it moves within its own."""
     ignored = reading.settings.ignore_fields or ()
     return sum(
-        hash((batch.list_name, keys.canonical(keys.without(record, ignored))))
+        hash(batch.list_name + keys.canonical(keys.without(record, ignored)))  # the hashes of tuples can cancel out
         for batch in reading.batches()
         for record in reading.parse(batch)
     )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import operator
 import os
 import re
 import secrets
@@ -150,7 +151,8 @@ def status(args: Namespace) -> int:
     feeds = [feed for feed in feeds if not args.failed or _shown_status(feed)["state"] == "failed"]
     feeds = [feed for feed in feeds if not args.held or feed["hold"]]
     if args.json:
-        show_json([{**feed["status"], **({"hold": feed["hold"]} if args.held else {})} for feed in feeds])
+        shown = _shown_status if args.failed else operator.itemgetter("status")
+        show_json([{**shown(feed), **({"hold": feed["hold"]} if args.held else {})} for feed in feeds])
         return 0
     if args.held:
         say(*(line for feed in feeds for line in _hold_lines(feed)))

@@ -32,7 +32,8 @@ def _feed_gauges(manager: DownloadManager) -> list[GaugeMetricFamily]:
         streak.add_metric(labels, feed["failures"])
         paused.add_metric(labels, int(feed["paused"]))
         if feed["newest"]:
-            checked = feed["checked"] or feed["failing_since"] or feed["newest"]["date"]  # all were accepted by hand
+            # A feed whose first download was held and accepted has had no successful check.
+            checked = feed["checked"] or feed["failing_since"] or feed["newest"]["date"]
             age.add_metric(labels, round(display.seconds_since(checked)))
             version_age.add_metric(labels, round(display.seconds_since(feed["newest"]["date"])))
             size.add_metric(labels, feed["newest"]["size"])

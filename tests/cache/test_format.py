@@ -102,6 +102,15 @@ def test_format_2(folder, any_catalog, requests_mock, monkeypatch):
         assert "rolled back" in str(manager.submit("paused").exception())
 
 
+@pytest.mark.parametrize(("begun", "previous"), [("[]", "v1"), ("[2]", None)])
+def test_a_reader_of_every_version_keeps_its_previous_unless_it_had_begun_a_diff(folder, cache, begun, previous):
+    write_sample(2, folder)
+    with closing(sqlite3.connect(folder / "catalog.sqlite3")) as sample, sample:
+        sample.execute("UPDATE positions SET every_version = 1, begun = ? WHERE feed_id = 'acme'", [begun])
+    [update] = cache.updates("db", "acme", every_version=True)
+    assert (update.previous or {}).get("version") == previous
+
+
 def test_reading_does_not_migrate(folder, any_catalog):
     write_sample(1, folder, any_catalog)
     with FeedCache(folder, any_catalog) as cache:

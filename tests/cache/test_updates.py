@@ -7,7 +7,7 @@ import random
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -258,6 +258,27 @@ def test_another_key_in_the_importer_fails_once_and_then_starts_afresh(acme, cac
     with pytest.raises(feedkit.FeedError, match="the next call of `updates` starts this feed afresh"):
         import_into(table, cache, key="ean")
     assert (import_into(table, cache, key="ean"), table) == ([(None, "v2")], {"4": "6"})
+
+
+def test_a_sound_version_is_not_skipped_because_the_key_was_new(acme, cache):
+    manager = acme(b"id,ean,price\n1,4,5\n", b"id,ean,price\n1,4,6\n")
+    read(manager)
+    import_into(table := {}, cache, key="id")
+    read(manager)
+    for update in cache.updates("db"):
+        with suppress(feedkit.FeedError):
+            apply(update, table, key="ean")
+        update.done()
+    assert table == {"4": "6"}
+
+
+def test_a_second_look_does_not_hide_a_change_of_settings(acme, cache):
+    read(acme(b"id,ean,price\n1,4,5\n", key="id"))
+    [update] = cache.updates("db")
+    read(acme(key="ean"))
+    assert len(list(cache.updates("db"))) == 1
+    with pytest.raises(feedkit.VersionNotFound):
+        update.done()
 
 
 @pytest.mark.parametrize("every_version", [False, True])

@@ -232,3 +232,20 @@ def test_a_rollback_that_is_confirmed_late_does_not_replace_a_fix(acme):
         manager.rollback("acme", "v1", newest="v2")
     assert (read(manager, history=0), summary(manager)["paused"]) == (FIXED, False)
     assert manager.rollback("acme", "v1", newest="v3")["version"] == "v4"
+
+
+def test_a_source_of_empty_files_is_still_failing_after_a_rollback(acme):
+    manager = acme(GOOD, BAD, b"")
+    assert [bool(manager.submit("acme").exception()) for _ in range(3)] == [False, False, True]
+    manager.rollback("acme")
+    manager.resume("acme")
+    assert health.state(summary(manager)) == "failed"
+
+
+def test_mending_the_settings_after_an_accept_ends_no_streak(new_manager, server):
+    feed = {"location": server.script("/feed", csv(100), csv(10), status(401)), "cooldown": 600}
+    manager = new_manager(lambda _: dict(feed))
+    assert [bool(manager.submit("acme", force_download=True).exception()) for _ in range(3)] == [False, True, True]
+    manager.accept("acme")
+    assert isinstance(new_manager(lambda _: feed | {"cooldown": "x"}).submit("acme").exception(), feedkit.ConfigError)
+    assert (read(manager), summary(manager)["failures"]) == (csv(10), 3)

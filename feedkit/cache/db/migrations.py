@@ -44,9 +44,11 @@ CREATE TABLE couriers (target TEXT PRIMARY KEY, owner TEXT NOT NULL)
 # Finds the failures and new versions in `attempts`. psycopg reads a doubled % as one, and LIKE treats both alike.
 IS_EVENT = """(attempt LIKE '%%"state":"failed"%%' OR attempt LIKE '%%"changed":true%%')"""
 
-# Each importer starts afresh once, as the release that wrote format 2 found other records in some files.
+# An importer starts afresh once, as the release that wrote format 2 found other records in some files. But one with
+# `every_version` may be adding up a feed of changes, and would lose them. It does so only after an unfinished diff.
 POSITIONS_OF_FORMAT_2 = """reader, feed_id, every_version, finished, since, holder, taken,
-    finished AS previous, CAST('[]' AS TEXT) AS diffed_by, 0 AS unfinished, 1 AS afresh"""
+    finished AS previous, CAST('[]' AS TEXT) AS diffed_by, 0 AS unfinished,
+    CASE WHEN every_version = 1 AND begun = '[]' THEN 0 ELSE 1 END AS afresh"""
 
 # The statements that lead to each later format. Keys that a format adds to JSON need none: see rows.py.
 STEPS: dict[int, tuple[str, ...]] = {
