@@ -139,7 +139,8 @@ class NestedFormat(RecordFormat):
         # The first value at a path may be what holds the list, and one bad record in it must not hide the others.
         is_one_of_many = node.count or step in (ITEM, ANY_KEY) or (path and len(nodes[-2].children) > 50)
         if is_one_of_many or not cursor.has_children():
-            batches = cursor.take(step, len(path), SMALL_VALUE, _AllKnown() if is_long_list else NONE_KNOWN)
+            longest = SMALL_VALUE if node.count < 2 else BLOCK // 2  # as a news feed's articles may be
+            batches = cursor.take(step, len(path), longest, _AllKnown() if is_long_list else NONE_KNOWN)
         if batches is None:
             self._note(nodes, [cursor.without_children()], 1)
             for name in self._children(cursor, path):

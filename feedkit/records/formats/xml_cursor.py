@@ -19,8 +19,9 @@ from feedkit.records.text import BLOCK, FeedText
 
 NOT_WELL_FORMED = "the XML is not well-formed"
 
+_START_OF_CDATA = rb"[^\]]*(?:\](?!\]>)[^\]]*){0,1000}"  # several times as fast as the `.*?` that takes the rest
 # In these, a tag or an `&` means nothing special. Each also matches if the text ends inside it.
-SECTIONS = rb"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)"
+SECTIONS = rb"<!\[CDATA\[%b.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)" % _START_OF_CDATA
 
 _REST_OF_TAG = rb"""[^"'<>]*(?:(?:"[^"<]*"|'[^'<]*')[^"'<>]*){0,5000}>"""
 _DOCTYPE = rb"""<!DOCTYPE[^\[>]*(?:\[(?:"[^"]*"|'[^']*'|<!--.*?-->|[^\]"']){0,300000}\]\s*)?>"""
@@ -198,7 +199,8 @@ class XmlCursor(Cursor):
         buffer = self.buffer
         limit = buffer.fill(self._text.file.block)
         raws, end = split(buffer.data, name, buffer.at, limit)
-        if len(raws) < 8 or max(map(len, raws)) > longest:  # a short run may be broken up by comments
+        is_short = len(raws) < 8 and end - buffer.at < (limit - buffer.at) / 2  # as if comments break it up
+        if is_short or not raws or max(map(len, raws)) > longest:
             return None
         batch = RecordBatch(raws, buffer.offset, buffer.data[buffer.at : end])
         # The walk goes on after the last element, so its end is followed tag by tag even if it counts as proved.
