@@ -90,11 +90,15 @@ class Update:
 
     def _change_position(self, change: Callable[[Catalog, Position], None]) -> Position | None:
         """None, and nothing is changed, if the feed has been taken over."""
+        changed: Position | None = None
 
         def work(catalog: Catalog) -> Position | None:
-            if position := self._position(catalog):
-                change(catalog, position)
-            return position
+            nonlocal changed
+            if changed and changed == catalog.positions.of_feed(self.feed_id).get(self._reader):
+                return changed  # this is the second try, and the first was committed although it raised
+            if changed := self._position(catalog):
+                change(catalog, changed)
+            return changed
 
         return commit(self._store, work)
 

@@ -18,7 +18,7 @@ from tests.support import csv, md5, read
 from tests.support.children import exit_code, forked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
-OLD, NEW, NEXT = csv(5), csv(300, "b" * 4000), csv(7)  # NEW arrives in more than one chunk
+OLD, NEW, NEXT = csv(5), csv(300, "b" * 4000), csv(300, "c")  # NEW arrives in more than one chunk
 
 
 @pytest.fixture

@@ -62,6 +62,7 @@ REAL_FILES = cases(
     named_list_in_json_lines=(f"{json.dumps({'p': [A]})}\n{json.dumps({'p': [B]})}\n", {"records": "p"}, [A, B]),
     long_first_json_line=(f"{json.dumps(LONG)}\n{json.dumps(B)}", {}, [LONG, B]),
     footer_as_excel_saves_it=("id,name,price\n1,a,2\nTotal: 1 products,,\n", {}, [A]),
+    last_row_with_a_hash=('id,name,price\n1,a,2\n"# 2",,\n', {}, [A, {"id": "# 2", "name": "", "price": ""}]),
     notes_beside_one_row=(
         "Artikel,Preis,,,\nHut,1,,,\nSchal,2,neu,rot,lang\nHemd,3,,,\n",
         {},

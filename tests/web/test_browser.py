@@ -131,7 +131,7 @@ def test_a_replaced_hold_is_announced_even_while_text_is_selected(visit, fleet):
     assert checksums(manager)[0] == md5(csv(4))
 
 
-def test_rollback_asks_first_and_publishes_the_version_that_it_named(visit, fleet):
+def test_rollback_asks_first_and_never_replaces_a_version_that_came_meanwhile(visit, fleet):
     manager = fleet({"acme": [csv(1), csv(2), csv(3)]}, fetches=2)
     tab = visit(manager, "?feed=acme")
     tab.click("#rollback-v1")
@@ -140,7 +140,12 @@ def test_rollback_asks_first_and_publishes_the_version_that_it_named(visit, flee
     tab.site.wait_for_refresh()
     assert tab.site.actions == []
     tab.click("#rollback-v1")
-    fetch(manager)  # v1 is no longer the one before the newest
+    fetch(manager)  # this may be the fix
+    tab.driver.switch_to.alert.accept()
+    tab.says("#message", "newest version is v3")
+    assert checksums(manager)[0] == md5(csv(3))
+    until(lambda: tab.boxes("#rollback-v2"))
+    tab.click("#rollback-v1")
     tab.driver.switch_to.alert.accept()
     tab.shows(STATE, "paused")
     assert checksums(manager)[:2] == [md5(csv(1)), md5(csv(3))]

@@ -134,8 +134,8 @@ def apache(site, directives):
     """Yields the address. mod_wsgi runs the system's Python as another user, so it gets copies of our packages."""
     same_version = f"import sys; assert sys.version_info[:2] == {sys.version_info[:2]}"
     subprocess.run(["/usr/bin/python3", "-c", same_version], check=True)
-    needed = "feedkit attr attrs cachetools cronsim requests urllib3 idna certifi charset_normalizer isal ijson lxml"
-    needed += " regex flask werkzeug jinja2 markupsafe itsdangerous click blinker"
+    needed = "feedkit attr attrs cachetools cronsim requests urllib3 idna certifi charset_normalizer isal lxml"
+    needed += " msgspec regex flask werkzeug jinja2 markupsafe itsdangerous click blinker"
     for name in needed.split():
         source = Path(importlib.util.find_spec(name).origin).parent
         shutil.copytree(source, site / name, ignore=shutil.ignore_patterns("__pycache__"))

@@ -169,7 +169,7 @@ class Table(RecordFormat):
         [row] = self._rows([last_row])
         if is_only_row and _SAYS_THERE_IS_NOTHING.fullmatch(row[0].strip()) and not "".join(row[1:]).strip("0., "):
             return True
-        return is_footer(row) or (is_comment(row[0].encode()) and not has_text(row[1:]))
+        return is_footer(row) or (len(row) == 1 and is_comment(last_row))
 
     def split_window(self, window: bytes) -> list[bytes]:
         """The window may begin inside a cell. Up to the first row that fits, the lines may be parts of that cell."""
