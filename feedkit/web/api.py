@@ -111,6 +111,10 @@ def rollback(manager: DownloadManager, request: Request, feed_id: str) -> Respon
     if options.keys() - {"history", "newest"} or type(choice) not in (int, str) or type(newest) is not str:
         taken = "`history`, as a number, a version id or a checksum, and `newest`, as a version id"
         raise BadRequest(f"only these are taken here: {taken}")
-    return as_json(
-        manager.rollback(feed_id, display.version_choice(str(choice)), newest if "newest" in options else None)
-    )
+    seen = newest if "newest" in options else None
+    try:
+        return as_json(manager.rollback(feed_id, display.version_choice(str(choice)), seen))
+    except VersionNotFound as error:
+        if seen and any(entry["version"] != seen for entry in manager.get_feed_history(feed_id)[:1]):
+            raise Conflict(str(error)) from None
+        raise

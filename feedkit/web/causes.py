@@ -39,7 +39,7 @@ OWN_FAULTS = {
     "feed_paused": "The feed is paused",
     "download_still_running": "A download of this feed is running. Wait for it, or cancel it",
     "version_not_found": "That file is no longer stored",
-    "conflict": "Nothing was published, because the download that you saw is no longer the one that is held",
+    "conflict": "Nothing was published, because what you saw is no longer the held download or the newest version",
     "unauthorized": "You are not logged in, or your login does not allow this",
     "forbidden": "This is not allowed from here",
     "not_found": "There is no such page",

@@ -142,7 +142,7 @@ def test_rollback_asks_first_and_never_replaces_a_version_that_came_meanwhile(vi
     tab.click("#rollback-v1")
     fetch(manager)  # this may be the fix
     tab.driver.switch_to.alert.accept()
-    tab.says("#message", "newest version is v3")
+    tab.says("#message", "Nothing was published")
     assert checksums(manager)[0] == md5(csv(3))
     until(lambda: tab.boxes("#rollback-v2"))
     tab.click("#rollback-v1")

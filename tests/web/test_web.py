@@ -242,7 +242,7 @@ def test_a_rollback_from_a_page_that_is_out_of_date_changes_nothing(acme):
     ask = visitor(manager := acme(csv(1), csv(2), csv(3)))
     assert len({read(manager) for _ in range(3)}) == 3
     assert "history=v1&amp;newest=v3" in ask("/?feed=acme").text
-    assert ask("/feeds/acme/rollback?history=v1&newest=v2", "POST").status_code == 404
+    assert ask("/feeds/acme/rollback?history=v1&newest=v2", "POST").status_code == 409
     assert ask("/feeds/acme/rollback?history=v1&newest=v3", "POST").json["version"] == "v4"
 
 
