@@ -142,7 +142,8 @@ class Diff:
     def _cancel_equal_records(self, old: _DiffSide, new: _DiffSide) -> None:
         part_count = 1 + 2 * sum(side.reading.format.text.file.size for side in (old, new)) // self._memory
         unfinished = {new: new.batches(), old: old.batches(known=new.waiting)}
-        shift = lead = 0  # how much later the last pair stood in the new file; the records that it is to be ahead by
+        shift = 0  # by how many records the last equal pair stood later in the new file than in the old one
+        lead = 0  # the new file is read this many records ahead, so that the old one's are known when it is split
         most_bytes, has_set_aside = 0, False
         while unfinished:
             side = (
@@ -153,7 +154,8 @@ class Diff:
                 continue
             position, batch = item
             if side is new:
-                lead, found = len(batch.raws), self._cancel_new(position, batch, old.waiting)
+                lead = 2 * len(batch.raws)  # a table is split one batch ahead, to find its last row
+                found = self._cancel_new(position, batch, old.waiting)
             else:
                 found = _cancel_old(position, batch, old.waiting, new.waiting)
             shift = shift if found is None else found

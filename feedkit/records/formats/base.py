@@ -58,7 +58,7 @@ class KnownRecords(dict[bytes, tuple[int, Any]]):
     """
 
     def __init__(self) -> None:
-        self.latest: deque[tuple[int, list[bytes]]] = deque(maxlen=4)  # batches, with their first record's position
+        self.latest: deque[tuple[int, list[bytes]]] = deque(maxlen=6)  # batches, with their first record's position
 
     def following(self, raw: bytes) -> list[bytes]:
         """Some of the records that stand after that one in the other file."""
