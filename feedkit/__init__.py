@@ -1,8 +1,8 @@
 """feedkit keeps data feeds fresh."""
 
 from feedkit.cache.feed_cache import FeedCache
-from feedkit.cache.streams import FeedStream
-from feedkit.cache.update import Update
+from feedkit.cache.importers.update import Update
+from feedkit.cache.versions.streams import FeedStream
 from feedkit.errors import (
     BrokenPipe,
     CacheError,

@@ -1,6 +1,7 @@
 """What the catalog knows about a feed, as plain records that any thread may use.
 
-Times are Unix seconds. cache/rows.py turns these records into rows, and docs/cache-format.md describes each field.
+Times are Unix seconds. cache/catalog/rows.py turns these records into rows, and docs/cache-format.md describes each
+field.
 """
 
 from __future__ import annotations

@@ -22,13 +22,13 @@ import attrs
 
 from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit._util.future import InterruptSafeFuture
+from feedkit.cache.catalog.outbox import ON_VERSION
 from feedkit.cache.decisions import FetchSpec
 from feedkit.cache.feed_cache import FeedCache, FeedIds
 from feedkit.cache.files import reserve
-from feedkit.cache.integrity import missing_cache
-from feedkit.cache.outbox import ON_VERSION
-from feedkit.cache.serving import open_result, open_unless_due
-from feedkit.cache.streams import HELD, FeedStream, rollback_target
+from feedkit.cache.maintenance.integrity import missing_cache
+from feedkit.cache.versions.serving import open_result, open_unless_due
+from feedkit.cache.versions.streams import HELD, FeedStream, rollback_target
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer

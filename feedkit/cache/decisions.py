@@ -9,7 +9,7 @@ import attrs
 
 from feedkit import policy
 from feedkit._util.frozen import frozen_for_mypy
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.objects import Objects
 from feedkit.errors import FeedPaused
 from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Version

@@ -11,13 +11,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from feedkit.cache import diffs, integrity, updates
-from feedkit.cache.backup import back_up
-from feedkit.cache.readers import Subscription
+from feedkit.cache.importers import updates
+from feedkit.cache.importers.readers import Subscription
+from feedkit.cache.importers.update import Update
+from feedkit.cache.maintenance import integrity
+from feedkit.cache.maintenance.backup import back_up
 from feedkit.cache.store import Store
-from feedkit.cache.streams import FeedStream, open_version
 from feedkit.cache.summaries import summaries
-from feedkit.cache.update import Update
+from feedkit.cache.versions import diffs
+from feedkit.cache.versions.streams import FeedStream, open_version
 from feedkit.errors import ConfigError
 from feedkit.settings import values
 from feedkit.settings.feed import checked, feed_id_of

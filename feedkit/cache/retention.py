@@ -6,7 +6,7 @@ thread that has the write transaction.
 
 from __future__ import annotations
 
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.folder import DiskFull
 from feedkit.errors import CacheError, FeedError
 from feedkit.feed_state import Content, Feed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from feedkit import errors, policy, status
-from feedkit.cache.catalog import Catalog, damaged
+from feedkit.cache.catalog.feeds import Catalog, damaged
 from feedkit.cache.store import Store
 from feedkit.feed_state import Feed, Outcome
 from feedkit.status import Status, Summary

@@ -20,7 +20,8 @@ from attrs import evolve
 from feedkit import errors, policy
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.cache import retention
-from feedkit.cache.catalog import Catalog, damaged
+from feedkit.cache.catalog.feeds import Catalog, damaged
+from feedkit.cache.catalog.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
 from feedkit.cache.decisions import (
     Decision,
     FetchSpec,
@@ -34,7 +35,6 @@ from feedkit.cache.files import folder
 from feedkit.cache.files.journal import JournalWriter
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
-from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
 from feedkit.errors import CacheError, DownloadCancelled, FeedError
 from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
 from feedkit.settings.feed import Settings

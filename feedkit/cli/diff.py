@@ -11,8 +11,8 @@ from typing import Any
 
 from feedkit import Change, FeedCache, VersionNotFound
 from feedkit._util import display
-from feedkit.cache.diffs import Overview, overview, unread_lists
-from feedkit.cache.streams import HELD
+from feedkit.cache.versions.diffs import Overview, overview, unread_lists
+from feedkit.cache.versions.streams import HELD
 from feedkit.cli.commands import manager_for_reading
 from feedkit.cli.terminal import complain, listed, say, shortened
 from feedkit.records.keys import changed_fields, without

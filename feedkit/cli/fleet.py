@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from feedkit import Attempt, ConfigError
 from feedkit._util import display
-from feedkit.cache.integrity import require_cache
+from feedkit.cache.maintenance.integrity import require_cache
 from feedkit.cli.commands import manager_for_reading, open_manager
 from feedkit.cli.terminal import say, show_json, show_table, with_options
 from feedkit.settings import values

@@ -14,7 +14,7 @@ from functools import partial
 import attrs
 
 from feedkit._util.threads import ThreadPool
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import AttemptResult
 from feedkit.cluster.broker import Sender

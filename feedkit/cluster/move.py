@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import insert
 from feedkit.cache.db.migrations import TABLES
 from feedkit.cache.db.postgres import Postgres

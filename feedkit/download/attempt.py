@@ -26,8 +26,8 @@ import attrs
 from feedkit.cache.decisions import Decision
 from feedkit.cache.files.objects import Objects, stamp
 from feedkit.cache.files.staging import Staged, stage
-from feedkit.cache.streams import FeedStream, usual_envelope
 from feedkit.cache.transitions import AttemptResult
+from feedkit.cache.versions.streams import FeedStream, usual_envelope
 from feedkit.checks import refusals
 from feedkit.checks.judge import Judge, Judgement, LastVersion, reads_records, refusal_for
 from feedkit.checks.rules import Finding

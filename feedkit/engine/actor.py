@@ -56,7 +56,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from feedkit import errors, policy
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, LockState, sign_of_life_interval
 from feedkit.cache.decisions import Decision
 from feedkit.cache.owner import LOCK_WAIT, Owner

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from feedkit._util import descriptors
 from feedkit._util.threads import ThreadPool
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import AttemptResult
 from feedkit.download.attempt import DownloadAttempt

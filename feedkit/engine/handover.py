@@ -13,8 +13,8 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from feedkit.cache.catalog.outbox import NEVER, ON_ACK, ON_VERSION
 from feedkit.cache.decisions import FetchSpec
-from feedkit.cache.outbox import NEVER, ON_ACK, ON_VERSION
 from feedkit.cache.store import Store
 from feedkit.engine.messages import CarryOn
 from feedkit.errors import FeedError

@@ -9,9 +9,9 @@ import logging
 import threading
 import time
 
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
+from feedkit.cache.catalog.outbox import Message, Outbox
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, LockState, OwnerLock
-from feedkit.cache.outbox import Message, Outbox
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError, FeedError

@@ -13,7 +13,7 @@ from functools import partial
 from math import inf
 
 from feedkit._util.threads import ThreadPool, daemon_thread
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError
 from feedkit.notify.delivery import Delivery

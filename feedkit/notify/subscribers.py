@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from feedkit.cache.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION
+from feedkit.cache.catalog.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION
 from feedkit.notify.bus import Bus
 from feedkit.notify.receiver import Receiver
 from feedkit.notify.webhook import Webhook

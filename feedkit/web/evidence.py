@@ -16,8 +16,8 @@ import attrs
 
 from feedkit import FeedCache, FeedError, HistoryEntry, InvalidContent
 from feedkit._util import display
-from feedkit.cache import diffs
-from feedkit.cache.streams import HELD, open_entry
+from feedkit.cache.versions import diffs
+from feedkit.cache.versions.streams import HELD, open_entry
 from feedkit.checks.values import field_changes
 from feedkit.records.description import suggested_encoding
 from feedkit.records.detect import syntax_of_head

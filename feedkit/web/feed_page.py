@@ -7,8 +7,8 @@ import time
 import attrs
 
 from feedkit import CacheError, DownloadManager, HistoryEntry, Summary, VersionNotFound, status
-from feedkit.cache import events
-from feedkit.cache.streams import HELD
+from feedkit.cache.catalog import events
+from feedkit.cache.versions.streams import HELD
 from feedkit.status import Attempt
 from feedkit.web import evidence, health
 from feedkit.web.comparisons import Comparisons

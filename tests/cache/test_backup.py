@@ -12,7 +12,7 @@ import pytest
 
 import feedkit
 from feedkit import DownloadManager, FeedCache
-from feedkit.cache import backup as backup_module
+from feedkit.cache.maintenance import backup as backup_module
 from tests.support import csv, md5, read
 from tests.support.catalog import run_sql
 from tests.support.http import Stall, static, status

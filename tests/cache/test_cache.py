@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import feedkit
 from feedkit import DownloadManager, FeedCache
-from feedkit.cache import serving
+from feedkit.cache.versions import serving
 from tests.support import csv, md5, read, until
 from tests.support.catalog import run_sql, write_lock
 from tests.support.http import Stall, chunked, static

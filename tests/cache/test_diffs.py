@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedkit import CacheError, ConfigError, FeedEmpty, InvalidContent, VersionNotFound
-from feedkit.cache.diffs import overview
+from feedkit.cache.versions.diffs import overview
 from tests.support import cases
 from tests.support.children import exit_code, forked
 from tests.support.exports import catalogue, json_lines, json_list, json_object, products, rss, table

@@ -8,7 +8,7 @@ import pytest
 
 import feedkit
 from feedkit import FeedCache
-from feedkit.cache import events
+from feedkit.cache.catalog import events
 from tests.support import csv, read
 from tests.support.http import Stall, status
 

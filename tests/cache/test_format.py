@@ -120,7 +120,7 @@ def test_reading_does_not_migrate(folder, any_catalog):
 
 def test_the_log_of_format_1_is_remembered_and_its_versions_reach_a_reader(folder, any_catalog, monkeypatch, tmp_path):
     write_sample(1, folder, any_catalog)
-    monkeypatch.setattr("feedkit.cache.events.KEEP_SECONDS", 10**9)
+    monkeypatch.setattr("feedkit.cache.catalog.events.KEEP_SECONDS", 10**9)
 
     def remembered(cache):
         return [one["status"].get("error_code", "new version") for one in cache.get_attempts("bücher", "2000-01-01")]

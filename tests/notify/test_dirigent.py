@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from feedkit import CacheError, ConfigError, DownloadManager, FeedShrank
-from feedkit.cache import outbox
+from feedkit.cache.catalog import outbox
 from feedkit.cache.db.postgres_connection import PostgresConnection
 from feedkit.notify import delivery, dispatcher, webhook
 from tests.support import csv, free_port, read, stored_bytes, until

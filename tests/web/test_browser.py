@@ -14,7 +14,7 @@ from selenium.webdriver import Keys
 from werkzeug.utils import redirect
 from werkzeug.wrappers import Response
 
-from feedkit.cache import diffs
+from feedkit.cache.versions import diffs
 from feedkit.web import make_app
 from feedkit.web.access import Access
 from feedkit.web.app import WebApp

@@ -20,12 +20,12 @@ import attrs
 from feedkit import policy
 from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import daemon_thread
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.decisions import Decision, FetchSpec, baseline_for, record_settings
 from feedkit.cache.files.folder import Folder
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.store import Store
-from feedkit.cache.streams import usual_envelope
+from feedkit.cache.versions.streams import usual_envelope
 from feedkit.checks.judge import Judge, refusal_for
 from feedkit.checks.rules import HELD
 from feedkit.download.attempt import DownloadAttempt

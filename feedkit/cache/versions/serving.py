@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.decisions import Decision, FetchSpec, decide, newest_from_same_settings, row_is_outdated
 from feedkit.cache.store import Store
-from feedkit.cache.streams import FeedStream, open_content, open_version
+from feedkit.cache.versions.streams import FeedStream, open_content, open_version
 from feedkit.errors import VersionNotFound
 from feedkit.status import Finished
 

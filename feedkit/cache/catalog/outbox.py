@@ -14,9 +14,9 @@ from collections.abc import Iterable
 
 import attrs
 
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
+from feedkit.cache.catalog.rows import key, to_json
 from feedkit.cache.db.base import MOST_VALUES, insert, marks, parts
-from feedkit.cache.rows import key, to_json
 from feedkit.status import Final
 
 LIMIT = 100_000

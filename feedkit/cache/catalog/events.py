@@ -13,10 +13,10 @@ from typing import Any
 import attrs
 
 from feedkit import status
-from feedkit.cache import rows
+from feedkit.cache.catalog import rows
+from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.db.base import MOST_VALUES, Transaction, insert, marks, parts
 from feedkit.cache.db.migrations import IS_EVENT, TABLES
-from feedkit.cache.rows import DamagedRow, key
 from feedkit.feed_state import Feed, Outcome
 from feedkit.status import Attempt, Final
 

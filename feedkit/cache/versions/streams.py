@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError, InvalidContent, VersionNotFound
 from feedkit.feed_state import Baseline, Content, Feed, Version

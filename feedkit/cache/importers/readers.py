@@ -17,9 +17,9 @@ from collections.abc import Collection
 import attrs
 
 from feedkit.cache import retention
-from feedkit.cache.catalog import Catalog
-from feedkit.cache.positions import Reader
-from feedkit.cache.streams import HowToRead, how_to_read
+from feedkit.cache.catalog.feeds import Catalog
+from feedkit.cache.catalog.positions import Reader
+from feedkit.cache.versions.streams import HowToRead, how_to_read
 from feedkit.feed_state import Position, Version
 
 

@@ -18,13 +18,13 @@ from typing import Any
 
 import attrs
 
-from feedkit.cache import integrity
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import parts
 from feedkit.cache.db.sqlite import Sqlite
 from feedkit.cache.files import folder
 from feedkit.cache.files.objects import blocks
 from feedkit.cache.files.staging import stage
+from feedkit.cache.maintenance import integrity
 from feedkit.cache.store import BACKUP_MARK, Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError

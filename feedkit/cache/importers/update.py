@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Protocol, TypeVar
 
-from feedkit.cache import diffs, readers
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files import reserve
-from feedkit.cache.readers import Subscription, Taken
+from feedkit.cache.importers import readers
+from feedkit.cache.importers.readers import Subscription, Taken
 from feedkit.cache.store import Store
-from feedkit.cache.streams import FeedStream, open_version
+from feedkit.cache.versions import diffs
+from feedkit.cache.versions.streams import FeedStream, open_version
 from feedkit.errors import CacheError, InvalidContent, VersionNotFound
 from feedkit.feed_state import Position
 from feedkit.status import Change, HistoryEntry

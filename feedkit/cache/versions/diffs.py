@@ -12,9 +12,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import attrs
 
-from feedkit.cache import streams
-from feedkit.cache.catalog import Catalog
+from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.store import Store
+from feedkit.cache.versions import streams
 from feedkit.errors import CacheError, InvalidContent
 from feedkit.records.description import left_out_by_key, suggested_encoding
 from feedkit.records.diff import Diff, LeftOut, UnreadableSide

@@ -9,10 +9,10 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from feedkit.cache import rows
+from feedkit.cache.catalog import rows
+from feedkit.cache.catalog.events import Events
+from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.db.base import Transaction, insert, parts
-from feedkit.cache.events import Events
-from feedkit.cache.rows import DamagedRow, key
 from feedkit.errors import DownloadCancelled
 from feedkit.feed_state import Ending, Feed, Outcome
 from feedkit.status import Attempt

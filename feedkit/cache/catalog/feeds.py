@@ -12,16 +12,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from feedkit.cache import rows
-from feedkit.cache.attempt_log import AttemptLog
-from feedkit.cache.claimed_rows import ClaimedRows
+from feedkit.cache.catalog import rows
+from feedkit.cache.catalog.attempt_log import AttemptLog
+from feedkit.cache.catalog.claimed_rows import ClaimedRows
+from feedkit.cache.catalog.events import Events
+from feedkit.cache.catalog.host_pauses import HostPauses
+from feedkit.cache.catalog.positions import Positions
+from feedkit.cache.catalog.rows import DamagedRow, key
+from feedkit.cache.catalog.usage import Usage, UsageCounter
 from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
 from feedkit.cache.db.migrations import TABLES
-from feedkit.cache.events import Events
-from feedkit.cache.host_pauses import HostPauses
-from feedkit.cache.positions import Positions
-from feedkit.cache.rows import DamagedRow, key
-from feedkit.cache.usage import Usage, UsageCounter
 from feedkit.errors import CacheError
 from feedkit.feed_state import Claim, Feed, Version
 

@@ -15,12 +15,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from feedkit.cache import integrity, readers
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, OwnerLock
 from feedkit.cache.files import reserve
-from feedkit.cache.readers import Subscription
+from feedkit.cache.importers import readers
+from feedkit.cache.importers.readers import Subscription
+from feedkit.cache.importers.update import Update, commit
+from feedkit.cache.maintenance import integrity
 from feedkit.cache.store import Store
-from feedkit.cache.update import Update, commit
 from feedkit.errors import ConfigError
 
 _runs: weakref.WeakValueDictionary[int, _Run] = weakref.WeakValueDictionary()

@@ -12,10 +12,10 @@ from contextlib import suppress
 import attrs
 
 from feedkit import status
-from feedkit.cache import rows
+from feedkit.cache.catalog import rows
+from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.db.base import MOST_VALUES, Transaction, insert, marks, parts
 from feedkit.cache.db.migrations import POSITIONS_OF_FORMAT_2, TABLES
-from feedkit.cache.rows import DamagedRow, key
 from feedkit.feed_state import Position
 from feedkit.status import ReaderLag
 

@@ -7,7 +7,7 @@ import os
 
 import attrs
 
-from feedkit.cache.catalog import Catalog, damaged
+from feedkit.cache.catalog.feeds import Catalog, damaged
 from feedkit.cache.db import sqlite
 from feedkit.cache.files import journal
 from feedkit.cache.files.folder import names, remove

@@ -1,0 +1,1 @@
+"""Work on a whole cache: copying it, and looking for damage."""

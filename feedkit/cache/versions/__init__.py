@@ -1,0 +1,1 @@
+"""Reading stored versions: as bytes, as records, and as changes."""
