@@ -17,7 +17,7 @@ from feedkit.records.detect import syntax_of
 from feedkit.records.formats import lines
 from feedkit.records.formats.table import Table
 from feedkit.records.limits import PastLimit, UnreadableRecords
-from feedkit.records.profile import Profile, profile
+from feedkit.records.profile import Profile, SharedWork, profile
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.shape import Shape
@@ -126,11 +126,11 @@ class Examiner:
         is_json = self.scanned.syntax == "json"  # whose syntax only the reader checks
         return self._examination(profile(self.reading, with_fields=False) if is_json and self.reading else None)
 
-    def examine(self, may_estimate: bool) -> Examination:
+    def examine(self, may_estimate: bool, shared: SharedWork) -> Examination:
         """Raises PastLimit."""
         if not (reading := self.reading):
             return attrs.evolve(self._examination(None), files=sizes_of_files(self.file.view(), self.file.checkpoint))
-        format, found = reading.format, profile(reading, may_estimate=may_estimate)
+        format, found = reading.format, profile(reading, may_estimate=may_estimate, shared=shared)
         text, is_plain = format.text, not format.has_field_names
         has_only_comments = format.name in ("list", "table") and text.head_is_all and not any(lines.entries(text.head))
         has_unseen = found.damaged or found.error or (found.count and not found.sampled)

@@ -17,7 +17,7 @@ from feedkit.records.description import left_out_by_key
 from feedkit.records.diff import UnreadableSide
 from feedkit.records.formats import lines
 from feedkit.records.limits import BadSyntax, CutOff, DataAfterEnd, PastLimit, UnreadableRecords
-from feedkit.records.profile import count_kept, fields_without_values
+from feedkit.records.profile import SharedWork, count_kept, fields_without_values
 from feedkit.records.reading import resolve
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.shape import Shape
@@ -103,14 +103,15 @@ class Judge:
         self, examiner: Examiner, match_date: float | None, cleanup: ExitStack
     ) -> tuple[Examination, Examination | None]:
         """The download and the last version. Estimates for large files can only clear a download, never hold it."""
-        last, old_examiner = self.baseline, None
+        last, old_examiner, shared = self.baseline, None, SharedWork()
         if last and last.file:
             with suppress(PastLimit):  # it was published unchecked
                 old_examiner = Examiner(last.file, last.shape, self.record_settings, None, cleanup)
         for may_estimate in True, False:
-            old = self._examine_last(old_examiner, may_estimate)
+            old = self._examine_last(old_examiner, may_estimate, shared)
             # Empty versions may follow until this file is pruned, and then only its shape is left.
-            new = examiner.examine(may_estimate) if old or self.settings.allow_empty else examiner.first_look()
+            needs_profile = old or self.settings.allow_empty
+            new = examiner.examine(may_estimate, shared) if needs_profile else examiner.first_look()
             new = attrs.evolve(new, shape=attrs.evolve(new.shape, match_date=match_date))
             if old and old_examiner:
                 new = self._with_comparisons(new, old, examiner, old_examiner)
@@ -119,12 +120,12 @@ class Judge:
                 break
         return new, old
 
-    def _examine_last(self, examiner: Examiner | None, may_estimate: bool) -> Examination | None:
+    def _examine_last(self, examiner: Examiner | None, may_estimate: bool, shared: SharedWork) -> Examination | None:
         last = self.baseline
         if last and last.shape and not last.file:
             return Examination(shape=last.shape, size=last.size)
         with suppress(PastLimit):
-            if last and examiner and not (old := examiner.examine(may_estimate)).is_empty:
+            if last and examiner and not (old := examiner.examine(may_estimate, shared)).is_empty:
                 return attrs.evolve(
                     old, shape=attrs.evolve(old.shape, match_date=last.shape.match_date if last.shape else None)
                 )

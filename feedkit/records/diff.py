@@ -1,6 +1,6 @@
 """Works out the changes between two files' records, in bounded memory.
 
-1. Both files are split side by side, and equal raw records cancel each other out. Usually few are left.
+1. Equal raw records cancel each other out, in equal_records.py. Usually few are left.
 2. Those go into a RecordStore, which pairs them by their identity: the key, or without one a digest of the values.
 3. If a key stands twice in a file, step 1 may have cancelled the record that counts. So both files are read again, for
    all records with such a key.
@@ -22,6 +22,7 @@ from typing import Any
 import attrs
 
 from feedkit.records import keys
+from feedkit.records.equal_records import NewRecords, OldRecords, unequal_records
 from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch
 from feedkit.records.key_guess import as_toml, guess_key, most_telling_field
 from feedkit.records.limits import UnreadableRecords
@@ -31,7 +32,6 @@ from feedkit.records.text import BLOCK
 from feedkit.status import Change
 
 MOST_WAITING_BYTES = 24_000_000  # of the records that wait in memory for their equal
-BYTES_PER_ENTRY = 200  # that Python needs for one of those, apart from its text
 MOST_LISTED_FIELDS = 40
 
 
@@ -66,8 +66,6 @@ class _DiffSide:
         self.empty_keys = 0
         self.overruled = 0  # records that a later one with their key contradicts
         self.first_left_out: int | None = None  # an offset in the text
-        # The raw records that have not met their equal, each with its position, and on the new side with its label.
-        self.waiting: Any = KnownRecords() if number == NEW else {}
 
     def batches(self, known: KnownRecords = NONE_KNOWN) -> Iterator[tuple[int, RecordBatch]]:
         """Each with the position of its first record."""
@@ -140,69 +138,15 @@ class Diff:
     # Step 1
 
     def _cancel_equal_records(self, old: _DiffSide, new: _DiffSide) -> None:
-        part_count = 1 + 2 * sum(side.reading.format.text.file.size for side in (old, new)) // self._memory
-        unfinished = {new: new.batches(), old: old.batches(known=new.waiting)}
-        shift = 0  # by how many records the last equal pair stood later in the new file than in the old one
-        lead = 0  # the new file is read this many records ahead, so that the old one's are known when it is split
-        most_bytes, has_set_aside = 0, False
-        while unfinished:
-            side = (
-                new if old not in unfinished or (new in unfinished and new.count - old.count - shift <= lead) else old
-            )
-            if not (item := next(unfinished[side], None)):
-                del unfinished[side]
-                continue
-            position, batch = item
-            if side is new:
-                lead = 2 * len(batch.raws)  # a table is split one batch ahead, to find its last row
-                found = self._cancel_new(position, batch, old.waiting)
-            else:
-                found = _cancel_old(position, batch, old.waiting, new.waiting)
-            shift = shift if found is None else found
-            most_bytes += (len(batch.source) or _bytes_of(batch.raws)) + BYTES_PER_ENTRY * len(batch.raws)
-            # Measuring takes time, so it is done only when the records that were read since then could be too many.
-            if most_bytes > self._memory:
-                most_bytes = sum(_bytes_of(one.waiting) + BYTES_PER_ENTRY * len(one.waiting) for one in (old, new))
-                if most_bytes > self._memory * 3 // 4:
-                    self._set_waiting_aside(part_count)
-                    most_bytes, has_set_aside = 0, True
-        if not has_set_aside:
-            self._store_waiting(old.waiting, new.waiting)
-            return
-        self._set_waiting_aside(part_count)
-        for part in range(part_count):
+        labelled = ((position, batch, self._note_labels(new, batch)) for position, batch in new.batches())
+        size = sum(side.reading.format.text.file.size for side in (old, new))
+        for old_left, new_left in unequal_records(old.batches, labelled, size, self._memory, self._store):
             self._checkpoint()
-            old_part, new_part = self._store.take_part(part)
-            for raw in old_part.keys() & new_part.keys():
-                del old_part[raw], new_part[raw]
-            self._store_waiting(old_part, new_part)
-
-    def _cancel_new(self, first: int, batch: RecordBatch, old_waiting: dict[bytes, int]) -> int | None:
-        """Returns how much later the last pair stands in the new file, if there is one."""
-        empty_before = self._new.empty_keys
-        self._new.waiting.latest.append((first, batch.raws))
-        labels, shift = self._note_labels(self._new, batch), None
-        entries: Iterable[tuple[bytes, tuple[int, Any]]] = zip(batch.raws, enumerate(labels, first), strict=True)
-        if self._new.empty_keys == empty_before and old_waiting.keys().isdisjoint(batch.raws):
-            self._new.waiting.update(entries)
-            return None
-        for raw, (position, label) in entries:
-            if label is None:  # its equal stays, so that the old file's empty keys are counted too
-                continue
-            if (old_position := old_waiting.pop(raw, None)) is None:
-                self._new.waiting[raw] = position, label
-            else:
-                shift = position - old_position
-        return shift
-
-    def _set_waiting_aside(self, part_count: int) -> None:
-        for side in self._sides:
-            self._store.set_aside(side.number, side.waiting, part_count)
-            side.waiting.clear()
+            self._store_waiting(old_left, new_left)
 
     # Step 2
 
-    def _store_waiting(self, old_waiting: dict[bytes, int], new_waiting: dict[bytes, tuple[int, Any]]) -> None:
+    def _store_waiting(self, old_waiting: OldRecords, new_waiting: NewRecords) -> None:
         assert self._old
         for raws in _in_blocks(new_waiting, len):
             positions, labels = zip(*map(new_waiting.__getitem__, raws), strict=True)
@@ -278,9 +222,8 @@ class Diff:
                     only_old.clear()
         self._labels.add(only_old)
         repeated, self._labels = self._labels.repeated(), HashCounter()
-        if (
-            self._old and not self._settings.key
-        ):  # without a key, only what is left can be wrong, and nothing is left out
+        # Without a key, only what is left can be wrong, and nothing is left out.
+        if self._old and not self._settings.key:
             return self._store.having(repeated)
         return repeated | in_old
 
@@ -386,23 +329,8 @@ def _spelling(reading: Reading) -> object:
     return reading.format.name, reading.format.spelling
 
 
-def _cancel_old(first: int, batch: RecordBatch, own: dict[bytes, int], new: dict[bytes, tuple[int, Any]]) -> int | None:
-    """As `Diff._cancel_new`."""
-    partners = list(map(new.pop, batch.raws, itertools.repeat(None)))
-    for index in [index for index, partner in enumerate(partners) if partner is None]:
-        own[batch.raws[index]] = first + index
-    found = (
-        (index, partner) for index, partner in zip(range(len(partners) - 1, -1, -1), reversed(partners), strict=True)
-    )
-    return next((partner[0] - first - index for index, partner in found if partner), None)
-
-
 def _may_differ(old: bytes | None, new: bytes | None, has_key: bool, is_spelled_alike: bool) -> bool:
     return old is None or new is None or (has_key and not (is_spelled_alike and old == new))
-
-
-def _bytes_of(raws: Iterable[bytes]) -> int:
-    return sum(map(len, raws))
 
 
 def _in_blocks(items: Iterable[Any], size_of: Callable[[Any], int]) -> Iterator[list[Any]]:

@@ -102,13 +102,15 @@ class RecordStore:
         with self._errors():
             self._database.executemany(statement, rows)
 
-    def set_aside(self, side: int, waiting: dict[bytes, Any], part_count: int) -> None:
-        """Keep raw records for later. Equal ones get into the same part."""
-        parts: list[dict[bytes, Any]] = [{} for _ in range(part_count)]
-        for raw, facts in waiting.items():
-            parts[hash(raw) % part_count][raw] = facts
-        rows = ((number, side, marshal.dumps(part, 2)) for number, part in enumerate(parts) if part)
-        self._insert("INSERT INTO waiting VALUES (?, ?, ?)", rows)
+    def set_aside(self, old: dict[bytes, Any], new: dict[bytes, Any], part_count: int) -> None:
+        """Move raw records out of these dicts, and keep them for later. Equal ones get into the same part."""
+        for side, waiting in (OLD, old), (NEW, new):
+            parts: list[dict[bytes, Any]] = [{} for _ in range(part_count)]
+            for raw, facts in waiting.items():
+                parts[hash(raw) % part_count][raw] = facts
+            rows = ((number, side, marshal.dumps(part, 2)) for number, part in enumerate(parts) if part)
+            self._insert("INSERT INTO waiting VALUES (?, ?, ?)", rows)
+            waiting.clear()
 
     def take_part(self, number: int) -> tuple[dict[bytes, Any], ...]:
         """What was set aside for each side."""

@@ -239,8 +239,8 @@ def try_damaged(format, seed):
 
 
 if __name__ == "__main__":
-    end, seed, count, failures = time.monotonic() + float(sys.argv[1]), time.time_ns() // 1000, 0, 0
-    while time.monotonic() < end and failures < 10:
+    end, seed, count, failures = time.process_time() + float(sys.argv[1]), time.time_ns() // 1000, 0, 0
+    while time.process_time() < end and failures < 10:
         for name in FORMATS:
             try:
                 try_seed(name, seed + count)

@@ -187,6 +187,25 @@ def test_a_fault_before_the_list_is_not_taken_for_an_empty_export(records_of):
         records_of(XML + "<rss><channel><title>a<br></title><item><n>1</n></item></channel></rss>")
 
 
+def test_empty_lists_with_their_totals_are_no_record(records_of):
+    assert records_of(json.dumps({"Incidents": [], "AllAcres": 0, "AllYearIncidents": []}, indent=1)) == []
+    assert records_of(json.dumps({"tags": [], "stock": 0, "name": "a"}, indent=1)) == [
+        {"tags": [], "stock": 0, "name": "a"}
+    ]
+
+
+@pytest.mark.parametrize("end", ["</rows>", ""])
+def test_records_between_other_elements_come_up_to_the_first_fault(publish, cache, end):
+    rows = [f"<row><id>{number}</id><name>a</name></row><gap/>\n" for number in range(3000)]
+    if end:
+        rows[2500] = "<row><id>2500<br></id></row>\n"
+    body = XML + "<rows>\n" + "".join(rows[: 3000 if end else 2500]) + (end or "<row><id>2500</id></rows>")
+    seen = []
+    with cache.open(publish(body, strict=False)) as stream, pytest.raises(InvalidContent, match="line 2503"):
+        seen.extend(record["id"] for record in stream.records())
+    assert seen == list(map(str, range(2500)))
+
+
 def test_every_stream_has_records_by_the_stored_settings_and_keeps_its_position(acme, folder):
     body, seen = "a|b,c\n1|2,Käse\n".encode("cp1252"), []
     read(acme(body, separator="|", encoding="cp1252", validate=lambda one: seen.append((one.feed_id, *one.records()))))

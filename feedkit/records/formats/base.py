@@ -31,6 +31,7 @@ class RecordBatch:
     list_name: str = ""
     problem: str | None = None  # why the batch's only record can't be read
     lines_to_problem: int = 0  # from that record's first line
+    is_proved: bool = True  # false while a cursor has only followed its tags or brackets
     is_lax: bool = False  # a strict parser would refuse them, as for a NaN in JSON
     tree: Any = None  # what a format has parsed to prove the borders, if it wants to use that again
     records: list[Record] | None = None  # once `Reading.parse` has made them
@@ -41,7 +42,7 @@ class RecordBatch:
         if self.known_offsets is None:
             self.known_offsets, end = [], 0
             for raw in self.raws:
-                start = max(end, self.source.find(raw, end))
+                start = end if self.source.startswith(raw, end) else max(end, self.source.find(raw, end))
                 self.known_offsets.append(self.offset + start)
                 end = start + len(raw)
         return self.known_offsets

@@ -125,6 +125,8 @@ class DocumentLists:
         empty_names = {item_name(path) for path, node in self._single_nodes() if _is_empty(node)}
         if not outline.root.values or empty_names & names.PRODUCT_CONTAINERS:
             return None
+        if outline.root.values <= outline.zeros and self._has_empty_array():  # {"Incidents": [], "AllAcres": 0}
+            return None
         if empty_names & names.CONTAINERS or self._is_standard:
             return with_fields
         if sum(map(outline.values_at, self._lists)) * 2 <= outline.root.values:  # its lists play a minor part

@@ -117,43 +117,45 @@ class JsonCursor(Cursor):
             if self._pass(b"," + closing) == closing:
                 return
 
-    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> list[RecordBatch] | None:
+    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> RecordBatch | None:
         are_lines = self._is_lines and depth == 1
         self._peek()
         if step == ITEM and (batch := self._guessed_items(depth, longest, are_lines)):
-            return [batch]
+            return batch
         buffer = self.buffer
-        batch, size = RecordBatch([], buffer.offset, known_offsets=[]), 0
-        # A member's name can't be put back, so only a small value may join the batch.
-        while (end := self._end_of_value(depth, longest)) is not None:
+        batch, size = RecordBatch([], buffer.offset, is_proved=False, known_offsets=[]), 0
+        end = self._end_of_value(depth, longest)
+        while end is not None:
             raw = buffer.data[buffer.at : end]
             batch.offsets().append(buffer.offset)
             batch.raws.append(_with_id(self._name, raw) if step == ANY_KEY else raw)
             buffer.at, size = end, size + len(raw)
-            if (
-                step not in (ITEM, ANY_KEY)
-                or size > self._text.file.block // 2
-                or not self._pass_to_sibling(step, are_lines, longest)
-            ):
-                break
+            may_go_on = step in (ITEM, ANY_KEY) and size <= self._text.file.block // 2
+            end = self._pass_to_sibling(step, are_lines, depth, longest) if may_go_on else None
         if not batch.raws:
             return None
         self._record_size = size // len(batch.raws)
-        return proved_one_by_one(batch, self._prove) if self._prove(batch) else [batch]
+        return batch
 
-    def _pass_to_sibling(self, step: str, are_lines: bool, longest: int) -> bool:
-        """Pass the comma and the name before the next value, but only if that is near and ends soon."""
+    def proved(self, batch: RecordBatch, known: KnownRecords) -> list[RecordBatch]:
+        return [batch] if batch.is_proved or not self._prove(batch) else proved_one_by_one(batch, self._prove)
+
+    def _pass_to_sibling(self, step: str, are_lines: bool, depth: int, longest: int) -> int | None:
+        """Pass the comma and the name before the next value, and return that value's end.
+
+        A name can't be put back, so nothing is passed unless the value is near and ends soon.
+        """
         buffer = self.buffer
         limit = buffer.fill(BLOCK // 2)
         text, pattern = self._without_escapes(), _LINE_GAP if are_lines else _ITEM_GAP if step == ITEM else _MEMBER_GAP
         if not (gap := pattern.match(text, buffer.at, limit)):
-            return False
-        if _end_in(text, gap.end(), min(limit, gap.end() + longest), 0, is_end=buffer.is_end(limit)) is None:
-            return False
+            return None
+        if (end := _end_in(text, gap.end(), min(limit, gap.end() + longest), depth, buffer.is_end(limit))) is None:
+            return None
         if step == ANY_KEY:
             self._name = buffer.data[gap.start(1) : gap.end(1)]
         buffer.at = gap.end()
-        return True
+        return end
 
     def _guessed_items(self, depth: int, longest: int, are_lines: bool) -> RecordBatch | None:
         buffer = self.buffer

@@ -54,11 +54,19 @@ class Cursor(ABC):
         """Pass the value. After each name, which is ITEM in an array, the caller passes that child."""
 
     @abstractmethod
-    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> list[RecordBatch] | None:
+    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> RecordBatch | None:
         """Pass the value, and up to a block of those that follow it and that this step of a path names too.
 
         None, and nothing is passed, if the value has children and more than `longest` bytes.
         """
+
+    @abstractmethod
+    def proved(self, batch: RecordBatch, known: KnownRecords) -> list[RecordBatch]:
+        """The sound parts of a batch from `take`, and each bad record with its problem."""
+
+    def is_small_item_of_list(self) -> bool:
+        """Whether the value is small, and another of its name follows it."""
+        return False
 
 
 class _AllKnown(KnownRecords):
@@ -98,9 +106,12 @@ class NestedFormat(RecordFormat):
         self._outline.root_name = cursor.begin()
         self._outlining = self._outline_value(cursor, (), [self._outline.root])
         try:
+            next_look = BLOCK
             for path in self._outlining:
-                if cursor.buffer.offset > BLOCK and self._is_surely_the_list(path):
-                    break
+                if cursor.buffer.offset > next_look:
+                    if self._is_surely_the_list(path):
+                        break
+                    next_look = cursor.buffer.offset + SMALL_VALUE
         except BadSyntax as error:
             self._outline_error = error.with_traceback(None)
         lists = self._document_lists()
@@ -135,13 +146,13 @@ class NestedFormat(RecordFormat):
         """`nodes` lead from the root to the value. It yields the path after each step, so that the caller can stop."""
         node, step = nodes[-1], "".join(path[-1:])
         is_long_list = node.count > 1000  # its borders are only guessed, and two items stand for a block
-        batches = None
+        batch, known = None, _AllKnown() if is_long_list else NONE_KNOWN
         # The first value at a path may be what holds the list, and one bad record in it must not hide the others.
         is_one_of_many = node.count or step in (ITEM, ANY_KEY) or (path and len(nodes[-2].children) > 50)
-        if is_one_of_many or not cursor.has_children():
+        if is_one_of_many or not cursor.has_children() or cursor.is_small_item_of_list():
             longest = SMALL_VALUE if node.count < 2 else BLOCK // 2  # as a news feed's articles may be
-            batches = cursor.take(step, len(path), longest, _AllKnown() if is_long_list else NONE_KNOWN)
-        if batches is None:
+            batch = cursor.take(step, len(path), longest, known)
+        if batch is None:
             self._note(nodes, [cursor.without_children()], 1)
             for name in self._children(cursor, path):
                 child = self._outline.child(node, name)
@@ -149,15 +160,16 @@ class NestedFormat(RecordFormat):
                 name = ANY_KEY if child is node.children.get(ANY_KEY) and self.kind == "JSON" else name
                 yield from self._outline_value(cursor, (*path, name), [*nodes, child])
             return
-        count = sum(len(batch.raws) for batch in batches)
-        raws = [raw for batch in batches if not batch.problem for raw in batch.raws]
+        count = len(batch.raws)
+        raws = [raw for part in cursor.proved(batch, known) if not part.problem for raw in part.raws]
         some = RecordBatch(list(spread(raws, 2 if is_long_list else ITEMS_LOOKED_AT)))
+        some = batch if len(some.raws) == count else some  # which may have been parsed already
         if len(raws) > len(some.raws):  # only a few categories may have products, and those have the most parts
             some.raws[len(some.raws) // 2] = max(raws, key=methodcaller("count", b"<" if self.kind == "XML" else b"{"))
         node.repeats |= self.kind == "XML" and count > 1
         with suppress(limits.UnreadableRecords):  # a guessed border was wrong
             self._note(nodes, self.values(some), count / max(1, len(some.raws)))
-        if count > 1:
+        if node.count > 1 and node.children:
             yield path
 
     def _note(self, nodes: list[OutlineNode], values: list[Any], weight: float) -> None:
@@ -175,9 +187,9 @@ class NestedFormat(RecordFormat):
         cursor = self.cursor()
         with suppress(limits.UnreadableRecords):
             cursor.begin()
-            batches = cursor.take("", 0, SMALL_VALUE, NONE_KNOWN)
+            batch = cursor.take("", 0, SMALL_VALUE, NONE_KNOWN)
             cursor.end()
-            return self.values(batches[0])[0] if batches and not batches[0].problem else None
+            return self.values(batch)[0] if batch and not cursor.proved(batch, NONE_KNOWN)[0].problem else None
         return None
 
     @lazy_attribute
@@ -200,40 +212,42 @@ class NestedFormat(RecordFormat):
 
     def split(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
         @functools.lru_cache(1000)
-        def look_up(path: NodePath) -> tuple[Place | None, bool]:
-            """The place whose records are at this path, and whether any may be further down."""
+        def look_up(path: NodePath) -> tuple[Place | None, str, bool]:
+            """The place whose records are at this path, their list's name, and whether any may be further down."""
             here = next((place for place in self._places if place.is_at(path)), None)
-            return here, any(place.leads_through(path) for place in self._places)
+            name = as_setting((*path[:-1], here.last_step)) if here else ""
+            return here, name, any(place.leads_through(path) for place in self._places)
 
         def walk(path: NodePath) -> Iterator[RecordBatch]:
-            place, may_be_below = look_up(path)
+            place, name, may_be_below = look_up(path)
             if place:
-                offset, name = cursor.buffer.offset, as_setting((*path[:-1], place.last_step))
-                if (batches := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, known)) is None:
-                    yield RecordBatch([b""], offset, problem=limits.TOO_LONG)
-                    yield from skip(path)
-                for batch in batches or ():
+                offset = cursor.buffer.offset
+                if batch := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, known):
                     batch.list_name = name
                     yield batch
+                else:
+                    yield RecordBatch([b""], offset, problem=limits.TOO_LONG)
+                    yield from skip(path)
             elif may_be_below and cursor.has_children():
-                for name in self._children(cursor, path):
-                    yield from walk((*path, name))
+                for child in self._children(cursor, path):
+                    yield from walk((*path, child))
             else:
                 yield from skip(path)
 
         def skip(path: NodePath) -> Iterator[RecordBatch]:
             """A fault outside the records costs none of them, and only makes the file lax."""
             step = "".join(path[-1:])
-            batches = cursor.take("" if step == ANY_KEY else step, len(path), SMALL_VALUE, NONE_KNOWN)
-            if batches is None:
+            if not (batch := cursor.take("" if step == ANY_KEY else step, len(path), SMALL_VALUE, NONE_KNOWN)):
                 for name in self._children(cursor, path):
                     yield from skip((*path, name))
-            elif any(batch.problem or batch.is_lax for batch in batches):
-                yield RecordBatch([], is_lax=True)
+            elif self.kind == "JSON":  # the checks parse all of an XML file anyway
+                faulty = (part for part in cursor.proved(batch, NONE_KNOWN) if part.problem or part.is_lax)
+                yield from (RecordBatch([], is_lax=True) for _ in faulty)
 
         cursor = self.cursor()
         cursor.begin()
-        yield from walk(())
+        for batch in _joined(walk(()), self.text.file.block // 4):
+            yield from cursor.proved(batch, known)
         cursor.end()
         if self._outline_error:
             raise self._outline_error
@@ -241,6 +255,28 @@ class NestedFormat(RecordFormat):
     def as_one_list(self) -> None:
         """For JSON Lines, whose cursor shows the documents as the items of an array."""
         self._paths, self._places = [(ITEM,)], [Place((ITEM,))]
+
+
+def _joined(batches: Iterator[RecordBatch], enough_bytes: int) -> Iterator[RecordBatch]:
+    """Records in small groups, or between other elements, come a few at a time. Proving many at once is far faster."""
+    joined, size = None, 0
+    try:
+        for batch in batches:
+            if joined and (batch.is_proved or batch.list_name != joined.list_name or size > enough_bytes):
+                yield joined
+                joined = None
+            if batch.is_proved:
+                yield batch
+            elif joined:
+                joined.offsets().extend(batch.offsets())
+                joined.raws += batch.raws
+                size += sum(map(len, batch.raws))
+            else:
+                joined, size = batch, sum(map(len, batch.raws))
+    except limits.UnreadableRecords:
+        yield from [joined] if joined else []
+        raise
+    yield from [joined] if joined else []
 
 
 def proved_one_by_one(batch: RecordBatch, prove: Callable[[RecordBatch], str | None]) -> list[RecordBatch]:

@@ -40,6 +40,7 @@ class Outline:
         self.kind = kind
         self.root = OutlineNode()
         self.root_name = ""
+        self.zeros = 0.0  # of the root's values, those that are the number 0
         self._nodes = 0
 
     def child(self, parent: OutlineNode, name: str) -> OutlineNode:
@@ -78,6 +79,7 @@ class Outline:
                 added += self.add(self.child(node, ITEM), value, weight) if value else 0
             elif value.strip() if isinstance(value, str) else value is not None:
                 added += weight
+                self.zeros += weight * (value == 0)
         node.count += weight * len(some)
         node.values += added
         return added

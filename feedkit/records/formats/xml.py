@@ -29,6 +29,8 @@ _ATOM = re.compile(rb"http://www\.w3\.org/2005/Atom|http://purl\.org/atom/ns#")
 _PREFIX = re.compile(rb"\sxmlns:([A-Za-z_][\w.-]*)\s*=")
 _ENTITY = re.compile(rb"""<!ENTITY\s+([^\s%]{1,200})\s+(?:"[^"]*"|'[^']*')\s*>""")
 _PLAIN_NAME = re.compile(r"@?(?:[A-Za-z_][\w.-]*:)?[A-Za-z_][\w.-]*", re.A)  # which is safe in an XPath
+_COUNT_ALIKE = "count(*[name() = name(/r/*[1])])"
+_IS_DEEP = "boolean(*" + "/*" * (limits.DEEPEST_TEXT - 1) + ")"
 _STANDARD_ENTITIES = {b"amp", b"lt", b"gt", b"quot", b"apos"}
 _CHARACTER = rb"&#(?:(\d{1,7})|x([\da-fA-F]{1,6}));"
 # A section is matched so that it is passed over. Then come one or two characters by number, and any other `&`.
@@ -55,9 +57,6 @@ class XmlDocument(NestedFormat):
         # Only a parser that recovers takes a prefix that was not declared. Its other errors are looked up afterwards.
         options = ONLY_ELEMENTS | {"resolve_entities": "internal", "encoding": "utf-8"}
         self._parser = etree().XMLParser(recover=True, **options)
-        self._is_deep = etree().XPath("boolean(*" + "/*" * (limits.DEEPEST_TEXT - 1) + ")")
-        self._count_alike = etree().XPath("count(*[name() = name(/r/*[1])])")
-        self._has_attributes = etree().XPath("boolean(//@*)")
         self._names: dict[str, str] = {}  # for lxml's tags, the names as written
         self.find_lists(False, usual)
 
@@ -76,10 +75,10 @@ class XmlDocument(NestedFormat):
             return problem
         try:
             root = self._tree(batch)
-            if len(root) != len(batch.raws) or self._count_alike(root) != len(root):
+            if len(root) != len(batch.raws) or (len(root) > 1 and root.xpath(_COUNT_ALIKE) != len(root)):
                 return NOT_WELL_FORMED
             may_have_many = longest > 5 * limits.MOST_ATTRIBUTES and any(map(_may_have_many_attributes, batch.raws))
-            if may_have_many or self._is_deep(root):
+            if may_have_many or root.xpath(_IS_DEEP):
                 self._values_in(root)
         except UnreadableRecords as error:
             batch.lines_to_problem = max(0, (error.line or 0) - 1 - self._opening.count(b"\n"))
@@ -135,8 +134,9 @@ class XmlDocument(NestedFormat):
         return {}
 
     def _values_in(self, root: Element) -> list[Any]:
-        has_attributes = self._has_attributes(root)  # asking each element takes a tenth of the time
-        return [self._content(element, has_attributes) for element in root]
+        # Asking each element for its attributes takes a tenth of the time.
+        may_have_attributes = len(root) < 10 or root.xpath("boolean(//@*)")
+        return [self._content(element, may_have_attributes) for element in root]
 
     def parse(self, batch: RecordBatch) -> list[Record]:
         return [one if type(one) is dict else {"#text": one} if one else {} for one in self.values(batch)]

@@ -167,30 +167,36 @@ class XmlCursor(Cursor):
                 self.buffer.at = tag.end()
         self._open.pop()
 
-    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> list[RecordBatch] | None:
+    def take(self, step: str, depth: int, longest: int, known: KnownRecords) -> RecordBatch | None:
         buffer, tag = self.buffer, self._start_tag()
         name = tag["start"]
         split = _split_empty_elements if tag[0].endswith(b"/>") else split_run
         if depth and (guessed := self._guessed_run(split, name, longest, known)):
-            return [guessed]
-        batch, size = RecordBatch([], buffer.offset, known_offsets=[]), 0
+            return guessed
+        batch, size = RecordBatch([], buffer.offset, is_proved=False, known_offsets=[]), 0
         while (end := self._end_of_next(name, longest)) is not None:
             batch.offsets().append(buffer.offset)
             batch.raws.append(buffer.data[buffer.at : end])
             buffer.at, size = end, size + len(batch.raws[-1])
-            limit = buffer.fill(4096)
-            gap = _BETWEEN_ELEMENTS.match(buffer.data, buffer.at, limit)
-            if not (
-                depth
-                and size < self._text.file.block // 4
-                and gap
-                and _patterns_for(name).start.match(buffer.data, gap.end())
-            ):
+            buffer.fill(4096)
+            if not (depth and size < self._text.file.block // 4 and (start := self._next_sibling(name, buffer.at))):
                 break
-            buffer.at = gap.end()
-        if not batch.raws:
-            return None
-        if not (problem := self._problem(batch, known)):
+            buffer.at = start
+        return batch if batch.raws else None
+
+    def _next_sibling(self, name: bytes, position: int) -> int | None:
+        """Where the next element begins, if it is near and has this name."""
+        gap = _BETWEEN_ELEMENTS.match(self.buffer.data, position, position + 4096)
+        return gap.end() if gap and _patterns_for(name).start.match(self.buffer.data, gap.end()) else None
+
+    def is_small_item_of_list(self) -> bool:
+        name = self._start_tag()["start"]
+        self.buffer.fill(3 * 4096)
+        end = self._end_of_next(name, 4096)
+        return end is not None and self._next_sibling(name, end) is not None
+
+    def proved(self, batch: RecordBatch, known: KnownRecords) -> list[RecordBatch]:
+        if batch.is_proved or not (problem := self._problem(batch, known)):
             return [batch]
         batch.is_lax = self._is_lenient and problem == NOT_WELL_FORMED
         return [batch] if batch.is_lax else proved_one_by_one(batch, self._prove)
