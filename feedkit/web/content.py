@@ -55,10 +55,13 @@ def _attachment(name: str) -> str:
 def _should_serve_range(request: Request, response: Response) -> bool:
     """Whether to let Werkzeug handle the Range header.
 
-    Unchecked, it serves a range where a 304 is due, and answers 416 where HTTP calls for the whole file.
+    Unchecked, it serves a range where a 304 is due, or for a HEAD or a weak If-Range, and answers 416 where HTTP calls
+    for the whole file.
     """
     asked = request.range
     if not asked or asked.units != "bytes" or len(asked.ranges) > 1:
+        return False
+    if request.method != "GET" or request.headers.get("If-Range", "").lstrip().upper().startswith("W/"):
         return False
     fits = asked.ranges[0][0] >= -(response.content_length or 0)
     return fits and not request.if_none_match.contains_weak(response.get_etag()[0] or "")

@@ -12,6 +12,7 @@ import feedkit
 from feedkit import FeedCache
 from feedkit.cache.db.postgres import SETUP_LOCK
 from tests.support import csv, read, until
+from tests.support.daemons import PgBouncer, open_folder
 from tests.support.http import Stall
 
 pytestmark = pytest.mark.services
@@ -108,3 +109,24 @@ def test_an_old_server_is_refused_with_the_oldest_version_that_works(acme, cache
             call()
     monkeypatch.setattr(psycopg.ConnectionInfo, "server_version", 120000)
     assert cache.list_feeds() == []
+
+
+@pytest.mark.parametrize("round_robin", [0, 1])
+@pytest.mark.parametrize("mode", ["transaction", "statement"])
+def test_a_pooler_that_shares_sessions_is_refused_before_anything_is_set(postgres, folder, mode, round_robin):
+    options = f"pool_mode = {mode}", f"server_round_robin = {round_robin}", "min_pool_size = 2"
+    with open_folder() as home, PgBouncer(home, postgres, f"{mode}{round_robin}", *options) as pooler:
+        with pytest.raises(feedkit.CacheError, match="use its session mode"), FeedCache(folder, pooler.url) as cache:
+            cache.list_readers()
+        with psycopg.connect(pooler.url, autocommit=True) as next_client:
+            assert next_client.execute("SHOW plan_cache_mode").fetchall() == [("auto",)]
+
+
+def test_a_pooler_in_session_mode_serves(postgres, folder, server):
+    feeds = {"acme": server.script("/feed", csv())}
+    with (
+        open_folder() as home,
+        PgBouncer(home, postgres, "sessions", "pool_mode = session") as pooler,
+        feedkit.DownloadManager(folder, feeds, catalog=pooler.url) as manager,
+    ):
+        assert read(manager) == csv()

@@ -100,6 +100,22 @@ class Redis(Daemon):
         self.url = f"redis://127.0.0.1:{port}/0"
 
 
+class PgBouncer(Daemon):
+    """`url` leads to the database `name` of that PostgreSQL, which it creates."""
+
+    def __init__(self, folder, postgres, name, *options):
+        import psycopg
+
+        with psycopg.connect(f"postgresql://feeds@127.0.0.1:{postgres.port}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        port, config = free_port(), folder / "pgbouncer.ini"
+        lines = ["[databases]", f"{name} = host=127.0.0.1 port={postgres.port} user=feeds", "[pgbouncer]", *options]
+        lines += ["listen_addr = 127.0.0.1", f"listen_port = {port}", "unix_socket_dir =", "auth_type = any"]
+        config.write_text("\n".join(lines))
+        super().__init__([program("pgbouncer"), config], port, cwd=folder, **unprivileged())
+        self.url = f"postgresql://feeds@127.0.0.1:{port}/{name}"
+
+
 class Postgres(Daemon):
     def __init__(self, folder):
         data, port, user = folder / "data", free_port(), unprivileged()

@@ -332,8 +332,8 @@ def test_content_is_an_attachment_of_any_stored_version(acme):
     assert (newest.headers["ETag"], newest.accept_ranges) == (f'"v2-{md5(csv(2))}"', "bytes")
     assert {ask(f"/feeds/acme/content?history={one}").data for one in (1, "v1", md5(csv(1)))} == {csv(1)}
     assert {ask(f"/feeds/acme/content?history={one}").status_code for one in (2, -1, "x", "9" * 5000)} == {404}
-    head = ask("/feeds/acme/content", "HEAD")
-    assert (head.data, head.content_length) == (b"", len(csv(2)))
+    head = ask("/feeds/acme/content", "HEAD", {"Range": "bytes=5-9"})
+    assert (head.status_code, head.data, head.content_length) == (200, b"", len(csv(2)))
 
 
 @pytest.mark.parametrize(
@@ -372,6 +372,7 @@ def test_content_obeys_conditions_and_ranges_and_closes_its_file(acme, monkeypat
         ({"If-Match": etag, "If-None-Match": etag}, 304, b""),
         ({"Range": "bytes=5-9"}, 206, body[5:10]),
         ({"Range": "bytes=9-", "If-Range": etag}, 206, body[9:]),
+        ({"Range": "bytes=9-", "If-Range": f"W/{etag}"}, 200, body),
         ({"Range": "bytes=9-", "If-Range": '"other"'}, 200, body),
         ({"Range": "bytes=-7"}, 206, body[-7:]),
         ({"Range": "bytes=-9999999"}, 200, body),

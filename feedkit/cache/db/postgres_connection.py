@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 OLDEST_SERVER = 12  # the first with `plan_cache_mode` and `tcp_user_timeout`
 ANSWER_WITHIN = 15.0  # seconds of silence from the server, beyond a wait for a lock, after which we give up
+POOLER_ROUNDS = 5  # other clients of a pooler may hide its mode in one round
 
 # Both sides give up on a silent peer within about 20 s, which frees a dead machine's claims.
 CLIENT_OPTIONS = {"connect_timeout": 10, "keepalives_idle": 5, "keepalives_interval": 5, "keepalives_count": 3}
@@ -28,6 +29,8 @@ _SERVER = """SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET t
 _DEFAULTS = """SET statement_timeout = 0; SET lock_timeout = 0; SET default_transaction_isolation = 'read committed';
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')
 """
+
+_poolers_in_session_mode: set[str] = set()
 
 
 class PostgresConnection(psycopg.Connection[Any]):
@@ -60,12 +63,35 @@ def connect(options: dict[str, Any]) -> PostgresConnection:
     try:
         if (major := connection.info.server_version // 10_000) < OLDEST_SERVER:
             problem = f"`catalog` is on PostgreSQL {major}, and feedkit needs {OLDEST_SERVER} or later"
-            raise CacheError(f"{problem}; upgrade the server")
+            raise CacheError(problem, advice="upgrade the server")
+        _require_own_session(connection, options)
         connection.execute(f"{_DEFAULTS}; {_SERVER}")
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _require_own_session(connection: PostgresConnection, options: dict[str, Any]) -> None:
+    """Refuse a pooler that lends a server's session for one transaction only, before anything is set or locked in it.
+
+    A pooler gives its clients a made-up process id. It lends sessions if the real id changes between two statements,
+    or if a second client gets the same one.
+    """
+    address = connection.info.dsn
+    if address in _poolers_in_session_mode or (first := _server_process(connection)) == connection.info.backend_pid:
+        return
+    with PostgresConnection.connect(autocommit=True, **options) as other:
+        for _ in range(POOLER_ROUNDS):
+            if _server_process(connection) != first or _server_process(other) == first:
+                finding = "`catalog` is behind a pooler that shares sessions, such as PgBouncer in transaction mode"
+                raise CacheError(finding, advice="use its session mode, or connect to PostgreSQL directly")
+    _poolers_in_session_mode.add(address)
+
+
+def _server_process(connection: PostgresConnection) -> int:
+    [(process_id,)] = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()
+    return int(process_id)
 
 
 def rows_of(connection: PostgresConnection, sql: str, values: Sequence[object] = (), /) -> list[Any]:
