@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar, TypedDict, TypeVar
+
+E = TypeVar("E", bound="FeedError")
+
+HELD = "it is held, and `accept` publishes it"
+
+
+class ErrorFields(TypedDict):
+    """The parts of an error's message, as a failed status and a hold have them. `FeedError` explains each."""
+
+    finding: str
+    advice: str
+    setting: str | None
+    value: str | None
+    held: bool
+    own_fault: bool
 
 
 class FeedError(Exception):
     """The root of all feedkit errors.
 
-    A message never holds a password, a header value, or a URL's path or query.
+    Its message is built from its attributes, as "feed 'ID': finding; advice". It never holds a password, a header
+    value, or a URL's path or query.
 
     Attributes:
         code: The `error_code` that a status shows for this error.
         feed_id: The feed that it is about, or None.
+        finding: What went wrong. For a fault of the source it names no setting, so it can be sent to the supplier.
+        advice: What to do about it; it may be empty.
+        setting: The feed's setting that the advice is about, or None.
+        value: The value that the advice gives that setting, in TOML, or None.
+        held: Whether the download was kept, and waits for `accept`.
+        own_fault: Whether the fault is on this side, although the class is one for a source's faults.
         transient: Whether the fault may pass by itself, so that a later try is worth it.
         retry_after: The seconds that are left of the wait that the server asked for; 0 if it asked for none.
     """
@@ -20,12 +42,54 @@ class FeedError(Exception):
     code: ClassVar[str] = "feed_error"
 
     def __init__(
-        self, message: str, feed_id: str | None = None, *, transient: bool = False, retry_after: float = 0
+        self,
+        finding: str,
+        feed_id: str | None = None,
+        *,
+        advice: str = "",
+        setting: str | None = None,
+        value: str | None = None,
+        held: bool = False,
+        own_fault: bool = False,
+        transient: bool = False,
+        retry_after: float = 0,
     ) -> None:
-        super().__init__(message)
-        self.feed_id = feed_id
-        self.transient = transient
-        self.retry_after = retry_after
+        about = "" if feed_id is None else f"feed {feed_id!r}: "
+        finding = finding.removeprefix(about)
+        if not (advice or held):  # until the checks give their fields
+            held = HELD in finding
+            finding, _, advice = finding.replace(f"; {HELD}", "").partition("; ")
+            setting = setting or next((key for key in ("allow_html", "allow_empty", "strict") if key in advice), None)
+            value = "false" if setting == "strict" else value
+        self.feed_id, self.finding, self.advice, self.setting, self.value = feed_id, finding, advice, setting, value
+        self.held, self.own_fault, self.transient, self.retry_after = held, own_fault, transient, retry_after
+        super().__init__(about + problem_text(self.fields()))
+
+    def fields(self) -> ErrorFields:
+        return {
+            "finding": self.finding,
+            "advice": self.advice,
+            "setting": self.setting,
+            "value": self.value,
+            "held": self.held,
+            "own_fault": self.own_fault,
+        }
+
+    def replace(self: E, **changes: Any) -> E:
+        """A new error of the same class, with these attributes changed."""
+        kept = {"feed_id": self.feed_id, "transient": self.transient, "retry_after": self.retry_after}
+        new = type(self).__new__(type(self))  # a subclass may take other arguments
+        FeedError.__init__(new, **{**self.fields(), **kept, **changes})
+        return new
+
+    def with_advice(self: E, more: str) -> E:
+        """A new error that has this after its own advice."""
+        return self.replace(advice=f"{self.advice}; {more}" if self.advice else more)
+
+
+def problem_text(error: ErrorFields, if_held: str = HELD) -> str:
+    """An error's message without the feed's id."""
+    return "; ".join(filter(None, (error["finding"], error["advice"], if_held if error["held"] else "")))
 
 
 class FeedNotFound(FeedError):
@@ -166,25 +230,27 @@ BY_CODE = {kind.code: kind for kind in (*FeedError.__subclasses__(), *FeedHeld._
 
 
 def missing_extra(what: str, extra: str, kind: type[FeedError] = ConfigError) -> FeedError:
-    return kind(f"{what} needs feedkit's extra `{extra}`; in a clone of feedkit, run: pip install '.[{extra}]'")
+    advice = f"in a clone of feedkit, run: pip install '.[{extra}]'"
+    return kind(f"{what} needs feedkit's extra `{extra}`", advice=advice, own_fault=True)
 
 
 def too_large(limit: int) -> FeedTooLarge:
-    return FeedTooLarge(f"it is larger than {limit} bytes; raise `max_size` if that is expected")
+    advice = "raise `max_size` if that is expected"
+    return FeedTooLarge(f"it is larger than {limit} bytes", advice=advice, setting="max_size")
 
 
 def cancelled() -> DownloadCancelled:
-    return DownloadCancelled("the download was cancelled; it can be started again")
+    return DownloadCancelled("the download was cancelled", advice="it can be started again")
 
 
 def interrupted() -> DownloadInterrupted:
-    return DownloadInterrupted("its manager was closed or its process died; start the download again", transient=True)
+    finding = "its manager was closed or its process died"
+    return DownloadInterrupted(finding, advice="start the download again", transient=True)
 
 
 def still_running(feed_id: str) -> DownloadStillRunning:
-    problem = "a download is running; wait for it, or cancel it"
-    return DownloadStillRunning(f"feed {feed_id!r}: {problem}", feed_id, transient=True)
+    return DownloadStillRunning("a download is running", feed_id, advice="wait for it, or cancel it", transient=True)
 
 
 def nothing_stored(feed_id: str) -> UnknownFeed:
-    return UnknownFeed(f"feed {feed_id!r}: nothing is stored under this id", feed_id)
+    return UnknownFeed("nothing is stored under this id", feed_id)

@@ -12,7 +12,7 @@ import attrs
 
 from feedkit import status
 from feedkit._util.frozen import frozen_for_mypy
-from feedkit.errors import BY_CODE, FeedError
+from feedkit.errors import BY_CODE, ErrorFields, FeedError, problem_text
 from feedkit.records.settings import NONE_SET, RecordSettings
 
 
@@ -75,14 +75,14 @@ class Outcome:
 
     @classmethod
     def failed(cls, feed_id: str, download_id: str, at: float, error: FeedError, retry_at: float = 0) -> Outcome:
-        prefix = f"feed {feed_id!r}: "
         failed: status.Failed = {
             "state": "failed",
             "feed_id": feed_id,
             "download_id": download_id,
             "date": status.date(at),
-            "error_message": prefix + str(error).removeprefix(prefix),
+            "error_message": str(error.replace(feed_id=feed_id)),
             "error_code": error.code,
+            "error": error.fields(),
         }
         if retry_at:
             failed["retry_at"] = status.date(retry_at)
@@ -106,8 +106,8 @@ class Outcome:
         if self.status["state"] != "failed":
             return None
         kind = BY_CODE.get(self.status["error_code"], FeedError)
-        message, feed_id = self.status["error_message"], self.status["feed_id"]
-        return kind(message, feed_id, transient=self.transient, retry_after=self.retry_after)
+        fields, feed_id = self.status["error"], self.status["feed_id"]
+        return kind(**fields, feed_id=feed_id, transient=self.transient, retry_after=self.retry_after)
 
 
 @attrs.frozen
@@ -197,7 +197,7 @@ class Held:
     fingerprint: str  # of the settings that fetched it
     date: float
     code: str  # of the error that held it
-    reason: str
+    reason: ErrorFields
     validators: Mapping[str, str] = {}
     transferred_at: float = 0
     part: str = ""  # as in Baseline
@@ -209,7 +209,7 @@ class Held:
     cooldown: float = 0
 
     def error(self) -> FeedError:
-        return BY_CODE.get(self.code, FeedError)(self.reason)
+        return BY_CODE.get(self.code, FeedError)(**self.reason)
 
     def summary(self) -> status.Hold:
         checksum, size = self.content.checksum, self.content.size
@@ -217,7 +217,8 @@ class Held:
             "date": status.date(self.date),
             "checksum": checksum,
             "size": size,
-            "reason": self.reason,
+            "reason": problem_text(self.reason),
+            "error": self.reason.copy(),
             "field": self.field,
         }
 

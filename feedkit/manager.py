@@ -287,9 +287,9 @@ class DownloadManager:
             settings: These go on top of the feed's. Another `location` gets none of the feed's login.
 
         Returns:
-            `{"ok", "error_code", "error_message", "size", "checksum", "members", "format", "records", "fields", "key",
-            "encoding", "head"}`. `ok` is false if a download would fail or be held. `head` is the first 2 KiB of what
-            came, also of a refusal, as text in which the feed's secrets, path and query are masked.
+            `{"ok", "error_code", "error_message", "error", "size", "checksum", "members", "format", "records",
+            "fields", "key", "encoding", "head"}`. `ok` is false if a download would fail or be held. `head` is the
+            first 2 KiB of what came, also of a refusal, as text in which the feed's secrets, path and query are masked.
 
         Raises:
             UnknownFeed: The id is not configured, and there is no `location`.

@@ -85,8 +85,8 @@ def retry_wait(error: FeedError, retries_used: int, jitter: float) -> float | No
 
 
 def past_deadline(settings: Settings) -> SourceUnavailable:
-    problem = f"took longer than {settings.deadline:g} s; raise `deadline` if it needs that long"
-    return SourceUnavailable(f"{settings.location} {problem}")
+    finding = f"{settings.location} took longer than {settings.deadline:g} s"
+    return SourceUnavailable(finding, advice="raise `deadline` if it needs that long", setting="deadline")
 
 
 def backoff(failures: int, cooldown: float, retry_after: float) -> float:
@@ -98,8 +98,9 @@ def outcome(feed_id: str, check: Check, version: Version, settings: Settings, ch
     """What a successful check comes to: `finished`, unless the content has been the same for too long."""
     if settings.stale_after is not None and check.checked_at - version.date > settings.stale_after:
         error = FeedNotChanged(
-            f"unchanged since {status.date(version.date)}, which is longer than `stale_after`; "
-            "ask the supplier whether the export still runs. `history=0` reads the stored version"
+            f"unchanged since {status.date(version.date)}",
+            advice="that is longer than `stale_after`, so ask the supplier whether the export still runs. "
+            "`history=0` reads the stored version",
         )
         return Outcome.failed(feed_id, check.download_id, check.checked_at, error)
     return Outcome.finished(feed_id, check.download_id, check.checked_at, version, changed)

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
+from feedkit.errors import ErrorFields
+
 
 class Ack(TypedDict):
     """What `start_download` did."""
@@ -51,6 +53,7 @@ class _FailedAlways(TypedDict):
     date: str
     error_message: str
     error_code: str
+    error: ErrorFields
 
 
 class Failed(_FailedAlways, total=False):
@@ -105,6 +108,7 @@ class Hold(TypedDict):
     checksum: str
     size: int
     reason: str
+    error: ErrorFields  # the parts of the reason
     field: str | None  # that the reason is about
 
 
@@ -147,6 +151,7 @@ class ProbeResult(TypedDict):
     ok: bool  # a download would succeed, and would not be held
     error_code: str | None
     error_message: str | None
+    error: ErrorFields | None
     size: int | None
     checksum: str | None
     members: list[str]  # of an archive, also if none could be picked

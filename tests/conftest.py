@@ -25,8 +25,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def _plain_environment(monkeypatch):
     for name in list(os.environ):
-        if name.lower().endswith(("_proxy", "_ca_bundle")) or name == "FEEDKIT_CONFIG":
+        if name.lower().endswith(("_proxy", "_ca_bundle")) or name.startswith("AWS_") or name == "FEEDKIT_CONFIG":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG":
+        monkeypatch.setenv(name, os.devnull)
 
 
 @pytest.fixture(autouse=True)

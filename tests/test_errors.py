@@ -48,9 +48,10 @@ def test_a_failure_has_its_class_leaks_nothing_and_loses_nothing(server, new_man
     error, failed = caught.value, manager.status_download("acme")
     assert (type(error), error.code, error.feed_id) == (getattr(feedkit, name), code, "acme")
     assert (failed["error_code"], failed["error_message"]) == (code, str(error))
-    assert "; " in str(error), "it should say what to do"
+    assert (failed["error"], str(error)) == (error.fields(), f"feed 'acme': {error.finding}; {error.advice}")
+    assert "`" not in error.finding, "it should name no setting"
     copy = pickle.loads(pickle.dumps(error))
-    assert (type(copy), str(copy), copy.feed_id) == (type(error), str(error), "acme")
+    assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
     assert read(manager, history=0) == csv()
     manager.close()
     assert "SECRET" not in "".join(traceback.format_exception(error)) + repr(vars(manager)) + caplog.text

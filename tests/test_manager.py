@@ -89,7 +89,12 @@ def test_each_ack_gets_one_callback_whatever_its_result(acme):
     started, finished = start()
     assert start() == (started | {"result": "cooldown"}, finished | {"changed": False})
     forced, failed = start(force_download=True)
-    assert failed.keys() == {"state", "feed_id", "download_id", "date", "error_message", "error_code", "retry_at"}
+    assert failed.keys() == finished.keys() - {"checksum", "version", "changed"} | {
+        "error_message",
+        "error_code",
+        "error",
+        "retry_at",
+    }
     assert start() == (forced | {"result": "backoff"}, failed)
     manager.close()
     assert heard.empty()

@@ -11,7 +11,7 @@ from feedkit.errors import CacheError
 class OutOfDescriptors(CacheError):
     def __init__(self) -> None:
         problem = "this process has run out of file descriptors (too many open files)"
-        super().__init__(f"{problem}; raise `ulimit -n`, or lower `workers`", transient=True)
+        super().__init__(problem, advice="raise `ulimit -n`, or lower `workers`", transient=True)
 
     def __reduce__(self) -> tuple[object, ...]:
         return CacheError, self.args, vars(self)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from datetime import datetime
 
-from feedkit.errors import FeedHeld
+from feedkit.errors import problem_text
 from feedkit.status import Failed, Finished, InProgress, Status, Summary
 
 
@@ -59,7 +59,7 @@ def state(summary: Summary) -> str:
         return "paused"
     hold, failure = summary["hold"], status if status["state"] == "failed" else lasting_failure(summary)
     if failure:
-        return "held" if hold and failure["error_message"].endswith(hold["reason"]) else "failed"
+        return "held" if hold and failure["error"]["held"] else "failed"
     return status["state"].replace("_", " ")
 
 
@@ -68,8 +68,7 @@ def lasting_failure(summary: Summary) -> Failed | None:
     failure, newest = summary["last_failure"], summary["newest"]
     if not (failure and newest and newest["origin"] == "accept") or summary["held"]:
         return failure
-    was_hold = failure["error_code"] == FeedHeld.code or "`accept`" in failure["error_message"]
-    return None if was_hold and failure["date"] <= newest["date"] else failure
+    return None if failure["error"]["held"] and failure["date"] <= newest["date"] else failure
 
 
 def progress(status: InProgress) -> str:
@@ -81,7 +80,7 @@ def detail(status: Status) -> str:
     if status["state"] == "in_progress" and not status["queued"]:
         return progress(status)
     if status["state"] == "failed":
-        return status["error_message"].removeprefix(f"feed {status['feed_id']!r}: ")
+        return problem_text(status["error"])
     return ""
 
 

@@ -110,7 +110,7 @@ def _answer_while_paused(feed: Feed, spec: FetchSpec, last_download_id: str) -> 
     else:
         download_id, date = feed.check.download_id or last_download_id, max(feed.check.checked_at, feed.newest.date)
         return Outcome.finished(feed.feed_id, download_id, date, feed.newest, changed=False)
-    raise FeedPaused(f"feed {feed.feed_id!r}: it is paused, and {problem}; `resume` it first", feed.feed_id)
+    raise FeedPaused(f"it is paused, and {problem}", feed.feed_id, advice="`resume` it first")
 
 
 def row_is_outdated(feed: Feed, decision: Decision) -> bool:

@@ -25,10 +25,10 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
     changes.require_idle(feed)
     held = feed.held
     if not held or not changes.objects.present(held.content):
-        raise VersionNotFound(f"feed {feed_id!r}: nothing is held, so there is nothing to accept", feed_id)
+        raise VersionNotFound("nothing is held, so there is nothing to accept", feed_id)
     if checksum is not None and checksum.lower() != held.content.checksum:
         problem = f"the held download has the checksum {held.content.checksum}, not {checksum!r:.40}"
-        raise VersionNotFound(f"feed {feed_id!r}: {problem}; look at it again before you accept it", feed_id)
+        raise VersionNotFound(problem, feed_id, advice="look at it again before you accept it")
     retention.require_room(catalog, feed, held.content, budget, publishing=True)
     changed = changes.publish(feed, held.content, "accept")
     assert feed.newest
@@ -57,11 +57,11 @@ def rollback(
     if newest is not None and feed.newest and newest.lower() != f"v{feed.newest.number}":
         problem = f"its newest version is v{feed.newest.number}, not {newest!r:.40}"
         advice = "look at it before you roll back" if newest[:1] in "vV" else "`newest` takes an id such as v2"
-        raise VersionNotFound(f"feed {feed_id!r}: {problem}; {advice}", feed_id)
+        raise VersionNotFound(problem, feed_id, advice=advice)
     catalog.flush()
     version = catalog.version(feed_id, number)
     if not version or not changes.objects.present(version.content):
-        raise VersionNotFound(f"feed {feed_id!r}: v{number} is no longer stored", feed_id)
+        raise VersionNotFound(f"v{number} is no longer stored", feed_id)
     retention.require_room(catalog, feed, version.content, budget, publishing=True, keeps_held=True)
     pause(changes, feed_id)
     later = [one.content for one in catalog.versions(feed_id) if one.number > number]

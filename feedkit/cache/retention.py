@@ -78,15 +78,15 @@ def require_room(
             kept += " and those that readers need"
             advice = f"{about_readers}, or {advice}"
         raise CacheError(
-            f"with this download, {kept} alone would take {needed} bytes, and `max_cache_size` is {budget}; "
-            f"{advice}, then force a download or wait for the back-off"
+            f"with this download, {kept} alone would take {needed} bytes, and `max_cache_size` is {budget}",
+            advice=f"{advice}, then force a download or wait for the back-off",
         )
 
 
 def explained(catalog: Catalog, error: FeedError) -> FeedError:
     """The error for a full disk names the readers for which versions are kept."""
     if isinstance(error, DiskFull) and (advice := _advice_about_readers(catalog)):
-        return CacheError(f"{error}. Versions are kept for readers, so {advice}")
+        return error.with_advice(f"versions are kept for readers, so {advice}")
     return error
 
 

@@ -172,6 +172,7 @@ def _log_ended(ended: EndedDownload) -> None:
         result = display.success(final)
     fields = dict.fromkeys(("version", "checksum", "changed", "error_code", "error_message", "retry_at"))
     fields |= {**final, "duration": ended.duration, "bytes": ended.received}
+    fields.pop("error", None)
     received = display.size(ended.received)
     message = "feed %r: %s [%s in %.1f s]"
     log_with_fields(logging.INFO, fields, message, final["feed_id"], result, received, ended.duration)

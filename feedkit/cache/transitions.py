@@ -351,7 +351,7 @@ class Transitions:
             claim.fingerprint,
             date=held_since,
             code=result.error.code,
-            reason=str(result.error),
+            reason=result.error.fields(),
             validators=result.validators or {},
             transferred_at=now,
             part=part_fingerprint(self.catalog, feed, spec.settings),

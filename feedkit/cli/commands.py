@@ -25,17 +25,16 @@ from typing import BinaryIO
 
 from feedkit import ConfigError, DownloadManager, FeedError, Status, Summary
 from feedkit._util import display
-from feedkit.checks.rules import HELD
 from feedkit.cli import url_settings
 from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
 from feedkit.config import file as config_file
-from feedkit.errors import missing_extra
+from feedkit.errors import missing_extra, problem_text
 
 
 def config_path(args: Namespace) -> str:
     path = getattr(args, "config", None) or os.getenv("FEEDKIT_CONFIG")
     if not path and not os.path.exists("feedkit.toml"):
-        raise ConfigError("there is no feedkit.toml here; name a config file with -c or $FEEDKIT_CONFIG")
+        raise ConfigError("there is no feedkit.toml here", advice="name a config file with -c or $FEEDKIT_CONFIG")
     return os.path.expanduser(path or "feedkit.toml")
 
 
@@ -61,7 +60,7 @@ def manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
 
 def is_url(args: Namespace) -> bool:
     """Whether the id is a bare URL. A URL that is a configured feed's id is not: its settings must apply."""
-    if not re.match(r"\W*([a-z]+://|file:)", args.id, re.I):
+    if not re.match(r"\W*([a-z][a-z0-9]*://|file:)", args.id, re.I):
         return False
     with suppress(ConfigError):
         feeds = config_file.load(Path(config_path(args))).get("feeds")
@@ -90,7 +89,7 @@ def _manager_and_id(args: Namespace) -> tuple[DownloadManager, str]:
     if is_url(args):
         return _manager_for_url(args.id, url_settings.parsed(assignments))
     if assignments:
-        raise ConfigError("--set is for a URL; put the settings of a configured feed in the config file")
+        raise ConfigError("--set is for a URL", advice="put the settings of a configured feed in the config file")
     return open_manager(args), args.id
 
 
@@ -98,9 +97,7 @@ def get(args: Namespace) -> int:
     try:
         return _get(args)
     except FeedError as error:
-        if is_url(args):
-            error.args = (url_settings.with_hint(str(error)),)
-        raise
+        raise (url_settings.with_hint(error) if is_url(args) else error) from None
 
 
 def _get(args: Namespace) -> int:
@@ -188,7 +185,7 @@ def _hold_lines(feed: Summary) -> list[str]:
         served = f"{newest['version']} is served, {facts}"
     tries = f", after {feed['failures']} failed checks in a row" if feed["failures"] > 1 else ""
     return [
-        f"{feed['feed_id']}: {with_options(hold['reason'].replace(f'; {HELD}', ''))}",
+        f"{feed['feed_id']}: {with_options(problem_text(hold['error'], if_held=''))}",
         f"  It has {display.size(hold['size'])} and came {display.ago(hold['date'])}{tries}; {served}.",
         f"  Look:    feedkit diff {feed_id} --new held",
         f"  Publish: feedkit accept {feed_id} --checksum {hold['checksum']}",
@@ -253,7 +250,9 @@ def _listen(port: int) -> socket.socket:
     try:
         return socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        raise ConfigError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; try --port 0") from None
+        raise ConfigError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}", advice="try --port 0"
+        ) from None
 
 
 def serve(args: Namespace) -> int:

@@ -12,7 +12,8 @@ from feedkit.cli import url_settings
 from feedkit.cli.commands import config_path, is_url, manager_for_reading, url_cache_folder, url_feed_id
 from feedkit.cli.suggestions import suggested_table
 from feedkit.cli.terminal import listed, say, shortened, show_json, with_options
-from feedkit.download.probe.run import Findings
+from feedkit.download.probe.run import WOULD_BE_HELD, Findings
+from feedkit.errors import problem_text
 from feedkit.settings.feed import feed_id_of
 
 MOST_NAMES = 30
@@ -43,19 +44,19 @@ def _probe_id(args: Namespace, settings: dict[str, object]) -> Findings:
     try:
         config_path(args)
     except ConfigError as error:
-        raise ConfigError(f"{error}; {no_scheme}") from None
+        raise error.with_advice(no_scheme) from None
     with manager_for_reading(args) as manager:
         try:
             return manager._probe(feed_id_of(args.id), settings)
         except UnknownFeed:  # its message would repeat what may be an address with a key
-            raise UnknownFeed(f"no feed has that id; {no_scheme}") from None
+            raise UnknownFeed("no feed has that id", advice=no_scheme) from None
 
 
 def _facts(findings: Findings, result: ProbeResult) -> Iterator[tuple[str, str]]:
     settings, found = findings.settings, findings.description
     if settings:
         yield "source", str(settings.location)
-    problem = with_options(result["error_message"] or "").removeprefix(f"feed {findings.feed_id!r}: ")
+    problem = with_options(problem_text(result["error"], WOULD_BE_HELD)) if result["error"] else ""
     yield "result", "ok" if result["ok"] else f"{result['error_code']}: {problem}"
     if sizes := findings.transcript.members.values():
         members = zip(result["members"], sizes, strict=False)

@@ -11,15 +11,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from feedkit import LoginFailed, ProbeResult
+from feedkit import ProbeResult
 from feedkit.config.file import is_secret
 from feedkit.download.probe.masking import MASK
 from feedkit.download.probe.run import Findings
 from feedkit.download.probe.secrets import may_be_secret, may_hold_a_key
-from feedkit.settings.feed import NEVER_SHOWN
+from feedkit.settings.feed import DECLARED
 
-# The line for each setting that an error's message may advise without giving its value.
-_IF_ADVISED = {
+# The settings that need a person's decision: a value, in case the error gives none, and a comment.
+_TO_DECIDE = {
+    "host_key": ('"SHA256:..."', "once the supplier has confirmed it"),
+    "strict": ("false", "see the result above"),
     "allow_html": ("true", "only if this page really is the feed"),
     "allow_empty": ("true", "only if an empty feed is normal"),
     "allow_private": ("true", "only if you trust whoever gives this address"),
@@ -51,7 +53,7 @@ def suggested_table(findings: Findings, result: ProbeResult, given: Mapping[str,
     lines = {key: _given_line(findings, key, value, prefix) for key, value in given.items()}
     as_given = dict(lines)
     for line in (*_for_error(findings, result, prefix), *_for_content(findings, result)):
-        may_replace_given = line.is_active and line.key not in NEVER_SHOWN
+        may_replace_given = line.is_active and DECLARED[line.key].may_be_shown
         if may_replace_given or line.key not in lines:
             lines[line.key] = line
     if not lines:
@@ -73,7 +75,7 @@ def _name_for(findings: Findings) -> str:
 
 def _given_line(findings: Findings, key: str, value: object, prefix: str) -> _Line:
     settings = findings.settings
-    if key not in NEVER_SHOWN or key == "private_key" or is_secret(value):
+    if DECLARED[key].may_be_shown or key == "private_key" or is_secret(value):
         return _Line(key, _toml(value))
     if key == "username":  # without a password, it may be a key
         return _Line(key, _toml(value)) if settings and settings.password else _Line(key, '"..."', "as you gave it")
@@ -101,14 +103,15 @@ def _variable(*words: str) -> dict[str, str]:
 
 
 def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator[_Line]:
-    error, message = findings.error, str(findings.error or "")
-    if result["members"] and not findings.content and "`member`" in message:
+    error, settings = findings.error, findings.settings
+    if not (error and (key := error.setting)):
+        return
+    if key == "member" and result["members"]:
         _, largest = max(zip(findings.transcript.members.values(), result["members"], strict=False))
         pattern = "*".join(map(glob.escape, largest.split(MASK)))
         pattern = "".join(char if char.isprintable() else "?" for char in pattern)
         yield _Line("member", _toml(pattern), "the largest file; if its name changes, use a * in it")
-        return  # the message quotes the supplier's file names, which must not be taken for advice
-    if isinstance(error, LoginFailed) and "`oauth2`" in message:
+    elif key == "oauth2":
         client = {
             "token_url": "https://auth.example/token",
             "client_id": "...",
@@ -117,19 +120,15 @@ def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator
         yield _Line("oauth2", _toml(client), "if the supplier gave you a client id", is_active=False)
         header = {"Authorization": _variable(prefix, "authorization")}
         yield _Line("headers", _toml(header), 'if it gave you a token: "Bearer TOKEN"', is_active=False)
-    elif isinstance(error, LoginFailed) and "`password`" in message:
-        settings = findings.settings
-        if not (settings and (settings.username or settings.password)):
-            yield _Line("username", '"..."', "from the supplier")
-            yield _Line("password", _toml(_variable(prefix, "password")))
-    if "set host_key" in message and (fingerprint := re.search(r"SHA256:[A-Za-z0-9+/]{43}", message)):
-        yield _Line("host_key", _toml(fingerprint[0]), "once the supplier has confirmed it", is_active=False)
-    for key, value in re.findall(r"`(legacy_tls|unpack|strict) = (true|false)`", message):
-        is_certain = key == "unpack" or (key == "legacy_tls" and "shares no TLS" in message)
-        yield _Line(key, value, "" if is_certain else "see the result above", is_certain)
-    for key, (value, comment) in _IF_ADVISED.items():
-        if f"`{key}`" in message:
-            yield _Line(key, value, comment, is_active=False)
+    elif key == "username" and not (settings and (settings.username or settings.password)):
+        yield _Line("username", '"..."', "from the supplier")
+        yield _Line("password", _toml(_variable(prefix, "password")))
+    elif key in _TO_DECIDE:
+        example, comment = _TO_DECIDE[key]
+        yield _Line(key, error.value or example, comment, is_active=False)
+    elif error.value:
+        is_certain = not error.transient
+        yield _Line(key, error.value, "" if is_certain else "see the result above", is_certain)
 
 
 def _for_content(findings: Findings, result: ProbeResult) -> Iterator[_Line]:

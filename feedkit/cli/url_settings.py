@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from feedkit.config.file import parse_value
-from feedkit.errors import ConfigError
+from feedkit.errors import ConfigError, FeedError
 from feedkit.settings.feed import KEYS, parse
 
 NOT_FOR_SET = "location", "auth"  # the URL itself, and a Python object
@@ -31,7 +31,9 @@ def _value(key: str, text: str) -> object:
     except ValueError:
         if re.match(r"\{\s*(env|file)\s*=", text):  # it would be sent to the server as it is
             example = """'password={env="NAME"}'"""
-            raise ConfigError(f"--set {key}: the shell may have removed quotes; write it like {example}") from None
+            raise ConfigError(
+                f"--set {key}: the shell may have removed quotes", advice=f"write it like {example}"
+            ) from None
         return text
     if not isinstance(value, dict):
         with suppress(ConfigError):
@@ -41,10 +43,8 @@ def _value(key: str, text: str) -> object:
     return value
 
 
-def with_hint(message: str) -> str:
-    """If an error advises settings, add how to give them without a config file."""
-    advised = [key for key in re.findall(r"`(\w+)[` ]", message) if key in KEYS and key not in NOT_FOR_SET]
-    if not advised:
-        return message
-    value = re.search(rf"`{advised[0]} = (\w+)`", message)
-    return f"{message} (with a URL, add --set {advised[0]}={value[1] if value else 'VALUE'})"
+def with_hint(error: FeedError) -> FeedError:
+    """If an error advises a setting, add how to give it without a config file."""
+    if error.setting not in KEYS or error.setting in NOT_FOR_SET:
+        return error
+    return error.replace(advice=f"{error.advice} (with a URL, add --set {error.setting}={error.value or 'VALUE'})")

@@ -67,5 +67,5 @@ class Sender:
                 self._last_error = type(error).__name__
                 if is_new:
                     self._failed_at = time.monotonic()
-        problem = f"the broker {self._name} failed with {self._last_error}; check `broker`, or try later"
-        raise SourceUnavailable(problem, transient=True)
+        problem = f"the broker {self._name} failed with {self._last_error}"
+        raise SourceUnavailable(problem, advice="check `broker`, or try later", own_fault=True, transient=True)

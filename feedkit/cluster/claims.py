@@ -36,8 +36,7 @@ def adopt(spec: FetchSpec, download_id: str, per_host: int, transitions: Transit
 def reject(feed_id: str, download_id: str, error: FeedError, transitions: Transitions, runner: str) -> bool:
     """End the download, because the worker can't get the feed's settings. There is no need to try again."""
     if feed := _if_waiting_for_a_runner(transitions, feed_id, download_id):
-        message = "on the worker, " + str(error).removeprefix(f"feed {feed_id!r}: ")
-        transitions.abort(feed, type(error)(message, transient=error.transient))
+        transitions.abort(feed, error.replace(finding=f"on the worker, {error.finding}"))
     return False
 
 

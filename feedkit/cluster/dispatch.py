@@ -104,7 +104,9 @@ class CeleryExecutor:
         if len(self._sent[download].dead_runners) < MOST_DEATHS:
             self.hurry(download)
         else:
-            error = SourceUnavailable(f"{MOST_DEATHS} workers died while they fetched it; see their logs")
+            error = SourceUnavailable(
+                f"{MOST_DEATHS} workers died while they fetched it", advice="see their logs", own_fault=True
+            )
             self._inbox.report(AttemptEnded(download, download.job, AttemptResult(error=error)))
 
     # On the sender thread

@@ -28,7 +28,7 @@ def migrate(path: str | os.PathLike[str], catalog: str) -> None:
     """
     with FeedCache(path) as cache:
         if not (cache.path / FILE).exists():
-            raise CacheError(f"there is no SQLite catalog in {str(cache.path)!r}; check `feed_cache`")
+            raise CacheError(f"there is no SQLite catalog in {str(cache.path)!r}", advice="check `feed_cache`")
         target = Postgres(cache.store.folder, catalog)
         # The write lock is held until the folder is marked as moved, after which SQLite's users are refused.
         cache.store.write(lambda transitions: _copy(transitions.catalog, target))
@@ -36,7 +36,7 @@ def migrate(path: str | os.PathLike[str], catalog: str) -> None:
 
 def _copy(source: Catalog, target: Postgres) -> None:
     if any(source.is_live(feed.claim) for feed in source.all_feeds()):
-        raise CacheError("downloads are running; stop the programs that use this cache first")
+        raise CacheError("downloads are running", advice="stop the programs that use this cache first")
     with target.taking_over(source.salt) as transaction:
         copy = Catalog(target, transaction)
         for table, columns in TABLES.items():

@@ -12,14 +12,15 @@ from feedkit.config import problems
 from feedkit.config.server import ConfigServer, parse_untrusted
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
 from feedkit.feed_state import Outcome
-from feedkit.settings import suppliers, values
-from feedkit.settings.feed import CREDENTIALS, SUPPLIER_KEYS, Settings, config_error, feed_id_of, parse, public_headers
-from feedkit.settings.location import Location, pasted_location
+from feedkit.settings import suppliers
+from feedkit.settings.feed import CREDENTIALS, DECLARED, Settings, config_error, feed_id_of, parse, public_headers
+from feedkit.settings.location import Location
 from feedkit.settings.schedule import has_a_time
 from feedkit.status import Summary
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
-HTTP_ONLY = ("post_form", "post_json", "oauth2")
+_WITH_SECRETS = frozenset(key for key, declared in DECLARED.items() if declared.may_hold_secrets)
+_FOR_SOME_SCHEMES = frozenset(key for key, declared in DECLARED.items() if declared.schemes)
 
 
 class FeedDirectory:
@@ -96,7 +97,7 @@ class FeedDirectory:
         merged = self._merged(feed_id, defaults, found or {})
         configured: Location | None = merged.get("location")
         if uri is not None:
-            other = self._read(feed_id, "uri", uri)
+            other = self._read(feed_id, "location", uri, given_as="uri")
             if not (configured and configured.shares_login_with(other)):
                 merged = _without_credentials(merged)
             if other != configured:  # the checksum is that of another file
@@ -171,51 +172,39 @@ class FeedDirectory:
         if "location" in merged:
             merged["location"] = location = self._read(feed_id, "location", merged["location"])
             merged |= {key: value for key, value in _login(location).items() if key not in own}
-        if not merged.keys().isdisjoint(SUPPLIER_KEYS):
-            self._settle_supplier_settings(feed_id, merged, own)
-        if merged.get("schedule") and "timezone" in merged and not has_a_time(merged["schedule"], merged["timezone"]):
-            raise config_error(feed_id, "schedule names only times that the clock skips in this `timezone`")
-        if "password" in merged:
-            merged["password"] = self._read(feed_id, "password", merged["password"])
+        _drop_replaced_defaults(merged, own)
         if "headers" in merged:
             both = [*defaults.get("headers", {}).items(), *own.get("headers", {}).items()]
-            headers = {name.lower(): (name, value) for name, value in both}.values()
-            merged["headers"] = {name: self._read(feed_id, "headers", value) for name, value in headers}
+            merged["headers"] = dict({name.lower(): (name, value) for name, value in both}.values())
+        for key in sorted(_WITH_SECRETS.intersection(merged) - {"location"}):
+            if merged[key] is not None:
+                merged[key] = self._read(feed_id, key, merged[key])
+        for key in sorted(_FOR_SOME_SCHEMES.intersection(own) if "location" in merged else ()):
+            if own[key] not in (None, False) and location.scheme not in (schemes := DECLARED[key].schemes):
+                allowed = " or ".join(f"{scheme}://" for scheme in schemes)
+                raise config_error(feed_id, f"{key} works only with an {allowed} `location`")
+        if merged.get("schedule") and "timezone" in merged and not has_a_time(merged["schedule"], merged["timezone"]):
+            raise config_error(feed_id, "schedule names only times that the clock skips in this `timezone`")
         return merged
 
-    def _settle_supplier_settings(self, feed_id: str, merged: dict[str, Any], own: dict[str, Any]) -> None:
-        """Finish the settings in `merged` for a POST, OAuth2 and `checksum_url`.
-
-        It reads their secrets, drops defaults that the feed's own settings replace, and checks the scheme.
-        """
-        for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
-            if own.get(key) is not None:
-                merged.pop(other, None)
-        for key in SUPPLIER_KEYS:
-            if merged.get(key) is not None:
-                merged[key] = self._read(feed_id, key, merged[key])
-        if not (location := merged.get("location")):
-            return
-        has_own_login = own.keys() & {"username", "password", "auth"} or _login(location)
-        has_own_header = "authorization" in map(str.lower, own.get("headers", {}))
-        if (has_own_login or has_own_header) and "oauth2" not in own:
-            merged.pop("oauth2", None)
-        for key in HTTP_ONLY:
-            if own.get(key) is not None and location.scheme not in ("http", "https"):
-                raise config_error(feed_id, f"{key} works only with an http:// or https:// `location`")
-
-    def _read(self, feed_id: str, key: str, value: Any) -> Any:
+    def _read(self, feed_id: str, key: str, value: Any, given_as: str = "") -> Any:
+        """Read a parsed value's secrets, and finish it."""
         try:
-            value = suppliers.read_secrets(value)
-            if key == "oauth2":
-                return suppliers.oauth2_client(value)
-            if key == "checksum_url" and isinstance(value, str):
-                return suppliers.checksum_url(value, self._base)
-            if key in ("location", "uri") and not isinstance(value, Location):
-                return pasted_location(value if isinstance(value, str) else values.line(value), self._base)
+            value, finish = suppliers.read_secrets(value), DECLARED[key].finish
+            return finish(value, self._base) if finish else value
         except ValueError as error:
-            raise config_error(feed_id, f"{key} {error}") from None
-        return value
+            raise config_error(feed_id, f"{given_as or key} {error}") from None
+
+
+def _drop_replaced_defaults(merged: dict[str, Any], own: dict[str, Any]) -> None:
+    """A feed's own kind of POST replaces the other kind, and its own login replaces OAuth2."""
+    for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
+        if own.get(key) is not None:
+            merged.pop(other, None)
+    if "oauth2" in merged and "oauth2" not in own and "location" in merged:
+        has_own_login = own.keys() & {"username", "password", "auth"} or _login(merged["location"])
+        if has_own_login or "authorization" in map(str.lower, own.get("headers", {})):
+            del merged["oauth2"]
 
 
 def _login(location: Location) -> dict[str, str]:
@@ -237,8 +226,8 @@ def _for_another_location(settings: dict[str, Any], same_server: bool) -> dict[s
 
 
 def _no_location(feed_id: str) -> UriMissing:
-    return UriMissing(f"feed {feed_id!r}: it has no `location`; configure one, or pass `uri`", feed_id)
+    return UriMissing("it has no `location`", feed_id, advice="configure one, or pass `uri`")
 
 
 def _unknown(feed_id: str) -> UnknownFeed:
-    return UnknownFeed(f"feed {feed_id!r}: nobody configured this id; add it to `feeds`, or pass `uri`", feed_id)
+    return UnknownFeed("nobody configured this id", feed_id, advice="add it to `feeds`, or pass `uri`")

@@ -36,7 +36,7 @@ def read(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise ConfigError(f"cannot read {str(path)!r}: {error.strerror}") from None
     except UnicodeError:
-        raise ConfigError(f"{str(path)!r} is not UTF-8; save it with that encoding") from None
+        raise ConfigError(f"{str(path)!r} is not UTF-8", advice="save it with that encoding") from None
     try:
         config: dict[str, Any] = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from feedkit.errors import ConfigError
-from feedkit.settings.feed import config_error, parse
+from feedkit.settings.feed import config_error, files_named_by, parse
 from feedkit.settings.suppliers import secrets_in
 
 # The error for several bad feeds explains the first ones, names some more, and counts the rest.
@@ -42,7 +42,7 @@ def unreadable(parsed: Mapping[str, Any], feed_id: str | None) -> Iterator[Confi
                 secret.read()
             except ValueError as error:
                 yield config_error(feed_id, f"{key} {error}")
-        if key in ("private_key", "verify") and isinstance(value, str) and not os.access(value, os.R_OK):
+        if not all(os.access(path, os.R_OK) for path in files_named_by(key, value)):
             yield config_error(feed_id, f"{key} names a file that cannot be read; check its path and permissions")
 
 
@@ -57,4 +57,6 @@ def as_one_error(errors: list[ConfigError]) -> ConfigError:
     if (unnamed := len(errors) - MOST_EXPLAINED - len(named)) > 0:
         lines.append(f"and {unnamed} more")
     lines.append("`feedkit check --config` lists every problem, and `tolerate_bad_feeds=True` serves the other feeds")
-    return ConfigError("\n".join(lines), errors[0].feed_id)
+    joined = ConfigError("\n".join(lines))
+    joined.feed_id = errors[0].feed_id  # set afterwards, as the message is about more than this feed
+    return joined

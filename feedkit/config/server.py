@@ -26,7 +26,7 @@ from feedkit.download.job import stopped_after
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import Transfer
 from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable, UntrustedSource
-from feedkit.settings.feed import KEYS, config_error, feed_id_of, parse
+from feedkit.settings.feed import DECLARED, config_error, feed_id_of, files_named_by, parse
 from feedkit.settings.location import Location
 from feedkit.settings.neighbours import TIMEOUT, Neighbour
 from feedkit.settings.suppliers import secrets_in
@@ -36,7 +36,7 @@ MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
 REST = 5  # seconds after a failure in which we don't ask again
 ALL = ""  # stands for every URL in `resting`, when the whole server is silent
-LOCAL_ONLY = {"allow_private", "auth", "keep_for", "validate"}
+SERVED_KEYS = {key for key, declared in DECLARED.items() if not declared.local_only}
 
 _UNKNOWN = object()
 log = logging.getLogger("feedkit")
@@ -81,7 +81,7 @@ class ConfigServer:
         try:
             raw = self._answer(url, FEED_BYTES, _table)
         except SourceUnavailable as error:
-            raise SourceUnavailable(f"feed {feed_id!r}: {error}", feed_id, transient=True) from None
+            raise error.replace(feed_id=feed_id) from None
         return None if raw is None else parse_untrusted(feed_id, raw)
 
     def ids(self) -> list[str]:
@@ -89,7 +89,9 @@ class ConfigServer:
             return []
         ids: list[str] | None = self._answer(self._config.index, INDEX_BYTES, _ids)
         if ids is None:
-            raise SourceUnavailable(f"the config server {self._home} has no index; check `index`")
+            raise SourceUnavailable(
+                f"the config server {self._home} has no index", advice="check `index`", own_fault=True
+            )
         return ids
 
     def _answer(self, url: str, limit: int, shape: Callable[[Any], Any]) -> Any:
@@ -119,7 +121,9 @@ class ConfigServer:
             # Ctrl-C may have left a cache or the connection pool half changed, so later look-ups get new ones.
             self._memory.take()
             if own_look_up and not own_look_up.done():
-                own_look_up.set_exception(SourceUnavailable("the look-up was interrupted", transient=True))
+                own_look_up.set_exception(
+                    SourceUnavailable("the look-up was interrupted", own_fault=True, transient=True)
+                )
             with memory.lock:
                 memory.asking.pop(url, None)
                 self._memory.get().last_good = memory.last_good
@@ -160,7 +164,9 @@ class ConfigServer:
         return found
 
     def _unavailable(self, reason: str) -> SourceUnavailable:
-        return SourceUnavailable(f"the config server {self._home} is unavailable: {reason}", transient=True)
+        return SourceUnavailable(
+            f"the config server {self._home} is unavailable: {reason}", own_fault=True, transient=True
+        )
 
     def _get(self, memory: _Memory, url: str, limit: int) -> bytes:
         settings = attrs.evolve(self._config.http(url), max_size=limit, unpack=False)
@@ -177,7 +183,7 @@ class ConfigServer:
 def _table(answer: Any) -> dict[str, Any]:
     if not isinstance(answer, dict):
         raise ValueError
-    return {key: value for key, value in answer.items() if key in KEYS - LOCAL_ONLY and value not in (None, "")}
+    return {key: value for key, value in answer.items() if key in SERVED_KEYS and value not in (None, "")}
 
 
 def _ids(answer: Any) -> list[str]:
@@ -197,8 +203,9 @@ def _ids(answer: Any) -> list[str]:
 def parse_untrusted(feed_id: str, raw: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse all that would make us read this machine's files or environment."""
     parsed = parse(raw, feed_id, Path("/"))
-    if any(secrets_in(parsed)) or "private_key" in parsed or isinstance(parsed.get("verify"), str):
+    if any(secrets_in(parsed)) or any(files_named_by(key, value) for key, value in parsed.items()):
         raise config_error(feed_id, "the config server may not name files or environment variables; use local config")
     if any(isinstance(value, Location) and value.scheme == "file" for value in parsed.values()):
-        raise UntrustedSource(f"feed {feed_id!r}: the config server may not name a file://; use local config", feed_id)
+        finding = "the config server may not name a file://"
+        raise UntrustedSource(finding, feed_id, advice="use local config", own_fault=True)
     return parsed

@@ -56,16 +56,23 @@ def verify(hashes: LayerHashes, connections: Connections, feed: Transfer, job: J
     try:
         published = _checksums_in(_fetch(connections, settings.for_request_to(at), job, cookies), settings.location)
         if not published:
-            raise InvalidContent(f"the file at {at} holds no MD5, SHA-1 or SHA-256; check `location`", transient=True)
+            raise InvalidContent(
+                f"the file at {at} holds no MD5, SHA-1 or SHA-256",
+                advice="check `location`",
+                setting="location",
+                transient=True,
+            )
     except FeedError as error:
         if isinstance(error, LoginFailed) and not has_feeds_login:
             error = LoginFailed(
-                f"{at} wants a login, and the feed's goes only to its own origin; put one in `checksum_url`"
+                f"{at} wants a login, and the feed's goes only to its own origin",
+                advice="put one in `checksum_url`",
+                setting="checksum_url",
             )
         raise failures.in_step(error, "fetching the checksum", "checksum_url") from None
     if not published & hashes.checksums():
-        problem = "try later, or ask the supplier whether `checksum_url` belongs to this file"
-        raise InvalidContent(f"the download does not match the checksum at {at}; {problem}", transient=True)
+        advice = "try later, or ask the supplier whether `checksum_url` belongs to this file"
+        raise InvalidContent(f"the download does not match the checksum at {at}", advice=advice, transient=True)
 
 
 def _address(settings: Settings) -> Location:
@@ -89,7 +96,9 @@ def _fetch(connections: Connections, settings: Settings, job: Job, cookies: obje
                     break
     except FeedTooLarge:
         raise InvalidContent(
-            f"the file at {settings.location} is over {MOST_BYTES >> 20} MiB; check `location`"
+            f"the file at {settings.location} is over {MOST_BYTES >> 20} MiB",
+            advice="check `location`",
+            setting="location",
         ) from None
     finally:
         job.bytes, job.size = progress  # the status is about the feed

@@ -124,7 +124,9 @@ class Actor:
                 self._fail_everything(error)
             except BaseException as error:
                 log.exception("the actor failed")
-                self._fail_everything(CacheError(f"unexpected {type(error).__name__} in the manager; see the log"))
+                self._fail_everything(
+                    CacheError(f"unexpected {type(error).__name__} in the manager", advice="see the log")
+                )
         self._fail_everything(errors.interrupted(), clean=True)
         self._receive(0)  # only reports of stopped attempts are left, whose files this deletes
 
@@ -177,7 +179,7 @@ class Actor:
     def _keep_alive(self) -> None:
         state = self._owner.keep_alive()
         if state is LockState.DELETED:
-            self._drop_downloads(CacheError("the cache was deleted; try again", transient=True))
+            self._drop_downloads(CacheError("the cache was deleted", advice="try again", transient=True))
         elif state is LockState.REGAINED:
             self._attempts.recount_host_slots()
         elif state is LockState.TAKEN_OVER:

@@ -112,7 +112,7 @@ class Attempts:
         if download.claim.restarts > MOST_RESTARTS:
             problem = f"the server replaced its worker {download.claim.restarts} times during the transfer"
             advice = "raise its limit of requests for a worker, or fetch this feed with `feedkit sync`"
-            self.finish(download, AttemptResult(error=SourceUnavailable(f"{problem}; {advice}")))
+            self.finish(download, AttemptResult(error=SourceUnavailable(problem, advice=advice, own_fault=True)))
         elif error := self._host_is_paused(download, now) or self._hung_hosts.error_for(download, now):
             self.finish(download, AttemptResult(error=error))
         elif download.runs_elsewhere:
@@ -131,8 +131,8 @@ class Attempts:
         pause = self._scheduler.pause_left(download.claim.host, now)
         if pause <= policy.SHORT_WAIT or download.spec.force:
             return None
-        problem = f"{download.claim.host} asked for a pause, of which {pause:.0f} s are left; try later"
-        return SourceUnavailable(problem, transient=True, retry_after=pause)
+        problem = f"{download.claim.host} asked for a pause, of which {pause:.0f} s are left"
+        return SourceUnavailable(problem, advice="try later", transient=True, retry_after=pause)
 
     def _wait_for_earlier_validate(self, download: ActiveDownload, now: float) -> None:
         """A stopped attempt is still in `validate`, which nothing can interrupt. A second one could hang there too."""
@@ -141,10 +141,9 @@ class Attempts:
         if now - download.blocked_since < min(settings.timeout, settings.deadline):
             self._enqueue(download, now + LOOK_AGAIN)
         else:
-            problem = (
-                "`validate` has not returned from an earlier download; give it a time limit, and restart the process"
-            )
-            self.finish(download, AttemptResult(error=InvalidContent(problem), blameless=True))
+            problem = "`validate` has not returned from an earlier download"
+            error = InvalidContent(problem, advice="give it a time limit, and restart the process", own_fault=True)
+            self.finish(download, AttemptResult(error=error, blameless=True))
 
     def _take_host_slot(self, download: ActiveDownload, now: float) -> bool:
         """If the download can't start, it is put back into the queue."""

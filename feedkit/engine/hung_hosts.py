@@ -46,8 +46,8 @@ class HungHosts:
         is_resting = now - streak.hung_at < REST and not download.spec.force
         if download.accepted_at > streak.hung_at and not is_resting:
             return None
-        problem = f"let {MOST_TIMEOUTS} feeds in a row time out, so its other feeds fail without waiting; try later"
-        return SourceUnavailable(f"{_host(download)} {problem}", transient=True)
+        problem = f"let {MOST_TIMEOUTS} feeds in a row time out, so its other feeds fail without waiting"
+        return SourceUnavailable(f"{_host(download)} {problem}", advice="try later", transient=True)
 
 
 def _host(download: ActiveDownload) -> str:

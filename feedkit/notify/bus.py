@@ -97,7 +97,9 @@ class Bus:
         except Exception as error:  # each transport raises its own, and their texts may quote the address
             self._close(connection)
             kind = type(error.__cause__ or error).__name__
-            raise SourceUnavailable(f"publishing failed with {kind}; check the broker and `messaging`") from None
+            raise SourceUnavailable(
+                f"publishing failed with {kind}", advice="check the broker and `messaging`"
+            ) from None
         self._idle.get().append(_Publisher(connection, channel))
 
     def hang_up(self) -> None:

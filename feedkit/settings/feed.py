@@ -14,9 +14,11 @@ import attrs
 
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.errors import ConfigError
-from feedkit.records.settings import RECORD_KEYS, KeySetting
-from feedkit.settings import schedule, suppliers, values
-from feedkit.settings.location import Location, pasted_location, with_day
+from feedkit.records.settings import KeySetting
+from feedkit.settings import suppliers, values
+from feedkit.settings.declaration import Declaration, setting
+from feedkit.settings.location import HTTP_SCHEMES, Location, pasted_location, with_day
+from feedkit.settings.schedule import expression as schedule_expression
 from feedkit.settings.suppliers import OAuth2Client
 
 T = TypeVar("T")
@@ -24,57 +26,135 @@ DEFAULT_MAX_SIZE = 10 * 1000**3
 
 # These two follow every redirect; all other headers count as credentials.
 PUBLIC_HEADERS = ("user-agent", "accept")
-# These belong to the origin of `location`, and go nowhere else.
-CREDENTIALS = ("username", "password", "auth", "private_key", "host_key", "post_form", "post_json", "oauth2")
+
+
+def _name(thing: Any) -> object:
+    """A Python object counts by its name, which is the same in every process; requests' own logins by value."""
+    if thing is None or isinstance(thing, tuple):
+        return thing
+    if isinstance(thing, functools.partial):
+        return _name(thing.func)
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    login = [text for key in ("username", "password") if isinstance(text := getattr(thing, key, 0), str | bytes)]
+    return named.__qualname__, login
+
+
+def _location(value: object, base: Path) -> Location | values.Secret:
+    if isinstance(value, str):
+        return pasted_location(value, base)
+    if isinstance(secret := values.secret(value, base), str):
+        raise ValueError("must be text")
+    return secret
+
+
+def _finished_location(value: object, base: Path) -> Location:
+    if isinstance(value, Location):
+        return value
+    return pasted_location(value if isinstance(value, str) else values.line(value), base)
+
+
+def _http_login(parse: Callable[[Any, Path], object], **more: Any) -> Any:
+    """Declare a table that is sent with an HTTP request, and may log it in."""
+    return setting(
+        None, with_base=parse, can_be_off=True, is_credential=True, may_hold_secrets=True, schemes=HTTP_SCHEMES, **more
+    )
+
+
+def _auth(value: object) -> object:
+    match value:
+        case tuple((str(), str())):
+            return value
+    return values.function(value)
+
+
+def _host_key(value: object) -> str:
+    if not (match := re.search(r"SHA256:[A-Za-z0-9+/]{43}(?![A-Za-z0-9+/])", values.line(value))):
+        raise ValueError("must be a fingerprint as `ssh-keygen -l` prints it, beginning with SHA256:")
+    return match[0]
+
+
+def _verify(value: object, base: Path) -> bool | str:
+    return value if isinstance(value, bool) else values.path(value, base)
+
+
+def _oauth2_identity(settings: Settings) -> object:
+    """The access token is no part of it."""
+    client = settings.oauth2
+    return client and (client.token_url.url, client.client_id, client.client_secret, client.scope)
+
+
+def _checksum_identity(settings: Settings) -> object:
+    address = settings.checksum_url
+    return attrs.astuple(address) if isinstance(address, Location) else address
+
+
+def _timezone_identity(settings: Settings) -> object:
+    return str(settings.timezone) if settings.location.is_dated else None
 
 
 @frozen_for_mypy(repr=False, kw_only=True)
 class Settings:
-    """Checked values, with durations in seconds, sizes in bytes and secrets read."""
+    """Checked values, with durations in seconds, sizes in bytes and secrets read.
 
-    location: Location
-    history: int | None = None  # None if it was not given; cache/retention.py has the default
-    keep_for: float | None = None
-    cooldown: float | None = None  # None if it was not given; policy.py has the default
-    schedule: str | None = None
-    revalidate_after: float = 86400
-    max_size: int = DEFAULT_MAX_SIZE
-    stale_after: float | None = None
-    username: str | None = None
-    password: str | None = None
-    headers: Mapping[str, str] = {}
-    auth: Any = None
-    verify: bool | str = True
-    timeout: float = 120
-    deadline: float = 6 * 3600
-    retries: int = 3
-    unpack: bool = True
-    member: str | None = None
-    allow_empty: bool = False
-    allow_html: bool = False
-    strict: bool = True
-    require: tuple[str, ...] = ()
-    max_shrink: float | None = None
-    ignore: re.Pattern[bytes] | None = None
-    compare: str = "bytes"
-    delta: bool = False
-    key: KeySetting | None = None  # this and the next five are the RecordSettings
-    encoding: str | None = None
-    records: tuple[str, ...] | None = None
-    separator: str | None = None
-    ignore_fields: tuple[str, ...] | None = None
-    max_left_out: float | None = None
-    validate: Callable[[BinaryIO], object] | None = None
-    private_key: str | None = None
-    host_key: str | None = None
-    settle: float = 0
-    allow_private: bool = False
-    post_form: Mapping[str, list[str]] | None = None
-    post_json: Mapping[str, Any] | None = None
-    oauth2: OAuth2Client | None = None
-    checksum_url: Location | str | None = None  # text is relative to `location`
-    timezone: datetime.tzinfo = datetime.timezone.utc
-    legacy_tls: bool = False
+    The order of the settings that have `identity` is part of each feed's fingerprint, so new ones go to the end.
+    """
+
+    location: Location = setting(attrs.NOTHING, with_base=_location, may_hold_secrets=True, finish=_finished_location)
+    history: int | None = setting(None, values.count(1))  # cache/retention.py has the default
+    keep_for: float | None = setting(None, values.duration, local_only=True)
+    cooldown: float | None = setting(None, values.duration)  # policy.py has the default
+    schedule: str | None = setting(None, schedule_expression, can_be_off=True)
+    revalidate_after: float = setting(86400, values.duration)
+    max_size: int = setting(DEFAULT_MAX_SIZE, values.size)
+    stale_after: float | None = setting(None, values.duration, can_be_off=True)
+    username: str | None = setting(None, values.line, is_credential=True)
+    password: str | None = setting(None, with_base=values.secret, is_credential=True, may_hold_secrets=True)
+    headers: Mapping[str, str] = setting({}, with_base=values.headers, may_hold_secrets=True)
+    auth: Any = setting(None, _auth, is_credential=True, local_only=True)
+    verify: bool | str = setting(True, with_base=_verify, names_files=True)
+    timeout: float = setting(120, values.positive_duration)
+    deadline: float = setting(6 * 3600, values.positive_duration)
+    retries: int = setting(3, values.count(0))
+    unpack: bool = setting(True, values.flag)
+    member: str | None = setting(None, values.line, can_be_off=True)
+    allow_empty: bool = setting(False, values.flag)
+    allow_html: bool = setting(False, values.flag)
+    strict: bool = setting(True, values.flag, identity=True)
+    require: tuple[str, ...] = setting((), values.field_names, identity=True)
+    max_shrink: float | None = setting(None, values.share, can_be_off=True)
+    ignore: re.Pattern[bytes] | None = setting(None, values.pattern, can_be_off=True)
+    compare: str = setting("bytes", values.one_of("bytes", "content"), identity=True)
+    delta: bool = setting(False, values.flag, identity=True)
+    # These six are the RecordSettings.
+    key: KeySetting | None = setting(None, values.key, can_be_off=True)
+    encoding: str | None = setting(None, values.encoding, can_be_off=True)
+    records: tuple[str, ...] | None = setting(None, values.list_paths, can_be_off=True)
+    separator: str | None = setting(None, values.separator, can_be_off=True)
+    ignore_fields: tuple[str, ...] | None = setting(None, values.ignored_fields, can_be_off=True)
+    max_left_out: float | None = setting(None, values.share, can_be_off=True)
+
+    validate: Callable[[BinaryIO], object] | None = setting(
+        None, with_base=values.function_or_its_name, can_be_off=True, local_only=True
+    )
+    private_key: str | None = setting(None, with_base=values.path, is_credential=True, names_files=True)
+    host_key: str | None = setting(None, _host_key, is_credential=True, is_public=True)
+    settle: float = setting(0, values.duration)
+    allow_private: bool = setting(False, values.flag, local_only=True)
+    post_form: Mapping[str, list[str]] | None = _http_login(suppliers.form, identity=True)
+    post_json: Mapping[str, Any] | None = _http_login(suppliers.json_table, identity=True)
+    oauth2: OAuth2Client | None = _http_login(
+        suppliers.oauth2, finish=suppliers.oauth2_client, identity=_oauth2_identity
+    )
+    checksum_url: Location | str | None = setting(  # text is relative to `location`
+        None,
+        with_base=suppliers.checksum_url,
+        can_be_off=True,
+        may_hold_secrets=True,
+        finish=suppliers.finished_checksum_url,
+        identity=_checksum_identity,
+    )
+    timezone: datetime.tzinfo = setting(datetime.timezone.utc, suppliers.timezone, identity=_timezone_identity)
+    legacy_tls: bool = setting(False, values.flag, identity=True)
     # Users can't set these. They say where the settings came from.
     configured: bool = True  # false when only `uri=` names the feed
     trusted: bool = True  # false when the config server gave the location
@@ -114,107 +194,30 @@ class Settings:
         noise = self.ignore and (self.ignore.pattern, self.ignore.flags)
         parts: list[object] = [address, login, checks, noise, self.unpack, self.member, self.settle]
         # Later settings count only when they are set, so that an upgrade keeps cooldowns and validators.
-        if not self.strict:
-            parts.append(("strict", False))
-        if self.require:
-            parts.append(("require", self.require))
-        if self.compare != "bytes":
-            parts.append(("compare", self.compare))
-        if self.delta:
-            parts.append(("delta", True))
-        parts += [(key, value) for key, value in self._supplier_identity().items() if value is not None]
+        for key, default, identity in _IDENTITIES:
+            if identity is True:
+                if (value := getattr(self, key)) != default:
+                    parts.append((key, value))
+            elif (value := identity(self)) is not None:
+                parts.append((key, value))
         return ascii(tuple(parts)).encode()
-
-    def _supplier_identity(self) -> dict[str, object]:
-        """Each value is None at its default. The access token is no part of it, and neither is the day."""
-        client, checksum_url = self.oauth2, self.checksum_url
-        return {
-            "post_form": self.post_form,
-            "post_json": self.post_json,
-            "oauth2": client and (client.token_url.url, client.client_id, client.client_secret, client.scope),
-            "checksum_url": attrs.astuple(checksum_url) if isinstance(checksum_url, Location) else checksum_url,
-            "timezone": str(self.timezone) if self.location.is_dated else None,
-            "legacy_tls": self.legacy_tls or None,
-        }
 
 
 def public_headers(headers: Mapping[str, T]) -> dict[str, T]:
     return {name: value for name, value in headers.items() if name.lower() in PUBLIC_HEADERS}
 
 
-def _name(thing: Any) -> object:
-    """A Python object counts by its name, which is the same in every process; requests' own logins by value."""
-    if thing is None or isinstance(thing, tuple):
-        return thing
-    if isinstance(thing, functools.partial):
-        return _name(thing.func)
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
-    login = [text for key in ("username", "password") if isinstance(text := getattr(thing, key, 0), str | bytes)]
-    return named.__qualname__, login
-
-
-def _location(value: object, base: Path) -> Location | values.Secret:
-    if isinstance(value, str):
-        return pasted_location(value, base)
-    if isinstance(secret := values.secret(value, base), str):
-        raise ValueError("must be text")
-    return secret
-
-
-def _auth(value: object) -> object:
-    match value:
-        case tuple((str(), str())):
-            return value
-    return values.function(value)
-
-
-def _host_key(value: object) -> str:
-    if not (match := re.search(r"SHA256:[A-Za-z0-9+/]{43}(?![A-Za-z0-9+/])", values.line(value))):
-        raise ValueError("must be a fingerprint as `ssh-keygen -l` prints it, beginning with SHA256:")
-    return match[0]
-
-
-PLAIN: dict[str, Callable[[Any], object]] = {
-    "history": values.count(1),
-    "retries": values.count(0),
-    "max_size": values.size,
-    "max_shrink": values.share,
-    "ignore": values.pattern,
-    "require": values.field_names,
-    "compare": values.one_of("bytes", "content"),
-    "key": values.key,
-    "records": values.list_paths,
-    "separator": values.separator,
-    "ignore_fields": values.ignored_fields,
-    "max_left_out": values.share,
-    "encoding": values.encoding,
-    "schedule": schedule.expression,
-    "auth": _auth,
-    "host_key": _host_key,
-    "timezone": suppliers.timezone,
-    "legacy_tls": values.flag,
-    **dict.fromkeys(("cooldown", "keep_for", "revalidate_after", "stale_after", "settle"), values.duration),
-    **dict.fromkeys(("timeout", "deadline"), values.positive_duration),
-    **dict.fromkeys(("username", "member"), values.line),
-    **dict.fromkeys(("unpack", "allow_empty", "allow_html", "allow_private", "strict", "delta"), values.flag),
+DECLARED: dict[str, Declaration] = {
+    field.name: field.metadata["declaration"] for field in attrs.fields(Settings) if field.metadata
 }
-# These may name a file, which is relative to the config.
-WITH_PATHS: dict[str, Callable[[Any, Path], object]] = {
-    "location": _location,
-    "password": values.secret,
-    "headers": values.headers,
-    "private_key": values.path,
-    "post_form": suppliers.form,
-    "post_json": suppliers.json_table,
-    "oauth2": suppliers.oauth2,
-    "checksum_url": suppliers.checksum_url,
-    "validate": values.function_or_its_name,
-    "verify": lambda value, base: value if isinstance(value, bool) else values.path(value, base),
-}
-KEYS = PLAIN.keys() | WITH_PATHS.keys()
-SUPPLIER_KEYS = ("post_form", "post_json", "oauth2", "checksum_url")
-NEVER_SHOWN = {"location", "username", "password", "headers", "auth", "private_key", *SUPPLIER_KEYS}
-CAN_BE_OFF = {"stale_after", "max_shrink", "ignore", "member", "validate", "schedule", *RECORD_KEYS, *SUPPLIER_KEYS}
+KEYS = DECLARED.keys()
+CREDENTIALS = tuple(key for key in KEYS if DECLARED[key].is_credential)
+_IDENTITIES = [(key, one.default, one.identity) for key, one in DECLARED.items() if one.identity]
+
+
+def files_named_by(key: str, parsed: object) -> list[str]:
+    """The paths in a parsed setting, apart from those of its secrets."""
+    return [parsed] if DECLARED[key].names_files and isinstance(parsed, str) else []
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:
@@ -229,7 +232,7 @@ def unknown_key(key: object, known: Collection[str]) -> str:
 
 
 def config_error(feed_id: str | None, problem: str) -> ConfigError:
-    return ConfigError(f"{'defaults' if feed_id is None else f'feed {feed_id!r}'}: {problem}", feed_id)
+    return ConfigError(f"defaults: {problem}" if feed_id is None else problem, feed_id)
 
 
 def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
@@ -244,13 +247,14 @@ def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
             dotted = isinstance(value, Mapping) and feed_id is not None
             hint = '. In TOML, an id with a dot needs quotes: [feeds."shop.example"]' if dotted else ""
             raise config_error(feed_id, unknown_key(key, KEYS) + hint)
+        declared = DECLARED[key]
         try:
-            if key in CAN_BE_OFF and (value is None or value is False):
+            if declared.can_be_off and (value is None or value is False):
                 parsed[key] = None
             elif value is not None:
-                parsed[key] = PLAIN[key](value) if key in PLAIN else WITH_PATHS[key](value, base)
+                parsed[key] = declared.parse(value, base)
         except ValueError as error:
-            shown = "" if key in NEVER_SHOWN else f" = {value!r:.80}"
+            shown = f" = {value!r:.80}" if declared.may_be_shown else ""
             raise config_error(feed_id, f"{key}{shown} {error}") from None
     if parsed.get("post_form") is not None and parsed.get("post_json") is not None:
         raise config_error(feed_id, "post_form and post_json exclude each other; remove one")

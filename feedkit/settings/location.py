@@ -12,13 +12,31 @@ import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import attrs
 from urllib3.exceptions import LocationParseError
 from urllib3.util import parse_url
 
-PORTS = {"http": 80, "https": 443, "ftp": 21, "ftpes": 21, "ftps": 990, "sftp": 22, "file": 0}
+
+class Scheme(NamedTuple):
+    port: int
+    source: str  # the module in download/sources that has its `fetch`
+    extra: str = ""  # that this module needs
+
+
+SCHEMES = {
+    "http": Scheme(80, "http.source"),
+    "https": Scheme(443, "http.source"),
+    "ftp": Scheme(21, "ftp.source"),
+    "ftpes": Scheme(21, "ftp.source"),
+    "ftps": Scheme(990, "ftp.source"),
+    "sftp": Scheme(22, "sftp.source", extra="sftp"),
+    "file": Scheme(0, "file"),
+}
+HTTP_SCHEMES = tuple(name for name, scheme in SCHEMES.items() if scheme.source == "http.source")
+NETWORK_SCHEMES = tuple(name for name, scheme in SCHEMES.items() if scheme.port)
 LONGEST = 16384
 
 _BRACKETS = {"<>", '""', "''", "\u201c\u201d", "\u2018\u2019", "``"}
@@ -48,12 +66,16 @@ class Location:
 
     def __repr__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}" + ("" if self.port == PORTS[self.scheme] else f":{self.port}")
+        return f"{self.scheme}://{host}" + ("" if self.port == SCHEMES[self.scheme].port else f":{self.port}")
 
     @property
     def url(self) -> str:
         """The whole address without its login. It may hold a key, so never print or log it."""
         return f"{self}{self.path}"
+
+    @property
+    def is_http(self) -> bool:
+        return self.scheme in HTTP_SCHEMES
 
     @property
     def is_dated(self) -> bool:
@@ -64,7 +86,7 @@ class Location:
 
     def joined(self, relative: str) -> Location:
         """Return the address that a result of `relative_address` stands for, when it is relative to this one."""
-        if self.scheme in ("http", "https"):
+        if self.is_http:
             # A date may have put "//" or a colon into it, which must not be read as another host or scheme.
             if not relative.startswith("?"):
                 relative = "/" + relative.lstrip("/") if relative.startswith("/") else f"./{relative}"
@@ -137,13 +159,13 @@ def relative_address(text: str) -> str:
 def _parsed(text: str, escape: Callable[[str], str]) -> Location:
     scheme, separator, rest = text.partition("://")
     scheme = scheme.lower()
-    if not separator or not PORTS.get(scheme):
-        raise ValueError("must begin with one of " + ", ".join(f"{known}://" for known in PORTS))
+    if not separator or scheme not in NETWORK_SCHEMES:
+        raise ValueError("must begin with one of " + ", ".join(f"{known}://" for known in SCHEMES))
     if len(text) > LONGEST or _CONTROL.search(text):
         raise ValueError(f"must be one line of at most {LONGEST} characters")
     authority = _PATH_START.split(rest, maxsplit=1)[0]
     server, path = _server(scheme, authority), rest.removeprefix(authority)
-    if scheme in ("http", "https"):
+    if scheme in HTTP_SCHEMES:
         path, _, query = path.partition("#")[0].partition("?")
         path = (path or "/") + (f"?{query}" if query else "")
     else:  # file names may hold ? and #
@@ -164,7 +186,7 @@ def _server(scheme: str, authority: str) -> Location:
         raise ValueError("has no valid host name")
     login = [None if part is None else unquote(part) for part in (parts.username, parts.password)]
     _refuse_control_characters("".join(filter(None, login)))
-    return Location(scheme, address.host.strip("[]"), address.port or PORTS[scheme], "", *login)
+    return Location(scheme, address.host.strip("[]"), address.port or SCHEMES[scheme].port, "", *login)
 
 
 def _refuse_control_characters(text: str) -> None:

@@ -41,7 +41,7 @@ class Neighbour:
     def http(self, url: str) -> Settings:
         """Return the Settings for an HTTP request to `url`, which is one of this service's addresses."""
         location = checked(self.name, lambda: pasted_location(url, Path()))
-        if location.scheme not in ("http", "https"):
+        if not location.is_http:
             raise ConfigError(f"{self.name} must begin with http:// or https://")
         login = {"username": location.username, "password": location.password}
         return Settings(location=location, headers=self.headers, timeout=TIMEOUT, **login)  # type: ignore[arg-type]

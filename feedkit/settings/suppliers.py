@@ -95,7 +95,7 @@ def oauth2(value: object, base: Path) -> dict[str, str | Secret]:
     return parsed
 
 
-def oauth2_client(texts: dict[str, str]) -> OAuth2Client:
+def oauth2_client(texts: dict[str, str], base: Path) -> OAuth2Client:
     """Finish what `oauth2` parsed, once its secrets are read."""
     token_url = _as_key("token_url", _token_url, texts["token_url"])
     return OAuth2Client(token_url, texts["client_id"], texts["client_secret"], texts.get("scope", ""))
@@ -103,7 +103,7 @@ def oauth2_client(texts: dict[str, str]) -> OAuth2Client:
 
 def _token_url(text: str) -> Location:
     location = pasted_location(text, Path("/"))
-    if location.scheme not in ("http", "https"):
+    if not location.is_http:
         raise ValueError("must begin with https:// or http://")
     return location
 
@@ -121,6 +121,10 @@ def checksum_url(value: object, base: Path) -> Location | str | Secret:
     if isinstance(text := values.secret(value, base), Secret):
         return text
     return pasted_location(text, base) if _ABSOLUTE.match(text) else relative_address(text)
+
+
+def finished_checksum_url(value: Location | str, base: Path) -> Location | str | Secret:
+    return checksum_url(value, base) if isinstance(value, str) else value
 
 
 def timezone(value: object) -> datetime.tzinfo:

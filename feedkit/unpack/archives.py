@@ -52,7 +52,7 @@ class IndexReader:
         self._bytes_read += size
         if self._bytes_read > MOST_INDEX_BYTES:
             limit = f"{MOST_INDEX_BYTES >> 20} MiB"
-            raise InvalidContent(f"the archive's list of files is over {limit}; ask for the feed alone")
+            raise InvalidContent(f"the archive's list of files is over {limit}", advice="ask for the feed alone")
         if self._bytes_read > SMALL_INDEX_BYTES:
             self._turn.take()
         self.last_read = self._file.read(size)

@@ -63,6 +63,6 @@ def _inflates(head: bytes, wbits: int) -> bool:
 def _unreadable(label: str) -> InvalidContent:
     name = "Brotli" if label == "br" else label
     return InvalidContent(
-        f"the server encodes its answer with {name}, which feedkit cannot decode; "
-        "remove Accept-Encoding from `headers` if it is there, or else tell the supplier"
+        f"the server encodes its answer with {name}, which feedkit cannot decode",
+        advice="remove Accept-Encoding from `headers` if it is there, or else tell the supplier",
     )

@@ -32,7 +32,7 @@ def _decompress_one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> 
         except Exception as error:  # each library has a class of its own
             if "Memory usage limit" in str(error):
                 problem = f"the {kind} needs more memory than the limit of {XZ_MEMORY >> 20} MiB"
-                raise InvalidContent(f"{problem}; ask the supplier for a smaller dictionary") from None
+                raise InvalidContent(problem, advice="ask the supplier for a smaller dictionary") from None
             raise damaged(kind, f"is damaged ({error})") from None
         data = getattr(decompressor, "unconsumed_tail", b"")
         if output:

@@ -29,7 +29,7 @@ def part(file: BinaryIO, start: int, size: int) -> Chunks:
 
 
 def damaged(kind: str, how: str = "is damaged") -> InvalidContent:
-    return InvalidContent(f"the {kind} {how}; ask the supplier to export it again")
+    return InvalidContent(f"the {kind} {how}", advice="ask the supplier to export it again")
 
 
 def cut_off(kind: str) -> InvalidContent:
@@ -38,9 +38,14 @@ def cut_off(kind: str) -> InvalidContent:
     It is transient, as a broken transfer may be the cause. The caller clears that if the transfer was complete.
     """
     return InvalidContent(
-        f"the {kind} is cut off or damaged; try later, or ask the supplier to check the export", transient=True
+        f"the {kind} is cut off or damaged", advice="try later, or ask the supplier to check the export", transient=True
     )
 
 
 def unsupported(kind: str) -> InvalidContent:
-    return InvalidContent(f"it is {kind}, which feedkit cannot unpack; set `unpack = false` to store it whole")
+    return InvalidContent(
+        f"it is {kind}, which feedkit cannot unpack",
+        advice="set `unpack = false` to store it whole",
+        setting="unpack",
+        value="false",
+    )

@@ -64,7 +64,9 @@ class Unpacker:
             if not format:
                 break
             if depth == MOST_LAYERS:
-                raise InvalidContent(f"it is packed more than {MOST_LAYERS} layers deep; ask for a plainer file")
+                raise InvalidContent(
+                    f"it is packed more than {MOST_LAYERS} layers deep", advice="ask for a plainer file"
+                )
             self.sealed = True
             if format.decompress:
                 if format.needs_turn:
@@ -119,7 +121,7 @@ class Unpacker:
         """Undo the transport's encodings, but only if the bytes really are encoded."""
         labels = coding.split()
         if len(labels) > MOST_LAYERS:
-            raise InvalidContent(f"the server names more than {MOST_LAYERS} encodings; tell the supplier")
+            raise InvalidContent(f"the server names more than {MOST_LAYERS} encodings", advice="tell the supplier")
         for label in reversed(labels):
             head, stream = peek(stream, HEAD)
             if decode := codings.decoder_for(head, label):
@@ -135,7 +137,7 @@ class Unpacker:
                 raise too_large(limit)
             if size > BOMB_FROM and size > self._received * BOMB_RATIO:
                 problem = f"it unpacks to over {BOMB_RATIO} times its size, like a decompression bomb"
-                raise FeedTooLarge(f"{problem}; ask the supplier to check the export")
+                raise FeedTooLarge(problem, advice="ask the supplier to check the export")
             if chunk:
                 yield chunk
 
@@ -150,7 +152,9 @@ class Unpacker:
             else:
                 raise _no_match(files)
         if len(files) > 1:
-            raise MultipleFilesInZip(f"the archive holds {_quoted_names(files)}; set `member` to pick one")
+            raise MultipleFilesInZip(
+                f"the archive holds {_quoted_names(files)}", advice="set `member` to pick one", setting="member"
+            )
         if files and files[0].size > self._settings.max_size:
             raise too_large(self._settings.max_size)
         return files[0].open() if files else iter(())
@@ -207,4 +211,8 @@ def _quoted_names(files: list[Member]) -> str:
 
 
 def _no_match(files: list[Member]) -> FeedNotFound:
-    return FeedNotFound(f"`member` matches no file in the archive, which holds {_quoted_names(files)}")
+    return FeedNotFound(
+        "the archive lacks the feed's file",
+        advice=f"`member` matches no file in the archive, which holds {_quoted_names(files)}",
+        setting="member",
+    )

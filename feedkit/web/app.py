@@ -112,14 +112,13 @@ class WebApp:
             response = self._respond(request)
         except HTTPException as error:
             code = error.name.lower().replace(" ", "_")
-            response = _error_response(request, error.code or 500, code, error.description)
+            response = _error_response(request, error.code or 500, code, FeedError(error.description or ""))
             response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
             # This header opens the browser's login box, which would block the script from saying what is wrong.
             if error.code == 401 and self._access.token and not _from_page_script(request):
                 response.headers["WWW-Authenticate"] = 'Basic realm="feedkit", charset="UTF-8"'
         except FeedError as error:
-            message = str(error)
-            response = _error_response(request, STATUS_CODES.get(type(error), 422), error.code, message, error.feed_id)
+            response = _error_response(request, STATUS_CODES.get(type(error), 422), error.code, error)
         response.headers.update(HEADERS)
         return response(environ, start_response)
 
@@ -139,11 +138,9 @@ class WebApp:
         return response
 
 
-def _error_response(
-    request: Request, status: int, code: str, message: str | None, feed_id: str | None = None
-) -> Response:
+def _error_response(request: Request, status: int, code: str, error: FeedError) -> Response:
     """JSON for a program. A person, who has followed a link or pressed a button, gets plain words."""
-    cause = causes.explain(code, message or "", feed_id)
+    cause, message, feed_id = causes.explain(code, error.fields()), str(error), error.feed_id
     if _from_page_script(request):
         message = cause.sentence
         if status == 503:  # no feed's page records this fault, so the reason would be lost

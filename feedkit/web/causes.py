@@ -1,7 +1,7 @@
 """Rewords an error for people who don't know feedkit's settings. Runs on the server's request thread.
 
-An error's message has the form "finding; advice", and puts the names of settings in backticks. A supplier's names of
-files and fields stand in quotes, and may hold any character.
+An error puts the names of settings and fields in backticks. A supplier's names of files stand in quotes, and may hold
+any character.
 """
 
 from __future__ import annotations
@@ -10,10 +10,9 @@ import re
 
 import attrs
 
-from feedkit import FeedHeld
-from feedkit.settings.feed import KEYS
+from feedkit.errors import ErrorFields, problem_text
 
-# By error code. The message's finding is added to these.
+# By error code. The error's finding is added to these.
 SUPPLIER_FAULTS = {
     "feed_not_found": "The feed's file was not found",
     "feed_not_changed": "The feed is no longer being updated",
@@ -44,8 +43,6 @@ OWN_FAULTS = {
     "forbidden": "This is not allowed from here",
     "not_found": "There is no such page",
 }
-# How the messages begin that have one of a supplier's codes, but are about our own side.
-OWN_FINDINGS = "the config server", "the server replaced its worker", "`validate` has not returned"
 
 # As `repr` writes it. The apostrophe in "version's" opens no quote.
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
@@ -57,21 +54,13 @@ class Cause:
     advice: str  # the rest of the message, for whoever looks after the config
 
 
-def explain(code: str, message: str, feed_id: str | None) -> Cause:
-    message = message.removeprefix(f"feed {feed_id!r}: ")
+def explain(code: str, error: ErrorFields) -> Cause:
     if code not in SUPPLIER_FAULTS:
-        return Cause(OWN_FAULTS.get(code, "Something went wrong") + ".", message)
-    if message.startswith(OWN_FINDINGS):
-        return Cause("There is a fault on our side.", message)
-    finding, *rest = split_outside_quotes(message, "; ")
-    advice = "; ".join(rest)
-    pieces = split_outside_quotes(finding, "`")
-    if code == FeedHeld.code and KEYS.isdisjoint(pieces[1::2]):  # a hold's evidence has a field's name in backticks
-        finding = '"'.join(pieces)
-    elif pieces[1:]:  # keep only the clauses before the one that names a setting
-        finding, advice = ", ".join(split_outside_quotes(pieces[0], ", ")[:-1]), message
-    lead = SUPPLIER_FAULTS[code]
-    return Cause(f"{lead}: {finding}." if finding else f"{lead}.", advice)
+        return Cause(OWN_FAULTS.get(code, "Something went wrong") + ".", problem_text(error))
+    if error["own_fault"]:
+        return Cause("There is a fault on our side.", problem_text(error))
+    finding = '"'.join(split_outside_quotes(error["finding"], "`"))
+    return Cause(f"{SUPPLIER_FAULTS[code]}: {finding}.", problem_text({**error, "finding": ""}))
 
 
 def split_outside_quotes(text: str, separator: str) -> list[str]:

@@ -19,6 +19,7 @@ from feedkit._util import display
 from feedkit.cache.versions import diffs
 from feedkit.cache.versions.streams import HELD, open_entry
 from feedkit.checks.values import field_changes
+from feedkit.errors import problem_text
 from feedkit.records.description import suggested_encoding
 from feedkit.records.detect import syntax_of_head
 from feedkit.records.formats.base import Record
@@ -134,7 +135,7 @@ def _findings(overview: diffs.Overview) -> PairFindings:
 
 
 def unreadable(error: FeedError) -> PairFindings:
-    return PairFindings(problem=str(error).removeprefix(f"feed {error.feed_id!r}: "))
+    return PairFindings(problem=problem_text(error.fields()))
 
 
 def _profile(cache: FeedCache, entry: HistoryEntry, checkpoint: Checkpoint) -> Profile | None:

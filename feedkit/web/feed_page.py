@@ -70,7 +70,7 @@ class FeedPage:
                 view = self._evidence(visitor, old, new)
                 refresh = page_address(feed=feed_id, changes=version, compared=view.finished_key)
                 return {"evidence": view, "refresh": refresh}
-        raise VersionNotFound(f"feed {feed_id!r}: no version {version!r:.40} is stored", feed_id)
+        raise VersionNotFound(f"no version {version!r:.40} is stored", feed_id)
 
     def _remembered_failures(self, feed_id: str) -> list[Attempt]:
         attempts = self._manager.get_attempts(feed_id, since=status.date(time.time() - events.KEEP_SECONDS))

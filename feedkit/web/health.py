@@ -37,16 +37,16 @@ def last_failure(feed: Summary) -> Failed | None:
 
 
 def cause_of(failure: Failed) -> Cause:
-    return explain(failure["error_code"], failure["error_message"], failure["feed_id"])
+    return explain(failure["error_code"], failure["error"])
 
 
 def failure_cause(feed: Summary) -> Cause | None:
     """Why the feed fails. None if it does not, or if the only reason is its hold."""
     failure, hold = last_failure(feed), feed["hold"]
-    if not failure or (hold and failure["error_message"].endswith(hold["reason"])):
+    if not failure or (hold and failure["error"]["held"]):
         return None
     return cause_of(failure)
 
 
 def hold_cause(feed: Summary) -> Cause | None:
-    return explain(FeedHeld.code, feed["hold"]["reason"], feed["feed_id"]) if feed["hold"] else None
+    return explain(FeedHeld.code, feed["hold"]["error"]) if feed["hold"] else None

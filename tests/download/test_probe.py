@@ -33,6 +33,7 @@ def test_a_probe_describes_the_feed_and_leaves_no_trace(server, new_manager, fol
         "ok": True,
         "error_code": None,
         "error_message": None,
+        "error": None,
         "size": len(csv(500)),
         "checksum": md5(csv(500)),
         "members": ["a.csv"],

@@ -9,10 +9,11 @@ from unittest.mock import Mock
 import pytest
 from werkzeug.exceptions import abort
 
+import feedkit
 from feedkit.errors import BY_CODE, CacheError
-from feedkit.web.causes import OWN_FAULTS, OWN_FINDINGS, SUPPLIER_FAULTS, explain
+from feedkit.web.causes import OWN_FAULTS, SUPPLIER_FAULTS, explain
 from feedkit.web.list_page import MANY_FEEDS
-from tests.support import ROOT, csv, md5, read, until
+from tests.support import csv, free_port, md5, read, until
 from tests.support.http import Stall, status
 from tests.support.web import listed, texts, visitor
 
@@ -205,39 +206,26 @@ def test_a_button_that_the_storage_refuses_gives_the_reason(acme, folder):
 
 
 @pytest.mark.parametrize(
-    ("code", "message", "sentence", "advice"),
+    ("error", "sentence", "advice"),
     [
         (
-            "feed_not_found",
-            "x answered 404; check `location`",
+            feedkit.FeedNotFound("x answered 404", "acme", advice="check `location`"),
             "The feed's file was not found: x answered 404.",
             "check `location`",
         ),
         (
-            "feed_shrank",
-            "it shrank, more than `max_shrink` allows; it is held",
-            "The new file looks wrong: it shrank.",
-            None,
+            feedkit.FeedHeld(r"""`price` and the fields 'a; b', "c'`d" and 'e\'"; f' are gone""", held=True),
+            r"""The new file looks wrong: "price" and the fields 'a; b', "c'`d" and 'e\'"; f' are gone.""",
+            "it is held, and `accept` publishes it",
         ),
-        (
-            "feed_held",
-            r"""the last version's fields 'a; b', "c'`d" and 'e\'"; f' are gone; `accept` it""",
-            r"""The new file looks wrong: the last version's fields 'a; b', "c'`d" and 'e\'"; f' are gone.""",
-            "`accept` it",
-        ),
-        ("feed_held", "it lacks 'a, b' of `require`; it is held", "The new file looks wrong.", None),
-        ("source_unavailable", "the config server http://config is unavailable", "There is a fault on our side.", None),
-        ("untrusted_source", "the config server may not name a file://; use", "There is a fault on our side.", None),
-        ("source_unavailable", "the server replaced its worker 5 times; raise", "There is a fault on our side.", None),
-        ("invalid_content", "`validate` has not returned from an earlier", "There is a fault on our side.", None),
-        ("invalid_content", "`validate` rejected it", "The file is not a usable feed.", None),
-        ("cache_error", "/srv/cache is full; free some space", "Our own storage has a fault.", None),
-        ("of_a_newer_release", "it broke", "Something went wrong.", None),
+        (feedkit.SourceUnavailable("it is down", advice="wait", own_fault=True), "There is a fault on our side.", None),
+        (feedkit.CacheError("/srv/cache is full", advice="free some space"), "Our own storage has a fault.", None),
+        (feedkit.FeedError("it broke"), "Something went wrong.", None),
     ],
 )
-def test_a_cause_names_no_setting_and_the_advice_loses_nothing(code, message, sentence, advice):
-    cause = explain(code, f"feed 'acme': {message}", "acme")
-    assert (cause.sentence, cause.advice) == (sentence, advice or message)
+def test_a_cause_names_no_setting_and_the_advice_loses_nothing(error, sentence, advice):
+    cause = explain(error.code, error.fields())
+    assert (cause.sentence, cause.advice) == (sentence, advice or str(error))
 
 
 def test_a_backtick_in_a_suppliers_name_is_not_taken_for_a_setting(acme):
@@ -249,9 +237,10 @@ def test_a_backtick_in_a_suppliers_name_is_not_taken_for_a_setting(acme):
     assert "'a`b.csv'" in texts(response, "//*[@class='advice']")[0]
 
 
-def test_the_messages_about_our_own_side_still_begin_as_the_page_expects():
-    source = "".join(path.read_text() for path in (ROOT / "feedkit").rglob("*.py") if path.parent.name != "web")
-    assert [start for start in OWN_FINDINGS if f'"{start}' not in source] == []
+def test_a_config_server_that_is_down_is_a_fault_on_our_side(new_manager):
+    manager = new_manager(config_server=f"http://127.0.0.1:{free_port()}/{{feed_id}}")
+    error = manager.submit("acme").exception(30)
+    assert explain(error.code, error.fields()).sentence == "There is a fault on our side."
 
 
 def test_every_error_code_has_a_sentence():

@@ -320,4 +320,4 @@ def _shared_feed(feed_id: str, state: str, *newest: Any) -> Feed:
 
 def damaged(feed_id: str) -> CacheError:
     advice = "`history=0` may still read its last version, and `forget` clears the feed"
-    return CacheError(f"feed {feed_id!r}: its row in the catalog is damaged; {advice}", feed_id)
+    return CacheError("its row in the catalog is damaged", feed_id, advice=advice)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_args
 
 import attrs
 
-from feedkit.errors import DownloadCancelled, FeedShrank
+from feedkit.errors import HELD, DownloadCancelled, ErrorFields, FeedError, FeedShrank
 from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Position, Version
 from feedkit.records.settings import NONE_SET, RECORD_KEYS, RecordSettings
 from feedkit.status import Attempt, Failed, Final, Origin
@@ -173,7 +173,7 @@ def _held_json(held: Held) -> Json:
         "fingerprint": held.fingerprint,
         "date": held.date,
         "code": held.code,
-        "reason": held.reason,
+        "error": held.reason,
         "validators": held.validators,
         "transferred_at": held.transferred_at,
         "part": held.part,
@@ -360,14 +360,15 @@ def _claim(data: Json) -> Claim:
 
 def _held(data: Json, check: Check) -> Held:
     content, fingerprint = _content(data["content"]), _text(data["fingerprint"])
-    if "reason" not in data:  # format 1, in which only `max_shrink` held a download
-        return Held(content, fingerprint, check.failed_at, FeedShrank.code, "it shrank by more than `max_shrink`")
+    if "code" not in data:  # format 1, in which only `max_shrink` held a download
+        error = FeedShrank("it shrank", advice="that is more than `max_shrink` allows", held=True)
+        return Held(content, fingerprint, check.failed_at, error.code, error.fields())
     return Held(
         content,
         fingerprint,
         date=_time(data["date"]),
         code=_text(data["code"]),
-        reason=_text(data["reason"]),
+        reason=_error_fields(data["error"]) if "error" in data else _split_message(data["reason"], held=True),
         validators=_texts(data["validators"]),
         transferred_at=_time(data["transferred_at"]),
         part=_text(data.get("part", "")),
@@ -403,8 +404,30 @@ def _final(status: Any) -> Final:
         _text(status[name])
     if status["state"] == "finished" and type(status["changed"]) is not bool:
         raise TypeError
+    if status["state"] == "failed" and "error" in status:
+        status["error"] = _error_fields(status["error"])
+    elif status["state"] == "failed":
+        problem = status["error_message"].removeprefix(f"feed {status['feed_id']!r}: ")
+        status["error"] = _split_message(problem, held=HELD in problem)
     final: Final = status
     return final
+
+
+def _error_fields(data: Json) -> ErrorFields:
+    return {
+        "finding": _text(data["finding"]),
+        "advice": _text(data["advice"]),
+        "setting": _optional(_text, data["setting"]),
+        "value": _optional(_text, data["value"]),
+        "held": bool(data["held"]),
+        "own_fault": bool(data["own_fault"]),
+    }
+
+
+def _split_message(message: object, held: bool) -> ErrorFields:
+    """Formats 1 and 2 stored an error only as its message."""
+    finding, _, advice = _text(message).replace(f"; {HELD}", "").partition("; ")
+    return FeedError(finding, advice=advice, held=held).fields()
 
 
 def _optional(read: Callable[[Any], T], value: object) -> T | None:

@@ -21,7 +21,9 @@ class CatalogBusy(CacheError):
     """Somebody else kept the write lock for as long as the caller would wait."""
 
     def __init__(self) -> None:
-        super().__init__("the catalog stays locked; look for a stopped process that uses this cache", transient=True)
+        super().__init__(
+            "the catalog stays locked", advice="look for a stopped process that uses this cache", transient=True
+        )
 
     def __reduce__(self) -> Any:
         return CacheError, self.args, vars(self)

@@ -141,6 +141,6 @@ def _require_unused(path: str) -> None:
                 return
             time.sleep(0.01)
         raise CacheError(
-            "another machine is using this cache, and its SQLite catalog serves only one; "
-            "to share it, set `catalog` to a PostgreSQL address and run `feedkit migrate`"
+            "another machine is using this cache, and its SQLite catalog serves only one",
+            advice="to share it, set `catalog` to a PostgreSQL address and run `feedkit migrate`",
         )

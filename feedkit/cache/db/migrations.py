@@ -130,6 +130,6 @@ def format_of(stored: int) -> int:
 def require_known(found: int) -> None:
     if found > FORMAT:
         raise CacheError(
-            f"the cache has format {found}, and this feedkit reads up to {FORMAT}; "
-            "upgrade feedkit, or use another folder"
+            f"the cache has format {found}, and this feedkit reads up to {FORMAT}",
+            advice="upgrade feedkit, or use another folder",
         )

@@ -99,7 +99,7 @@ class Postgres:
                     stored = execute("SELECT format FROM meta")[0][0]
                     is_unfinished_move = found_salt == salt and stored != migrations.format_of(stored)
                     if not is_unfinished_move:
-                        raise CacheError(f"{self._name} already holds a catalog; use an empty database")
+                        raise CacheError(f"{self._name} already holds a catalog", advice="use an empty database")
                     execute(f"DROP TABLE IF EXISTS meta, {', '.join(migrations.TABLES)}")
                 _create(connection, salt)
                 execute("UPDATE meta SET format = ?", [migrations.MOVING + migrations.FORMAT])
@@ -137,11 +137,11 @@ class Postgres:
             if descriptors.are_to_blame(error):
                 raise descriptors.OutOfDescriptors from None
             reason = str(error).partition("\n")[0]
-            problem = f"the catalog {self._name} cannot be used ({reason}); check `catalog`, or try later"
+            problem = f"the catalog {self._name} cannot be used ({reason})"
             # These states mean a broken connection, a shutdown or start, a session's timeout, and no free connection.
             lost_connection = isinstance(error, psycopg.OperationalError) and not error.sqlstate
             may_pass = lost_connection or (error.sqlstate or "").startswith(("08", "57", "25P03", "53300"))
-            raise CacheError(problem, transient=may_pass) from None
+            raise CacheError(problem, advice="check `catalog`, or try later", transient=may_pass) from None
         except OSError as error:
             raise self._folder.error(error) from error
 
@@ -166,15 +166,15 @@ def _checked_connection(folder: Folder, options: dict[str, Any]) -> PostgresConn
 def _set_up(folder: Folder, connection: PostgresConnection) -> None:
     salt, bound = _locked_salt(connection), _bound_to(folder)
     if not bound and os.path.exists(os.path.join(folder.path, sqlite.FILE)):
-        raise CacheError(f"the cache at {folder.path!r} has a SQLite catalog; `feedkit migrate` moves it")
+        raise CacheError(f"the cache at {folder.path!r} has a SQLite catalog", advice="`feedkit migrate` moves it")
     if salt is None and not names(folder.objects):
         salt = bound or secrets.token_hex(16)
         _create(connection, salt)
         _bind(folder, salt)
     elif salt is None or salt != bound:
         raise CacheError(
-            f"the folder {folder.path!r} and the database in `catalog` don't belong together; "
-            "check both settings, and that the folder is mounted"
+            f"the folder {folder.path!r} and the database in `catalog` don't belong together",
+            advice="check both settings, and that the folder is mounted",
         )
 
 

@@ -88,7 +88,7 @@ class Sqlite:
             raise self._folder.error(error) from error
         except sqlite3.DatabaseError as error:
             advice = "move the cache folder away, and restore a backup's whole folder or start with an empty one"
-            raise CacheError(f"the catalog {self._path!r} is damaged ({error}); {advice}") from error
+            raise CacheError(f"the catalog {self._path!r} is damaged ({error})", advice=advice) from error
 
     def checkpoint(self) -> None:
         """Make the catalog's file complete without its write-ahead log. It waits for readers of older snapshots."""
@@ -109,13 +109,14 @@ class Sqlite:
         """A new, empty catalog would hide that all stored versions have lost their rows."""
         if names(self._folder.objects) and not self._exists():  # in this order, as the catalog is created first
             raise CacheError(
-                f"the cache at {self._folder.path!r} has stored files, but its {FILE} is gone; "
-                "restore a backup's whole folder, or move the folder `objects` elsewhere to start with an empty cache"
+                f"the cache at {self._folder.path!r} has stored files, but its {FILE} is gone",
+                advice="restore a backup's whole folder, "
+                "or move the folder `objects` elsewhere to start with an empty cache",
             )
 
     def _require_not_moved(self) -> None:
         if os.access(f"{self._folder.path}/{MOVED}", os.F_OK):
-            raise CacheError("this cache's catalog is in PostgreSQL; set `catalog` to its address") from None
+            raise CacheError("this cache's catalog is in PostgreSQL", advice="set `catalog` to its address") from None
 
     def _create(self) -> None:
         """Build the catalog under another name: switching to WAL fails at once if another process has it open."""
@@ -167,8 +168,8 @@ def _require_new_enough() -> None:
     if sqlite3.sqlite_version_info < OLDEST_LIBRARY:
         oldest = ".".join(map(str, OLDEST_LIBRARY))
         raise CacheError(
-            f"this Python has SQLite {sqlite3.sqlite_version}, and feedkit needs {oldest} or later; "
-            "upgrade the system's SQLite, or use another build of Python"
+            f"this Python has SQLite {sqlite3.sqlite_version}, and feedkit needs {oldest} or later",
+            advice="upgrade the system's SQLite, or use another build of Python",
         )
 
 
@@ -197,8 +198,8 @@ def _connect(folder: Folder, path: str) -> Connection:
     others = [reference() for reference in _used_connections.valuerefs()]
     if any(other and other.pid != os.getpid() and other.path == path for other in others):
         raise CacheError(
-            "this process was forked, without Python's fork hooks, while the cache was open; "
-            "close the manager before the fork, or first use it afterwards"
+            "this process was forked, without Python's fork hooks, while the cache was open",
+            advice="close the manager before the fork, or first use it afterwards",
         )
     machine_lock = locks.lock_machine(folder)
     try:

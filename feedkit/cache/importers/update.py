@@ -162,13 +162,13 @@ class Update:
         used = set(self._taken.diffed_by) - {json.dumps(None)}
         if pair.old and pair.settings.key and used and written_key not in used and not self._diffed_by:
             self._start_afresh()
-            raise VersionNotFound(f"feed {self.feed_id!r}: the last diff had another key; {next_time}", self.feed_id)
+            raise VersionNotFound("the last diff had another key", self.feed_id, advice=next_time)
         try:
             yield from diffs.changes(self._store, pair)
         except InvalidContent as error:
             if pair.old and diffs.is_readable(self._store, pair.new, (pair.settings, pair.usual)):
                 self._start_afresh()
-                error.args = (f"{error}; {next_time}",)
+                raise error.with_advice(next_time) from None
             raise
 
     def done(self) -> None:
@@ -213,7 +213,7 @@ class Update:
             self._start_afresh()
             self._may_have_written = False
         problem = "this update was taken over, by a call of `updates` in this or another process, or by `forget_reader`"
-        return VersionNotFound(f"feed {self.feed_id!r}: {problem}", self.feed_id)
+        return VersionNotFound(problem, self.feed_id)
 
     def _start_afresh(self) -> None:
         commit(self._store, lambda catalog: readers.start_afresh(catalog, self._reader, self.feed_id))

@@ -121,7 +121,7 @@ def release_all(store: Store) -> None:
 
 def forget_reader(store: Store, reader: str) -> None:
     if reader not in store.read(lambda catalog: catalog.positions.readers()):
-        raise ConfigError(f"there is no reader {reader!r}; `list_readers` shows their names")
+        raise ConfigError(f"there is no reader {reader!r}", advice="`list_readers` shows their names")
     commit(store, partial(readers.forget, reader=reader))
 
 

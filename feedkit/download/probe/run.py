@@ -27,7 +27,6 @@ from feedkit.cache.files.objects import Objects
 from feedkit.cache.store import Store
 from feedkit.cache.versions.streams import usual_envelope
 from feedkit.checks.judge import Judge, refusal_for
-from feedkit.checks.rules import HELD
 from feedkit.download.attempt import DownloadAttempt
 from feedkit.download.job import Job
 from feedkit.download.probe.head import head, start_of_answer
@@ -35,7 +34,7 @@ from feedkit.download.probe.masking import Masker
 from feedkit.download.probe.secrets import Secrets
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.transcript import MOST_BYTES, Transcript
-from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource
+from feedkit.errors import CacheError, ErrorFields, FeedError, SourceUnavailable, UntrustedSource, problem_text
 from feedkit.feed_state import Baseline, Check, Content, Feed
 from feedkit.records.description import Description, describe
 from feedkit.records.limits import PastLimit
@@ -49,6 +48,7 @@ MOST_MEMBERS = 1000
 LONGEST_NAME = 1000  # of a field or a member
 SHORTEST_SECRET_IN_NAMES = 6  # a shorter one is more likely to equal a real name than to be repeated there
 STOP_SECONDS = 1  # how long a stopped attempt gets to remove its files
+WOULD_BE_HELD = "a download would be held for `accept`"
 
 _FIRST_TO_LAST_QUOTE = re.compile(r"""(?<!\w)['"].*['"]""")
 
@@ -78,10 +78,12 @@ class Findings:
             shown = head(start, found.encoding or transcript.charset or settings.encoding, in_content)
         fields = _masked_names(found.fields, in_content)  # an error text may have been read as a table's header
         members = _masked_names(itertools.islice(transcript.members, MOST_MEMBERS), in_file_names)
+        problem = _with_masked_quotes(error, in_content if content else in_file_names) if error else None
         return {
             "ok": error is None,
             "error_code": error.code if error else None,
-            "error_message": self._message(in_content if content else in_file_names) if error else None,
+            "error_message": f"feed {self.feed_id!r}: {problem_text(problem, WOULD_BE_HELD)}" if problem else None,
+            "error": problem,
             "size": content.size if content else None,
             "checksum": content.checksum if content else None,
             "members": members,
@@ -96,11 +98,14 @@ class Findings:
             "head": shown,
         }
 
-    def _message(self, secrets: set[str]) -> str:
-        """Only its quotes are masked: these may be an archive's file names, or what `validate` said of the body."""
-        prefix = f"feed {self.feed_id!r}: "
-        problem = str(self.error).removeprefix(prefix).replace(HELD, "a download would be held for `accept`")
-        return prefix + _FIRST_TO_LAST_QUOTE.sub(lambda quoted: _masker(secrets).masked(quoted[0]), problem)
+
+def _with_masked_quotes(error: FeedError, secrets: set[str]) -> ErrorFields:
+    """What an error quotes may be an archive's file names, or what `validate` said of the body."""
+
+    def masked(text: str) -> str:
+        return _FIRST_TO_LAST_QUOTE.sub(lambda quoted: _masker(secrets).masked(quoted[0]), text)
+
+    return {**error.fields(), "finding": masked(error.finding), "advice": masked(error.advice)}
 
 
 def _unless_secret(key: KeySetting | None, secrets: set[str]) -> str | list[str] | None:

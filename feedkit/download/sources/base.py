@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.download.job import Job
 from feedkit.settings.feed import Settings
+
+if TYPE_CHECKING:
+    from feedkit.download.sources.http.client import Connections
 
 CHUNK = 1 << 19
 # A file written this soon before a fetch can change again without its date changing.
@@ -25,6 +28,7 @@ RACY_SECONDS = 2
 class SourceRequest:
     """What a source is asked to fetch."""
 
+    connections: Connections  # for sources that speak HTTP
     settings: Settings
     # Lets another thread stop the source. The source passes each socket to `job.watch`, so that a stop shuts it down
     # and wakes a blocked call. That looks like a clean end of the data, so call `job.raise_if_stopped` after it.

@@ -50,27 +50,39 @@ def to_feed_error(error: BaseException, source: object, settings: Settings) -> F
         if isinstance(cause, ssl.SSLCertVerificationError | requests.exceptions.SSLError):
             return _untrusted(cause, source)
         if isinstance(cause, TimeoutError):
-            problem = f"was silent for {settings.timeout:g} s; raise `timeout` if it needs longer"
-            return SourceUnavailable(f"{source} {problem}", transient=True)
+            finding, advice = f"{source} was silent for {settings.timeout:g} s", "raise `timeout` if it needs longer"
+            return SourceUnavailable(finding, advice=advice, setting="timeout", transient=True)
         if isinstance(cause, HandshakeDropped):
-            advice = "try later" if settings.legacy_tls else "try later, or set `legacy_tls = true` if it is old"
-            return BrokenPipe(f"{source} hung up during the TLS handshake; {advice}", transient=True)
+            return _handshake_dropped(source, settings)
         if isinstance(cause, ConnectionResetError | BrokenPipeError | EOFError | ssl.SSLEOFError):
             return broke_off(source)
         if isinstance(cause, ssl.SSLError):
             return _tls_failure(_reason_of(cause), source, settings)
         if isinstance(cause, OSError) and isinstance(cause.errno, int):
-            problem = f"cannot be reached ({cause.strerror}); check the address, or try later"
-            return SourceUnavailable(f"{source} {problem}", transient=True)
-    problem = f"gave no usable answer ({type(causes[-1]).__name__}); check the address, or try later"
-    return SourceUnavailable(f"{source} {problem}", transient=True)
+            return _unreachable(f"{source} cannot be reached ({cause.strerror})")
+    return _unreachable(f"{source} gave no usable answer ({type(causes[-1]).__name__})")
+
+
+def _unreachable(finding: str) -> SourceUnavailable:
+    return SourceUnavailable(finding, advice="check the address, or try later", setting="location", transient=True)
+
+
+def _handshake_dropped(source: object, settings: Settings) -> BrokenPipe:
+    error = BrokenPipe(f"{source} hung up during the TLS handshake", advice="try later", transient=True)
+    if settings.legacy_tls:
+        return error
+    return error.replace(
+        advice="try later, or set `legacy_tls = true` if it is old", setting="legacy_tls", value="true"
+    )
 
 
 def _untrusted(error: BaseException, source: object) -> UntrustedSource:
     reason = getattr(error, "verify_message", "verification failed")
-    usual = "have the server send a valid, complete chain, or set `verify` to a file with its CA certificate"
-    advice = _CERTIFICATE_ADVICE.get(getattr(error, "verify_code", 0), usual)
-    return UntrustedSource(f"the certificate of {source} is not trusted ({reason}); {advice}")
+    finding = f"the certificate of {source} is not trusted ({reason})"
+    if advice := _CERTIFICATE_ADVICE.get(getattr(error, "verify_code", 0)):
+        return UntrustedSource(finding, advice=advice)
+    advice = "have the server send a valid, complete chain, or set `verify` to a file with its CA certificate"
+    return UntrustedSource(finding, advice=advice, setting="verify")
 
 
 def _reason_of(error: ssl.SSLError) -> str:
@@ -81,20 +93,33 @@ def _reason_of(error: ssl.SSLError) -> str:
 
 def _tls_failure(reason: str, source: object, settings: Settings) -> SourceUnavailable:
     if reason == "TLSV13_ALERT_CERTIFICATE_REQUIRED":
-        return SourceUnavailable(f"{source} wants a client certificate, which feedkit cannot send; ask its owner")
+        return SourceUnavailable(
+            f"{source} wants a client certificate, which feedkit cannot send", advice="ask its owner"
+        )
     if not _NOTHING_SHARED.search(reason):
         advice = "try later, or tell its owner" if "ALERT" in reason else "check scheme and port"
-        return SourceUnavailable(f"{source} failed at TLS ({reason}); {advice}", transient=True)
-    advice = "ask its owner to update it" if settings.legacy_tls else "set `legacy_tls = true` to allow old ones"
-    return SourceUnavailable(f"{source} shares no TLS version or cipher with us ({reason}); {advice}")
+        return SourceUnavailable(f"{source} failed at TLS ({reason})", advice=advice, transient=True)
+    finding = f"{source} shares no TLS version or cipher with us ({reason})"
+    if settings.legacy_tls:
+        return SourceUnavailable(finding, advice="ask its owner to update it")
+    advice = "set `legacy_tls = true` to allow old ones"
+    return SourceUnavailable(finding, advice=advice, setting="legacy_tls", value="true")
 
 
 def broke_off(source: object, how: str = "") -> BrokenPipe:
-    return BrokenPipe(f"the transfer from {source} broke off{how}; try later, or raise `retries`", transient=True)
+    return BrokenPipe(
+        f"the transfer from {source} broke off{how}",
+        advice="try later, or raise `retries`",
+        setting="retries",
+        transient=True,
+    )
 
 
 def in_step(error: FeedError, step: str, setting: str) -> FeedError:
     """Return the error of a request that is not for the feed itself. It names the step, and that step's address."""
-    message = re.sub("(?<=check )(`location`|the address)", f"`{setting}`", str(error))
+    error = error.replace(finding=f"{step} failed: {error.finding}")
+    if error.setting == "location":
+        advice = f"check `{setting}`" + (", or try later" if error.transient else "")
+        error = error.replace(advice=advice, setting=setting)
     kind = SourceUnavailable if isinstance(error, FeedNotFound) else type(error)  # the feed itself is not missing
-    return kind(f"{step} failed: {message}", transient=error.transient, retry_after=error.retry_after)
+    return kind(**error.fields(), transient=error.transient, retry_after=error.retry_after)

@@ -33,7 +33,9 @@ def _as_feed_errors() -> Iterator[None]:
     except PermissionError:
         raise denied(SOURCE) from None
     except OSError as error:
-        raise SourceUnavailable(f"{SOURCE} cannot be read ({error.strerror}); check the disk", transient=True) from None
+        raise SourceUnavailable(
+            f"{SOURCE} cannot be read ({error.strerror})", advice="check the disk", transient=True
+        ) from None
 
 
 class _LocalFiles:

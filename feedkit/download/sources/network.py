@@ -73,8 +73,9 @@ def resolve(host: str, port: int, public_only: bool) -> list[Any]:
         raise socket.gaierror(socket.EAI_NONAME, "Not a valid host name") from None
     if public_only and not all(is_public(str(entry[4][0])) for entry in found):
         raise UntrustedSource(
-            f"{host} is a private, loopback or link-local address; if that is intended, "
-            "set `allow_private` in local config"
+            f"{host} is a private, loopback or link-local address",
+            advice="if that is intended, set `allow_private` in local config",
+            setting="allow_private",
         )
     return found
 

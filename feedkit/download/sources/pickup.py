@@ -118,9 +118,9 @@ def _find(files: FileAccess, request: SourceRequest) -> tuple[str, Stat]:
         if stat := stat or files.stat(folder + name):
             found.append(_Candidate(stat.modified or 0, stat.size is not None, _natural_sort_key(name), name))
     if not found:
-        raise FeedNotFound(f"no file at {location} matches the pattern; check `location`")
+        raise FeedNotFound(f"no file at {location} matches the pattern", advice="check `location`", setting="location")
     if len(found) > 1 and not max(found).modified:
-        raise SourceUnavailable(f"{location} gives no dates, so no match is the newest; name one file")
+        raise SourceUnavailable(f"{location} gives no dates, so no match is the newest", advice="name one file")
     sized = [match for match in found if match.modified and match.has_size]  # an entry with no size may be a folder
     path = folder + max(sized or found).name
     if not (stat := files.stat(path)):
@@ -170,7 +170,7 @@ def _settle(files: FileAccess, request: SourceRequest, path: str, stat: Stat) ->
     settle, location = request.settings.settle, request.settings.location
     if stat == Stat():
         files.read(path, 0)  # the file is probably missing, and then this raises the right error
-        raise SourceUnavailable(f"{location} gives neither size nor date, so `settle` cannot work; remove it")
+        raise SourceUnavailable(f"{location} gives neither size nor date", advice="`settle` cannot work, so remove it")
     # Poll even a file with an old date once: clocks can be wrong, and some servers date an upload only at its end.
     wait = max(settle - max(0, _least_age(stat) - 1), min(settle, RECHECK_SECONDS))
     until = time.monotonic() + wait
@@ -197,8 +197,10 @@ def _checked_for_changes(
     for chunk in chunks:
         position += len(chunk)
         if before.size and position > before.size:
-            problem = "changed while it was read, or is larger than listed; set `settle` to wait, or tell its owner"
-            raise BrokenPipe(f"the file at {request.settings.location} {problem}", transient=True)
+            finding = f"the file at {request.settings.location} changed while it was read, or is larger than listed"
+            raise BrokenPipe(
+                finding, advice="set `settle` to wait, or tell its owner", setting="settle", transient=True
+            )
         yield chunk
     if files.stat(path) not in (None, Stat(), before):  # a server may remove a file once it is read
         raise _changed_while_read(request.settings.location)
@@ -207,17 +209,22 @@ def _checked_for_changes(
 def limit_entries(entries: Iterable[T], source: object) -> Iterator[T]:
     for count, entry in enumerate(entries):
         if count == MOST_ENTRIES:
-            raise SourceUnavailable(f"the folder at {source} has over {MOST_ENTRIES} entries; name one file")
+            raise SourceUnavailable(f"the folder at {source} has over {MOST_ENTRIES} entries", advice="name one file")
         yield entry
 
 
 def not_found(source: object) -> FeedNotFound:
-    return FeedNotFound(f"{source} has no such file; check `location`")
+    return FeedNotFound(f"{source} has no such file", advice="check `location`", setting="location")
 
 
 def denied(source: object) -> PermissionDenied:
-    return PermissionDenied(f"{source} does not let us read the file; ask its owner for access")
+    return PermissionDenied(f"{source} does not let us read the file", advice="ask its owner for access")
 
 
 def _changed_while_read(source: object) -> BrokenPipe:
-    return BrokenPipe(f"the file at {source} changed while it was read; set `settle` to wait", transient=True)
+    return BrokenPipe(
+        f"the file at {source} changed while it was read",
+        advice="set `settle` to wait",
+        setting="settle",
+        transient=True,
+    )

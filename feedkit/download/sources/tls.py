@@ -70,7 +70,7 @@ def context(verify: bool | str, protocol: str, legacy: bool = False) -> ssl.SSLC
     except OSError as error:
         reason = getattr(error, "reason", None) or error.strerror
         named_by = "REQUESTS_CA_BUNDLE and CURL_CA_BUNDLE" if verify is True else "`verify`"
-        raise ConfigError(f"the CA file {bundle!r} cannot be used ({reason}); check {named_by}") from None
+        raise ConfigError(f"the CA file {bundle!r} cannot be used ({reason})", advice=f"check {named_by}") from None
 
 
 @functools.lru_cache(32)

@@ -7,17 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache
 from importlib import import_module
 
 from feedkit.download.job import Job
-from feedkit.download.sources import days, failures, file
+from feedkit.download.sources import days, failures
 from feedkit.download.sources.base import CHUNK, Source, SourceReply, SourceRequest
-from feedkit.download.sources.http import source as http
 from feedkit.download.sources.http.client import Connections
 from feedkit.errors import FeedError, FeedNotFound, missing_extra, too_large
 from feedkit.feed_state import NOTE_PREFIX
 from feedkit.settings.feed import Settings
+from feedkit.settings.location import SCHEMES
 
 GATHER = CHUNK // 2  # smaller pieces are joined up to this size, as each is later passed between threads
 _NO_REPLY = SourceReply(chunks=iter(()))
@@ -27,15 +27,13 @@ class StartOver(Exception):
     """The source could not resume. The caller must drop what it has read, and iterate over the Transfer again."""
 
 
-def source_for(scheme: str, connections: Connections) -> Source:
-    if scheme.startswith("http"):
-        return partial(http.fetch, connections)
-    if scheme == "file":
-        return file.fetch
+@cache
+def source_for(scheme: str) -> Source:
+    """A source is imported when it is first used, as it may need an extra."""
     try:
-        fetch: Source = import_module(f"feedkit.download.sources.{'sftp' if scheme == 'sftp' else 'ftp'}.source").fetch
+        fetch: Source = import_module(f"feedkit.download.sources.{SCHEMES[scheme].source}").fetch
     except ImportError:
-        raise missing_extra("sftp://", "sftp") from None
+        raise missing_extra(f"{scheme}://", SCHEMES[scheme].extra) from None
     return fetch
 
 
@@ -43,8 +41,8 @@ class Transfer:
     """One feed's bytes from its source. Call `open`, iterate over it, and call `close`."""
 
     def __init__(self, connections: Connections, settings: Settings, job: Job, notes: Mapping[str, str] = {}) -> None:
-        self._source = source_for(settings.location.scheme, connections)
-        self._job = job
+        self._source = source_for(settings.location.scheme)
+        self._connections, self._job = connections, job
         self._stack = ExitStack()
         self._is_open = False
         self.settings = settings  # once it is open, its addresses have their dates filled in
@@ -65,13 +63,17 @@ class Transfer:
             with suppress(FeedNotFound):
                 return self._request(validators if days.is_noted_file(dated, validators.get(key, ""), day) else {})
         problem = f"has no file for {' or '.join(map(str, to_try))}"
-        raise FeedNotFound(f"{dated.location} {problem}; check `location` and `timezone`, or try later")
+        raise FeedNotFound(
+            f"{dated.location} {problem}", advice="check `location` and `timezone`, or try later", setting="location"
+        )
 
     def _request(self, stored: Mapping[str, str], offset: int = 0, identity: object = None) -> bool:
         self.close()
         self._is_open = self._job.transferring = True
         validators = {key: value for key, value in stored.items() if not key.startswith(NOTE_PREFIX)}
-        request = SourceRequest(self.settings, self._job, validators, offset, identity, self.notes, self.cookies)
+        request = SourceRequest(
+            self._connections, self.settings, self._job, validators, offset, identity, self.notes, self.cookies
+        )
         if transcript := self._job.transcript:
             transcript.note_request(self.settings.location.path)
         reply = self._stack.enter_context(self._source(request))

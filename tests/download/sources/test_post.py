@@ -84,7 +84,7 @@ def test_a_post_is_repeated_after_an_upgrade_to_https(requests_mock, new_manager
 
 def test_the_body_never_goes_to_another_origin(acme, other_server):
     elsewhere = other_server.script("/feed", BODY)
-    with pytest.raises(feedkit.UntrustedSource, match=f"`post_form` sent on to {other_server.url}"):
+    with pytest.raises(feedkit.UntrustedSource, match=f"the POST sent on to {other_server.url}"):
         read(acme(redirect(elsewhere, 307), **FORM))
     manager = acme(redirect(elsewhere, 303), **FORM)
     assert read(manager) == read(manager, uri=elsewhere) == BODY

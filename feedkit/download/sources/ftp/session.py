@@ -65,7 +65,7 @@ class FtpSession(ftplib.FTP):
             self._require_tls_command("PROT P")
         self.reply_to("OPTS UTF8 ON")
         if not (reply := self.reply_to("TYPE I")).startswith("2"):
-            raise SourceUnavailable(f"{at} refuses binary transfers ({reply_code(reply)}); tell its owner")
+            raise SourceUnavailable(f"{at} refuses binary transfers ({reply_code(reply)})", advice="tell its owner")
 
     def end(self) -> None:
         """Send QUIT and close the connection, without waiting for the server."""
@@ -146,7 +146,7 @@ class FtpSession(ftplib.FTP):
             raise ftplib.error_proto("endless reply")
         line = super().getline()
         if self._reply_lines == 1 and line.startswith("SSH-"):  # ftplib would wait for the end of a long reply
-            raise SourceUnavailable(f"{self._at} is an SSH server; use sftp://")
+            raise SourceUnavailable(f"{self._at} is an SSH server", advice="use sftp://")
         return line
 
     def _read_from(self, sock: socket.socket, *, secure: bool) -> None:
@@ -161,13 +161,17 @@ class FtpSession(ftplib.FTP):
             while self.getresp().startswith("1"):  # "ready in a moment"
                 pass
         except (ftplib.error_perm, ftplib.error_temp, EOFError, ConnectionError) as error:
-            problem = f"turned the connection away ({reply_code(error)}); try later, or ask its owner"
-            raise SourceUnavailable(f"{self._at} {problem}", transient=True) from None
+            raise SourceUnavailable(
+                f"{self._at} turned the connection away ({reply_code(error)})",
+                advice="try later, or ask its owner",
+                transient=True,
+            ) from None
 
     def _require_tls_command(self, command: str) -> None:
         if not (reply := self.reply_to(command)).startswith("2"):
-            problem = f"refuses {command} ({reply[:3]}); use ftp:// if it may be read unencrypted"
-            raise UntrustedSource(f"{self._at} {problem}")
+            raise UntrustedSource(
+                f"{self._at} refuses {command} ({reply[:3]})", advice="use ftp:// if it may be read unencrypted"
+            )
 
     def _log_in(self) -> None:
         user, password = (text or "" for text in (self._settings.username, self._settings.password))
@@ -177,27 +181,31 @@ class FtpSession(ftplib.FTP):
             code = reply_code(error)
             temporary = code.startswith("4") and code != "430"  # 430 means a wrong user name or password
             if temporary or re.search(SERVER_FULL, str(error), re.I):
-                raise SourceUnavailable(f"{self._at} is busy ({code}); try later", transient=True) from None
+                raise SourceUnavailable(f"{self._at} is busy ({code})", advice="try later", transient=True) from None
             if str(error).startswith("500 OOPS"):  # vsftpd reports an error in its own config this way
-                raise SourceUnavailable(f"{self._at} is set up wrongly (500); tell its owner") from None
-            wants_tls = not self._context and re.search(r"tls|ssl|encrypt", str(error), re.I)
-            advice = "it wants encryption, so use ftpes://" if wants_tls else "check `username` and `password`"
-            raise LoginFailed(f"{self._at} refused the login ({code}); {advice}") from None
+                raise SourceUnavailable(f"{self._at} is set up wrongly (500)", advice="tell its owner") from None
+            finding = f"{self._at} refused the login ({code})"
+            if not self._context and re.search(r"tls|ssl|encrypt", str(error), re.I):
+                raise LoginFailed(finding, advice="it wants encryption, so use ftpes://") from None
+            raise LoginFailed(finding, advice="check `username` and `password`", setting="username") from None
 
     def _connect_passive(self) -> socket.socket:
         """Open a data connection to the control connection's address.
 
         The address in a PASV reply is ignored: it is often wrong, and a hostile server could name another host.
         """
-        failure = SourceUnavailable(f"{self._at} offers no passive mode; ask its owner to enable it")
+        failure = SourceUnavailable(f"{self._at} offers no passive mode", advice="ask its owner to enable it")
         for command in ["EPSV"] if ":" in self._peer else ["PASV", "EPSV"]:
             port = _passive_port(reply := self.reply_to(command))
             if 0 < port < 1 << 16:
                 try:
                     return network.connect(self._peer, port, self._settings.timeout, self._job, False)
                 except ConnectionError:
-                    problem = "refuses the data connection; ask its owner to open its passive ports"
-                    failure = SourceUnavailable(f"{self._at} {problem}", transient=True)
+                    failure = SourceUnavailable(
+                        f"{self._at} refuses the data connection",
+                        advice="ask its owner to open its passive ports",
+                        transient=True,
+                    )
             elif reply.startswith("4"):  # the server has no free port at the moment
                 failure.transient = True
         raise failure

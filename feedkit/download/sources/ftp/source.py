@@ -98,12 +98,16 @@ class _FtpFiles:
         """
         number, reasons = reply_code(error), refusal_reasons(str(error), self._path)
         if number == "530":
-            return LoginFailed(f"{self._at} refused the login (530); check `username` and `password`")
+            return LoginFailed(
+                f"{self._at} refused the login (530)", advice="check `username` and `password`", setting="username"
+            )
         permanent = "busy" not in reasons and (reasons or number[0] == "5")
         if number in FILE_ERROR_CODES and permanent:
             return denied(self._at) if reasons == {"denied"} or self._stat != Stat() else not_found(self._at)
         transient = number in FILE_ERROR_CODES or number[0] == "4"
-        return SourceUnavailable(f"{self._at} answered {number}; try later, or tell its owner", transient=transient)
+        return SourceUnavailable(
+            f"{self._at} answered {number}", advice="try later, or tell its owner", transient=transient
+        )
 
     def _connect_to_folder(self, path: str) -> None:
         """Log in and change to the path's folder, unless a session is open.
@@ -165,17 +169,17 @@ class _FtpFiles:
                 names = [(decode_name(name.encode("latin-1")), name, stat) for name, stat in filter(None, entries)]
                 self._wire_names |= {name: wire_name for name, wire_name, _ in names}
                 return {name: stat for name, _, stat in names}
-        raise refusal or SourceUnavailable(f"{self._at} gives no listing that we can read; name one file")
+        raise refusal or SourceUnavailable(f"{self._at} gives no listing that we can read", advice="name one file")
 
     def _lines(self, command: str) -> list[str]:
         with self._ftp.data(command) as (sock, _), sock.makefile("rb") as file:
             lines = limit_entries(iter(lambda: file.readline(LONGEST_LINE), b""), self._at)
             found = [line.rstrip(b"\r\n").decode("latin-1") for line in lines]
         if listing.is_cut_short(self._ftp.read_closing_reply(), len(found)):  # the newest file may be left out
-            problem = (
-                f"lists only {len(found)} of the folder's entries; name one file, or ask its owner to remove old ones"
+            raise SourceUnavailable(
+                f"{self._at} lists only {len(found)} of the folder's entries",
+                advice="name one file, or ask its owner to remove old ones",
             )
-            raise SourceUnavailable(f"{self._at} {problem}")
         return [line for line in found if line and not re.fullmatch(r"total \d+", line, re.I)]
 
     def _chunks(self, sock: socket.socket, position: int, transfer: ExitStack) -> Iterator[bytes]:

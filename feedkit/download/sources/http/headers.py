@@ -12,18 +12,18 @@ from http.client import responses
 
 from feedkit.download.sources.base import RACY_SECONDS
 from feedkit.download.sources.http import login
-from feedkit.errors import FeedError, FeedNotFound, LoginFailed, NotReadyYet, PermissionDenied, SourceUnavailable
+from feedkit.errors import FeedError, FeedNotFound, NotReadyYet, PermissionDenied, SourceUnavailable
 
 Headers = Mapping[str, str]
 
 OVER_QUOTA = 509
 LONGEST_DATE = 200  # characters
-_PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str]] = {
-    403: (PermissionDenied, "ask the supplier for access, or check keys and `headers`"),
-    404: (FeedNotFound, "check `location`"),
-    407: (SourceUnavailable, "it is a proxy or is behind one, so set http_proxy and https_proxy, with the login"),
-    410: (FeedNotFound, "ask the supplier for the new address"),
-    511: (SourceUnavailable, "log this machine in to its network"),
+_PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str, str | None]] = {  # with the advice and its setting
+    403: (PermissionDenied, "ask the supplier for access, or check keys and `headers`", "headers"),
+    404: (FeedNotFound, "check `location`", "location"),
+    407: (SourceUnavailable, "it is a proxy or is behind one, so set http_proxy and https_proxy, with the login", None),
+    410: (FeedNotFound, "ask the supplier for the new address", None),
+    511: (SourceUnavailable, "log this machine in to its network", None),
 }
 # What a compressing front end adds to an ETag. Apache and Caddy write -gzip, Jetty --gzip, and others ;gzip or -df.
 _CODING_SUFFIX = re.compile(r'[-;]+(gzip|deflate|df|br|zstd)(?="?$)')
@@ -44,19 +44,24 @@ def refusal(status: int, headers: Headers, source: object, now: float) -> FeedEr
     """Return the error for a response that does not carry the feed."""
     answer, wait = f"{source} answered {status_line(status)}", retry_after(headers, now)
     if status == 401:
-        return LoginFailed(f"{answer}; {login.advice(headers)}")
+        return login.refusal(answer, headers)
     if status in _PERMANENT_ERRORS:
-        kind, advice = _PERMANENT_ERRORS[status]
-        return kind(f"{answer}; {advice}")
+        kind, advice, setting = _PERMANENT_ERRORS[status]
+        return kind(answer, advice=advice, setting=setting)
     if status == OVER_QUOTA:  # each further request would be charged too
-        return SourceUnavailable(f"{answer}, as a quota is used up; raise `cooldown`, or try later", retry_after=wait)
+        return SourceUnavailable(
+            f"{answer}, as a quota is used up",
+            advice="raise `cooldown`, or try later",
+            setting="cooldown",
+            retry_after=wait,
+        )
     if status == 202:
-        problem = "as the export is not ready yet; try later, or raise `retries` to wait longer"
-        return NotReadyYet(f"{answer}, {problem}", transient=True, retry_after=wait)
+        finding, advice = f"{answer}, as the export is not ready yet", "try later, or raise `retries` to wait longer"
+        return NotReadyYet(finding, advice=advice, setting="retries", transient=True, retry_after=wait)
     if is_temporary(status):
         advice = f"it asks for a pause of {wait:.0f} s" if wait else "try later"
-        return SourceUnavailable(f"{answer}; {advice}", transient=True, retry_after=wait)
-    return SourceUnavailable(f"{answer}, which is not the feed; check `location`")
+        return SourceUnavailable(answer, advice=advice, transient=True, retry_after=wait)
+    return SourceUnavailable(f"{answer}, which is not the feed", advice="check `location`", setting="location")
 
 
 def _date(headers: Headers, name: str) -> float | None:

@@ -11,6 +11,8 @@ from urllib.request import parse_http_list
 import requests
 from requests.auth import HTTPDigestAuth
 
+from feedkit.errors import LoginFailed
+
 DIGEST_ALGORITHMS = ("md5", "md5-sess", "sha", "sha-256", "sha-512")  # those that requests has
 _CHALLENGE_PART = re.compile(r"(?:(?P<scheme>[\w-]+)(?:\s+(?=\w)|$))?(?P<key>[^=]*)=?(?P<value>.*)", re.S)
 
@@ -41,16 +43,19 @@ def challenges(headers: Mapping[str, str]) -> list[Challenge]:
     return found
 
 
-def advice(headers: Mapping[str, str]) -> str:
-    """Say what may turn this 401 into a success."""
+def refusal(finding: str, headers: Mapping[str, str]) -> LoginFailed:
+    """The error for a 401, with advice that fits the logins that it offers."""
     offered = challenges(headers)
     schemes = {challenge.scheme for challenge in offered}
     password_may_do = "basic" in schemes or any(challenge.is_digest_that_we_can_answer() for challenge in offered)
     if not password_may_do and "bearer" in schemes:
-        return "it wants a token, so set `oauth2`, or check the Authorization in `headers`"
+        advice = "it wants a token, so set `oauth2`, or check the Authorization in `headers`"
+        return LoginFailed(finding, advice=advice, setting="oauth2")
     if not password_may_do and schemes & {"digest", "ntlm", "negotiate"}:
-        return "it offers no login that feedkit has, so ask for Basic, or set `auth` to an object for it, from Python"
-    return "check `username` and `password`, which go only to the origin of `location`"
+        advice = "it offers no login that feedkit has, so ask for Basic, or set `auth` to an object for it, from Python"
+        return LoginFailed(finding, advice=advice, setting="auth")
+    advice = "check `username` and `password`, which go only to the origin of `location`"
+    return LoginFailed(finding, advice=advice, setting="username")
 
 
 def basic(username: str, password: str) -> str:

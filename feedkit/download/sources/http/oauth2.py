@@ -68,7 +68,7 @@ def access_token(connections: Connections, settings: Settings, job: Job, rejecte
             return token
         try:
             if slot.refusal and time.monotonic() - slot.refused_at < REMEMBER_REFUSAL:
-                raise LoginFailed(slot.refusal)
+                raise LoginFailed(**slot.refusal)
             return _renew(slot, HttpSession(connections, endpoint, job), client, endpoint)
         except FeedError as error:
             raise failures.in_step(error, "getting the OAuth2 token", "token_url") from None
@@ -86,7 +86,7 @@ def _renew(slot: TokenSlot, session: HttpSession, client: OAuth2Client, endpoint
     try:
         token = _token_in(answer, session.route_to(endpoint.location))
     except LoginFailed as error:
-        slot.refusal, slot.refused_at = str(error), time.monotonic()
+        slot.refusal, slot.refused_at = error.fields(), time.monotonic()
         raise
     lifetime = _lifetime(answer)
     slot.token, slot.secret_in_body = token, secret_in_body
@@ -121,14 +121,14 @@ def _token_in(answer: _TokenAnswer, source: str) -> str:
     answered = f"{source} answered {headers.status_line(answer.status)}"
     if answer.refuses_us:
         code = f" ({answer.error_code})" if answer.error_code else ""
-        raise LoginFailed(f"{answered}{code}; {_ADVICE.get(answer.error_code, _CHECK_THE_CLIENT)}")
+        raise LoginFailed(f"{answered}{code}", advice=_ADVICE.get(answer.error_code, _CHECK_THE_CLIENT))
     if 300 <= answer.status < 400:  # following it could give the secret away
-        raise SourceUnavailable(f"{answered}; put the address that it redirects to in `token_url`")
+        raise SourceUnavailable(answered, advice="put the address that it redirects to in `token_url`")
     if answer.status >= 500 or headers.is_temporary(answer.status):
         raise headers.refusal(answer.status, answer.headers, source, time.time())
     token = answer.fields.get("access_token")
     if answer.status >= 300 or not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
-        raise SourceUnavailable(f"{answered}, without a usable access token; check `token_url`")
+        raise SourceUnavailable(f"{answered}, without a usable access token", advice="check `token_url`")
     return token
 
 

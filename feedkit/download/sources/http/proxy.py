@@ -30,7 +30,7 @@ def manager_for(at: Location, options: dict[str, Any]) -> urllib3.ProxyManager |
         proxy_login = {"Proxy-Authorization": login.basic(username, password)} if username else {}
         return urllib3.ProxyManager(url, proxy_headers=proxy_login, **options)
     except ValueError:
-        raise ConfigError(f"the proxy is not an http:// or https:// address; check {_variables(at)}") from None
+        raise ConfigError("the proxy is not an http:// or https:// address", advice=f"check {_variables(at)}") from None
 
 
 def name(address: urllib3.util.Url) -> str:
@@ -45,18 +45,17 @@ def failure(error: BaseException, proxy: str, at: Location, settings: Settings) 
             return refusal(int(status[1]), proxy, at)
     general = failures.to_feed_error(error, proxy, settings)
     # A feed's own TLS settings do not apply to the proxy, so the general advice is left out.
-    problem = str(general).rpartition("; ")[0]
     advice = "add its CA to REQUESTS_CA_BUNDLE" if isinstance(general, UntrustedSource) else f"check {_variables(at)}"
-    return type(general)(f"{problem}; {advice}", transient=general.transient)
+    return general.replace(advice=advice, setting=None, value=None)
 
 
 def refusal(status: int, proxy: str, at: Location) -> FeedError:
     answer = f"{proxy} answered {headers.status_line(status)} when asked for {at}"
     if status == 407:
-        return SourceUnavailable(f"{answer}; check the login in {_variables(at)}")
+        return SourceUnavailable(answer, advice=f"check the login in {_variables(at)}")
     if headers.is_temporary(status):
-        return SourceUnavailable(f"{answer}; check the address, or try later", transient=True)
-    return SourceUnavailable(f"{answer}; ask its owner for access, or add the host to no_proxy")
+        return SourceUnavailable(answer, advice="check the address, or try later", transient=True)
+    return SourceUnavailable(answer, advice="ask its owner for access, or add the host to no_proxy")
 
 
 def _variables(at: Location) -> str:

@@ -14,7 +14,7 @@ import requests
 from feedkit.download.sources.http.client import FORM, HttpSession, release
 from feedkit.errors import FeedError, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import Settings
-from feedkit.settings.location import PORTS, Location, parse_location
+from feedkit.settings.location import NETWORK_SCHEMES, Location, parse_location
 
 MOST_REDIRECTS = 20
 
@@ -41,9 +41,7 @@ def follow(
         try:
             response = session.call(at, headers_for(at, post), post.body if post else None)
         except FeedError as error:
-            if post:
-                error.args = (f"the POST failed: {error}",)
-            raise
+            raise (error.replace(finding=f"the POST failed: {error.finding}") if post else error) from None
         if response.status_code == 400 and re.search(r"[][]", at.path):  # Tomcat refuses brackets that are not escaped
             release(response)
             at = attrs.evolve(at, path=at.path.replace("[", "%5B").replace("]", "%5D"))
@@ -56,10 +54,12 @@ def follow(
         if not _repeats_a_post(response.status_code, at, target):
             post = None
         if post and not settings.location.shares_login_with(target):
-            problem = f"wants `{post.setting}` sent on to {target}, which is another origin"
-            raise UntrustedSource(f"{at} {problem}; if you trust that, put its address in `location`")
+            advice = f"if you trust that with `{post.setting}`, put its address in `location`"
+            raise UntrustedSource(f"{at} wants the POST sent on to {target}, which is another origin", advice=advice)
         at = target
-    raise SourceUnavailable(f"{at} redirects more than {MOST_REDIRECTS} times; check `location` and the login")
+    raise SourceUnavailable(
+        f"{at} redirects more than {MOST_REDIRECTS} times", advice="check `location` and the login", setting="location"
+    )
 
 
 def _configured_post(settings: Settings) -> Post | None:
@@ -85,13 +85,17 @@ def _target(at: Location, header: str) -> Location:
     try:
         # A header is decoded as Latin-1, so this keeps the bytes that the server sent.
         url = urljoin(at.url, re.sub(r"[^!-~]", lambda byte: quote(byte[0], encoding="latin-1"), header))
-        if not PORTS.get(url.partition(":")[0].lower()):
-            raise UntrustedSource(f"{at} redirects to an address that is neither HTTP nor FTP; tell the supplier")
+        if url.partition(":")[0].lower() not in NETWORK_SCHEMES:
+            raise UntrustedSource(
+                f"{at} redirects to an address that is neither HTTP nor FTP", advice="tell the supplier"
+            )
         target = parse_location(url)
     except ValueError:
-        raise SourceUnavailable(f"{at} redirects to an invalid address; tell the supplier") from None
-    if target.scheme not in ("http", "https"):
+        raise SourceUnavailable(f"{at} redirects to an invalid address", advice="tell the supplier") from None
+    if not target.is_http:
         raise UntrustedSource(
-            f"{at} redirects to {target}, which is not HTTP; put the file's address there in `location`"
+            f"{at} redirects to {target}, which is not HTTP",
+            advice="put the file's address there in `location`",
+            setting="location",
         )
     return target

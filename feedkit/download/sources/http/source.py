@@ -17,7 +17,7 @@ import urllib3
 from feedkit.download.sources import failures
 from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
 from feedkit.download.sources.http import headers, oauth2, redirects
-from feedkit.download.sources.http.client import Connections, HttpSession, release
+from feedkit.download.sources.http.client import HttpSession, release
 from feedkit.download.sources.http.redirects import Arrival, Post
 from feedkit.download.sources.http.refusals import note_refusal
 from feedkit.download.sources.http.wire import unmocked_response
@@ -66,12 +66,12 @@ class _ResumeState:
 
 
 @contextmanager
-def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceReply | None]:
-    session = HttpSession(connections, request.settings, request.job)
+def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
+    session = HttpSession(request.connections, request.settings, request.job)
     if request.cookies is not None:
         session.cookies = request.cookies
     while True:
-        arrival = _ask(connections, session, request)
+        arrival = _ask(session, request)
         response, status = arrival.response, arrival.response.status_code
         try:
             known = {} if arrival.post else _validators_for(request, arrival.at)
@@ -91,10 +91,10 @@ def fetch(connections: Connections, request: SourceRequest) -> Iterator[SourceRe
         finally:
             release(response)
         # The server mishandled the Range or the validators, so ask again without them.
-        request = SourceRequest(request.settings, request.job)
+        request = SourceRequest(request.connections, request.settings, request.job)
 
 
-def _ask(connections: Connections, session: HttpSession, request: SourceRequest) -> Arrival:
+def _ask(session: HttpSession, request: SourceRequest) -> Arrival:
     """Send the request. With `oauth2`, a 401 makes it go once more, with a new token."""
     settings = request.settings
     send = partial(redirects.follow, session, settings, partial(_request_headers, request))
@@ -102,13 +102,13 @@ def _ask(connections: Connections, session: HttpSession, request: SourceRequest)
         return send()
     rejected = ""
     for _ in range(2):
-        session.access_token = oauth2.access_token(connections, settings, request.job, rejected)
+        session.access_token = oauth2.access_token(request.connections, settings, request.job, rejected)
         arrival = send()
         if arrival.response.status_code != 401 or not settings.location.shares_login_with(arrival.at):
             return arrival
         rejected = session.access_token
     raise LoginFailed(
-        f"{arrival.at} answered 401 even to a new OAuth2 token; check `scope`, or ask the supplier for access"
+        f"{arrival.at} answered 401 even to a new OAuth2 token", advice="check `scope`, or ask the supplier for access"
     )
 
 
@@ -118,7 +118,7 @@ def _refusal(arrival: Arrival, session: HttpSession) -> FeedError:
     if arrival.post:
         doubts_the_values = response.status_code in (400, 401, 403, 415, 422)
         advice = f", and check the values in `{arrival.post.setting}`" if doubts_the_values else ""
-        error.args = (f"the POST failed: {error}{advice}",)
+        return error.replace(finding=f"the POST failed: {error.finding}", advice=error.advice + advice)
     return error
 
 

@@ -9,6 +9,8 @@ from collections.abc import Hashable
 import attrs
 import cachetools
 
+from feedkit.errors import ErrorFields
+
 MOST_CLIENTS = 10_000
 
 
@@ -19,7 +21,7 @@ class TokenSlot:
     token: str = ""
     renew_at: float = 0
     secret_in_body: bool = False  # whether the token endpoint has refused a Basic login and accepted this
-    refusal: str = ""  # the message of the last refused login
+    refusal: ErrorFields | None = None  # of the last refused login
     refused_at: float = 0
     lock: threading.Lock = attrs.Factory(threading.Lock)
 

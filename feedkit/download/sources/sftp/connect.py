@@ -77,12 +77,14 @@ def _search(
         except IncompatiblePeer:
             if shown:  # it has no further key
                 break
-            problem = "offers only old SSH algorithms, which are no longer safe; ask its owner to update it"
-            raise SourceUnavailable(f"{at} {problem}") from None
+            raise SourceUnavailable(
+                f"{at} offers only old SSH algorithms, which are no longer safe", advice="ask its owner to update it"
+            ) from None
         except (paramiko.SSHException, EOFError, OSError) as error:
             if any(isinstance(cause, EOFError | ConnectionResetError) for cause in failures.causes_of(error)):
-                problem = "turned the connection away; try later, or ask its owner"
-                raise SourceUnavailable(f"{at} {problem}", transient=True) from None
+                raise SourceUnavailable(
+                    f"{at} turned the connection away", advice="try later, or ask its owner", transient=True
+                ) from None
             raise
         key = transport.get_remote_server_key()
         if key.fingerprint == settings.host_key or key.get_base64() in known:
@@ -92,8 +94,10 @@ def _search(
             break
         shown.append(key.fingerprint)
         skipped += [name for name in transport.preferred_keys if _family(name) == _family(key.get_name())]
-    why = "is not `host_key`" if settings.host_key else "has changed" if known else "is not in known_hosts"
-    raise UntrustedSource(f'the host key of {at} {why}; if its owner confirms the key, set host_key = "{shown[0]}"')
+    why = "is not the configured one" if settings.host_key else "has changed" if known else "is not in known_hosts"
+    value = f'"{shown[0]}"'
+    advice = f"if its owner confirms the key, set host_key = {value}"
+    raise UntrustedSource(f"the host key of {at} {why}", advice=advice, setting="host_key", value=value)
 
 
 def _family(key_type: str) -> str:

@@ -26,7 +26,9 @@ def log_in(request: SourceRequest, stack: ExitStack) -> paramiko.Transport:
     """Return a logged-in transport, which `stack` will close."""
     settings, at = request.settings, request.settings.location
     if not settings.username or (settings.password is None and not settings.private_key):
-        raise LoginFailed(f"{at} needs a login; set `username`, and `password` or `private_key`")
+        raise LoginFailed(
+            f"{at} needs a login", advice="set `username`, and `password` or `private_key`", setting="username"
+        )
     key = _private_key(settings.private_key, settings.password) if settings.private_key else None
     transport = connect_to_known_host(request, stack)
     try:
@@ -40,7 +42,11 @@ def log_in(request: SourceRequest, stack: ExitStack) -> paramiko.Transport:
     except (paramiko.SSHException, EOFError, ConnectionError):  # some servers disconnect instead of refusing
         request.job.raise_if_stopped()
     if not transport.is_authenticated():
-        raise LoginFailed(f"{at} refused the login; check `username` and `{'private_key' if key else 'password'}`")
+        raise LoginFailed(
+            f"{at} refused the login",
+            advice=f"check `username` and `{'private_key' if key else 'password'}`",
+            setting="username",
+        )
     return transport
 
 
@@ -49,7 +55,7 @@ def _private_key(path: str, password: str | None) -> paramiko.PKey:
     try:
         data = Path(path).read_bytes()
     except OSError as error:
-        raise ConfigError(f"`private_key` cannot be read ({error.strerror}); check its path") from None
+        raise ConfigError(f"`private_key` cannot be read ({error.strerror})", advice="check its path") from None
     load = keys.load_ssh_private_key if b"BEGIN OPENSSH" in data else keys.load_pem_private_key
     for passphrase in None, (password or "").encode():
         with suppress(ValueError, TypeError, UnsupportedAlgorithm):

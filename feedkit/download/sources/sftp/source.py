@@ -44,8 +44,9 @@ def _start_sftp(request: SourceRequest, stack: ExitStack) -> SftpChannel:
         except (paramiko.SSHException, paramiko.SFTPError, EOFError, OSError) as error:
             if timer.stopped or isinstance(error, TimeoutError):
                 raise failures.to_feed_error(TimeoutError(), at, request.settings) from None
-            problem = "does not start SFTP for this login; ask its owner"
-            raise SourceUnavailable(f"{at} {problem}", transient=not transport.is_active()) from None
+            raise SourceUnavailable(
+                f"{at} does not start SFTP for this login", advice="ask its owner", transient=not transport.is_active()
+            ) from None
 
 
 @contextmanager
@@ -65,8 +66,9 @@ def _error(refusal: Refusal, source: object, path: bytes = b"") -> FeedError:
         return not_found(source)
     if refusal.code == codes.SFTP_PERMISSION_DENIED or "denied" in reasons:
         return denied(source)
-    problem = f"answered with SFTP status {refusal.code}; try later, or tell its owner"
-    return SourceUnavailable(f"{source} {problem}", transient=True)
+    return SourceUnavailable(
+        f"{source} answered with SFTP status {refusal.code}", advice="try later, or tell its owner", transient=True
+    )
 
 
 class _SftpFiles:
