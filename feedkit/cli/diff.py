@@ -66,7 +66,7 @@ def _with_the_one_before(cache: FeedCache, feed_id: str, new: int | str) -> tupl
         return older[0], new_id
     if new_id not in ("v1", HELD):
         advice = "raise `history` to keep more, or add --old none to see all its records"
-        raise VersionNotFound(f"feed {feed_id!r}: no version before {new_id} is stored; {advice}", feed_id)
+        raise VersionNotFound(f"no version before {new_id} is stored", feed_id, advice=advice)
     complain(f"feed {feed_id!r}: no version came before {new_id}, so all its records count as added")
     return None, new_id
 

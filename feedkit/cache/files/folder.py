@@ -54,7 +54,9 @@ class Folder:
             return descriptors.OutOfDescriptors()
         reason = getattr(cause, "strerror", None) or cause
         if os.path.dirname(file := str(getattr(cause, "filename", ""))) == self.objects:
-            return CacheError(f"the stored file {file!r} cannot be used ({reason}); if it is damaged, delete it")
+            return CacheError(
+                f"the stored file {file!r} cannot be used ({reason})", advice="if it is damaged, delete it"
+            )
         is_full = getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(cause)
         problem = f"the cache at {self.path!r} cannot be used ({reason}); check its free space and permissions"
         return DiskFull(problem) if is_full else CacheError(problem)

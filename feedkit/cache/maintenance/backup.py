@@ -75,7 +75,9 @@ def back_up(source: Store, path: str) -> BackupReport:
             return _Backup(source, target).run(salt, feed_ids)
     except OSError as error:
         reason = error.strerror or error
-        raise CacheError(f"the backup in {path!r} failed ({reason}); check its free space and permissions") from error
+        raise CacheError(
+            f"the backup in {path!r} failed ({reason})", advice="check its free space and permissions"
+        ) from error
 
 
 @contextmanager
@@ -83,11 +85,11 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
     """Take a new or empty folder, or an earlier backup of this cache. Any other folder holds somebody's data."""
     path = target.folder.path
     if os.path.commonpath([real := os.path.realpath(source.folder.path), os.path.realpath(path)]) == real:
-        raise CacheError(f"{path!r} is in the cache itself; back up to a folder outside of it")
+        raise CacheError(f"{path!r} is in the cache itself", advice="back up to a folder outside of it")
     os.makedirs(path, stat.S_IRWXU, exist_ok=True)
     others = set(folder.names(path)) - {"lost+found"}
     refusal = CacheError(
-        f"{path!r} holds other files, another cache, or a backup that a manager has used; {OTHER_FOLDER}"
+        f"{path!r} holds other files, another cache, or a backup that a manager has used", advice=OTHER_FOLDER
     )
     if others and BACKUP_MARK not in others:
         raise refusal
@@ -97,7 +99,7 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CacheError(f"another backup into {path!r} is running; wait for it", transient=True) from None
+            raise CacheError(f"another backup into {path!r} is running", advice="wait for it", transient=True) from None
         if others <= {BACKUP_MARK} and not os.fstat(mark.fileno()).st_size:
             folder.write(mark.fileno(), salt.encode())
             folder.sync(mark.fileno())
@@ -117,7 +119,7 @@ def _give_access_of_cache(source: Store, target: Store) -> None:
         has_group = folder.copy_access(source.folder.path, path)
     except PermissionError:
         problem = f"{path!r} is another user's, and does not have the cache's mode and group"
-        raise CacheError(f"{problem}; have its owner set those, or {OTHER_FOLDER}") from None
+        raise CacheError(problem, advice=f"have its owner set those, or {OTHER_FOLDER}") from None
     if not has_group:
         log.warning("the backup in %r lacks the cache's group, as this user is not in it; set it after a restore", path)
 
@@ -156,7 +158,7 @@ class _Backup:
                 if backed_up and stored and _is_ahead(backed_up, stored):
                     problem = f"has versions of feed {backed_up.feed.feed_id!r} that the cache's catalog does not know"
                     advice = f"restore from it, or, if the cache was restored on purpose, {OTHER_FOLDER}"
-                    raise CacheError(f"the backup in {self._target.folder.path!r} {problem}; {advice}")
+                    raise CacheError(f"the backup in {self._target.folder.path!r} {problem}", advice=advice)
 
     def _copy_files(self, feed_id: str, stored: _StoredFeed | None) -> _StoredFeed | None:
         """Returns the rows whose files the backup now has. None keeps the rows that it had before."""

@@ -55,7 +55,7 @@ def remove_strays(store: Store) -> list[str]:
     def remove_all(transitions: Transitions) -> list[str]:
         if transitions.catalog.problems():
             advice = "restore a backup's whole folder; `check` lists the damage"
-            raise CacheError(f"no file was removed, since the catalog is damaged and may have lost rows; {advice}")
+            raise CacheError("no file was removed, since the catalog is damaged and may have lost rows", advice=advice)
         strays = sorted(_strays(store, transitions.catalog.known_objects()))
         for name in strays:
             remove(store.objects.path(name))

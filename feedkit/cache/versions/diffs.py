@@ -188,4 +188,4 @@ def opened(
             raise streams.unreadable(feed_id, streams.name_of(pair.new), error) from None
         except OSError as error:
             advice = "a large diff needs room in the temporary folder, which TMPDIR can change"
-            raise CacheError(f"feed {feed_id!r}: the diff failed ({error.strerror}); {advice}", feed_id) from error
+            raise CacheError(f"the diff failed ({error.strerror})", feed_id, advice=advice) from error

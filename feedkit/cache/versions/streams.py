@@ -68,7 +68,7 @@ def usual_envelope(baseline: Baseline | None) -> Envelope | None:
 
 
 def unreadable(feed_id: str, name: str, error: Exception) -> InvalidContent:
-    return InvalidContent(f"feed {feed_id!r}: {name} can't be read as records: {error}", feed_id)
+    return InvalidContent(f"{name} can't be read as records: {error}", feed_id)
 
 
 def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
@@ -79,8 +79,11 @@ def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
         if stream := open_content(store, content, entry):
             return stream
         if entry == tried:  # so it was not pruned between the two steps
-            problem = "is damaged or missing on disk; downloading the same content again repairs it"
-            raise CacheError(f"feed {feed_id!r}: {name_of(entry)} {problem}", feed_id)
+            raise CacheError(
+                f"{name_of(entry)} is damaged or missing on disk",
+                feed_id,
+                advice="downloading the same content again repairs it",
+            )
         tried = entry
 
 
@@ -90,7 +93,7 @@ def open_entry(store: Store, entry: HistoryEntry) -> FeedStream:
     stream = open_version(store, feed_id, entry["version"])
     if stream.version["checksum"] != entry["checksum"]:
         stream.close()
-        raise VersionNotFound(f"feed {feed_id!r}: {name_of(entry)} was replaced after the call", feed_id)
+        raise VersionNotFound(f"{name_of(entry)} was replaced after the call", feed_id)
     return stream
 
 
@@ -105,7 +108,7 @@ def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStr
         file = store.objects.open_sound(content)
     except OSError as error:
         feed_id, cause = entry["feed_id"], store.folder.error(error)
-        raise CacheError(f"feed {feed_id!r}: {cause}", feed_id, transient=cause.transient) from error
+        raise CacheError(cause, feed_id, transient=cause.transient) from error
     if not file:
         return None
     feed_id = entry["feed_id"]
@@ -123,17 +126,18 @@ def find(catalog: Catalog, feed_id: str, history: object) -> tuple[Content, Hist
         return version.content, version.entry(feed_id)
     if held := catalog.sound_feed(feed_id).held:
         return held.content, held.content.entry(feed_id, HELD, held.date)
-    raise VersionNotFound(f"feed {feed_id!r}: nothing is held", feed_id)
+    raise VersionNotFound("nothing is held", feed_id)
 
 
 def rollback_target(catalog: Catalog, feed_id: str, history: object) -> int:
     """The version's number. A count must not reach a far older version, such as one that is kept for a reader."""
     if history == HELD:
-        raise VersionNotFound(f"feed {feed_id!r}: a held download is no version; `accept` publishes it", feed_id)
+        raise VersionNotFound("a held download is no version", feed_id, advice="`accept` publishes it")
     number = _pick(catalog, feed_id, history).number
     if isinstance(history, int) and (meant := catalog.versions(feed_id)[0].number - history) != number:
-        problem = f"v{meant} is no longer stored; to go back as far as v{number}, name that version"
-        raise VersionNotFound(f"feed {feed_id!r}: {problem}", feed_id)
+        raise VersionNotFound(
+            f"v{meant} is no longer stored", feed_id, advice=f"to go back as far as v{number}, name that version"
+        )
     return number
 
 
@@ -153,4 +157,4 @@ def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
     if len(versions) == 1:
         stored = f"only v{versions[0].number}"
     wanted = f"{history} before the newest" if type(history) is int and 0 < history < 10**9 else f"{history!r:.80}"
-    raise VersionNotFound(f"feed {feed_id!r}: no version {wanted}; stored: {stored}", feed_id)
+    raise VersionNotFound(f"no version {wanted}", feed_id, advice=f"stored: {stored}")
