@@ -47,6 +47,7 @@ class Version:
     date: float
     content: Content
     origin: status.Origin = "download"
+    replaced_at: float | None = attrs.field(default=None, eq=False)  # the next one's date; formats 1 and 2 lack it
 
     def entry(self, feed_id: str) -> status.HistoryEntry:
         return self.content.entry(feed_id, f"v{self.number}", self.date, self.origin)
@@ -236,6 +237,8 @@ class Feed:
     last: status.Final | None = None  # how the last download ended
     keep: int | None = None  # the `history` that applies to it
     keep_for: float = 0  # the `keep_for` that applies to it
+    keeps_month: bool = False  # no `history` was given, so more versions stay while they take little room
+    queued_up_to: int = 0  # the number of the last version that was queued for packing
     pruned: int = 0  # no spare version is left up to this number
     versions: int = 0  # ever published, so that no id is reused
     attempts: int = 0

@@ -28,7 +28,7 @@ from feedkit.cache.feed_cache import FeedCache, FeedIds
 from feedkit.cache.files import reserve
 from feedkit.cache.maintenance.integrity import missing_cache
 from feedkit.cache.versions.serving import open_result, open_unless_due
-from feedkit.cache.versions.streams import HELD, FeedStream, rollback_target
+from feedkit.cache.versions.streams import HELD, FeedStream, History, rollback_target, staged_copy
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.server import ConfigServer
@@ -179,7 +179,7 @@ class DownloadManager:
     # Calls that may download
 
     def get_feed(
-        self, feed_id: str | int, force_download: bool = False, uri: str | None = None, history: int | str | None = None
+        self, feed_id: str | int, force_download: bool = False, uri: str | None = None, history: History | None = None
     ) -> FeedStream:
         """Download the feed if it is due, at the front of the queue, and open it.
 
@@ -190,7 +190,7 @@ class DownloadManager:
             force_download: Skip the cooldown, schedule, back-off and the validators, but no check of the content.
             uri: Fetch this address in place of the feed's `location`. The id need not be configured then.
             history: Open a stored version and download nothing: 0 for the newest, 1 for the one before, a version id,
-                a checksum, or "held" for the download that waits for `accept`.
+                a checksum, a time as for `FeedCache.open`, or "held" for the download that waits for `accept`.
 
         Returns:
             A seekable binary stream of the unpacked bytes. Its `version` is its history entry. Close it when done.
@@ -340,7 +340,7 @@ class DownloadManager:
             finished: Finished = _ask(engine, Accept(feed_id_of(feed_id), targets, callback, checksum))
             return finished
 
-    def rollback(self, feed_id: str | int, history: int | str = 1, newest: str | None = None) -> Finished:
+    def rollback(self, feed_id: str | int, history: History = 1, newest: str | None = None) -> Finished:
         """Publish an earlier version again, as a new one, and pause the feed.
 
         All who hear of new versions hear of this one. After `resume`, a download is held if it has the content of
@@ -348,7 +348,7 @@ class DownloadManager:
 
         Args:
             feed_id: The feed.
-            history: The version to go back to: 1 for the one before the newest, a version id, or a checksum.
+            history: The version to go back to: 1 for the one before the newest, a version id, a checksum, or a time.
             newest: The id of the version that you found bad. If a later one has come meanwhile, nothing is changed.
 
         Returns:
@@ -362,10 +362,10 @@ class DownloadManager:
         with self._engine() as engine:
             feed_id = feed_id_of(feed_id)
             number = self._store.read(lambda catalog: rollback_target(catalog, feed_id, history))
-            self.feed_cache.open(feed_id, f"v{number}").close()  # raises CacheError if its file is damaged
             targets, callback = self._subscribers.targets(acknowledged=False), self._subscribers.function
             newest = None if newest is None else str(newest)
-            finished: Finished = _ask(engine, Rollback(feed_id, targets, callback, number, newest))
+            with staged_copy(self._store, feed_id, number) as staged:
+                finished: Finished = _ask(engine, Rollback(feed_id, targets, callback, number, newest, staged))
             return finished
 
     def pause(self, feed_id: str | int) -> None:
@@ -422,7 +422,7 @@ class DownloadManager:
             reserve.keep(self._store.folder)  # there may be room for it now
 
     def close(self, cancel: bool = False) -> None:
-        """Wait for the accepted downloads and their callbacks, and end this manager's threads.
+        """Wait for the accepted downloads, their callbacks and the packing of older versions, and end all threads.
 
         Meanwhile only callbacks may start downloads. Reading still works afterwards. From a callback, it does not wait.
 

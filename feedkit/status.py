@@ -137,6 +137,16 @@ class Change(TypedDict):
     new: dict[str, Any] | None
 
 
+class RecordChange(TypedDict):
+    """What a version did to one record."""
+
+    version: str
+    date: str
+    change: Literal["added", "changed", "removed"]
+    old: dict[str, Any] | None
+    new: dict[str, Any] | None
+
+
 class ReaderLag(TypedDict):
     """How many feeds wait for a reader, and since when."""
 
@@ -180,6 +190,13 @@ class BackupReport(TypedDict):
     versions: int
     copied: int
     copied_bytes: int
+
+
+class PackReport(TypedDict):
+    """What all stored versions took on disk before `pack`, and what they take now."""
+
+    bytes_before: int
+    bytes_after: int
 
 
 @functools.lru_cache(16)  # all changes of one commit have the same time

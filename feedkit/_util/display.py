@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 
 from feedkit.errors import problem_text
-from feedkit.status import Failed, Finished, InProgress, Status, Summary
+from feedkit.status import Failed, Finished, HistoryEntry, InProgress, Status, Summary
 
 
 def plain(text: object) -> str:
@@ -86,6 +86,11 @@ def detail(status: Status) -> str:
 
 def success(finished: Finished) -> str:
     return f"{'new version' if finished['changed'] else 'unchanged at'} {finished['version']}"
+
+
+def disk_usage(versions: list[HistoryEntry], on_disk: dict[str, int]) -> str:
+    whole, stored = size(sum(one["size"] for one in versions)), size(sum(on_disk.values()))
+    return f"{counted(len(versions), 'version')} with {whole} in all take {stored} on disk"
 
 
 def version_choice(text: str) -> int | str:

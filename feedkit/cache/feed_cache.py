@@ -16,14 +16,16 @@ from feedkit.cache.importers.readers import Subscription
 from feedkit.cache.importers.update import Update
 from feedkit.cache.maintenance import integrity
 from feedkit.cache.maintenance.backup import back_up
+from feedkit.cache.maintenance.packing import Progress, pack_all
 from feedkit.cache.store import Store
 from feedkit.cache.summaries import summaries
 from feedkit.cache.versions import diffs
-from feedkit.cache.versions.streams import FeedStream, open_version
+from feedkit.cache.versions.record_history import record_history
+from feedkit.cache.versions.streams import FeedStream, History, open_version
 from feedkit.errors import ConfigError
 from feedkit.settings import values
 from feedkit.settings.feed import checked, feed_id_of
-from feedkit.status import Attempt, BackupReport, Change, HistoryEntry, ReaderLag, Summary
+from feedkit.status import Attempt, BackupReport, Change, HistoryEntry, PackReport, ReaderLag, RecordChange, Summary
 
 Self = TypeVar("Self", bound="FeedCache")
 FeedIds = Iterable[str | int] | str | int
@@ -62,25 +64,26 @@ class FeedCache:
         updates.release_all(self.store)
         self.store.database.close()
 
-    def open(self, feed_id: str | int, history: int | str = 0) -> FeedStream:
+    def open(self, feed_id: str | int, history: History = 0) -> FeedStream:
         """Open a stored version.
 
         Args:
             feed_id: The feed.
             history: 0 for the newest version, 1 for the one before, and so on. Or a version id such as "v3", a
-                checksum, or "held" for the download that waits for `accept`.
+                checksum, or "held" for the download that waits for `accept`. Or a datetime, a date or ISO text, for the
+                version that was the newest then. A date means its end, and a time without a zone is local.
 
         Returns:
             The version's bytes. Close the stream when you are done.
 
         Raises:
             VersionNotFound: No such version is stored.
-            CacheError: The version's file is damaged or missing.
+            CacheError: The version's file is damaged or missing, or the temporary folder has no room to unpack it.
         """
         return open_version(self.store, feed_id_of(feed_id), history)
 
     def diff(
-        self, feed_id: str | int, old: int | str | None = 1, new: int | str = 0, key: diffs.KeyArgument = None
+        self, feed_id: str | int, old: History | None = 1, new: History = 0, key: diffs.KeyArgument = None
     ) -> Iterator[Change]:
         """Compare two stored versions, record by record. Applied to the old records, the changes give the new ones.
 
@@ -103,6 +106,29 @@ class FeedCache:
             ConfigError: `key` is neither a field's name nor a list of such.
         """
         return diffs.diff(self.store, feed_id_of(feed_id), old, new, key)
+
+    def record_history(
+        self, feed_id: str | int, key: object, since: datetime.date | str | None = None
+    ) -> Iterator[RecordChange]:
+        """Follow one record through the stored versions. The feed needs the setting `key`.
+
+        A version that can't be read as records is left out, with a warning in the log.
+
+        Args:
+            feed_id: The feed.
+            key: The record's value of the feed's key; for a key of several fields, a tuple.
+            since: A date or datetime, or one as ISO text. Give only the changes from then on.
+
+        Returns:
+            An iterator of `{"version", "date", "change", "old", "new"}`, oldest first, for each version in which the
+            record was added, changed or removed. In the oldest stored version, it counts as added.
+
+        Raises:
+            ConfigError: The feed has no `key`, or one of another number of fields.
+            CacheError: A version's file is damaged or missing.
+        """
+        seconds = 0 if since is None else checked("since", lambda: values.moment(since))
+        return record_history(self.store, feed_id_of(feed_id), key, seconds)
 
     def updates(self, reader: str, feed_ids: FeedIds | None = None, every_version: bool = False) -> Iterator[Update]:
         """Go through the feeds that have a version which this reader has not finished. It needs write access.
@@ -154,6 +180,21 @@ class FeedCache:
         feed_id = feed_id_of(feed_id)
         return [version.entry(feed_id) for version in self.store.read(lambda catalog: catalog.versions(feed_id))]
 
+    def disk_usage(self, feed_id: str | int) -> dict[str, int]:
+        """Tell what a feed's versions take on disk.
+
+        Args:
+            feed_id: The feed.
+
+        Returns:
+            The bytes by version id, newest first. A content that comes twice counts only for the later version.
+        """
+        feed_id, counted, usage = feed_id_of(feed_id), set(), {}
+        for number, name, size in self.store.read(lambda catalog: catalog.bytes_on_disk(feed_id)):
+            usage[f"v{number}"] = 0 if name in counted else size
+            counted.add(name)
+        return usage
+
     def get_attempts(self, feed_id: str | int, since: datetime.date | str | None = None) -> list[Attempt]:
         """Tell how a feed's last 20 downloads ended, or list its failures and new versions.
 
@@ -204,6 +245,22 @@ class FeedCache:
             CacheError: The folder holds no cache, the catalog is damaged, or a file can't be deleted.
         """
         return integrity.remove_strays(self.store)
+
+    def pack(self, progress: Progress | None = None) -> PackReport:
+        """Pack all older versions now. It needs write access, and is safe while downloads run.
+
+        Managers pack a feed whenever it changes, so this is only for a cache that an earlier release has filled.
+
+        Args:
+            progress: Is called now and then with the number of versions that are done, and that of all.
+
+        Returns:
+            `{"bytes_before", "bytes_after"}`: what all versions take on disk.
+
+        Raises:
+            CacheError: The folder holds no cache, or can't be written.
+        """
+        return pack_all(self.store, progress or (lambda done, total: None))
 
     def backup(self, folder: str | os.PathLike[str]) -> BackupReport:
         """Make a sound, complete copy of the cache, with a SQLite catalog. Safe while downloads run.

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from feedkit import errors
 from feedkit.cache import retention
+from feedkit.cache.files.staging import Staged
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import VersionNotFound
 from feedkit.feed_state import Baseline, Check, Claim, Feed, Outcome
@@ -49,7 +50,14 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
 
 
 def rollback(
-    changes: Transitions, feed_id: str, number: int, newest: str | None, targets: Targets, budget: int | None
+    changes: Transitions,
+    feed_id: str,
+    number: int,
+    newest: str | None,
+    staged: Staged,
+    owner: str,
+    targets: Targets,
+    budget: int | None,
 ) -> Outcome:
     """Publish that version's content again, and pause the feed; with `newest`, only if that still is the newest."""
     catalog = changes.catalog
@@ -60,9 +68,10 @@ def rollback(
         raise VersionNotFound(problem, feed_id, advice=advice)
     catalog.flush()
     version = catalog.version(feed_id, number)
-    if not version or not changes.objects.present(version.content):
+    if not version:
         raise VersionNotFound(f"v{number} is no longer stored", feed_id)
     retention.require_room(catalog, feed, version.content, budget, publishing=True, keeps_held=True)
+    changes.place(staged, owner)
     pause(changes, feed_id)
     later = [one.content for one in catalog.versions(feed_id) if one.number > number]
     if changed := changes.publish(feed, version.content, "rollback"):

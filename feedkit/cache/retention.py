@@ -1,5 +1,8 @@
 """Which versions are deleted, and when: by a feed's `history` and `keep_for`, and by the cache's `max_cache_size`.
 
+Without `history`, the last month's versions stay too, as far as they fit into the room that four plain ones take. That
+and the budget are applied again after packing, which settles what a version takes.
+
 Only a spare version is ever deleted: one that is not its feed's newest, and that no reader needs. This runs on the
 thread that has the write transaction.
 """
@@ -9,10 +12,12 @@ from __future__ import annotations
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.folder import DiskFull
 from feedkit.errors import CacheError, FeedError
-from feedkit.feed_state import Content, Feed
+from feedkit.feed_state import Content, Feed, Version
 from feedkit.settings.feed import Settings
 
 DEFAULT_HISTORY = 5
+MONTH = 30 * 86400
+MOST_IN_A_MONTH = 1000
 PAGE = 64  # how many of the oldest versions are looked at in one step
 
 
@@ -21,20 +26,61 @@ def update_limits(feed: Feed, settings: Settings) -> None:
     if not settings.configured and feed.keep is not None:  # a call with only `uri=` knows nothing of this feed
         return
     feed.keep = settings.history or max(feed.keep or 0, DEFAULT_HISTORY)
+    feed.keeps_month = not settings.history
     if settings.keep_for is not None:
         feed.keep_for = settings.keep_for
 
 
 def prune(catalog: Catalog, feed: Feed) -> None:
-    """Delete the versions that are beyond the feed's `history` and older than its `keep_for`."""
-    last_surplus = feed.versions - feed.keep if feed.keep else 0
-    if last_surplus <= feed.pruned:
+    """Delete the versions that are too many and too old."""
+    last_surplus = _last_surplus(feed)
+    if not feed.keeps_month:
+        _drop(catalog, feed, last_surplus)
+    elif last_surplus > feed.pruned:
+        catalog.drop_versions(feed.feed_id, last_surplus, published_before=catalog.now - max(MONTH, feed.keep_for))
+        _drop(catalog, feed, min(last_surplus, feed.versions - MOST_IN_A_MONTH))
+
+
+def prune_by_size(catalog: Catalog, feed: Feed) -> None:
+    """For a feed that keeps a month: delete the versions for which the newer ones have left no room."""
+    if not (feed.keeps_month and feed.newest and _last_surplus(feed) > feed.pruned):
+        return
+    catalog.flush()
+    room, waiting_from = (DEFAULT_HISTORY - 1) * feed.newest.content.size, catalog.packs.waiting_from(feed.feed_id)
+    counted = {feed.newest.content.name}
+    for number, name, size in catalog.bytes_on_disk(feed.feed_id):
+        if name not in counted and number < waiting_from:
+            room -= size
+        counted.add(name)
+        if room < 0:
+            _drop(catalog, feed, min(number, _last_surplus(feed)))
+            catalog.save(feed)
+            return
+
+
+def _last_surplus(feed: Feed) -> int:
+    """The number of the newest version that is beyond the feed's `history`."""
+    return feed.versions - feed.keep if feed.keep else 0
+
+
+def _drop(catalog: Catalog, feed: Feed, up_to: int) -> None:
+    """Delete the spare versions up to this number, unless `keep_for` keeps them."""
+    if up_to <= feed.pruned:
         return
     if feed.keep_for:
-        catalog.drop_versions(feed.feed_id, last_surplus, published_before=catalog.now - feed.keep_for)
+        catalog.drop_versions(feed.feed_id, up_to, published_before=catalog.now - feed.keep_for)
     else:
-        catalog.drop_versions(feed.feed_id, last_surplus)
-        feed.pruned = last_surplus
+        catalog.drop_versions(feed.feed_id, up_to)
+        feed.pruned = up_to
+
+
+def queue_for_packing(catalog: Catalog, feed: Feed, replaced: Version) -> None:
+    """After a publish. A feed that has never been queued, as in a cache of format 2, is looked at from its start."""
+    earlier = catalog.packs.queued(feed.feed_id)
+    catalog.packs.queue(feed.feed_id, feed.queued_up_to + 1, replaced.content.size)
+    feed.queued_up_to = replaced.number
+    if earlier and catalog.packs.is_overdue(earlier):
+        prune_by_size(catalog, feed)
 
 
 def follow_readers(catalog: Catalog, feed: Feed, first: int, last: int) -> None:
@@ -49,6 +95,8 @@ def follow_readers(catalog: Catalog, feed: Feed, first: int, last: int) -> None:
     if freed_one and not feed.damaged:
         feed.pruned = 0
         prune(catalog, feed)
+        if first <= _last_surplus(feed):
+            prune_by_size(catalog, feed)
         catalog.save(feed)
 
 
@@ -67,7 +115,8 @@ def require_room(
         one.held.content for one in catalog.feeds_with_held_download() if one.held and (keeps_held or one is not feed)
     }
     needed = catalog.usage().needed_bytes + _bytes_beyond_versions(catalog, still_held, needed_only=True)
-    if content not in still_held and not catalog.needed_uses(content.name):
+    pack = catalog.packs.get(content.name)
+    if content not in still_held and not (catalog.needed_uses(content.name) and (not pack or pack.has_plain)):
         needed += content.size
     becomes_spare = publishing and feed.newest and not catalog.positions.needed(feed.feed_id, feed.newest.number)
     if becomes_spare and newest and newest not in still_held and catalog.needed_uses(newest.name) == 1:
@@ -96,12 +145,13 @@ def _advice_about_readers(catalog: Catalog) -> str:
 
 
 def make_room(catalog: Catalog, budget: int | None) -> None:
-    """After a publish that `require_room` allowed: delete the oldest versions of all feeds until the cache fits."""
+    """After a publish that `require_room` allowed, or packing: delete the oldest versions until the cache fits."""
     if budget is None:
         return
     held = {feed.held.content for feed in catalog.feeds_with_held_download() if feed.held}
     while True:
-        excess = catalog.usage().all_bytes + _bytes_beyond_versions(catalog, held, needed_only=False) - budget
+        used = catalog.usage().all_bytes + _bytes_beyond_versions(catalog, held, needed_only=False)
+        excess = used - budget - (catalog.packs.waiting_bytes() if used > budget else 0)
         if excess <= 0 or not _drop_oldest(catalog, excess):
             return
 

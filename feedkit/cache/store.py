@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 from feedkit import errors
 from feedkit._util import display
 from feedkit._util.log import log_with_fields
-from feedkit.cache import retention
+from feedkit.cache import retention, trash
 from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
@@ -46,6 +46,7 @@ class Store:
     def __init__(self, path: str, catalog: str | None) -> None:
         self.folder = Folder(path)
         self.objects = Objects(self.folder)
+        self.calls_for_packing = 0  # counts the commits in this process that have left something to pack
         self.database: Database = Sqlite(self.folder) if catalog is None else _postgres(self.folder, catalog)
 
     def read(self, work: Callable[[Catalog], T], *, shares_feeds: bool = False) -> T:
@@ -69,19 +70,20 @@ class Store:
     ) -> T:
         """Run `work` under the write lock, and commit. Raises CatalogBusy if the lock is not free within `wait`."""
 
-        def run(transaction: Transaction) -> tuple[T, list[EndedDownload]]:
+        def run(transaction: Transaction) -> tuple[T, Transitions]:
             with closing(journal.JournalWriter(self.folder)) as writer:
                 transitions = Transitions(Catalog(self.database, transaction, claimed_rows), self.objects, writer)
                 result = work(transitions)
             transitions.prepare_commit()
-            return result, transitions.ended_downloads
+            return result, transitions
 
         try:
-            result, ended_downloads = self.database.transaction(run, write=True, durable=durable, wait=wait)
+            result, committed = self.database.transaction(run, write=True, durable=durable, wait=wait)
         except DiskFull as error:
             raise self.read(partial(retention.explained, error=error)) from None
+        self.calls_for_packing += committed.catalog.packs.has_queued
         if log.isEnabledFor(logging.INFO):
-            for ended in ended_downloads:
+            for ended in committed.ended_downloads:
                 _log_ended(ended)
         return result
 
@@ -91,6 +93,15 @@ class Store:
         if os.path.exists(mark := f"{self.folder.path}/{BACKUP_MARK}"):
             _try_to_remove(mark)
         return lock
+
+    @contextmanager
+    def as_owner(self) -> Iterator[OwnerLock]:
+        """For work that puts files into `work/`, or takes a feed, without a manager. It must delete those files."""
+        lock = self.take_owner_lock(LONGEST_LOCK_WAIT, expires=False)
+        try:
+            yield lock
+        finally:
+            self.retire(lock)
 
     def retire(self, lock: OwnerLock) -> None:
         """End an owner that has no claim and has left nothing to clean up."""
@@ -140,6 +151,7 @@ class Store:
                     transitions.abort(feed, errors.interrupted())
         catalog.trash(journal.read(self.folder, in_work))
         catalog.trashed |= bool(catalog.due_trash())
+        catalog.packs.has_queued |= bool(catalog.packs.free_feeds(catalog.alive, "", 1))
         return [f"work/{name}" for name in set(in_work) - still_needed] + [f"hosts/{name}" for name in in_hosts]
 
     def clean_up(self, leftovers: list[str], wait: float = LONGEST_LOCK_WAIT) -> None:
@@ -148,19 +160,13 @@ class Store:
         Files go in a later transaction than their rows, so a rollback never leaves a row without its file.
         """
         try:
-            self.write(self._empty_trash, durable=False, wait=wait)
+            self.write(lambda changes: trash.empty(changes.catalog, self.objects), durable=False, wait=wait)
         except CatalogBusy:
             log.debug("the catalog is busy; it is cleaned up later")
         except CacheError as error:
             log.warning("cleaning the cache failed and will be tried again: %s", error)
         for name in leftovers:
             _try_to_remove(f"{self.folder.path}/{name}")
-
-    def _empty_trash(self, transitions: Transitions) -> None:
-        catalog = transitions.catalog
-        for name in catalog.due_trash():
-            if catalog.in_use(name) or _try_to_remove(self.objects.path(name)):
-                catalog.drop_trash(name)
 
 
 def _log_ended(ended: EndedDownload) -> None:
@@ -182,13 +188,11 @@ def _of_dead_owners(catalog: Catalog, folder: str) -> list[str]:
     return [name for name in names(folder) if not catalog.alive(name.partition(".")[0])]
 
 
-def _try_to_remove(path: str) -> bool:
+def _try_to_remove(path: str) -> None:
     try:
         remove(path)
     except OSError as error:
         log.warning("cleaning the cache failed and will be tried again: %s", error)
-        return False
-    return True
 
 
 def _postgres(folder: Folder, address: str) -> Database:

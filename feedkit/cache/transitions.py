@@ -31,7 +31,6 @@ from feedkit.cache.decisions import (
     part_fingerprint,
     record_settings,
 )
-from feedkit.cache.files import folder
 from feedkit.cache.files.journal import JournalWriter
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
@@ -99,7 +98,7 @@ class Transitions:
         self.catalog.flush()
         Outbox(self.catalog).post(self.messages)
         if self.placed_a_file:  # a row must never name a file that a power cut could take back
-            folder.sync_path(self.objects.folder.objects)
+            self.objects.sync()
 
     def begin(self, spec: FetchSpec, owner: str, *, urgent: bool, remote: bool) -> Decision:
         """Decide, and claim the feed for `owner` if it is due."""
@@ -183,14 +182,13 @@ class Transitions:
         if result.staged:
             try:
                 retention.require_room(self.catalog, feed, result.staged.content, budget, publishing=not result.error)
-                content, stamp = result.staged.place(self._journal, claim.runner or claim.owner)
+                content, stamp = self.place(result.staged, claim.runner or claim.owner)
             except (CacheError, OSError) as error:
                 explained = error if isinstance(error, CacheError) else self.objects.folder.error(error)
                 if explained.transient:  # the actor tries the whole transaction again
                     raise
                 self._fail(feed, spec, claim, explained)
                 return
-            self.placed_a_file = True
         if result.error:
             if content:
                 self._hold(feed, spec, claim, content, result)
@@ -230,17 +228,28 @@ class Transitions:
         if feed.claim:
             raise errors.still_running(feed.feed_id)
 
+    def place(self, staged: Staged, owner: str) -> tuple[Content, str]:
+        """Make it its object's plain file. Returns its content and its stamp."""
+        content, stamp = staged.place(self._journal, owner)
+        self.placed_a_file = True
+        self.catalog.note_plain(content.name)
+        return content, stamp
+
     def publish(self, feed: Feed, content: Content, origin: Origin) -> bool:
         """Make `content` the newest version. False if it already is, as when a damaged file was repaired."""
         if feed.newest and feed.newest.content == content:
             return False
-        if feed.newest and not self.catalog.positions.needed(feed.feed_id, feed.newest.number):
-            self.catalog.change_spare_mark(feed.feed_id, feed.newest, spare=True)
+        if replaced := feed.newest:
+            self.catalog.note_replaced(feed.feed_id, replaced)
+            if not self.catalog.positions.needed(feed.feed_id, replaced.number):
+                self.catalog.change_spare_mark(feed.feed_id, replaced, spare=True)
         feed.versions += 1
         feed.newest = Version(feed.versions, self.catalog.now, content, origin)
         feed.rolled_back = tuple(one for one in feed.rolled_back if one != content)
         self.catalog.add_version(feed.feed_id, feed.newest)
         self.catalog.positions.note_new_version(feed.feed_id)
+        if replaced:
+            retention.queue_for_packing(self.catalog, feed, replaced)
         return True
 
     def update_baseline(self, feed: Feed, part: str, shape: str | None, has_records: bool) -> None:

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from feedkit import FeedError, __version__
-from feedkit.cli import check, commands, diff, fleet, probe, sync, terminal
+from feedkit.cli import check, commands, diff, fleet, history, probe, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -112,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     get.add_argument("--set", dest="settings", metavar="KEY=VALUE", action="append", help=setting)
     history_or_force = get.add_mutually_exclusive_group()
     history_or_force.add_argument(
-        "--history", metavar="N", help="a stored version: 0 is the newest; also v3, a checksum, or held"
+        "--history", metavar="N", help="a stored version: 0 is the newest; also v3, a checksum, a date, or held"
     )
     sync_command = command(sync.sync, "download all feeds that are due", "any")
     sync_command.add_argument(
@@ -130,10 +130,15 @@ def _parser() -> argparse.ArgumentParser:
     status = command(commands.status, "show how feeds are doing", "any")
     status.add_argument("--failed", action="store_true", help="only feeds whose last download failed")
     status.add_argument("--held", action="store_true", help="only feeds with a held download, each with its evidence")
-    history = command(commands.history, "list a feed's stored versions", "one")
+    history_command = command(history.history, "list a feed's stored versions, or one record's changes", "one")
+    record = "follow the record that has this key; for a key of several fields, repeat it"
+    history_command.add_argument("--record", metavar="KEY", action="append", help=record)
+    history_command.add_argument("--since", metavar="WHEN", help="with --record: such as 2026-01-31, or 7d")
     diff_command = command(diff.diff, "show which records differ between two versions", "one")
     diff_command.add_argument("--old", metavar="N", help="as --new, or none (default: the one before --new)")
-    diff_command.add_argument("--new", metavar="N", default="0", help="0 (the default) is the newest; also v3, or held")
+    diff_command.add_argument(
+        "--new", metavar="N", default="0", help="0 (the default) is the newest; also v3, a date, or held"
+    )
     key = "the field that identifies a record; repeat it for several (default: `key`)"
     diff_command.add_argument("--key", metavar="FIELD", action="append", help=key)
     diff_command.add_argument("--json", action="store_true", help="print JSON Lines, also on a terminal")
@@ -145,7 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     since_or_last.add_argument("--last", action="store_true", help="the last 20 downloads, also unchanged ones")
     readers = command(fleet.readers, "show how far behind each importer is")
     readers.add_argument("--forget", metavar="NAME", help="drop this reader, and free the versions kept for it")
-    for table in status, history, attempts, readers:
+    for table in status, history_command, attempts, readers:
         table.add_argument("--json", action="store_true", help="print a JSON list")
     command(commands.cancel, "stop a feed's download, in whichever process it runs", "one")
     accept = command(commands.accept, "publish the download that a check has held")
@@ -154,7 +159,9 @@ def _parser() -> argparse.ArgumentParser:
     command(fleet.pause, "stop a feed's downloads until `resume`; its stored version is still served", "some")
     command(fleet.resume, "end a pause", "some")
     rollback = command(fleet.rollback, "publish an earlier version again, and pause the feed", "one")
-    rollback.add_argument("--history", metavar="N", default="1", help="1 (the default) is the one before; also v3")
+    rollback.add_argument(
+        "--history", metavar="N", default="1", help="1 (the default) is the one before; also v3, or a date"
+    )
     rollback.add_argument("--newest", metavar="VERSION", help="roll back only if this is still the newest version")
     command(commands.forget, "drop all that is stored for a retired feed", "one")
     checks = "re-read the whole cache and report damage; with --config alone, check the config in its place"
@@ -169,6 +176,7 @@ def _parser() -> argparse.ArgumentParser:
     check_command.add_argument("--remove-strays", action="store_true", help=strays)
     backup = command(commands.backup, "copy the cache into a folder, or bring an earlier backup up to date")
     backup.add_argument("folder", metavar="DIR")
+    command(history.pack, "pack all older versions now, as in a cache that an earlier release has filled")
     serve = command(commands.serve, "serve the status page and the JSON API on loopback")
     serve.add_argument("--port", type=int, default=8040, help="0 picks a free one (default: 8040)")
     worker = command(commands.worker, "run downloads as a Celery worker")

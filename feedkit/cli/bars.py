@@ -1,4 +1,4 @@
-"""Draws the progress bars of `feedkit sync`. Runs on the main thread."""
+"""Draws the progress bars of `feedkit sync` and `feedkit pack`. Runs on the main thread."""
 
 from __future__ import annotations
 
@@ -16,6 +16,17 @@ class _Bar(NamedTuple):
     completed: int
     total: int | None
     caption: str
+
+
+@contextmanager
+def one_bar(name: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that takes how many are done, and how many there are. The bar shows only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        task = progress.add_task(name, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
 @contextmanager

@@ -192,20 +192,6 @@ def _hold_lines(feed: Summary) -> list[str]:
     ]
 
 
-def history(args: Namespace) -> int:
-    with manager_for_reading(args) as manager:
-        manager.status_download(args.id)  # raises for an unknown id
-        versions = manager.get_feed_history(args.id)
-    if args.json:
-        show_json(versions)
-    else:
-        rows = [
-            (one["version"], one["date"], display.size(one["size"]), one["checksum"], one["origin"]) for one in versions
-        ]
-        show_table(("VERSION", "DATE", "SIZE", "CHECKSUM", "ORIGIN"), rows)
-    return 0
-
-
 def cancel(args: Namespace) -> int:
     with open_manager(args) as manager:
         manager.status_download(args.id)  # raises for an unknown id

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,7 @@ from feedkit.cache.versions.diffs import Overview, overview, unread_lists
 from feedkit.cache.versions.streams import HELD
 from feedkit.cli.commands import manager_for_reading
 from feedkit.cli.terminal import complain, listed, say, shortened
+from feedkit.records.formats.base import Record
 from feedkit.records.keys import changed_fields, without
 
 MOST_FIELDS = 20
@@ -31,7 +32,7 @@ def diff(args: Namespace) -> int:
             old, new = _with_the_one_before(cache, args.id, new)
         elif args.old.lower() != "none":
             old = display.version_choice(args.old)
-        key = _key(args.key)
+        key = one_or_several(args.key)
         if args.json or not sys.stdout.isatty():
             sys.stdout.writelines(json.dumps(change) + "\n" for change in cache.diff(args.id, old, new, key))
             if unread := unread_lists(cache.store, args.id, new):
@@ -41,8 +42,8 @@ def diff(args: Namespace) -> int:
     return 0
 
 
-def _key(given: list[str] | None) -> str | list[str] | None:
-    """Several fields come as several options, or as one list, just as `probe` prints it."""
+def one_or_several(given: list[str] | None) -> str | list[str] | None:
+    """Several fields or values come as several options, or as one list, just as `probe` prints it."""
     if not given or len(given) > 1:
         return given
     with suppress(ValueError):
@@ -99,14 +100,20 @@ def _overview_lines(feed_id: str, found: Overview) -> Iterator[str]:
 
 def _example(change: Change, found: Overview) -> str:
     old, new, key = change["old"], change["new"], found.key
+    left_out = found.ignored_fields if old and new else [key] if isinstance(key, str) else key or ()
+    label = f"{shortened(display.key_name(change['key']))}  " if key else ""
+    return label + describe_change(old, new, left_out, MOST_FIELDS_IN_EXAMPLE)
+
+
+def describe_change(old: Record | None, new: Record | None, left_out: Sequence[str], most: int) -> str:
+    """The fields that differ, or those of the only record."""
     if old and new:
-        names = changed_fields(without(old, found.ignored_fields), without(new, found.ignored_fields))
+        names = changed_fields(without(old, left_out), without(new, left_out))
         parts = [f"{shortened(name)}: {_difference(_as_json(old, name), _as_json(new, name))}" for name in names]
     else:
-        record = old or new or {}
-        names = list(without(record, [key] if isinstance(key, str) else key or ()))
-        parts = [f"{shortened(name)}: {shortened(_as_json(record, name), LONGEST_VALUE)}" for name in names]
-    return (f"{shortened(display.key_name(change['key']))}  " if key else "") + listed(parts, MOST_FIELDS_IN_EXAMPLE)
+        record = without(old or new or {}, left_out)
+        parts = [f"{shortened(name)}: {shortened(_as_json(record, name), LONGEST_VALUE)}" for name in record]
+    return listed(parts, most)
 
 
 def _as_json(record: dict[str, Any], name: str) -> str:

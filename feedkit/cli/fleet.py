@@ -49,7 +49,7 @@ def rollback(args: Namespace) -> int:
 def attempts(args: Namespace) -> int:
     with manager_for_reading(args) as manager:
         manager.status_download(args.id)  # raises for an unknown id
-        found = manager.get_attempts(args.id, None if args.last else _since(args.since))
+        found = manager.get_attempts(args.id, None if args.last else since_when(args.since))
     if args.json:
         show_json(found)
     else:
@@ -57,7 +57,7 @@ def attempts(args: Namespace) -> int:
     return 0
 
 
-def _since(text: str) -> datetime.datetime | str:
+def since_when(text: str) -> datetime.datetime | str:
     """A length of time counts back from now."""
     with suppress(ValueError):
         if not text.isdecimal():

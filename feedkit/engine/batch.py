@@ -94,7 +94,14 @@ def _apply(transitions: Transitions, call: Call, manager: ManagerFacts) -> CallR
             return operations.accept(transitions, call.feed_id, call.checksum, call.targets, manager.budget)
         case Rollback():
             return operations.rollback(
-                transitions, call.feed_id, call.number, call.newest, call.targets, manager.budget
+                transitions,
+                call.feed_id,
+                call.number,
+                call.newest,
+                call.staged,
+                manager.owner,
+                call.targets,
+                manager.budget,
             )
         case Pause():
             operations.pause(transitions, call.feed_id)

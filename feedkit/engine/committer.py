@@ -19,6 +19,7 @@ from feedkit.cache.transitions import Transitions
 from feedkit.engine.batch import Applied, ManagerFacts, apply_batch, needs_sync
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.messages import Command
+from feedkit.engine.packer import Packer
 from feedkit.feed_state import Ending
 
 
@@ -32,8 +33,11 @@ class Committed:
 
 
 class Committer:
-    def __init__(self, owner: Owner, inbox: Inbox, delegates: bool, budget: int | None, engine: object) -> None:
+    def __init__(
+        self, owner: Owner, inbox: Inbox, packer: Packer, delegates: bool, budget: int | None, engine: object
+    ) -> None:
         self._owner, self._inbox, self._delegates, self._budget = owner, inbox, delegates, budget
+        self._packer = packer
         self.thread = ThreadPool("commit", engine, 1)
 
     def start(self, commands: list[Command], active_ids: Collection[str]) -> Future[Committed]:
@@ -69,4 +73,5 @@ class Committer:
         if not active_ids:
             owner.skip_endings()
         committed.events = owner.commit(work, durable=needs_sync(commands))
+        self._packer.wake()
         return committed

@@ -28,6 +28,7 @@ from feedkit.engine.handover import in_multiprocessing_child, in_server_worker
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Call, Cancel
+from feedkit.engine.packer import Packer
 from feedkit.notify.dispatcher import Dispatcher
 from feedkit.status import Status
 
@@ -48,7 +49,8 @@ class Engine:
         self._live_jobs: dict[str, Job] = {}
         replies = Replies(self.inbox, self)
         owner = Owner(store)
-        committer = Committer(owner, self.inbox, executor.delegates, limits.max_cache_size, self)
+        self._packer = packer = Packer(store, self.inbox, limits.max_cache_size, self)
+        committer = Committer(owner, self.inbox, packer, executor.delegates, limits.max_cache_size, self)
         self._actor = Actor(store, self.inbox, limits, executor, replies, dispatcher, owner, committer, self._live_jobs)
         self._pools = [*executor.pools, replies.threads, committer.thread]
         self._thread: threading.Thread | None = None  # the actor's
@@ -127,13 +129,14 @@ class Engine:
         if self._thread is threading.current_thread():
             try:
                 self._actor.run()
+                self._packer.finish()
             finally:
                 self._stop_threads()
 
     def _stop_threads(self) -> None:
         self._dispatcher.stop()
         until = time.monotonic() + 0.3
-        for pool in self._pools:
+        for pool in *self._pools, self._packer.thread:
             pool.stop()
             pool.join(until)
         self._executor.close()

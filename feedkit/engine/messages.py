@@ -14,6 +14,7 @@ import attrs
 
 from feedkit._util.future import InterruptSafeFuture
 from feedkit.cache.decisions import Decision, FetchSpec
+from feedkit.cache.files.staging import Staged
 from feedkit.cache.transitions import AttemptResult, Transitions
 from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload
@@ -111,6 +112,7 @@ class Rollback(Publish):
 
     number: int  # of the version to go back to
     newest: str | None  # the id that the newest version must have
+    staged: Staged  # that version's bytes, as its file may be packed
 
 
 @attrs.define(eq=False)

@@ -7,6 +7,7 @@ import time
 import attrs
 
 from feedkit import CacheError, DownloadManager, HistoryEntry, Summary, VersionNotFound, status
+from feedkit._util import display
 from feedkit.cache.catalog import events
 from feedkit.cache.versions.streams import HELD
 from feedkit.status import Attempt
@@ -42,7 +43,8 @@ class FeedPage:
     def values(self, visitor: Visitor, feed_id: str) -> dict[str, object]:
         """For feed.html."""
         [feed] = self._manager.list_feeds([feed_id])
-        versions = self._manager.get_feed_history(feed_id)[:MOST_ROWS]
+        all_versions, on_disk = self._manager.get_feed_history(feed_id), self._cache.disk_usage(feed_id)
+        versions = all_versions[:MOST_ROWS]
         held = _held_entry(feed)
         # Accept must never come to mean another file than the one that the visitor has been looking at.
         seen_checksum = (visitor.request.args.get("held") or held["checksum"]) if held else ""
@@ -52,6 +54,9 @@ class FeedPage:
         return {
             "feed": feed,
             "versions": versions,
+            "on_disk": on_disk,
+            "disk_usage": display.disk_usage(all_versions, on_disk) if len(all_versions) > 1 else "",
+            "older_versions": len(all_versions[MOST_ROWS:]),
             "points": plot_points(versions[::-1] + ([held] if held else [])),
             "hold_was_replaced": replaced,
             "evidence": view,

@@ -1,7 +1,7 @@
 """The SQL for feeds and their versions, the same for SQLite and PostgreSQL.
 
-One `Catalog` lives for one transaction, on the thread that began it. Attempts, events, readers' positions and hosts'
-pauses each have a module, and are reached through its attributes.
+One `Catalog` lives for one transaction, on the thread that began it. Attempts, events, readers' positions, hosts'
+pauses and packs each have a module, and are reached through its attributes.
 """
 
 from __future__ import annotations
@@ -12,11 +12,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import attrs
+
 from feedkit.cache.catalog import rows
 from feedkit.cache.catalog.attempt_log import AttemptLog
 from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.events import Events
 from feedkit.cache.catalog.host_pauses import HostPauses
+from feedkit.cache.catalog.packs import BYTES_ON_DISK, Pack, Packs
 from feedkit.cache.catalog.positions import Positions
 from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.catalog.usage import Usage, UsageCounter
@@ -45,8 +48,8 @@ class Catalog:
         self._shares_feeds = shares_feeds
         self._database, self._transaction, self._claimed_rows = database, transaction, claimed_rows
         self.execute, self.salt, self.now = transaction.execute, transaction.salt, transaction.now
-        origin = "origin" if transaction.format > 2 else "'download'"
-        self._version_columns = f"number, date, object, size, crc, {origin}"
+        later_columns = "origin, replaced_at" if transaction.format > 2 else "'download', NULL"
+        self._version_columns = f"number, date, object, size, crc, {later_columns}"
         self._feeds: dict[str, Feed] = {}
         self._changed: dict[str, Feed] = {}
         self._versions: list[tuple[object, ...]] = []
@@ -54,7 +57,7 @@ class Catalog:
         self._usage = UsageCounter(self.execute)
         self.events, self.positions = Events(transaction), Positions(transaction)
         self.attempts = AttemptLog(transaction, self.events)
-        self.host_pauses = HostPauses(transaction)
+        self.host_pauses, self.packs = HostPauses(transaction), Packs(transaction)
         self._held_are_loaded = False
         self.trashed = False
 
@@ -98,6 +101,10 @@ class Catalog:
     def feed_ids(self) -> list[str]:
         """Of every row, also of forgotten feeds, whose counters stay."""
         return sorted(rows.feed_id_of_key(stored_id) for (stored_id,) in self.execute("SELECT feed_id FROM feeds"))
+
+    def feed_ids_in_any_table(self) -> list[str]:
+        found = self.execute("SELECT feed_id FROM feeds UNION SELECT feed_id FROM versions")
+        return sorted(rows.feed_id_of_key(stored_id) for (stored_id,) in found)
 
     def feeds_with_held_download(self) -> list[Feed]:
         if not self._held_are_loaded:
@@ -190,22 +197,15 @@ class Catalog:
     # Versions and their objects
 
     def versions(self, feed_id: str) -> list[Version]:
-        """Newest first. Damaged rows are left out."""
+        """Newest first."""
+        return self._versions_where("feed_id = ? ORDER BY number DESC", feed_id)
+
+    def _versions_where(self, where: str, feed_id: str, *values: object) -> list[Version]:
+        """Damaged rows are left out."""
         versions = []
-        sql = f"SELECT {self._version_columns} FROM versions WHERE feed_id = ? ORDER BY number DESC"
-        for row in self.execute(sql, [key(feed_id)]):
+        for row in self.execute(f"SELECT {self._version_columns} FROM versions WHERE {where}", [key(feed_id), *values]):
             with suppress(DamagedRow):
                 versions.append(rows.read_version(row))
-        return versions
-
-    def all_versions(self) -> list[tuple[str, Version | None]]:
-        """Each with its feed's id. None stands for a damaged row."""
-        versions: list[tuple[str, Version | None]] = []
-        for stored_id, *row in self.execute(f"SELECT feed_id, {self._version_columns} FROM versions"):
-            version = None
-            with suppress(DamagedRow):
-                version = rows.read_version(row)
-            versions.append((rows.feed_id_of_key(stored_id), version))
         return versions
 
     def first_version(self, feed_id: str, least_number: int) -> Version | None:
@@ -223,6 +223,38 @@ class Catalog:
         found = self.first_version(feed_id, number)
         return found if found and found.number == number else None
 
+    def versions_from(self, feed_id: str, least_number: int, most: int) -> list[Version]:
+        """Oldest first."""
+        return self._versions_where("feed_id = ? AND number >= ? ORDER BY number LIMIT ?", feed_id, least_number, most)
+
+    def version_before_newest(self, feed_id: str, count: int) -> Version | None:
+        """Of the stored ones. With 0, it is the newest."""
+        return _first(self._versions_where("feed_id = ? ORDER BY number DESC LIMIT 1 OFFSET ?", feed_id, count))
+
+    def last_version_before(self, feed_id: str, time: float) -> Version | None:
+        where = "feed_id = ? AND date < ? ORDER BY date DESC, number DESC LIMIT 1"
+        return _first(self._versions_where(where, feed_id, time))
+
+    def newest_with_checksum(self, feed_id: str, checksum: str) -> Version | None:
+        names = [checksum, *(f"{checksum}-{number}" for number in range(2, 10))]  # other bytes with that MD5
+        found = self.execute(f"SELECT feed_id, number FROM versions WHERE object IN ({marks(len(names))})", names)
+        numbers = [rows.read_size(number) for stored_id, number in found if stored_id == key(feed_id)]
+        return self.version(feed_id, max(numbers)) if numbers else None
+
+    def bytes_on_disk(self, feed_id: str) -> list[tuple[int, str, int]]:
+        """Each version's number and object, and what that takes. Newest first."""
+        source = "versions LEFT JOIN packs USING (object)" if self._transaction.format > 2 else "versions"
+        size = BYTES_ON_DISK if self._transaction.format > 2 else "size"
+        found = self.execute(
+            f"SELECT number, object, {size} FROM {source} WHERE feed_id = ? ORDER BY number DESC", [key(feed_id)]
+        )
+        return [row for row in found if type(row[0]) is type(row[2]) is int]
+
+    def count_versions(self, feed_id: str | None = None) -> int:
+        """Of one feed or all, with damaged rows."""
+        where, values = ("", []) if feed_id is None else ("WHERE feed_id = ?", [key(feed_id)])
+        return int(self.execute(f"SELECT COUNT(*) FROM versions {where}", values)[0][0])
+
     def first_dates(self, feed_ids: Sequence[str]) -> dict[str, float]:
         """The date of the oldest version of each of these feeds that has one."""
         dates: dict[str, float] = {}
@@ -235,6 +267,16 @@ class Catalog:
         self._versions.append(rows.version_row(feed_id, version, spare))
         self._usage.note(version.content.name, version.content.size, uses=1, needed_uses=0 if spare else 1)
 
+    def note_replaced(self, feed_id: str, version: Version) -> None:
+        """It is no longer the newest."""
+        self._flush_versions_of(feed_id)
+        sql = "UPDATE versions SET replaced_at = ? WHERE feed_id = ? AND number = ?"
+        self.execute(sql, [self.now, key(feed_id), version.number])
+
+    def _flush_versions_of(self, feed_id: str) -> None:
+        if any(row[0] == key(feed_id) for row in self._versions):
+            self.flush()
+
     def spare_marks(self, feed_id: str, first: int, last: int) -> dict[Version, bool]:
         """Whether each of the feed's versions with these numbers is spare, that is, may be deleted."""
         sql = f"SELECT spare, {self._version_columns} FROM versions WHERE feed_id = ? AND number BETWEEN ? AND ?"
@@ -245,18 +287,18 @@ class Catalog:
         return found
 
     def change_spare_mark(self, feed_id: str, version: Version, *, spare: bool) -> None:
-        if any(row[0] == key(feed_id) for row in self._versions):
-            self.flush()
+        self._flush_versions_of(feed_id)
         sql = "UPDATE versions SET spare = ? WHERE feed_id = ? AND number = ?"
         self.execute(sql, [int(spare), key(feed_id), version.number])
         self._usage.note(version.content.name, version.content.size, uses=0, needed_uses=-1 if spare else 1)
 
     def drop_versions(self, feed_id: str, up_to: int, published_before: float | None = None) -> int:
         """Delete the feed's spare versions up to this number. Returns how many there were."""
-        where, values = "feed_id = ? AND number <= ? AND spare = 1", [key(feed_id), up_to]
         if published_before is None:
-            return self._drop_versions(where, values)
-        return self._drop_versions(f"{where} AND date <= ?", [*values, published_before])
+            return self._drop_versions("feed_id = ? AND number <= ? AND spare = 1", [key(feed_id), up_to])
+        # With `+ 0`, the database searches by the date, which few versions match.
+        where = "feed_id = ? AND date <= ? AND number + 0 <= ? AND spare + 0 = 1"
+        return self._drop_versions(where, [key(feed_id), published_before, up_to])
 
     def _drop_versions(self, where: str, values: Sequence[object]) -> int:
         """Their objects go to the trash."""
@@ -269,8 +311,9 @@ class Catalog:
         return len(found)
 
     def oldest_spare(self, most: int) -> list[tuple[str, int, int]]:
-        """The feed id, number and size of the oldest spare versions."""
-        sql = "SELECT feed_id, number, size FROM versions WHERE spare = 1 ORDER BY date, feed_id, number LIMIT ?"
+        """The feed id, number and bytes on disk of the oldest spare versions."""
+        sql = f"""SELECT feed_id, number, {BYTES_ON_DISK} FROM versions LEFT JOIN packs USING (object)
+            WHERE spare = 1 ORDER BY date, feed_id, number LIMIT ?"""
         found = self.execute(sql, [most])
         return [(rows.feed_id_of_key(stored_id), number, rows.read_size(size)) for stored_id, number, size in found]
 
@@ -293,16 +336,50 @@ class Catalog:
 
     def known_objects(self) -> set[str]:
         sql = "SELECT object FROM versions UNION SELECT held FROM feeds UNION SELECT object FROM trash"
-        return {name for (name,) in self.execute(sql)}
+        return {name for (name,) in self.execute(sql)} | self.packs.names()
+
+    def set_pack(self, name: str, pack: Pack | None) -> None:
+        """Record how an object is stored. A base that it no longer has goes to the trash."""
+        before = self.packs.get(name)
+        if pack == before:
+            return
+        if self._versions or self._usage.has_changes:
+            self.flush()
+        self.packs.save(name, pack)
+        self._usage.note_packing(name, before or Pack(), pack or Pack())
+        self.trash_soon((before or Pack()).bases - (pack or Pack()).bases)
+
+    def note_plain(self, name: str) -> None:
+        """The object's plain file is in place, and is to stay. Its packed one may then be of no further use."""
+        if pack := self.packs.get(name):
+            self.set_pack(name, attrs.evolve(pack, has_plain=True))
+            self.trash([name])
+
+    def needs_plain(self, name: str) -> bool:
+        """Whether it is a feed's newest version, or is held."""
+        sql = """SELECT 1 FROM versions v JOIN feeds f ON f.feed_id = v.feed_id AND f.newest = v.number WHERE object = ?
+            UNION ALL SELECT 1 FROM feeds WHERE held = ? LIMIT 1"""
+        return bool(self.execute(sql, [name, name]))
+
+    def has_older_version(self, name: str) -> bool:
+        """Whether a version that is not its feed's newest has this object."""
+        sql = "SELECT 1 FROM versions JOIN feeds USING (feed_id) WHERE object = ? AND number != newest LIMIT 1"
+        return bool(self.execute(sql, [name]))
 
     def in_use(self, name: str) -> bool:
         sql = "SELECT 1 FROM versions WHERE object = ? UNION ALL SELECT 1 FROM feeds WHERE held = ? LIMIT 1"
         return bool(self.execute(sql, [name, name]))
 
     def trash(self, names: Iterable[str]) -> None:
-        """Have a later transaction delete these objects, unless something uses them by then."""
+        """Have a later transaction delete those files of these objects that nothing needs by then."""
         entries = [(name, self.now + self._database.grace) for name in set(names)]
         insert(self.execute, "trash", entries, "ON CONFLICT (object) DO UPDATE SET due = excluded.due")
+        self.trashed |= bool(entries)
+
+    def trash_soon(self, names: Iterable[str]) -> None:
+        """For bases, which nobody has open for long. One that is in the trash already keeps its time."""
+        entries = [(name, self.now) for name in names]
+        insert(self.execute, "trash", entries, "ON CONFLICT (object) DO NOTHING")
         self.trashed |= bool(entries)
 
     def due_trash(self) -> list[str]:
@@ -310,6 +387,10 @@ class Catalog:
 
     def drop_trash(self, name: str) -> None:
         self.execute("DELETE FROM trash WHERE object = ?", [name])
+
+
+def _first(versions: list[Version]) -> Version | None:
+    return versions[0] if versions else None
 
 
 @functools.lru_cache(256, typed=True)

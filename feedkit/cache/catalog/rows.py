@@ -83,6 +83,8 @@ def state_json(feed: Feed) -> str:
         "last_failure": feed.last_failure,
         "could_not_start": feed.could_not_start,
         "paused": feed.paused,
+        "keeps_month": feed.keeps_month,
+        "queued_up_to": feed.queued_up_to,
         "rolled_back": [_content_json(content) for content in feed.rolled_back],
     }
     if feed.record_settings != NONE_SET:
@@ -100,6 +102,7 @@ def version_row(feed_id: str, version: Version, spare: bool) -> tuple[object, ..
         content.size,
         content.crc,
         version.origin,
+        version.replaced_at,
         int(spare),
     )
 
@@ -280,6 +283,8 @@ def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
         last=_optional(_final, state["last"]),
         keep=_optional(_int, state["keep"]),
         keep_for=_number(state.get("keep_for", 0)),
+        keeps_month=bool(state.get("keeps_month")),
+        queued_up_to=_int(state.get("queued_up_to", 0)),
         pruned=_int(state.get("pruned", 0)),
         versions=_int(state["versions"]),
         attempts=_int(state["attempts"]),
@@ -385,10 +390,13 @@ def _baseline(data: Json) -> Baseline:
     return Baseline(_text(data.get("part", "")), _content(data["content"]), _optional(_text, data["shape"]))
 
 
-def _version(number: object, date: object, name: object, size: object, crc: object, origin: Any) -> Version:
+def _version(
+    number: object, date: object, name: object, size: object, crc: object, origin: Any, replaced_at: object
+) -> Version:
     if origin not in ORIGINS:
         raise ValueError
-    return Version(_int(number), _time(date), Content(_name(name), _int(size), _int(crc)), origin)
+    content = Content(_name(name), _int(size), _int(crc))
+    return Version(_int(number), _time(date), content, origin, _optional(_time, replaced_at))
 
 
 def _content(data: Json) -> Content:

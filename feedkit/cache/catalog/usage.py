@@ -1,12 +1,15 @@
 """Keeps count of the bytes that the stored versions take, so that a budget needs no scan of them.
 
-A file that several versions share counts once. It runs on the thread that has the write transaction.
+An object that several versions share counts once, with its plain file, its packed one, or both.
+It runs on the thread that has the write transaction.
 """
 
 from __future__ import annotations
 
 import attrs
 
+from feedkit.cache.catalog.packs import Pack
+from feedkit.cache.catalog.rows import read_size
 from feedkit.cache.db.base import MOST_VALUES, Execute, marks, parts
 
 
@@ -20,7 +23,7 @@ class Usage:
 class _UseChange:
     """How a transaction has changed the number of rows that name one file."""
 
-    size: int
+    size: int  # of its plain file
     uses: int = 0
     needed_uses: int = 0
 
@@ -36,18 +39,36 @@ class UsageCounter:
         change.uses += uses
         change.needed_uses += needed_uses
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes)
+
     def flush(self) -> None:
         """Update the totals. The noted changes must all be in the `versions` table by now."""
         changes, self._changes = self._changes, {}
         counts: dict[str, tuple[int, int]] = {}
+        packs: dict[str, Pack] = {}
         for names in parts(list(changes), MOST_VALUES):
+            sql = f"SELECT object, size, has_plain FROM packs WHERE object IN ({marks(len(names))})"
+            packs |= {name: Pack(size, has_plain=bool(plain)) for name, size, plain in self._execute(sql, names)}
             sql = f"SELECT object, COUNT(*), SUM(1 - spare) FROM versions WHERE object IN ({marks(len(names))})"
             counts |= {row[0]: row[1:] for row in self._execute(f"{sql} GROUP BY object", names)}
         all_bytes = needed_bytes = 0
         for name, change in changes.items():
             uses, needed_uses = counts.get(name, (0, 0))
-            all_bytes += change.size * _came_or_went(uses - change.uses, uses)
-            needed_bytes += change.size * _came_or_went(needed_uses - change.needed_uses, needed_uses)
+            size = packs[name].bytes_on_disk(change.size) if name in packs else change.size
+            all_bytes += size * _came_or_went(uses - change.uses, uses)
+            needed_bytes += size * _came_or_went(needed_uses - change.needed_uses, needed_uses)
+        self._add(all_bytes, needed_bytes)
+
+    def note_packing(self, name: str, before: Pack, after: Pack) -> None:
+        """An object is now stored in another way. Call `flush` first."""
+        [(size, spare)] = self._execute("SELECT MAX(size), MIN(spare) FROM versions WHERE object = ?", [name])
+        if spare is not None:
+            growth = after.bytes_on_disk(read_size(size)) - before.bytes_on_disk(read_size(size))
+            self._add(growth, 0 if spare else growth)
+
+    def _add(self, all_bytes: int, needed_bytes: int) -> None:
         if all_bytes or needed_bytes:
             sql = "UPDATE disk_usage SET all_bytes = all_bytes + ?, needed_bytes = needed_bytes + ?"
             self._execute(sql, [all_bytes, needed_bytes])

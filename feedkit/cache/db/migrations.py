@@ -74,6 +74,16 @@ STEPS: dict[int, tuple[str, ...]] = {
     ),
     3: (
         "ALTER TABLE versions ADD COLUMN origin TEXT NOT NULL DEFAULT 'download'",
+        "ALTER TABLE versions ADD COLUMN replaced_at DOUBLE PRECISION",
+        "CREATE INDEX versions_date ON versions (feed_id, date)",
+        """CREATE TABLE packs (
+            object TEXT PRIMARY KEY, size BIGINT NOT NULL, base TEXT, next_base TEXT, has_plain INTEGER NOT NULL)""",
+        "CREATE INDEX packs_base ON packs (base) WHERE base IS NOT NULL",
+        "CREATE INDEX packs_next_base ON packs (next_base) WHERE next_base IS NOT NULL",
+        """CREATE TABLE to_pack (
+            feed_id TEXT NOT NULL, owner TEXT NOT NULL, from_number BIGINT NOT NULL, bytes BIGINT NOT NULL,
+            since DOUBLE PRECISION NOT NULL, PRIMARY KEY (feed_id, owner))""",
+        "CREATE INDEX to_pack_owner ON to_pack (owner)",
         # SQLite can drop a column only since 3.35, so the table is copied.
         f"CREATE TABLE old_positions AS SELECT {POSITIONS_OF_FORMAT_2} FROM positions",
         "DROP TABLE positions",
@@ -92,7 +102,9 @@ STEPS: dict[int, tuple[str, ...]] = {
 # Each table after `meta`, with the columns that a copy needs.
 TABLES = {
     "feeds": "feed_id, state, newest, owner, wanted_from, running_on, held",
-    "versions": "feed_id, number, date, object, size, crc, origin, spare",
+    "versions": "feed_id, number, date, object, size, crc, origin, replaced_at, spare",
+    "packs": "object, size, base, next_base, has_plain",
+    "to_pack": "feed_id, owner, from_number, bytes, since",
     "attempts": "feed_id, number, attempt",
     "trash": "object, due",
     "pauses": "host, until, since",

@@ -62,20 +62,23 @@ class Folder:
         return DiskFull(problem) if is_full else CacheError(problem)
 
 
-def _set_access(fd: int, root: os.stat_result, mode: int) -> None:
-    """Give a file this mode, and, if root made it, the cache folder's owner."""
+def _set_access(fd: int, root: os.stat_result, mode: int, *, with_group: bool = False) -> None:
+    """Give a file this mode, and, if root made it, the cache folder's owner. `with_group` gives it that group too."""
     found = os.fstat(fd)
     # A cron job run as root must not lock the folder's owner out.
-    if found.st_uid == os.geteuid() == 0 and (found.st_uid, found.st_gid) != (root.st_uid, root.st_gid):
-        os.chown(fd, root.st_uid, root.st_gid)
+    is_roots = os.geteuid() == 0 and (found.st_uid == 0 or with_group)
+    owner = root.st_uid if is_roots else found.st_uid
+    if (is_roots or with_group) and (found.st_uid, found.st_gid) != (owner, root.st_gid):
+        os.chown(fd, owner, root.st_gid)
     if stat.S_IMODE(found.st_mode) != mode:
         os.chmod(fd, mode)
 
 
-def copy_access(source: str, target: str) -> bool:
-    """Give a folder the mode and group of another, and all in it those that it would get there.
+def copy_access(source: str, target: str, *, with_contents: bool = False) -> bool:
+    """Give a folder the mode and group of another, and `with_contents`, all in it those that it would get there.
 
     False if this user can't give it that group. Its own group then gets no more access than everyone has.
+    It works on descriptors and follows no link, since root may run it on a folder that others can write to.
     """
     root = os.stat(source)
     mode = stat.S_IMODE(root.st_mode) | stat.S_IRWXU
@@ -83,23 +86,21 @@ def copy_access(source: str, target: str) -> bool:
     if not has_group:
         mode = (mode & ~(stat.S_IRWXG | stat.S_ISGID)) | (mode & stat.S_IRWXO) << 3
 
-    def apply(path: str, bits: int) -> None:
-        found = os.lstat(path)
-        if stat.S_ISLNK(found.st_mode):
-            return
-        owner = root.st_uid if os.geteuid() == 0 else found.st_uid
-        if has_group and (found.st_uid, found.st_gid) != (owner, root.st_gid):
-            os.lchown(path, owner, root.st_gid)
-        if stat.S_IMODE(found.st_mode) != mode & bits:
-            os.chmod(path, mode & bits)
-
-    apply(os.path.realpath(target), 0o7777)
-    for parent, folders, files in os.walk(target):
+    top = os.path.realpath(target)
+    for parent, folders, files, parent_fd in os.fwalk(top):
         folders[:] = [name for name in folders if name != "lost+found"]
-        file_bits = 0o444 if parent == os.path.join(target, "objects") else 0o666
+        if parent == top:
+            _set_access(parent_fd, root, mode, with_group=has_group)
+        if not with_contents:
+            break
+        file_bits = 0o444 if parent == os.path.join(top, "objects") else 0o666
         for name in *folders, *files:
-            with suppress(FileNotFoundError, PermissionError):  # another user's, whose backup has done this
-                apply(os.path.join(parent, name), 0o2777 if name in folders else file_bits)
+            with suppress(OSError):  # a link; or another user's, whose backup has done this
+                fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent_fd)
+                try:
+                    _set_access(fd, root, mode & (0o2777 if name in folders else file_bits), with_group=has_group)
+                finally:
+                    os.close(fd)
     return has_group
 
 

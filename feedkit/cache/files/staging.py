@@ -34,29 +34,31 @@ class Staged:
     content: Content
     existing_stamp: str = ""  # of the stored file that had this name when it was last looked for
     duplicate: bool = False  # that stored file holds the same bytes
+    _was_packed: bool = False  # that name had a packed file then
 
     def compare_with_stored_early(self) -> None:
         """Spare `place` from comparing a large file with a stored one while it holds the write lock."""
-        if self.content.size >= COMPARE_EARLY_FROM:
+        if self.content.size >= COMPARE_EARLY_FROM or self.objects.is_packed(self.content.checksum):
             self._find_name()
 
     def _find_name(self) -> None:
         name, self.existing_stamp, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
-        self.content = attrs.evolve(self.content, name=name)
+        self.content, self._was_packed = attrs.evolve(self.content, name=name), self.objects.is_packed(name)
 
     def place(self, journal: JournalWriter, owner: str) -> tuple[Content, str]:
         """Move it into the store, and return its stamp too. The caller holds the write lock, and syncs the folder."""
-        if stamp(self.objects.path(self.content.name)) != self.existing_stamp:
+        objects = self.objects
+        is_newly_packed = not self.duplicate and not self._was_packed and objects.is_packed(self.content.name)
+        if is_newly_packed or objects.plain_stamp(self.content.name) != self.existing_stamp:
             self._find_name()
-        target = self.objects.path(self.content.name)
         if not self.duplicate:
             if not self.existing_stamp:  # otherwise it repairs a file that was there before this download
                 journal.note(owner, self.content.name)
-            os.replace(self.path, target)
+            objects.place_plain(self.path, self.content.name)
             self.path = ""
         # If the commit fails and is tried again, the file is already in place.
-        self.existing_stamp, self.duplicate = stamp(target), True
-        self.objects.remember_sound(self.content, self.existing_stamp)
+        self.existing_stamp, self.duplicate = objects.plain_stamp(self.content.name), True
+        objects.remember_sound(self.content, self.existing_stamp)
         return self.content, self.existing_stamp
 
     def discard(self) -> None:
@@ -78,7 +80,7 @@ def stage(
     `on_write` gets each chunk of the new file, so it is never called for an unchanged feed.
     """
     rest = iter(chunks)
-    if not newest or not (stored := objects.open(newest)):
+    if not newest or not (stored := objects.open_plain(newest)):
         return _write(rest, objects, path, on_write)
     with stored:
         fd, same, crc = stored.fileno(), 0, 0

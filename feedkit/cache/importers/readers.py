@@ -93,7 +93,7 @@ def take(catalog: Catalog, wanted: Subscription, feed_id: str, holder: str) -> T
         return None
     feed, first, last = catalog.feed(feed_id), position.previous, position.taken
     following = catalog.first_version(feed_id, position.finished + 1)
-    version = following if following and wanted.every_version else next(iter(catalog.versions(feed_id)), None)
+    version = following if following and wanted.every_version else catalog.version_before_newest(feed_id, 0)
     if not version or not (following or position.afresh or position.taken):
         return None
     # A price may have gone from 10 to 12 in the unfinished diff, and back since. No diff from `previous` would tell.

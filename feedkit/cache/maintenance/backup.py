@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import fcntl
 import io
+import itertools
 import logging
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -22,9 +23,10 @@ from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import parts
 from feedkit.cache.db.sqlite import Sqlite
 from feedkit.cache.files import folder
-from feedkit.cache.files.objects import blocks
+from feedkit.cache.files.objects import readable_blocks
 from feedkit.cache.files.staging import stage
 from feedkit.cache.maintenance import integrity
+from feedkit.cache.maintenance.packing import record_files
 from feedkit.cache.store import BACKUP_MARK, Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError
@@ -110,7 +112,7 @@ def _locked_for_backup(source: Store, target: Store, salt: str) -> Iterator[None
         try:
             yield
         finally:  # without the setgid bit, the new files have this user's group
-            folder.copy_access(source.folder.path, path)
+            folder.copy_access(source.folder.path, path, with_contents=True)
 
 
 def _give_access_of_cache(source: Store, target: Store) -> None:
@@ -129,6 +131,7 @@ class _Backup:
         self._source, self._target = source, target
         self._report: BackupReport = {"feeds": 0, "versions": 0, "copied": 0, "copied_bytes": 0}
         self._problems: list[str] = []
+        self._packed: set[str] = set()  # the objects of this page whose packed files are verified, with all their bases
 
     def run(self, salt: str, feed_ids: list[str]) -> BackupReport:
         target = self._target
@@ -139,8 +142,9 @@ class _Backup:
         for page in parts(feed_ids, PAGE):
             snapshots = self._source.read(partial(_read_feeds, page))
             copied = [self._copy_files(feed_id, stored) for feed_id, stored in zip(page, snapshots, strict=True)]
-            folder.sync_path(target.folder.objects)
-            target.write(partial(_write_feeds, [stored for stored in copied if stored]))
+            target.objects.sync()
+            target.write(partial(self._write_rows, page, [stored for stored in copied if stored]))
+            self._packed.clear()
         target.clean_up([f"work/{name}" for name in folder.names(target.folder.work)])
         integrity.remove_strays(target)  # a backup that was killed may have left some
         assert isinstance(target.database, Sqlite)
@@ -163,12 +167,12 @@ class _Backup:
     def _copy_files(self, feed_id: str, stored: _StoredFeed | None) -> _StoredFeed | None:
         """Returns the rows whose files the backup now has. None keeps the rows that it had before."""
         while stored:
-            missing = {content for content in dict.fromkeys(stored.files()) if not self._copy(content)}
+            missing = {content for content in dict.fromkeys(stored.files()) if not self._copy(content, stored)}
             if not missing:
                 break
             [now] = self._source.read(partial(_read_feeds, [feed_id]))
             still_named = missing.intersection(now.files()) if now else missing
-            damaged = {content for content in still_named if not self._copy(content)}
+            damaged = {content for content in still_named if not self._copy(content, now or stored)}
             pruned = missing - still_named
             if pruned.intersection(stored.current_files()):  # the feed has moved on, so take its present state
                 stored = now
@@ -185,29 +189,77 @@ class _Backup:
             self._report["versions"] += len(stored.versions)
         return stored
 
-    def _copy(self, content: Content) -> bool:
-        """Make sure that the backup has a sound copy of this file. False if the cache has none either."""
-        objects = self._target.objects
-        if copy := objects.open_sound(content):
-            copy.close()
-            return True
+    def _copy(self, content: Content, stored: _StoredFeed) -> bool:
+        """Make sure that the backup has this object, and if it can be, packed as it is in the cache.
+
+        False if the cache has no sound file of it either.
+        """
+        target = self._target.objects
+        if content in stored.current_files():
+            if any(version.content == content for version in stored.versions[1:]):
+                self._copy_packed(content.name)
+            return _opens(target.open_sound(content)) or self._copy_plain(content)
+        return (
+            self._copy_packed(content.name)
+            or _opens(target.open_sound(content) or target.open_unpacked(content))
+            or self._copy_plain(content)
+        )
+
+    def _copy_packed(self, name: str) -> bool:
+        """Each base is copied before its patch, so that all that the backup had stays readable."""
+        source = self._source.objects
+        missing = list(itertools.takewhile(lambda link: link not in self._packed, source.chain(name)))
+        for link in reversed(missing):
+            copied = self._target.objects.copy_packed(source, link, self._new_path(), self._packed)
+            if copied is None:
+                return False
+            self._packed.add(link)
+            self._report["copied"] += bool(copied)
+            self._report["copied_bytes"] += copied
+        return True
+
+    def _copy_plain(self, content: Content) -> bool:
         try:
             original = self._source.objects.open(content)
         except OSError:
             return False
         if not original:
             return False
+        objects = self._target.objects
         with original:
-            path = f"{objects.folder.work}/backup.{os.urandom(8).hex()}"
-            staged = stage(_readable_blocks(original, content.size), objects, path, None, lambda: None)
+            staged = stage(readable_blocks(original, content.size), objects, self._new_path(), None, lambda: None)
         assert staged
         if staged.content != attrs.evolve(content, name=content.checksum):
             staged.discard()
             return False
-        os.replace(path, objects.path(content.name))
+        objects.place_plain(staged.path, content.name)
         self._report["copied"] += 1
         self._report["copied_bytes"] += content.size
         return True
+
+    def _new_path(self) -> str:
+        return f"{self._target.folder.work}/backup.{os.urandom(8).hex()}"
+
+    def _write_rows(self, feed_ids: Sequence[str], feeds: list[_StoredFeed], transitions: Transitions) -> None:
+        catalog, objects = transitions.catalog, transitions.objects
+        for stored in feeds:
+            catalog.replace_feed(stored.feed, stored.versions, stored.attempts, stored.events)
+        catalog.flush()
+        names = {version.content.name for feed_id in feed_ids for version in catalog.versions(feed_id)}
+        names |= {stored.feed.held.content.name for stored in feeds if stored.feed.held}
+        for name in names | self._packed:
+            if objects.is_packed(name):
+                pack, has_file = record_files(catalog, objects, name), bool(objects.plain_stamp(name))
+                # Only a packed file that this run has verified may replace the plain one.
+                keeps_plain = has_file and (name not in self._packed or catalog.needs_plain(name))
+                catalog.set_pack(name, attrs.evolve(pack, has_plain=keeps_plain))
+                catalog.trash([name] if has_file else [])
+
+
+def _opens(file: io.FileIO | None) -> bool:
+    if file:
+        file.close()
+    return file is not None
 
 
 def _is_ahead(backed_up: _StoredFeed, stored: _StoredFeed) -> bool:
@@ -217,12 +269,6 @@ def _is_ahead(backed_up: _StoredFeed, stored: _StoredFeed) -> bool:
     return differs or backed_up.feed.versions > stored.feed.versions
 
 
-def _readable_blocks(file: io.FileIO, size: int) -> Iterator[bytes]:
-    """They end at a read error, so that the file counts as damaged."""
-    with suppress(OSError):
-        yield from blocks(file.fileno(), size)
-
-
 def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed | None]:
     """None stands for a feed with a damaged row."""
     catalog.load(feed_ids)
@@ -230,14 +276,9 @@ def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed |
     for feed_id in feed_ids:
         try:
             # A backup has no readers, so the versions that were kept for them may be pruned there.
-            feed = attrs.evolve(catalog.sound_feed(feed_id), claim=None, pruned=0)
+            feed = attrs.evolve(catalog.sound_feed(feed_id), claim=None, pruned=0, queued_up_to=0)
             attempts, events = catalog.attempts.stored_rows(feed_id), catalog.events.stored_rows(feed_id)
             found.append(_StoredFeed(feed, catalog.versions(feed_id), attempts, events))
         except CacheError:
             found.append(None)
     return found
-
-
-def _write_feeds(feeds: list[_StoredFeed], transitions: Transitions) -> None:
-    for stored in feeds:
-        transitions.catalog.replace_feed(stored.feed, stored.versions, stored.attempts, stored.events)

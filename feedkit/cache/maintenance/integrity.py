@@ -2,51 +2,52 @@
 
 from __future__ import annotations
 
-import io
-import os
-
-import attrs
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 from feedkit.cache.catalog.feeds import Catalog, damaged
 from feedkit.cache.db import sqlite
+from feedkit.cache.db.base import parts
 from feedkit.cache.files import journal
-from feedkit.cache.files.folder import names, remove
-from feedkit.cache.files.objects import md5_of
+from feedkit.cache.files.chains import ChainReader, Unusable
+from feedkit.cache.files.folder import names
+from feedkit.cache.files.objects import Objects, md5_of
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError
 from feedkit.feed_state import Content
 
 STRAY = "belongs to no version"
-
-
-@attrs.frozen
-class Inventory:
-    """What one snapshot of the catalog says should be on disk."""
-
-    uses: dict[Content, list[str]]  # each file, with the names of the versions that use it
-    known_objects: set[str]  # those files, and the ones in the trash
-    damaged_rows: list[str]  # a sentence for each
+PAGE = 200  # feeds
 
 
 def problems(store: Store) -> list[str]:
-    """A sentence for each problem. What is pruned or published meanwhile is not taken for one."""
+    """A sentence for each problem. What is pruned, packed or published meanwhile is not taken for one."""
     if problem := missing_cache(store):
         return [problem]
-    found, before = store.read(lambda catalog: (catalog.problems(), _inventory(catalog)))
-    suspects = [content for content in before.uses if _fault(store, content)]
+    found, feed_ids, known = store.read(lambda one: (one.problems(), one.feed_ids_in_any_table(), one.known_objects()))
     try:
-        strays = _strays(store, before.known_objects)
+        for page in parts(feed_ids, PAGE):
+            found += _problems_of_feeds(store, page)
+        strays = _strays(store, known)
+        if strays:
+            strays &= _strays(store, store.read(Catalog.known_objects))
     except OSError as error:
         raise store.folder.error(error) from error
-
-    after = store.read(_inventory)
-    found += after.damaged_rows
-    for content in suspects:
-        if fault := _fault(store, content):
-            found += [f"{use}: objects/{content.name} {fault}" for use in after.uses.get(content, [])]
-    strays = {name for name in strays - after.known_objects if os.path.exists(store.objects.path(name))}
     return found + [f"objects/{name!r} {STRAY}" for name in sorted(strays)]
+
+
+def _problems_of_feeds(store: Store, feed_ids: Sequence[str]) -> list[str]:
+    """A fault counts only if a second look, after a second snapshot, finds it too."""
+    uses, damaged_rows = store.read(partial(_uses, feed_ids))
+    if suspects := _faults(store.objects, uses):
+        uses, damaged_rows = store.read(partial(_uses, feed_ids))
+        suspects = _faults(store.objects, [one for one in uses if one in suspects])
+    if suspects:
+        uses = store.read(partial(_uses, feed_ids))[0]
+    return damaged_rows + [f"{use}: {fault}" for one, fault in suspects.items() for use in uses.get(one, [])]
 
 
 def remove_strays(store: Store) -> list[str]:
@@ -58,7 +59,7 @@ def remove_strays(store: Store) -> list[str]:
             raise CacheError("no file was removed, since the catalog is damaged and may have lost rows", advice=advice)
         strays = sorted(_strays(store, transitions.catalog.known_objects()))
         for name in strays:
-            remove(store.objects.path(name))
+            store.objects.remove_file(name)
         return strays
 
     require_cache(store)
@@ -82,32 +83,45 @@ def missing_cache(store: Store) -> str:
 
 def _strays(store: Store, known_objects: set[str]) -> set[str]:
     """A file in a journal is not a stray: its row is about to be committed, or a clean-up will delete it."""
-    unknown = set(names(store.folder.objects)) - known_objects
-    unknown -= journal.read(store.folder, names(store.folder.work))
-    return {name for name in unknown if not os.path.isdir(store.objects.path(name))}  # such as lost+found
+    return store.objects.other_files(known_objects) - journal.read(store.folder, names(store.folder.work))
 
 
-def _inventory(catalog: Catalog) -> Inventory:
-    uses: dict[Content, list[str]] = {}
+class _NeededFile(NamedTuple):
+    content: Content
+    is_plain: bool  # it must be, as it is a newest version or is held
+
+
+def _uses(feed_ids: Sequence[str], catalog: Catalog) -> tuple[dict[_NeededFile, list[str]], list[str]]:
+    """Each object, newest first, with the names of the versions that use it; and a sentence for each damaged row."""
+    uses: dict[_NeededFile, list[str]] = {}
     damaged_rows = []
-    for feed_id, version in catalog.all_versions():
-        if version:
-            uses.setdefault(version.content, []).append(f"feed {feed_id!r} v{version.number}")
-        else:
-            damaged_rows.append(f"feed {feed_id!r}: a version's row in the catalog is damaged, so it can't be read")
-    for feed in catalog.all_feeds():
+    catalog.load(feed_ids)
+    for feed in map(catalog.feed, feed_ids):
+        name, versions = f"feed {feed.feed_id!r}", catalog.versions(feed.feed_id)
         if feed.damaged:
             damaged_rows.append(str(damaged(feed.feed_id)))
+        problem = f"{name}: a version's row in the catalog is damaged, so it can't be read"
+        damaged_rows += [problem] * (catalog.count_versions(feed.feed_id) - len(versions))
         if feed.held:
-            uses.setdefault(feed.held.content, []).append(f"feed {feed.feed_id!r}, held")
-    return Inventory(uses, catalog.known_objects(), sorted(damaged_rows))
+            uses.setdefault(_NeededFile(feed.held.content, True), []).append(f"{name}, held")
+        for version in versions:
+            uses.setdefault(_NeededFile(version.content, version == feed.newest), []).append(
+                f"{name} v{version.number}"
+            )
+    return uses, damaged_rows
 
 
-def _fault(store: Store, content: Content) -> str:
+def _faults(objects: Objects, files: Iterable[_NeededFile]) -> dict[_NeededFile, Unusable]:
+    with closing(objects.chain_reader()) as chains:
+        return {one: fault for one in files if (fault := _fault(objects, chains, one))}
+
+
+def _fault(objects: Objects, chains: ChainReader, needed: _NeededFile) -> Unusable | None:
+    content = needed.content
+    if needed.is_plain or not objects.is_packed(content.name):
+        return objects.plain_fault(content)
     try:
-        with io.FileIO(store.objects.path(content.name)) as file:
-            return "" if md5_of(file.fileno()) == content.checksum else "is damaged"
-    except FileNotFoundError:
-        return "is missing"
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
+        with chains.unpack(content.name, content) as copy:
+            return None if md5_of(copy.fileno()) == content.checksum else Unusable(content.name)
+    except Unusable as error:
+        return objects.plain_fault(content) and error

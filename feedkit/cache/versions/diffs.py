@@ -15,6 +15,7 @@ import attrs
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.store import Store
 from feedkit.cache.versions import streams
+from feedkit.cache.versions.streams import History
 from feedkit.errors import CacheError, InvalidContent
 from feedkit.records.description import left_out_by_key, suggested_encoding
 from feedkit.records.diff import Diff, LeftOut, UnreadableSide
@@ -58,7 +59,7 @@ class Overview:
     samples: Mapping[str, list[Change]]  # the first changes of each of KINDS
 
 
-def diff(store: Store, feed_id: str, old: int | str | None, new: int | str, key: KeyArgument) -> Iterator[Change]:
+def diff(store: Store, feed_id: str, old: History | None, new: History, key: KeyArgument) -> Iterator[Change]:
     """`old` and `new` are looked up at once, in one snapshot. Their files are opened when the iteration begins."""
     return changes(store, look_up(store, feed_id, old, new, key))
 
@@ -87,8 +88,8 @@ def with_key(settings: RecordSettings, key: KeyArgument) -> RecordSettings:
 def overview(
     store: Store,
     feed_id: str,
-    old: int | str | None,
-    new: int | str,
+    old: History | None,
+    new: History,
     key: KeyArgument = None,
     *,
     samples: int = 5,
@@ -132,7 +133,7 @@ def overview(
         )
 
 
-def unread_lists(store: Store, feed_id: str, version: int | str) -> list[str]:
+def unread_lists(store: Store, feed_id: str, version: History) -> list[str]:
     with opened(store, look_up(store, feed_id, None, version, None)) as (_, reading):
         return reading.format.unread_lists()
 
@@ -145,7 +146,7 @@ class VersionPair:
     usual: Envelope | None
 
 
-def look_up(store: Store, feed_id: str, old: int | str | None, new: int | str, key: KeyArgument) -> VersionPair:
+def look_up(store: Store, feed_id: str, old: History | None, new: History, key: KeyArgument) -> VersionPair:
     def read(catalog: Catalog) -> VersionPair:
         settings, usual = streams.how_to_read(catalog.sound_feed(feed_id))  # a damaged row would have lost the key
         return VersionPair(

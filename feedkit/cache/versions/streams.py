@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import datetime
 import io
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
+from feedkit import status
 from feedkit.cache.catalog.feeds import Catalog
+from feedkit.cache.files.objects import blocks
+from feedkit.cache.files.staging import Staged, stage
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError, InvalidContent, VersionNotFound
 from feedkit.feed_state import Baseline, Content, Feed, Version
@@ -18,8 +22,10 @@ from feedkit.records.reading import resolve
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.shape import Shape
 from feedkit.records.text import FeedFile
+from feedkit.settings.values import moment
 from feedkit.status import HistoryEntry
 
+History = int | str | datetime.date  # names a version
 HowToRead = tuple[RecordSettings, Envelope | None]
 
 HELD = "held"  # as `history`, it names the download that waits for `accept`
@@ -73,18 +79,28 @@ def unreadable(feed_id: str, name: str, error: Exception) -> InvalidContent:
 
 def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
     """Raises VersionNotFound, or CacheError if the version's file is damaged or missing."""
+
+    def look_up(catalog: Catalog) -> tuple[Content, HistoryEntry, bool]:
+        content, entry = find(catalog, feed_id, history)
+        pack = catalog.packs.get(content.name)
+        return content, entry, bool(pack and not pack.has_plain)
+
     tried = None
     while True:
-        content, entry = store.read(lambda catalog: find(catalog, feed_id, history))
-        if stream := open_content(store, content, entry):
-            return stream
-        if entry == tried:  # so it was not pruned between the two steps
-            raise CacheError(
-                f"{name_of(entry)} is damaged or missing on disk",
-                feed_id,
-                advice="downloading the same content again repairs it",
-            )
+        content, entry, is_packed = store.read(look_up)
+        # A plain file that is in the trash must not be opened: on a network mount, it would vanish from the stream.
+        ways = [store.objects.open_unpacked, store.objects.open_sound]
+        for way in ways if is_packed else ways[::-1] if entry == tried else ways[1:]:
+            if stream := open_content(store, content, entry, way):
+                return stream
+        if entry == tried:  # so it was neither pruned nor packed between the two steps
+            raise _damaged(entry)
         tried = entry
+
+
+def _damaged(entry: HistoryEntry) -> CacheError:
+    advice = "downloading the same content again repairs it"
+    return CacheError(f"{name_of(entry)} is damaged or missing on disk", entry["feed_id"], advice=advice)
 
 
 def open_entry(store: Store, entry: HistoryEntry) -> FeedStream:
@@ -102,13 +118,15 @@ def name_of(entry: HistoryEntry) -> str:
     return "the held download" if entry["version"] == HELD else entry["version"]
 
 
-def open_content(store: Store, content: Content, entry: HistoryEntry) -> FeedStream | None:
-    """None if the file is missing or damaged."""
+def open_content(
+    store: Store, content: Content, entry: HistoryEntry, way: Callable[[Content], io.FileIO | None] | None = None
+) -> FeedStream | None:
+    """None if the file is missing or damaged. By default it opens the plain one."""
     try:
-        file = store.objects.open_sound(content)
-    except OSError as error:
-        feed_id, cause = entry["feed_id"], store.folder.error(error)
-        raise CacheError(cause, feed_id, transient=cause.transient) from error
+        file = (way or store.objects.open_sound)(content)
+    except (OSError, CacheError) as error:
+        cause = error if isinstance(error, CacheError) else store.folder.error(error)
+        raise cause.replace(feed_id=entry["feed_id"]) from error
     if not file:
         return None
     feed_id = entry["feed_id"]
@@ -141,20 +159,71 @@ def rollback_target(catalog: Catalog, feed_id: str, history: object) -> int:
     return number
 
 
+@contextmanager
+def staged_copy(store: Store, feed_id: str, number: int) -> Iterator[Staged]:
+    """A version's bytes in `work/`, for a rollback. Raises as `open_version` does."""
+    with open_version(store, feed_id, f"v{number}") as stream, ExitStack() as cleanup:
+        try:
+            path = f"{store.folder.work}/{cleanup.enter_context(store.as_owner()).owner}.rollback"
+            staged = stage(blocks(stream.fileno(), stream.version["size"]), store.objects, path, None, lambda: None)
+            assert staged
+            cleanup.callback(staged.discard)
+            staged.compare_with_stored_early()
+        except OSError as error:
+            raise store.folder.error(error).replace(feed_id=feed_id) from error
+        if staged.content.checksum != stream.version["checksum"]:
+            raise _damaged(stream.version)
+        yield staged
+
+
 def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
-    by_id = isinstance(history, str) and re.fullmatch(r"[vV]([1-9][0-9]{0,17})", history)
-    if by_id and (version := catalog.version(feed_id, int(by_id[1]))):
-        return version
-    versions = catalog.versions(feed_id)
-    if isinstance(history, str):
-        for version in versions:
-            if history.lower() == version.content.checksum:
-                return version
-    elif type(history) is int and history >= 0:
-        with suppress(IndexError):
-            return versions[history]
-    stored = f"v{versions[-1].number} to v{versions[0].number}" if versions else "none yet"
-    if len(versions) == 1:
-        stored = f"only v{versions[0].number}"
-    wanted = f"{history} before the newest" if type(history) is int and 0 < history < 10**9 else f"{history!r:.80}"
-    raise VersionNotFound(f"no version {wanted}", feed_id, advice=f"stored: {stored}")
+    found, wanted = None, f"{history!r:.80}"
+    if isinstance(history, datetime.date) or (isinstance(history, str) and re.match(r"\s*\d{4}-", history)):
+        with suppress(ValueError):
+            found, wanted = _newest_at(catalog, feed_id, end_of(history)), f"as of {history!s:.80}"
+    elif isinstance(history, str):
+        if by_id := re.fullmatch(r"[vV]([1-9][0-9]{0,17})", history):
+            found = catalog.version(feed_id, int(by_id[1]))
+        elif re.fullmatch(r"[0-9a-fA-F]{32}", history):
+            found = catalog.newest_with_checksum(feed_id, history.lower())
+    elif type(history) is int and 0 <= history < 10**9:
+        found = catalog.version_before_newest(feed_id, history)
+        wanted = f"{history} before the newest" if history else wanted
+    if found:
+        return found
+    raise VersionNotFound(f"no version {wanted}", feed_id, advice=f"stored: {_stored_range(catalog, feed_id)}")
+
+
+def end_of(time: datetime.date | str) -> float:
+    """The first moment after it. A date lasts all day, and a time without a fraction all of its second.
+
+    So a history entry's `date` names that version. Raises ValueError.
+    """
+    with suppress(ValueError):
+        time = datetime.date.fromisoformat(time.strip()) if isinstance(time, str) else time
+    if isinstance(time, datetime.date) and not isinstance(time, datetime.datetime):
+        time = datetime.datetime.combine(min(time, datetime.date(9999, 1, 1)), datetime.time(23, 59, 59))
+    seconds = moment(time)
+    return seconds + (1e-6 if seconds % 1 else 1)
+
+
+def _newest_at(catalog: Catalog, feed_id: str, end: float) -> Version | None:
+    """The version that was the newest just before `end`. None if that one is pruned, or is not known."""
+    if not (version := catalog.last_version_before(feed_id, end)):
+        return None
+    if version.replaced_at is not None:
+        return version if version.replaced_at >= end else None
+    following = catalog.first_version(feed_id, version.number + 1)
+    return version if not following or following.number == version.number + 1 else None
+
+
+def _stored_range(catalog: Catalog, feed_id: str) -> str:
+    oldest, newest = catalog.first_version(feed_id, 0), catalog.version_before_newest(feed_id, 0)
+    if not oldest:
+        return "none yet"
+    since = f"since {status.date(oldest.date)}"
+    return (
+        f"v{oldest.number} to v{newest.number}, {since}"
+        if newest and newest != oldest
+        else f"only v{oldest.number}, {since}"
+    )

@@ -1,0 +1,62 @@
+"""Finds the record that has a given key, and parses hardly any other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from feedkit._util.search import contains
+from feedkit.records import keys
+from feedkit.records.formats.base import KnownRecords, Record, RecordBatch
+from feedkit.records.reading import Reading
+
+
+class _RecordsWithout(KnownRecords):
+    """Those that lack these bytes need not be proved readable."""
+
+    def __init__(self, needle: bytes) -> None:
+        super().__init__()
+        self._needle = needle
+
+    def __contains__(self, raw: object) -> bool:
+        return isinstance(raw, bytes) and self._needle not in raw
+
+
+def find_record(reading: Reading, key: Sequence[object]) -> Record | None:
+    """`key` has a value for each of the key's fields. As in a diff, the last record with it counts.
+
+    Values are compared as text, since a command line can't tell 17 from "17". Raises UnreadableRecords.
+    """
+    wanted = list(map(_as_text, key))
+    own = [part for part, field in zip(wanted, reading.settings.key_fields, strict=True) if field != keys.LIST_FIELD]
+    # No format escapes ASCII letters and digits, so the longest run of them is in the raw record as it is here.
+    needle = max(re.findall(r"[A-Za-z0-9]+", " ".join(own)), key=len, default="").encode()
+    end, found = _end_of_last(needle, reading), None
+    if end is None:
+        return None
+    for batch in reading.batches(_RecordsWithout(needle)):
+        if batch.offset > end:
+            break
+        may_have_it = not batch.source or contains(batch.source, needle)
+        if not (raws := [raw for raw in batch.raws if needle in raw] if may_have_it else []):
+            continue
+        some = RecordBatch(raws, list_name=batch.list_name, known_offsets=[batch.offset] * len(raws))
+        for raw, one in zip(some.raws, reading.keys(some), strict=True):
+            if one is not None and list(map(_as_text, one if isinstance(one, tuple) else [one])) == wanted:
+                found = raw
+    return None if found is None else reading.format.parse(RecordBatch([found]))[0]
+
+
+def _end_of_last(needle: bytes, reading: Reading) -> int | None:
+    """An offset in the text after which the needle does not stand. None if it stands nowhere."""
+    offset, end, before = 0, None, b""
+    for chunk in reading.format.text.chunks():
+        offset += len(chunk)
+        if contains(chunk, needle) or needle in before + chunk[: len(needle)]:
+            end = offset
+        before = (before + chunk[-len(needle) :])[-len(needle) :]
+    return end
+
+
+def _as_text(value: object) -> str:
+    return "" if value is None else value if isinstance(value, str) else keys.canonical(value)
