@@ -24,6 +24,7 @@ from pathlib import Path
 import feedkit
 from feedkit.cache.db import base
 from feedkit.cache.db.postgres import RECONNECT_SECONDS
+from feedkit.engine import packer
 from tests.support import csv
 from tests.support.daemons import Postgres, open_folder
 from tests.support.http import Server, ok, static, status
@@ -34,13 +35,14 @@ EXPECTED = (
     *(feedkit.BrokenPipe, feedkit.SourceUnavailable, feedkit.InvalidContent),
 )
 SILENCE = 0.6
+HISTORY = 5
 RESTART_EVERY = 400  # kills and freezes
 CALLS, READS, FAULTS = range(3)
 
 
 def bodies(group):
-    """Feeds share contents in pairs, so that pruning and deduplication meet."""
-    return [csv(rows, f"group{group}") for rows in (5, 300, 3000, 50_000)]
+    """Feeds share contents in pairs, so that pruning, packing and deduplication meet."""
+    return [csv(rows, f"group{group}") for rows in (5, 300, 310, 3000, 3100, 50_000)]
 
 
 def source(group):
@@ -54,9 +56,10 @@ def source(group):
 def one_call(manager, allowed):
     """True if it read a feed and found it right."""
     feed, force = random.randrange(FEEDS), random.random() < 0.3
-    match random.choices(["get", "old", "start", "submit", "status", "cancel", "history"], [6, 3, 3, 2, 3, 1, 1])[0]:
+    calls = {"get": 6, "old": 4, "start": 3, "submit": 2, "status": 3, "cancel": 1, "history": 1, "import": 1}
+    match random.choices(list(calls), list(calls.values()))[0]:
         case "get" | "old" as call:
-            options = {"force_download": force} if call == "get" else {"history": random.randrange(3)}
+            options = {"force_download": force} if call == "get" else {"history": random.randrange(HISTORY)}
             with manager.get_feed(feed, **options) as stream:
                 checksum = hashlib.md5(stream.read()).hexdigest()
             assert checksum == stream.version["checksum"]
@@ -72,14 +75,21 @@ def one_call(manager, allowed):
         case "cancel":
             manager.cancel_download(feed)
         case "history":
-            assert len(manager.get_feed_history(feed)) <= 3
+            assert len(manager.get_feed_history(feed)) <= HISTORY + 2  # and those that the reader has
+        case "import":
+            for update in manager.feed_cache.updates("db", feed):
+                with update.open() as stream:
+                    assert hashlib.md5(stream.read()).hexdigest() == update.version["checksum"]
+                update.done()
+                return True
     return False
 
 
 def new_manager(folder, url, catalog):
-    base.LONGEST_SILENCE = SILENCE
+    base.LONGEST_SILENCE, packer.GATHER_SECONDS, packer.REST_SECONDS = SILENCE, 0.01, 0
     feeds = {feed: f"{url}/{feed // 2}" for feed in range(FEEDS)}
-    defaults = {"history": 3, "cooldown": 0, "retries": 1, "strict": False}  # a shorter body is a new version here
+    # A shorter body is a new version here.
+    defaults = {"history": HISTORY, "cooldown": 0, "retries": 1, "strict": False}
     return feedkit.DownloadManager(folder, feeds, defaults=defaults, catalog=catalog)
 
 
@@ -169,10 +179,12 @@ def soak(calls, kills, postgres):
                 server.script(f"/{group}", bodies(group)[0])
             stuck = sum(bool(manager.submit(feed, True).exception(60)) for feed in range(FEEDS))
         problems, leftovers = manager.feed_cache.check(), [*Path(folder).glob("work/*"), *Path(folder).glob("hosts/*")]
+        waiting = len(manager.feed_cache.store.read(lambda catalog: catalog.execute("SELECT 1 FROM to_pack")))
         totals = {
             "calls": done,
             "kills and freezes": killed,
             "requests": len(server.requests),
+            "packed files": len(list(Path(folder).glob("objects/*.zst"))),
             "verified reads": sum(counters[READS::3]),
         }
         faults = {
@@ -180,6 +192,7 @@ def soak(calls, kills, postgres):
             "stuck feeds": stuck,
             "problems": len(problems),
             "leftovers": len(leftovers),
+            "feeds that are not packed": waiting,
         }
     print(
         ", ".join(f"{count} {name}" for name, count in (totals | faults).items()),

@@ -76,6 +76,8 @@ def _drop(catalog: Catalog, feed: Feed, up_to: int) -> None:
 
 def queue_for_packing(catalog: Catalog, feed: Feed, replaced: Version) -> None:
     """After a publish. A feed that has never been queued, as in a cache of format 2, is looked at from its start."""
+    if feed.keep == 1 and not (feed.keep_for or catalog.positions.needed(feed.feed_id, replaced.number)):
+        return  # it is pruned at once
     earlier = catalog.packs.queued(feed.feed_id)
     catalog.packs.queue(feed.feed_id, feed.queued_up_to + 1, replaced.content.size)
     feed.queued_up_to = replaced.number

@@ -228,7 +228,8 @@ def test_comparing_on_arrival_is_right_wherever_the_difference_is(server, folder
     new = data.draw(st.sampled_from([old, old[:at], old + b"more", old[:at] + b"!" + old[at + 1 :]]))
     step = data.draw(st.integers(16, 700))
     url = server.script("/feed", old, chunked([new[start : start + step] for start in range(0, len(new), step)]))
-    with DownloadManager(folder, {"acme": url}, defaults={"cooldown": 0}, catalog=catalog) as manager:
+    defaults = {"cooldown": 0, "history": 1, "strict": False}
+    with DownloadManager(folder, {"acme": url}, defaults=defaults, catalog=catalog) as manager:
         read(manager)
         if harm := data.draw(st.sampled_from([None, None, flip, truncate, os.unlink])):
             harm(folder / "objects" / md5(old))

@@ -14,7 +14,7 @@ import feedkit
 from feedkit import DownloadManager, FeedCache
 from feedkit.cache.db import sqlite
 from feedkit.cache.files import staging
-from tests.support import csv, md5, read
+from tests.support import csv, md5, noise, read
 from tests.support.children import exit_code, forked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
@@ -179,7 +179,7 @@ def test_a_failed_background_sync_fails_the_download(acme, monkeypatch):
 
 
 OPERATIONS = ["write", "fsync", "replace", "rename", "unlink", "open", "commit", "committed"]
-A, B, C, D, E = (csv(50, tag) for tag in "abcde")
+A, B, C, D, E = (noise(2000, tag) for tag in "abcde")
 # For each way of deleting: what is stored or held before it, and after it.
 WAYS = {
     "budget": ({A, B, C}, {C, D}),
@@ -231,7 +231,9 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
 
     def delete(folder, address):
         feeds = {"acme": {"location": server.url + "/feed", "cooldown": 0, **settings}}
-        with DownloadManager(folder, feeds, catalog=address, max_cache_size=2 * len(A)) as manager:
+        with DownloadManager(
+            folder, feeds, catalog=address, max_cache_size=2 * len(A) + 500 if way == "budget" else None
+        ) as manager:
             if way == "forget":
                 manager.forget("acme")
             elif way == "strays":
@@ -300,7 +302,7 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
             disturbed()
 
         with FeedCache(folder, address) as cache, FeedCache(folder.with_suffix(".backup")) as backup:
-            assert stored_bodies(cache) in (before, wanted)
+            assert stored_bodies(cache) in (before, wanted, before | wanted if way == "budget" else wanted)
             assert stored_bodies(backup) in ({D}, {A, B, C})
             assert way == "strays" or cache.check() == [f"objects/{md5(b'stray')!r} belongs to no version"]
             if way not in ("forget", "accept", "forget_reader") or stored_bodies(cache) == before:
@@ -308,9 +310,90 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
             with DownloadManager(folder, catalog=address) as sweeper:
                 sweeper.cancel_download("any")
             files = {md5(body) for body in wanted} | (set() if way == "strays" else {md5(b"stray")})
-            assert (stored_bodies(cache), set(os.listdir(folder / "objects"))) == (wanted, files)
+            names = {name.removesuffix(".zst") for name in os.listdir(folder / "objects")}
+            assert (stored_bodies(cache), names) == (wanted, files)
             assert not any(reader["behind"] for reader in cache.list_readers())
             if way == "backup":
                 assert (stored_bodies(backup), backup.check()) == (wanted, [])
                 assert len(os.listdir(backup.path / "objects")) == 3
     assert (tmp_path / "unlink0.struck").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["once", "from then on", "kill"])
+def test_whichever_operation_of_packing_fails_every_version_stays(tmp_path, catalog, request, monkeypatch, fault):
+    """The publish packs a plain file, makes a patch of a whole one, and prunes the base of a reader's version."""
+    monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
+    source, bodies = tmp_path / "export", [csv(300) + b"300,x,%d\n" % number for number in range(5)]
+    feeds = {"acme": {"location": source.as_uri(), "cooldown": 0, "history": 3}}
+
+    def publish(folder, address, *numbers):
+        with DownloadManager(folder, feeds, catalog=address) as manager:
+            for number in numbers:
+                source.write_bytes(bodies[number])
+                read(manager)
+
+    def new_cache(name):
+        place = tmp_path / name, catalog and request.getfixturevalue("postgres").new_catalog()
+        publish(*place, 0)
+        with FeedCache(*place) as cache:
+            finish_updates(cache)
+        publish(*place, 1, 2, 3)
+        return place
+
+    undisturbed, calls = new_cache("undisturbed"), []
+    with pytest.MonkeyPatch.context() as patch:
+        intercept(patch, lambda name, _: calls.append(name))
+        publish(*undisturbed, 4)
+    wanted_files = {path.name: path.read_bytes() for path in (undisturbed[0] / "objects").iterdir()}
+    assert set(wanted_files) == {md5(bodies[4]), *(f"{md5(bodies[number])}.zst" for number in (0, 2, 3))}
+
+    for operation, nth in [(name, nth) for name in OPERATIONS for nth in range(calls.count(name))]:
+        folder, address = new_cache(f"{operation}{nth}")
+        count, struck = itertools.count(), []
+
+        def hook(name, arguments, operation=operation, nth=nth, count=count, struck=struck):
+            if (name == operation and next(count) == nth) or (struck and fault == "from then on"):
+                struck.append(name)
+                if fault == "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                raise psycopg.errors.DiskFull("full") if catalog and name.startswith("commit") else fail(name)
+
+        def disturbed(hook=hook, folder=folder, address=address):
+            with pytest.MonkeyPatch.context() as patch, contextlib.suppress(feedkit.CacheError):
+                intercept(patch, hook)
+                publish(folder, address, 4)
+
+        if fault == "kill":
+            assert exit_code(forked(disturbed)) in (0, -signal.SIGKILL)
+        else:
+            disturbed()
+        with FeedCache(folder, address) as cache:
+            assert stored_bodies(cache) in (set(bodies[:4]), set(bodies) - {bodies[1]})
+            assert cache.check() == []
+            publish(folder, address, 4)
+            assert (stored_bodies(cache), cache.check()) == (set(bodies) - {bodies[1]}, [])
+            assert {path.name: path.read_bytes() for path in (folder / "objects").iterdir()} == wanted_files
+            assert sum(cache.disk_usage("acme").values()) == sum(map(len, wanted_files.values()))
+            assert os.listdir(folder / "work") == []
+
+
+def test_a_plain_file_goes_only_after_its_packed_one_is_synced_placed_and_committed(acme, folder, monkeypatch, catalog):
+    monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
+    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 60)
+    manager, events = acme(OLD, NEW), []
+    assert [read(manager), read(manager)] == [OLD, NEW]
+
+    def note(name, arguments):
+        if name == "fsync":
+            is_folder = os.path.samestat(os.fstat(arguments[0]), (folder / "objects").stat())
+            events.append("sync folder" if is_folder else "sync file")
+        elif name == "commit":
+            setting = arguments[0].execute("SHOW synchronous_commit" if catalog else "PRAGMA synchronous").fetchone()
+            events.extend(["synced commit"] if setting[0] in ("on", 2) else [])
+        elif name == "replace" or (name, *arguments) == ("unlink", str(folder / "objects" / md5(OLD))):
+            events.append(name)
+
+    intercept(monkeypatch, note)
+    manager.close()
+    assert events == ["synced commit", "sync file", "replace", "sync folder", "synced commit", "unlink"]

@@ -3,10 +3,12 @@
 import pytest
 
 import feedkit
-from tests.support import csv, md5, read
+from tests.support import csv, md5, noise, read, until_packed
 from tests.support.http import static, status
 
-SIZE = len(csv(50))
+ROW = 1000
+SIZE = 50 * ROW
+SLACK = 900  # for what packing adds to files that it can't shrink
 
 
 @pytest.fixture
@@ -20,12 +22,15 @@ def numbers(manager, feed_id="acme"):
 
 def publish(manager, server, feed_id, tag, rows=50):
     """Bodies with as many rows have the same size."""
-    server.script(f"/{feed_id}", csv(rows, tag))
-    return manager.submit(feed_id, force_download=True).result(30)
+    server.script(f"/{feed_id}", noise(rows * ROW, tag))
+    finished = manager.submit(feed_id, force_download=True).result(30)
+    until_packed(manager.feed_cache)
+    return finished
 
 
 @pytest.fixture
-def fleet(server, new_manager):
+def fleet(server, new_manager, monkeypatch):
+    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 0)
     return lambda **options: new_manager(lambda feed_id: f"{server.url}/{feed_id}", **options)
 
 
@@ -69,7 +74,7 @@ def test_keep_for_keeps_young_versions_beyond_history_whoever_calls(fleet, serve
 
 
 def test_the_budget_takes_the_oldest_versions_of_all_feeds_but_no_newest(fleet, server, clock):
-    manager = fleet(max_cache_size=5 * SIZE, defaults={"history": 9, "keep_for": "1d"})
+    manager = fleet(max_cache_size=5 * SIZE + SLACK, defaults={"history": 9, "keep_for": "1d"})
     for feed_id, tag in zip("xyzyzzz", "abcdefg", strict=True):
         publish(manager, server, feed_id, tag)
         clock(1)
@@ -78,7 +83,7 @@ def test_the_budget_takes_the_oldest_versions_of_all_feeds_but_no_newest(fleet, 
 
 
 def test_a_file_that_versions_share_counts_once(fleet, server):
-    manager = fleet(max_cache_size=2 * SIZE)
+    manager = fleet(max_cache_size=4 * SIZE + SLACK)  # each may be both plain and packed
     for tag in "abab":
         for feed_id in "xyz":
             publish(manager, server, feed_id, tag)
@@ -86,26 +91,26 @@ def test_a_file_that_versions_share_counts_once(fleet, server):
 
 
 def test_a_publish_that_could_never_fit_fails_and_costs_no_version(fleet, server, folder):
-    manager = fleet(max_cache_size=3 * SIZE)
+    manager = fleet(max_cache_size=3 * SIZE + SLACK)
     for feed_id, tag in zip("xxy", "abc", strict=True):
         publish(manager, server, feed_id, tag)
     with pytest.raises(feedkit.CacheError, match="`max_cache_size`"):
         publish(manager, server, "y", "d", rows=110)
     assert (numbers(manager, "x"), numbers(manager, "y"), manager.feed_cache.check()) == ([2, 1], [1], [])
-    assert not (folder / "objects" / md5(csv(110, "d"))).exists()
+    assert not (folder / "objects" / md5(noise(110 * ROW, "d"))).exists()
     assert publish(manager, server, "y", "d", rows=90)["version"] == "v2"  # it fits once its own v1 is gone
     assert (numbers(manager, "x"), numbers(manager, "y")) == ([2], [2])
 
 
 def test_a_hold_deletes_nothing_and_is_never_deleted_but_counts(fleet, server):
-    manager = fleet(max_cache_size=3 * SIZE, defaults={"max_shrink": 0.2})
+    manager = fleet(max_cache_size=3 * SIZE + SLACK, defaults={"max_shrink": 0.2})
     for feed_id, tag in zip("xxy", "abc", strict=True):
         publish(manager, server, feed_id, tag)
     with pytest.raises(feedkit.FeedShrank):
         publish(manager, server, "y", "d", rows=20)
     assert numbers(manager, "x") == [2, 1]
     publish(manager, server, "x", "e")
-    assert (numbers(manager, "x"), read(manager, "y", history="held")) == ([3], csv(20, "d"))
+    assert (numbers(manager, "x"), read(manager, "y", history="held")) == ([3], noise(20 * ROW, "d"))
     with pytest.raises(feedkit.CacheError, match="`max_cache_size`"):
         publish(manager, server, "z", "f")
     assert manager.accept("y")["version"] == "v2"
@@ -127,8 +132,7 @@ def test_a_bad_budget_is_refused(fleet, value):
 
 
 def test_a_held_file_that_is_also_a_versions_counts_once(fleet, server):
-    small = len(csv(20))
-    manager = fleet(max_cache_size=3 * SIZE + small, defaults={"max_shrink": 0.2})
+    manager = fleet(max_cache_size=3 * SIZE + 2 * 20 * ROW + SLACK, defaults={"max_shrink": 0.2})
     publish(manager, server, "x", "a", rows=20)
     publish(manager, server, "x", "b")
     with pytest.raises(feedkit.FeedShrank):

@@ -14,7 +14,7 @@ import pytest
 import feedkit
 from feedkit import FeedCache
 from feedkit.cache.db import sqlite
-from tests.support import csv, md5, read, until
+from tests.support import csv, md5, noise, read, until, until_packed
 from tests.support.catalog import run_sql
 from tests.support.children import child, exit_code, forked
 from tests.support.daemons import Postgres, open_folder
@@ -168,20 +168,23 @@ def test_a_forgotten_feed_starts_afresh(publish, cache):
 
 
 def test_the_budget_never_takes_what_a_reader_needs(publish, cache, new_manager, server):
-    one, two, three = (csv(50, tag) for tag in "abc")
+    one, two, three = (noise(5000, tag) for tag in "abc")
     feeds = {"acme": {"location": server.url + "/acme", "cooldown": 0, "history": 9}}
-    manager = new_manager(feeds, max_cache_size=2 * len(one))
+    manager = new_manager(feeds, max_cache_size=2 * len(one) + 500)
     publish(one, manager=manager)
     finish_all(cache)
     publish(two, manager=manager)
     publish(three, manager=manager)
+    until_packed(cache)
     assert stored(cache) == ["v3", "v1"]
     list(cache.updates("archive", every_version=True))
     with pytest.raises(feedkit.CacheError, match=r"readers need.*max_cache_size.*'archive', 'db' catch up"):
         publish(two, manager=manager)
     finish_all(cache)
     cache.forget_reader("archive")
-    assert (publish(two, manager=manager)["version"], stored(cache)) == ("v4", ["v4", "v3"])
+    assert publish(two, manager=manager)["version"] == "v4"
+    manager.close()
+    assert stored(cache) == ["v4", "v3"]
 
 
 def test_a_backup_has_no_readers(publish, cache, tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import os
+import random
 import socket
 import time
 from pathlib import Path
@@ -38,6 +39,16 @@ def until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
     return result
+
+
+def until_packed(cache):
+    """For a test whose manager stays open. `close` waits for this too."""
+    until(lambda: not cache.store.read(lambda catalog: catalog.execute("SELECT 1 FROM to_pack")))
+
+
+def noise(size, seed):
+    """A binary feed that packing can't shrink."""
+    return b"%PDF-" + random.Random(seed).randbytes(size - 5)
 
 
 def free_port():

@@ -19,7 +19,7 @@ from feedkit.cache.catalog.attempt_log import AttemptLog
 from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.events import Events
 from feedkit.cache.catalog.host_pauses import HostPauses
-from feedkit.cache.catalog.packs import BYTES_ON_DISK, Pack, Packs
+from feedkit.cache.catalog.packs import BYTES_ON_DISK, ONLY_PLAIN, Pack, Packs
 from feedkit.cache.catalog.positions import Positions
 from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.catalog.usage import Usage, UsageCounter
@@ -346,8 +346,8 @@ class Catalog:
         if self._versions or self._usage.has_changes:
             self.flush()
         self.packs.save(name, pack)
-        self._usage.note_packing(name, before or Pack(), pack or Pack())
-        self.trash_soon((before or Pack()).bases - (pack or Pack()).bases)
+        self._usage.note_packing(name, before or ONLY_PLAIN, pack or ONLY_PLAIN)
+        self.trash_soon((before or ONLY_PLAIN).bases - (pack or ONLY_PLAIN).bases)
 
     def note_plain(self, name: str) -> None:
         """The object's plain file is in place, and is to stay. Its packed one may then be of no further use."""

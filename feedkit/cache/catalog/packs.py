@@ -39,6 +39,13 @@ class Pack:
     def bytes_on_disk(self, plain_size: int) -> int:
         return self.size + plain_size * self.has_plain
 
+    def needed_bytes(self, plain_size: int) -> int:
+        """Of one of its files. Pruning the older versions would free the other."""
+        return plain_size if self.has_plain else self.size
+
+
+ONLY_PLAIN = Pack()
+
 
 class QueuedFeed(NamedTuple):
     feed_id: str

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import attrs
 
-from feedkit.cache.catalog.packs import Pack
+from feedkit.cache.catalog.packs import ONLY_PLAIN, Pack
 from feedkit.cache.catalog.rows import read_size
 from feedkit.cache.db.base import MOST_VALUES, Execute, marks, parts
 
@@ -56,17 +56,20 @@ class UsageCounter:
         all_bytes = needed_bytes = 0
         for name, change in changes.items():
             uses, needed_uses = counts.get(name, (0, 0))
-            size = packs[name].bytes_on_disk(change.size) if name in packs else change.size
-            all_bytes += size * _came_or_went(uses - change.uses, uses)
-            needed_bytes += size * _came_or_went(needed_uses - change.needed_uses, needed_uses)
+            pack = packs.get(name, ONLY_PLAIN)
+            all_bytes += pack.bytes_on_disk(change.size) * _came_or_went(uses - change.uses, uses)
+            needed_bytes += pack.needed_bytes(change.size) * _came_or_went(
+                needed_uses - change.needed_uses, needed_uses
+            )
         self._add(all_bytes, needed_bytes)
 
     def note_packing(self, name: str, before: Pack, after: Pack) -> None:
         """An object is now stored in another way. Call `flush` first."""
         [(size, spare)] = self._execute("SELECT MAX(size), MIN(spare) FROM versions WHERE object = ?", [name])
         if spare is not None:
-            growth = after.bytes_on_disk(read_size(size)) - before.bytes_on_disk(read_size(size))
-            self._add(growth, 0 if spare else growth)
+            size = read_size(size)
+            needed_growth = 0 if spare else after.needed_bytes(size) - before.needed_bytes(size)
+            self._add(after.bytes_on_disk(size) - before.bytes_on_disk(size), needed_growth)
 
     def _add(self, all_bytes: int, needed_bytes: int) -> None:
         if all_bytes or needed_bytes:

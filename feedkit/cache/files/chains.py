@@ -94,6 +94,8 @@ class ChainReader:
                 if base in links or base == name:
                     raise DamagedPack
             except (OSError, DamagedPack) as error:
+                for patch in list(links)[-1:]:  # damage there may have changed the name of its base
+                    self._verify(patch)
                 raise _unusable(name, error) from None
             links[name], name = None, base
             if self._last and self._last[0] == name:
@@ -101,6 +103,13 @@ class ChainReader:
             if may_use_plain:
                 with suppress(OSError):
                     return list(links.items()), cleanup.enter_context(self._open_file(name)).fileno()
+
+    def _verify(self, name: str) -> None:
+        try:
+            with self._open_file(name + SUFFIX) as file:
+                packed.verify(name, file.fileno())
+        except (OSError, DamagedPack) as error:
+            raise _unusable(name, error) from None
 
     def _unpack_link(self, name: str, opened: io.FileIO | None, base: int | None, copy: int) -> tuple[int, int]:
         """Write the object's bytes over those in `copy`, and return their size and CRC."""

@@ -22,7 +22,7 @@ import attrs
 
 from feedkit.cache import retention
 from feedkit.cache.catalog.feeds import Catalog
-from feedkit.cache.catalog.packs import Pack, QueuedFeed
+from feedkit.cache.catalog.packs import ONLY_PLAIN, Pack, QueuedFeed
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, parts
 from feedkit.cache.files import folder
 from feedkit.cache.files.chains import ChainReader, Unusable
@@ -62,6 +62,7 @@ class _Plan:
     steps: list[_Step]  # each base comes before its patch
     versions: list[Version]  # that were looked at
     rest: QueuedFeed | None  # what a later round is to do
+    follows_publish: bool
 
 
 def pack_all(store: Store, progress: Progress) -> PackReport:
@@ -152,7 +153,7 @@ def _plan_feed(catalog: Catalog, objects: Objects, entry: QueuedFeed, failed: se
     for step in steps:
         planned.add(step.content.name)
         catalog.set_pack(step.content.name, attrs.evolve(step.before, next_base=step.base_name))
-    return _Plan(entry.feed_id, steps[::-1], versions, rest)
+    return _Plan(entry.feed_id, steps[::-1], versions, rest, follows_publish=entry.bytes > 0)
 
 
 def _steps(catalog: Catalog, objects: Objects, versions: list[Version], newest: int) -> Iterator[_Step]:
@@ -186,7 +187,7 @@ def _steps(catalog: Catalog, objects: Objects, versions: list[Version], newest: 
 
 def record_files(catalog: Catalog, objects: Objects, name: str) -> Pack:
     """Bring an object's row in line with its packed file. After a kill, the file may be a step ahead."""
-    recorded, file = catalog.packs.get(name) or Pack(), objects.packed_file(name)
+    recorded, file = catalog.packs.get(name) or ONLY_PLAIN, objects.packed_file(name)
     has_plain = (recorded.has_plain or not file) and bool(objects.plain_stamp(name))
     pack = (
         Pack(file.size, file.base, recorded.next_base, has_plain)
@@ -258,7 +259,8 @@ def _place_round(owner: str, plans: list[_Plan], budget: int | None, changes: Tr
             catalog.packs.queue(plan.feed_id, plan.rest.from_number, plan.rest.bytes)
     for plan in plans:
         retention.prune_by_size(catalog, catalog.feed(plan.feed_id))
-    retention.make_room(catalog, budget)
+    if any(plan.follows_publish for plan in plans):
+        retention.make_room(catalog, budget)
 
 
 def _place(changes: Transitions, step: _Step) -> None:
