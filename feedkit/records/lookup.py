@@ -18,8 +18,9 @@ class _RecordsWithout(KnownRecords):
         super().__init__()
         self._needle = needle
 
-    def __contains__(self, raw: object) -> bool:
-        return isinstance(raw, bytes) and self._needle not in raw
+    def unknown_in(self, batch: RecordBatch) -> list[bytes]:
+        may_have_it = not batch.source or contains(batch.source, self._needle)
+        return [raw for raw in batch.raws if self._needle in raw] if may_have_it else []
 
 
 def find_record(reading: Reading, key: Sequence[object]) -> Record | None:
@@ -34,11 +35,11 @@ def find_record(reading: Reading, key: Sequence[object]) -> Record | None:
     end, found = _end_of_last(needle, reading), None
     if end is None:
         return None
-    for batch in reading.batches(_RecordsWithout(needle)):
+    others = _RecordsWithout(needle)
+    for batch in reading.batches(others):
         if batch.offset > end:
             break
-        may_have_it = not batch.source or contains(batch.source, needle)
-        if not (raws := [raw for raw in batch.raws if needle in raw] if may_have_it else []):
+        if not (raws := others.unknown_in(batch)):
             continue
         some = RecordBatch(raws, list_name=batch.list_name, known_offsets=[batch.offset] * len(raws))
         for raw, one in zip(some.raws, reading.keys(some), strict=True):
@@ -49,8 +50,8 @@ def find_record(reading: Reading, key: Sequence[object]) -> Record | None:
 
 def _end_of_last(needle: bytes, reading: Reading) -> int | None:
     """An offset in the text after which the needle does not stand. None if it stands nowhere."""
-    offset, end, before = 0, None, b""
-    for chunk in reading.format.text.chunks():
+    text, offset, end, before = reading.format.text, 0, None, b""
+    for chunk in text.file.chunks() if text.codec == "utf-8" else text.chunks():  # its text is no longer than the file
         offset += len(chunk)
         if contains(chunk, needle) or needle in before + chunk[: len(needle)]:
             end = offset

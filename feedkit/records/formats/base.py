@@ -6,6 +6,7 @@ parse only the few records that they need.
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
@@ -60,6 +61,9 @@ class KnownRecords(dict[bytes, tuple[int, Any]]):
 
     def __init__(self) -> None:
         self.latest: deque[tuple[int, list[bytes]]] = deque(maxlen=6)  # batches, with their first record's position
+
+    def unknown_in(self, batch: RecordBatch) -> list[bytes]:
+        return list(itertools.filterfalse(self.__contains__, batch.raws))
 
     def following(self, raw: bytes) -> list[bytes]:
         """Some of the records that stand after that one in the other file."""

@@ -72,8 +72,8 @@ class Cursor(ABC):
 class _AllKnown(KnownRecords):
     """Has a cursor prove no border."""
 
-    def __contains__(self, raw: object) -> bool:
-        return True
+    def unknown_in(self, batch: RecordBatch) -> list[bytes]:
+        return []
 
 
 class NestedFormat(RecordFormat):

@@ -216,7 +216,7 @@ class XmlCursor(Cursor):
         return batch
 
     def _problem(self, batch: RecordBatch, known: KnownRecords) -> str | None:
-        unknown = [raw for raw in batch.raws if raw not in known]
+        unknown = known.unknown_in(batch)
         return self._prove(batch if len(unknown) == len(batch.raws) else RecordBatch(unknown)) if unknown else None
 
     def _end_of_next(self, name: bytes, longest: int) -> int | None:
