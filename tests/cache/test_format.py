@@ -102,6 +102,21 @@ def test_format_2(folder, any_catalog, requests_mock, monkeypatch):
         assert "rolled back" in str(manager.submit("paused").exception())
 
 
+@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("at_once", [False, True])
+def test_an_older_cache_is_packed_as_its_feeds_change_or_at_once(folder, cache, requests_mock, number, at_once):
+    write_sample(number, folder)
+    assert (cache.disk_usage("acme"), cache.open("acme", "2030-01-01").read()) == ({"v2": 36, "v1": 25}, csv(2))
+    if at_once:
+        cache.pack()
+    else:
+        requests_mock.get(SHOP + "a", content=csv(3))
+        with DownloadManager(folder, {"acme": SHOP + "a"}) as manager:
+            assert read(manager, force_download=True) == csv(3)
+    assert (folder / "objects" / f"{md5(csv(1))}.zst").exists()
+    assert ([cache.open("acme", one).read() for one in ("v1", "v2")], cache.check()) == ([csv(1), csv(2)], [])
+
+
 @pytest.mark.parametrize(("begun", "previous"), [("[]", "v1"), ("[2]", None)])
 def test_a_reader_of_every_version_keeps_its_previous_unless_it_had_begun_a_diff(folder, cache, begun, previous):
     write_sample(2, folder)

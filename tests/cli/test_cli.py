@@ -293,6 +293,24 @@ def test_status_and_history_as_tables_and_json(run, configure):
         assert json.loads(run("history", "acme", "--json").out) == manager.get_feed_history("acme")
 
 
+def test_history_shows_the_disk_use_and_follows_a_record_and_pack_reports(run, configure):
+    bodies = [csv(300) + b"x,%b,%d\n" % (HOSTILE.encode().replace(b"\n", b""), price) for price in (1, 1000, 2)]
+    configure({"acme": [*bodies, csv(300)]}, key="id")
+    for _ in range(4):
+        run("sync", "--force")
+    listed = run("history", "acme")
+    assert [row[-1][-2:] for row in cells(listed.out)] == ["SK", "kB", " B", " B", " B"]
+    assert re.fullmatch(r"4 versions with 17\.\d kB in all take [45]\.\d kB on disk\n", listed.err)
+    _, added, *later = cells(run("history", "acme", "--record", "x").out)
+    assert (added[2], "\x1b" in added[3]) == ("added", False)
+    assert [row[2:] for row in later[:2]] == [["changed", 'price: "1" -> "1000"'], ["changed", 'price: "1000" -> "2"']]
+    changes = json.loads(run("history", "acme", "--record", "x", "--since", "1d", "--json").out)
+    assert [change["change"] for change in changes] == ["added", "changed", "changed", "removed"]
+    assert run("history", "acme", "--record", "y") == (0, "", "feedkit: feed 'acme': no version has that key\n")
+    assert run("get", "acme", "--history", changes[-1]["date"]).out == csv(300).decode()
+    assert re.fullmatch(r"the versions took (.*), and now take \1\n", run("pack").out)
+
+
 def test_status_and_cancel_reach_another_process(run, configure, spawn):
     configure({"acme": [stall := Stall(b"x" * 5000, after=2000)]})
     process = spawn("get", "acme")

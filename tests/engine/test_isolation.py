@@ -197,7 +197,9 @@ def test_a_damaged_row_of_an_old_version_costs_only_that_version(acme, cache):
     for _ in range(3):
         read(manager)
     run_sql(cache, "UPDATE versions SET size = -1 WHERE number = 2")
-    assert [read(manager), read(manager, history=1)] == [csv(3), csv(1)]
+    assert [read(manager), read(manager, history="v1")] == [csv(3), csv(1)]
+    with pytest.raises(feedkit.VersionNotFound):
+        read(manager, history=1)
     assert ["a version's row" in problem for problem in cache.check()] == [True]
 
 

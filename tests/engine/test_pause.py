@@ -183,6 +183,7 @@ def test_a_rollback_needs_room_beside_the_download_that_stays_held(acme, new_man
     large, held = csv(9), GOOD.replace(b"price", b"cost")
     manager = acme(large, GOOD, held, require=["price"])
     assert [manager.submit("acme").exception() is None for _ in range(3)] == [True, True, False]
+    manager.close()
     with pytest.raises(feedkit.CacheError, match="max_cache_size"):
         new_manager(max_cache_size=len(large + held) - 1).rollback("acme")
     assert (len(manager.get_feed_history("acme")), summary(manager)["paused"]) == (2, False)

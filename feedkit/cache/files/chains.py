@@ -29,11 +29,13 @@ class Unusable(Exception):
 class ChainReader:
     """For one thread. It keeps the last object, so that a feed's versions, newest first, are each unpacked once.
 
-    `open_file` opens a file of the store by its name.
+    `open_file` opens a file of the store by its name. The copies go into `folder`, or the system's temporary one.
     """
 
-    def __init__(self, open_file: Callable[[str], io.FileIO], checkpoint: Callable[[], None]) -> None:
-        self._open_file, self.checkpoint = open_file, checkpoint
+    def __init__(
+        self, open_file: Callable[[str], io.FileIO], checkpoint: Callable[[], None], folder: str | None
+    ) -> None:
+        self._open_file, self.checkpoint, self._folder = open_file, checkpoint, folder
         self._last: tuple[str, io.FileIO] | None = None
         self._unusable: dict[str, Unusable] = {}
 
@@ -66,7 +68,7 @@ class ChainReader:
         with ExitStack() as cleanup:
             links, base = self._links(name, may_use_plain, cleanup)
             # Two files take turns as the base and the result.
-            copies = [cleanup.enter_context(_temporary_file()) for _ in links[:2]]
+            copies = [cleanup.enter_context(self._temporary_file()) for _ in links[:2]]
             for (link, file), copy in zip(reversed(links), itertools.cycle(copies)):
                 size, crc = self._unpack_link(link, file, base, copy.fileno())
                 base = copy.fileno()
@@ -118,35 +120,33 @@ class ChainReader:
             with opened or self._open_file(name + SUFFIX) as file:
                 for segment in packed.unpack(name, file.fileno(), base):
                     self.checkpoint()
-                    _write_to_copy(copy, segment, size)
+                    self._write_to_copy(copy, segment, size)
                     size, crc = size + len(segment), zlib.crc32(segment, crc)
         except (OSError, DamagedPack) as error:
             raise _unusable(name, error) from None
         os.ftruncate(copy, size)
         return size, crc
 
+    def _temporary_file(self) -> io.FileIO:
+        try:
+            return tempfile.TemporaryFile(buffering=0, dir=self._folder)
+        except OSError as error:
+            raise (error if descriptors.are_to_blame(error) else self._no_room(error)) from None
+
+    def _write_to_copy(self, copy: int, data: bytes, offset: int) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[os.pwrite(copy, rest, offset + len(data) - len(rest)) :]
+        except OSError as error:
+            raise self._no_room(error) from None
+
+    def _no_room(self, error: OSError) -> CacheError:
+        place = "the cache" if self._folder else "the temporary folder, which TMPDIR can change"
+        problem = f"a packed version could not be unpacked ({error.strerror})"
+        return CacheError(problem, advice=f"it needs room for two copies in {place}")
+
 
 def _unusable(name: str, error: Exception) -> Exception:
     """A lack of descriptors says nothing about the file."""
     return error if descriptors.are_to_blame(error) else Unusable(name + SUFFIX, error)
-
-
-def _temporary_file() -> io.FileIO:
-    try:
-        return tempfile.TemporaryFile(buffering=0)
-    except OSError as error:
-        raise (error if descriptors.are_to_blame(error) else _no_room(error)) from None
-
-
-def _write_to_copy(copy: int, data: bytes, offset: int) -> None:
-    rest = memoryview(data)
-    try:
-        while rest:
-            rest = rest[os.pwrite(copy, rest, offset + len(data) - len(rest)) :]
-    except OSError as error:
-        raise _no_room(error) from None
-
-
-def _no_room(error: OSError) -> CacheError:
-    advice = "it needs room for two copies in the temporary folder, which TMPDIR can change"
-    return CacheError(f"a packed version could not be unpacked ({error.strerror})", advice=advice)

@@ -125,8 +125,11 @@ class Objects:
             return chains.unpack(content.name, content)
         return None
 
-    def chain_reader(self, checkpoint: Checkpoint = lambda: None) -> ChainReader:
-        return ChainReader(lambda file_name: io.FileIO(self.path(file_name)), checkpoint)
+    def chain_reader(self, checkpoint: Checkpoint = lambda: None, *, for_writer: bool = False) -> ChainReader:
+        """A writer unpacks on the cache's own disk, which is made for files of this size."""
+        return ChainReader(
+            lambda name: io.FileIO(self.path(name)), checkpoint, self.folder.work if for_writer else None
+        )
 
     def open_verified(self, content: Content, chains: ChainReader) -> io.FileIO:
         """The bytes from either file. Raises Unusable."""
@@ -236,7 +239,7 @@ class Objects:
             file = io.FileIO(self.path(name))
             return file, stamp(file.fileno())
         if self.is_packed(name):
-            with closing(self.chain_reader()) as chains, suppress(Unusable):
+            with closing(self.chain_reader(for_writer=True)) as chains, suppress(Unusable):
                 return chains.unpack(name), ""
         return None, ""
 

@@ -1,1 +1,1 @@
-"""Work on a whole cache: copying it, and looking for damage."""
+"""Work on a whole cache: packing it, copying it, and looking for damage."""

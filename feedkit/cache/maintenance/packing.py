@@ -210,7 +210,7 @@ def _write_round(
     drafts: ExitStack,
     checkpoint: Checkpoint,
 ) -> None:
-    with closing(objects.chain_reader(checkpoint)) as chains:
+    with closing(objects.chain_reader(checkpoint, for_writer=True)) as chains:
         for step in (step for plan in plans for step in plan.steps):
             drafts.callback(_discard, path := next(paths))
             step.base = None if step.base in failed else step.base
