@@ -44,6 +44,12 @@ def _quick_retries(monkeypatch):
     monkeypatch.setattr(policy, "retry_wait", retry_wait)
 
 
+@pytest.fixture(autouse=True)
+def _packing_waits_for_close(monkeypatch):
+    """So that a test which looks at the cache's files finds the same ones however slow the machine is."""
+    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 3600)
+
+
 @pytest.fixture
 def server():
     with Server() as server:

@@ -219,7 +219,10 @@ def finish_updates(cache):
 def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
     tmp_path, server, catalog, request, monkeypatch, way, fault
 ):
-    """The feed has the versions A, B and C, and E may be held. Each way does all of its deleting, or none."""
+    """The feed has the versions A, B and C, and E may be held. Each way does all of its deleting, or none.
+
+    A budget deletes in two steps, before and after packing.
+    """
     monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
     settings = {
         "lower history": {"history": 1, "keep_for": 0},
@@ -227,13 +230,12 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
         "replaced hold": HOLD,
     }.get(way, {})
     before, wanted = WAYS[way]
+    budget = 2 * len(A) + 500 if way in ("budget", "accept", "rollback") else None
     has_reader = way in ("done", "forget_reader")  # only the reader keeps A then
 
     def delete(folder, address):
         feeds = {"acme": {"location": server.url + "/feed", "cooldown": 0, **settings}}
-        with DownloadManager(
-            folder, feeds, catalog=address, max_cache_size=2 * len(A) + 500 if way == "budget" else None
-        ) as manager:
+        with DownloadManager(folder, feeds, catalog=address, max_cache_size=budget) as manager:
             if way == "forget":
                 manager.forget("acme")
             elif way == "strays":
@@ -302,12 +304,14 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
             disturbed()
 
         with FeedCache(folder, address) as cache, FeedCache(folder.with_suffix(".backup")) as backup:
-            assert stored_bodies(cache) in (before, wanted, before | wanted if way == "budget" else wanted)
+            stored = stored_bodies(cache)
+            assert stored in (before, wanted) or (budget and wanted < stored <= before | wanted)
             assert stored_bodies(backup) in ({D}, {A, B, C})
             assert way == "strays" or cache.check() == [f"objects/{md5(b'stray')!r} belongs to no version"]
-            if way not in ("forget", "accept", "forget_reader") or stored_bodies(cache) == before:
+            is_done = not cache.list_feeds("acme")[0]["held"] if way == "accept" else stored != before
+            if way not in ("forget", "accept", "forget_reader") or not is_done:
                 delete(folder, address)
-            with DownloadManager(folder, catalog=address) as sweeper:
+            with DownloadManager(folder, catalog=address, max_cache_size=budget) as sweeper:
                 sweeper.cancel_download("any")
             files = {md5(body) for body in wanted} | (set() if way == "strays" else {md5(b"stray")})
             names = {name.removesuffix(".zst") for name in os.listdir(folder / "objects")}
@@ -320,7 +324,14 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["once", "from then on", "kill"])
+@pytest.mark.parametrize(
+    ("any_catalog", "fault"),
+    [
+        *(("sqlite", fault) for fault in ("once", "from then on", "kill")),
+        *(pytest.param("postgres", fault, marks=pytest.mark.services) for fault in ("from then on", "kill")),
+    ],
+    indirect=["any_catalog"],
+)
 def test_whichever_operation_of_packing_fails_every_version_stays(tmp_path, catalog, request, monkeypatch, fault):
     """The publish packs a plain file, makes a patch of a whole one, and prunes the base of a reader's version."""
     monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
@@ -380,7 +391,6 @@ def test_whichever_operation_of_packing_fails_every_version_stays(tmp_path, cata
 
 def test_a_plain_file_goes_only_after_its_packed_one_is_synced_placed_and_committed(acme, folder, monkeypatch, catalog):
     monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
-    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 60)
     manager, events = acme(OLD, NEW), []
     assert [read(manager), read(manager)] == [OLD, NEW]
 

@@ -51,7 +51,9 @@ def catalog(any_catalog):
     return any_catalog
 
 
-def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, request):
+def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, request, monkeypatch):
+    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 0)
+
     class Machine(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()

@@ -197,6 +197,7 @@ def test_packing_holds_no_lock_and_delays_no_call_and_what_a_cancel_leaves_is_ta
         return real(*arguments, **options)
 
     monkeypatch.setattr(packed, "_compressed", slowly)
+    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 0)
     manager = acme(*map(export, range(4)))
     assert [read(manager), read(manager)] == [export(0), export(1)]
     assert began.wait(30)
@@ -210,8 +211,7 @@ def test_packing_holds_no_lock_and_delays_no_call_and_what_a_cancel_leaves_is_ta
     assert plain_files(folder) == {md5(export(3))}
 
 
-def test_pack_does_it_at_once(store, cache, folder, monkeypatch):
-    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 60)
+def test_pack_does_it_at_once(store, cache, folder):
     store(*map(export, range(6)), cancel=True)
     calls, before = [], sum(files(folder).values())
     report = cache.pack(lambda done, total: calls.append((done, total)))
@@ -253,8 +253,7 @@ def test_by_default_the_number_is_bounded_and_a_given_history_means_what_it_says
     assert len(bodies_in(cache)) == 5
 
 
-def test_versions_that_are_never_packed_count_in_full_after_an_hour(store, cache, clock, monkeypatch):
-    monkeypatch.setattr("feedkit.engine.packer.GATHER_SECONDS", 60)
+def test_versions_that_are_never_packed_count_in_full_after_an_hour(store, cache, clock):
     store(*map(export, range(8)), cancel=True)
     assert len(bodies_in(cache)) == 8
     clock(3601)
