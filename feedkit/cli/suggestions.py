@@ -21,6 +21,7 @@ from feedkit.settings.feed import DECLARED
 # The settings that need a person's decision: a value, in case the error gives none, and a comment.
 _TO_DECIDE = {
     "host_key": ('"SHA256:..."', "once the supplier has confirmed it"),
+    "client_cert": ('"client.pem"', "the certificate and key that the supplier gave you"),
     "strict": ("false", "see the result above"),
     "allow_html": ("true", "only if this page really is the feed"),
     "allow_empty": ("true", "only if an empty feed is normal"),
@@ -74,8 +75,8 @@ def _name_for(findings: Findings) -> str:
 
 
 def _given_line(findings: Findings, key: str, value: object, prefix: str) -> _Line:
-    settings = findings.settings
-    if DECLARED[key].may_be_shown or key == "private_key" or is_secret(value):
+    settings, is_path = findings.settings, DECLARED[key].names_files and isinstance(value, str)
+    if DECLARED[key].may_be_shown or is_path or is_secret(value):
         return _Line(key, _toml(value))
     if key == "username":  # without a password, it may be a key
         return _Line(key, _toml(value)) if settings and settings.password else _Line(key, '"..."', "as you gave it")

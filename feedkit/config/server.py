@@ -5,14 +5,13 @@ A look-up runs on the caller's thread.
 
 from __future__ import annotations
 
-import io
 import json
 import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,13 +23,12 @@ from feedkit._util.fork import PerProcess
 from feedkit._util.future import InterruptSafeFuture
 from feedkit.download.job import stopped_after
 from feedkit.download.sources.http.client import Connections
-from feedkit.download.sources.transfer import Transfer
+from feedkit.download.sources.transfer import read_small
 from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import DECLARED, config_error, feed_id_of, files_named_by, parse
 from feedkit.settings.location import Location
 from feedkit.settings.neighbours import TIMEOUT, Neighbour
 from feedkit.settings.suppliers import secrets_in
-from feedkit.unpack.unpack import Unpacker
 
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
@@ -169,15 +167,13 @@ class ConfigServer:
         )
 
     def _get(self, memory: _Memory, url: str, limit: int) -> bytes:
-        settings = attrs.evolve(self._config.http(url), max_size=limit, unpack=False)
+        settings = self._config.http(url)
         if not self._home.shares_login_with(settings.location):  # an index on another origin
             settings = attrs.evolve(settings, headers={})
         elif settings.username is None:
             settings = attrs.evolve(settings, username=self._login.username, password=self._login.password)
-        with stopped_after(TIMEOUT) as job, closing(Transfer(memory.connections, settings, job)) as transfer:
-            transfer.open()
-            unpacker = Unpacker(settings, io.BytesIO, job.raise_if_stopped)
-            return b"".join(unpacker.unpack(transfer, transfer.reply.coding))
+        with stopped_after(TIMEOUT) as job:
+            return read_small(memory.connections, settings, job, None, limit)[0]
 
 
 def _table(answer: Any) -> dict[str, Any]:

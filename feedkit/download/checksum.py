@@ -7,26 +7,22 @@ connections at once. Its algorithm is not known until then, so the bytes are has
 from __future__ import annotations
 
 import hashlib
-import io
 import re
-from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import unquote
-
-import attrs
 
 from feedkit.download.job import Job
 from feedkit.download.sources import failures
 from feedkit.download.sources.http.client import Connections
-from feedkit.download.sources.transfer import StartOver, Transfer
+from feedkit.download.sources.transfer import Transfer, read_small
 from feedkit.errors import FeedError, FeedTooLarge, InvalidContent, LoginFailed
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
 from feedkit.unpack.streams import Chunks
-from feedkit.unpack.unpack import Unpacker
 
 MOST_BYTES = 1 << 20
-_CHECKSUM = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64})\b")
+ALGORITHMS = "md5", "sha1", "sha256", "sha384", "sha512"
+_CHECKSUM = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{96}|[0-9a-f]{128})\b")
 
 
 class LayerHashes:
@@ -36,7 +32,7 @@ class LayerHashes:
         self._hashes: list[Any] = []
 
     def watch(self, layer: Chunks) -> Chunks:
-        hashes = [hashlib.new(name, usedforsecurity=False) for name in ("md5", "sha1", "sha256")]
+        hashes = [hashlib.new(name, usedforsecurity=False) for name in ALGORITHMS]
         for chunk in layer:
             for one in hashes:
                 one.update(chunk)
@@ -49,15 +45,15 @@ class LayerHashes:
 
 def verify(hashes: LayerHashes, connections: Connections, feed: Transfer, job: Job) -> None:
     """Raise a transient InvalidContent on a mismatch, as the supplier may be replacing the two files just now."""
-    settings = feed.settings
+    settings = feed.page_settings
     at = _address(settings)
     has_feeds_login = settings.location.shares_login_with(at)
-    cookies = feed.reply.cookies if has_feeds_login else None
+    cookies = feed.reply.web.cookies if has_feeds_login and feed.reply.web else None
     try:
-        published = _checksums_in(_fetch(connections, settings.for_request_to(at), job, cookies), settings.location)
+        published = _checksums_in(_fetch(connections, settings.for_request_to(at), job, cookies), feed.asked.location)
         if not published:
             raise InvalidContent(
-                f"the file at {at} holds no MD5, SHA-1 or SHA-256",
+                f"the file at {at} holds no MD5, SHA-1, SHA-256, SHA-384 or SHA-512",
                 advice="check `location`",
                 setting="location",
                 transient=True,
@@ -83,25 +79,11 @@ def _address(settings: Settings) -> Location:
 
 
 def _fetch(connections: Connections, settings: Settings, job: Job, cookies: object) -> str:
-    settings = attrs.evolve(settings, max_size=MOST_BYTES, unpack=False, settle=0)
-    progress = job.bytes, job.size
     try:
-        with closing(Transfer(connections, settings, job)) as transfer:
-            transfer.cookies = cookies
-            transfer.open()
-            while True:
-                with suppress(StartOver):
-                    unpacker = Unpacker(settings, io.BytesIO, job.raise_if_stopped)
-                    data = b"".join(unpacker.unpack(transfer, transfer.reply.coding))
-                    break
+        data, _ = read_small(connections, settings, job, cookies, MOST_BYTES)
     except FeedTooLarge:
-        raise InvalidContent(
-            f"the file at {settings.location} is over {MOST_BYTES >> 20} MiB",
-            advice="check `location`",
-            setting="location",
-        ) from None
-    finally:
-        job.bytes, job.size = progress  # the status is about the feed
+        finding = f"the file at {settings.location} is over {MOST_BYTES >> 20} MiB"
+        raise InvalidContent(finding, advice="check `location`", setting="location") from None
     is_utf_16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell writes it
     return data.decode("utf-16" if is_utf_16 else "utf-8", errors="replace")
 
@@ -109,8 +91,9 @@ def _fetch(connections: Connections, settings: Settings, job: Job, cookies: obje
 def _checksums_in(text: str, feed: Location) -> set[str]:
     """Return the checksums on the lines that name the feed's file. If there are none, return all."""
     name = unquote(feed.path.partition("?")[0].rpartition("/")[2]).lower()
-    unpacked_name = re.sub(r"\.(gz|bz2|xz|zip)$", "", name)
-    names_the_file = re.compile(rf"(^|[\s*/(])({re.escape(name)}|{re.escape(unpacked_name)})($|[\s)])")
+    unpacked_name = re.sub(r"\.(gz|bz2|xz|zip|zst)$", "", name)
+    # The name may stand after a folder of any system, in quotes or beside a separator, but not inside a longer name.
+    names_the_file = re.compile(rf"(?<![\w.~+-])({re.escape(name)}|{re.escape(unpacked_name)})(?![\w.~+-])")
     lines = text.lower().splitlines()
     own_lines = [line for line in lines if name and names_the_file.search(line)]
     return set(_CHECKSUM.findall("\n".join(own_lines)) or _CHECKSUM.findall("\n".join(lines)))

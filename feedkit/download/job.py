@@ -58,6 +58,13 @@ class Job:
         if self.stopped:
             raise DownloadCancelled("the download was stopped")
 
+    def sleep(self, seconds: float) -> None:
+        """Raises soon after the job is stopped."""
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, 0.05))
+            self.raise_if_stopped()
+
     @contextmanager
     def holding(self, lock: threading.Lock, longest_wait: float) -> Iterator[None]:
         """Hold a lock that only avoids duplicate requests. After `longest_wait`, the block runs without it."""

@@ -17,6 +17,7 @@ MOST_BYTES = 1 << 16  # far more than is shown, so that a secret which begins in
 class Transcript:
     paths: list[str] = attrs.Factory(list)  # with their queries, of every request; redirects and dates add some
     headers: list[tuple[str, str]] = attrs.Factory(list)  # of every request, so with tokens and cookies
+    secrets: set[str] = attrs.Factory(set)  # that were sent, and are in neither those nor the settings
     body: bytes = b""  # the start of the latest answer, as it came
     coding: str = ""  # of `body`, as in SourceReply
     charset: str | None = None  # that a refusal names for its `body`

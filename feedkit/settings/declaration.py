@@ -18,7 +18,8 @@ class Declaration:
     finish: Callable[[Any, Path], object] | None = None  # completes the parsing, once the secrets are read
     is_credential: bool = False  # it belongs to the origin of `location`, and goes nowhere else
     is_public: bool = False  # a credential that is no secret
-    names_files: bool = False  # its text is the path of a file on this machine, which the config server may not give
+    never_shown: bool = False  # a bad value may be an address with a key
+    names_files: bool = False  # of this machine, as its text or as Paths in its table; the config server may not
     local_only: bool = False  # it is ignored if the config server gives it
     schemes: tuple[str, ...] = ()  # if there are any, `location` must have one of them
     # Whether it is part of the feed's fingerprint, unless it has its default. A function gets the Settings, and returns
@@ -28,7 +29,7 @@ class Declaration:
     @property
     def may_be_shown(self) -> bool:
         """Whether a message may quote the value."""
-        return self.is_public or not (self.may_hold_secrets or self.is_credential)
+        return self.is_public or not (self.may_hold_secrets or self.is_credential or self.never_shown)
 
 
 def setting(

@@ -17,9 +17,9 @@ from feedkit.errors import ConfigError
 from feedkit.records.settings import KeySetting
 from feedkit.settings import suppliers, values
 from feedkit.settings.declaration import Declaration, setting
-from feedkit.settings.location import HTTP_SCHEMES, Location, pasted_location, with_day
+from feedkit.settings.location import HTTP_SCHEMES, PAGE, Location, pasted_location, with_day
 from feedkit.settings.schedule import expression as schedule_expression
-from feedkit.settings.suppliers import OAuth2Client
+from feedkit.settings.suppliers import ClientCertificate, OAuth2Client, ProxySetting
 
 T = TypeVar("T")
 DEFAULT_MAX_SIZE = 10 * 1000**3
@@ -80,12 +80,12 @@ def _verify(value: object, base: Path) -> bool | str:
 def _oauth2_identity(settings: Settings) -> object:
     """The access token is no part of it."""
     client = settings.oauth2
-    return client and (client.token_url.url, client.client_id, client.client_secret, client.scope)
+    return client and (client.token_url.url, client.client_id, client.client_secret, client.scope, *client.params)
 
 
-def _checksum_identity(settings: Settings) -> object:
-    address = settings.checksum_url
-    return attrs.astuple(address) if isinstance(address, Location) else address
+def _with_all_parts(value: Any) -> object:
+    """The `repr` of these leaves out what is secret."""
+    return attrs.astuple(value) if isinstance(value, Location | ClientCertificate) else value
 
 
 def _timezone_identity(settings: Settings) -> object:
@@ -151,10 +151,41 @@ class Settings:
         can_be_off=True,
         may_hold_secrets=True,
         finish=suppliers.finished_checksum_url,
-        identity=_checksum_identity,
+        identity=lambda settings: _with_all_parts(settings.checksum_url),
     )
     timezone: datetime.tzinfo = setting(datetime.timezone.utc, suppliers.timezone, identity=_timezone_identity)
     legacy_tls: bool = setting(False, values.flag, identity=True)
+    client_cert: ClientCertificate | None = setting(
+        None,
+        with_base=suppliers.client_cert,
+        finish=suppliers.finished_client_cert,
+        can_be_off=True,
+        may_hold_secrets=True,
+        is_credential=True,
+        names_files=True,
+        local_only=True,
+        identity=lambda settings: _with_all_parts(settings.client_cert),
+    )
+    proxy: ProxySetting = setting(
+        None,
+        with_base=suppliers.proxy,
+        finish=suppliers.finished_proxy,
+        may_hold_secrets=True,
+        local_only=True,
+        schemes=(*HTTP_SCHEMES, "s3"),
+        identity=lambda settings: _with_all_parts(settings.proxy),
+    )
+    endpoint: Location | None = setting(
+        None,
+        suppliers.endpoint,
+        never_shown=True,
+        can_be_off=True,
+        schemes=("s3",),
+        identity=lambda settings: _with_all_parts(settings.endpoint),
+    )
+    region: str | None = setting(None, suppliers.region, can_be_off=True, schemes=("s3",), identity=True)
+    pages: bool | None = setting(None, values.flag, identity=True)
+    link: str | None = setting(None, suppliers.link, can_be_off=True, schemes=HTTP_SCHEMES, identity=True)
     # Users can't set these. They say where the settings came from.
     configured: bool = True  # false when only `uri=` names the feed
     trusted: bool = True  # false when the config server gave the location
@@ -167,19 +198,32 @@ class Settings:
         """Whether even the first connection must go to a public address."""
         return not (self.trusted or self.allow_private)
 
+    @property
+    def joins_pages(self) -> bool:
+        if self.pages is None:
+            return self.location.counts_pages
+        return self.pages and (self.location.is_http or self.location.counts_pages)
+
     def on(self, day: datetime.date) -> Settings:
         """These settings, with the dates in `location` and `checksum_url` filled in."""
         midnight = datetime.datetime.combine(day, datetime.time(), self.timezone)
-        checksum_url = self.checksum_url
-        if isinstance(checksum_url, Location):
-            checksum_url = checksum_url.on(midnight)
-        elif checksum_url:
-            checksum_url = with_day(checksum_url, midnight)
-        return attrs.evolve(self, location=self.location.on(midnight), checksum_url=checksum_url)
+        return self._with_paths(lambda path: with_day(path, midnight))
+
+    def at_page(self, number: int) -> Settings:
+        """These settings, with `{page}` in `location` and `checksum_url` filled in."""
+        return self._with_paths(lambda path: path.replace(PAGE, str(number))) if self.location.counts_pages else self
+
+    def _with_paths(self, changed: Callable[[str], str]) -> Settings:
+        def change(address: Any) -> Any:
+            if isinstance(address, Location):
+                return attrs.evolve(address, path=changed(address.path))
+            return address and changed(address)
+
+        return attrs.evolve(self, location=change(self.location), checksum_url=change(self.checksum_url))
 
     def for_request_to(self, at: Location) -> Settings:
         """The settings for a plain request to another of the feed's addresses, such as `checksum_url`."""
-        changes: dict[str, Any] = {"post_form": None, "post_json": None, "checksum_url": None}
+        changes: dict[str, Any] = dict.fromkeys(("post_form", "post_json", "checksum_url", "link"))
         if not self.location.shares_login_with(at):
             changes |= dict.fromkeys(CREDENTIALS) | {"headers": public_headers(self.headers)}
         if at.username is not None:
@@ -217,7 +261,11 @@ _IDENTITIES = [(key, one.default, one.identity) for key, one in DECLARED.items()
 
 def files_named_by(key: str, parsed: object) -> list[str]:
     """The paths in a parsed setting, apart from those of its secrets."""
-    return [parsed] if DECLARED[key].names_files and isinstance(parsed, str) else []
+    if not DECLARED[key].names_files:
+        return []
+    if isinstance(parsed, dict):
+        return [str(path) for path in parsed.values() if isinstance(path, Path)]
+    return [parsed] if isinstance(parsed, str) else []
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:

@@ -1,7 +1,7 @@
 """Parses a feed's address into a Location, which is safe to print. Any thread may call it.
 
 It also undoes what copying and pasting does to an address, such as added quotes and `&amp;`. A path may hold
-`{date:FORMAT}`, which stays in it until `with_day` fills it in.
+`{date:FORMAT}` and `{page}`, which stay in it until they are filled in.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ import attrs
 from urllib3.exceptions import LocationParseError
 from urllib3.util import parse_url
 
+from feedkit.settings.day_format import formatted_day
+
 
 class Scheme(NamedTuple):
     port: int
@@ -33,11 +35,13 @@ SCHEMES = {
     "ftpes": Scheme(21, "ftp.source"),
     "ftps": Scheme(990, "ftp.source"),
     "sftp": Scheme(22, "sftp.source", extra="sftp"),
+    "s3": Scheme(443, "s3.source", extra="s3"),
     "file": Scheme(0, "file"),
 }
 HTTP_SCHEMES = tuple(name for name, scheme in SCHEMES.items() if scheme.source == "http.source")
 NETWORK_SCHEMES = tuple(name for name, scheme in SCHEMES.items() if scheme.port)
 LONGEST = 16384
+PAGE = "{page}"
 
 _BRACKETS = {"<>", '""', "''", "\u201c\u201d", "\u2018\u2019", "``"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -79,10 +83,11 @@ class Location:
 
     @property
     def is_dated(self) -> bool:
-        return "{" in self.path  # any other brace is escaped
+        return "{date:" in self.path  # the braces of anything but a date or a page are escaped
 
-    def on(self, midnight: datetime.datetime) -> Location:
-        return attrs.evolve(self, path=with_day(self.path, midnight))
+    @property
+    def counts_pages(self) -> bool:
+        return PAGE in self.path
 
     def joined(self, relative: str) -> Location:
         """Return the address that a result of `relative_address` stands for, when it is relative to this one."""
@@ -114,7 +119,7 @@ def pasted_location(text: str, base: Path) -> Location:
     if text[:5].lower() == "file:":
         return _file(text[5:], base)
     text = _ESCAPED_AMPERSAND.sub("&", text)
-    location = _parsed(text, _escaped_around_dates)
+    location = _parsed(text, _escaped_around_placeholders)
     if _login_may_be_split(text, location.host):
         raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
     return location
@@ -153,7 +158,7 @@ def relative_address(text: str) -> str:
         raise ValueError(f"must be one line of 1 to {LONGEST} characters")
     if text.startswith("//") or re.match(r"[\w+.-]+:", text):
         raise ValueError("must be a whole address with its scheme, or a path that is relative to `location`")
-    return _escaped_around_dates(text)
+    return _escaped_around_placeholders(text)
 
 
 def _parsed(text: str, escape: Callable[[str], str]) -> Location:
@@ -199,7 +204,9 @@ def _file(rest: str, base: Path) -> Location:
     if not path or (path == rest and rest.startswith("//")):
         raise ValueError("must be file:///absolute/path or file:relative/path")
     _refuse_control_characters(unquote(path))
-    return Location("file", "", 0, _escaped_around_dates(path if path[0] == "/" else f"{quote(bytes(base))}/{path}"))
+    return Location(
+        "file", "", 0, _escaped_around_placeholders(path if path[0] == "/" else f"{quote(bytes(base))}/{path}")
+    )
 
 
 def escaped(path: str) -> str:
@@ -207,9 +214,11 @@ def escaped(path: str) -> str:
     return quote(_LONE_PERCENT.sub("%25", path), safe="%/?:@!$&'()*+,;=[]")
 
 
-def _escaped_around_dates(path: str) -> str:
+def _escaped_around_placeholders(path: str) -> str:
     if "{" not in path:
         return escaped(path)
+    if PAGE in path:
+        return PAGE.join(map(_escaped_around_placeholders, path.split(PAGE)))
     if _MISTAKEN_DATE.search(path):
         raise ValueError("needs a strftime format for its date, as in {date:%Y-%m-%d}")
     pieces = _DATE.split(path)  # every second one is a format
@@ -222,10 +231,4 @@ def _escaped_around_dates(path: str) -> str:
 
 def with_day(path: str, midnight: datetime.datetime) -> str:
     """Fill in each date of a path."""
-
-    def formatted(date: re.Match[str]) -> str:
-        # The C library would work out %s in the machine's zone.
-        format = re.sub("%.", lambda code: f"{midnight.timestamp():.0f}" if code[0] == "%s" else code[0], date[1])
-        return quote(midnight.strftime(format), safe="/:*")
-
-    return _DATE.sub(formatted, path)
+    return _DATE.sub(lambda date: quote(formatted_day(date[1], midnight), safe="/:*"), path)

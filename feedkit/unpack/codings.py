@@ -8,35 +8,35 @@ from __future__ import annotations
 
 import codecs
 import zlib
-from collections.abc import Callable
 
 from feedkit.errors import InvalidContent
 from feedkit.unpack import compression
-from feedkit.unpack.formats import HEAD, first_control_byte, identify
-from feedkit.unpack.streams import CHUNK, Chunks
+from feedkit.unpack.formats import HEAD, Format, first_control_byte, identify
+from feedkit.unpack.streams import CHUNK
 
 READABLE = ("gzip", "deflate", "zlib")
-# The formats that `identify` knows and that are also content codings.
-_CODING_OF_FORMAT = {"a zstd file": "zstd", "a compress (.Z) file": "compress"}
 _ZLIB_STREAM, _RAW_DEFLATE = 15, -15  # values of zlib's `wbits`
+_GZIP = Format("gzip", b"", compression.gunzip)
+_ZLIB = Format("zlib", b"", compression.unzlib)
+_DEFLATE = Format("deflate", b"", compression.inflate)
 
 
-def decoder_for(head: bytes, label: str) -> Callable[[Chunks], Chunks] | None:
-    """Return the function that decodes a body which begins with `head`, or None if the body is not encoded."""
+def compression_of(head: bytes, label: str) -> Format | None:
+    """Return the compression of a body which begins with `head`, or None if the body is not encoded."""
     if head.startswith(b"\x1f\x8b"):
-        return compression.gunzip
+        return _GZIP
     if found := identify(head):
-        if _CODING_OF_FORMAT.get(found.format.name) == label:
+        if label == "compress" and head.startswith(b"\x1f\x9d"):
             raise _unreadable(label)
-        return None
+        return found.format if found.format.name == label == "zstd" and not found.offset else None
     if _is_utf_8_text(head):
         return None
     is_binary = any(byte in head for byte in range(1, 9))  # text has no such bytes, not even in Latin-1
     has_zlib_header = head[0] & 15 == 8 and int.from_bytes(head[:2], "big") % 31 == 0
     if has_zlib_header and (is_binary or _inflates(head, _ZLIB_STREAM)):
-        return compression.unzlib
+        return _ZLIB
     if label == "deflate" and (is_binary or _inflates(head, _RAW_DEFLATE)):  # it often lacks its zlib header
-        return compression.inflate
+        return _DEFLATE
     if label not in READABLE:
         raise _unreadable(label)
     return None

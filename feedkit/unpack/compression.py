@@ -15,7 +15,7 @@ from feedkit.errors import InvalidContent, missing_extra
 from feedkit.unpack.streams import CHUNK, Chunks, cut_off, damaged
 
 SLICE = 1 << 18  # input is fed in slices of this size, as a decompressor copies its unused input at every step
-XZ_MEMORY = 128 << 20  # `xz -9` needs 65 MiB
+MOST_MEMORY = 128 << 20  # `xz -9` needs 65 MiB, and `zstd --long` or `--ultra -22` all of it
 GZIP_HEADER_BYTES = 1 << 17  # enough for the largest extra field, a name and a comment
 PADDING = b"\0 \t\r\n\x1a"
 
@@ -30,8 +30,8 @@ def _decompress_one(kind: str, decompressor: Any, data: bytes, more: Chunks) -> 
         try:
             output = decompressor.decompress(data, CHUNK)
         except Exception as error:  # each library has a class of its own
-            if "Memory usage limit" in str(error):
-                problem = f"the {kind} needs more memory than the limit of {XZ_MEMORY >> 20} MiB"
+            if "Memory usage limit" in str(error) or "too much memory" in str(error):  # as xz and zstd say it
+                problem = f"the {kind} needs more memory than the limit of {MOST_MEMORY >> 20} MiB"
                 raise InvalidContent(problem, advice="ask the supplier for a smaller dictionary") from None
             raise damaged(kind, f"is damaged ({error})") from None
         data = getattr(decompressor, "unconsumed_tail", b"")
@@ -76,7 +76,14 @@ def bunzip2(chunks: Chunks) -> Chunks:
 def unxz(chunks: Chunks) -> Chunks:
     import lzma
 
-    return _decompress_all("xz", lambda: lzma.LZMADecompressor(lzma.FORMAT_AUTO, XZ_MEMORY), chunks)
+    return _decompress_all("xz", lambda: lzma.LZMADecompressor(lzma.FORMAT_AUTO, MOST_MEMORY), chunks)
+
+
+def unzstd(chunks: Chunks) -> Chunks:
+    from feedkit._util.zstd import zstd
+
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: MOST_MEMORY.bit_length() - 1}
+    return _decompress_all("zstd", lambda: zstd.ZstdDecompressor(options=options), chunks)
 
 
 def inflate(chunks: Chunks) -> Chunks:

@@ -45,9 +45,9 @@ FORMATS = [
     Format("bz2", rb"BZh[1-9](?:1AY&SY.{4}[\0-\x07]|\x17rE8P\x90)", compression.bunzip2),
     Format("xz", rb"\xfd7zXZ\0", compression.unxz, needs_turn=True),
     Format("lzma", rb"\x5d\0\0..(?:\xff{8}|.{5}\0{3})\0", compression.unxz, needs_turn=True),
+    Format("zstd", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", compression.unzstd, needs_turn=True),
     Format("a 7z archive", rb"7z\xbc\xaf\x27\x1c"),
     Format("a rar archive", rb"Rar!\x1a\x07"),
-    Format("a zstd file", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
     Format("an lz4 file", rb"\x04\x22\x4d\x18"),
     Format("a compress (.Z) file", rb"\x1f\x9d[\x89-\x90]"),
 ]

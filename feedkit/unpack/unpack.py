@@ -69,10 +69,7 @@ class Unpacker:
                 )
             self.sealed = True
             if format.decompress:
-                if format.needs_turn:
-                    stream = self._limited(self._turn.run(format.decompress(_from_start(self._spooled(stream)))))
-                else:
-                    stream = self._limited(format.decompress(stream))
+                stream = self._decompressed(stream, format)
                 continue
             if not format.members:
                 raise unsupported(format.name)
@@ -124,9 +121,15 @@ class Unpacker:
             raise InvalidContent(f"the server names more than {MOST_LAYERS} encodings", advice="tell the supplier")
         for label in reversed(labels):
             head, stream = peek(stream, HEAD)
-            if decode := codings.decoder_for(head, label):
-                stream, self.sealed = self._limited(decode(stream)), True
+            if format := codings.compression_of(head, label):
+                stream, self.sealed = self._decompressed(stream, format), True
         return stream
+
+    def _decompressed(self, stream: Chunks, format: Format) -> Chunks:
+        assert format.decompress
+        if format.needs_turn:
+            return self._limited(self._turn.run(format.decompress(_from_start(self._spooled(stream)))))
+        return self._limited(format.decompress(stream))
 
     def _limited(self, stream: Chunks, limit: int = 0) -> Chunks:
         size, limit = 0, limit or self._settings.max_size
@@ -144,17 +147,17 @@ class Unpacker:
     def _open_one(self, members: list[Member]) -> Chunks:
         """Open the archive's only data file, or the one that the `member` setting picks."""
         files = [member for member in members if is_data_file(member.name)]
+        advice = "set `member` to pick one"
         if (glob := self._settings.member) and files:
             if matches := _matching(files, glob):
                 files, self._matched = matches, True
+                advice = f"`member` matches {'both' if len(files) == 2 else 'all of these'}, so make it more exact"
             elif len(files) == 1 or self._matched:  # `member` may be meant for another layer
                 self._no_match = _no_match(files)
             else:
                 raise _no_match(files)
         if len(files) > 1:
-            raise MultipleFilesInZip(
-                f"the archive holds {_quoted_names(files)}", advice="set `member` to pick one", setting="member"
-            )
+            raise MultipleFilesInZip(f"the archive holds {_quoted_names(files)}", advice=advice, setting="member")
         if files and files[0].size > self._settings.max_size:
             raise too_large(self._settings.max_size)
         return files[0].open() if files else iter(())

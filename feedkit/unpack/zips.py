@@ -22,7 +22,7 @@ FILE_HEADER, END_RECORD = b"PK\3\4", b"PK\5\6"
 END_RECORD_BYTES, LONGEST_COMMENT = 22, 65535
 MOST_TRAILING_BYTES = 16 << 20
 UTF_8_FLAG, UNICODE_PATH_FIELD = 0x800, 0x7075
-MEMORY_HUNGRY_METHODS = (9, 14, 95)  # Deflate64, LZMA and xz
+MEMORY_HUNGRY_METHODS = (9, 14, 93, 95)  # Deflate64, LZMA, zstd and xz
 _TEXT_OR_PADDING = bytes([0, *range(9, 256)])
 
 
@@ -108,10 +108,11 @@ def _open(file: BinaryIO, info: zipfile.ZipInfo, turn: Turn) -> Chunks:
         9: compression.inflate64,
         12: compression.bunzip2,
         14: partial(_zipped_lzma, info),
+        93: compression.unzstd,
         95: compression.unxz,
     }
     if info.compress_type not in methods:
-        raise unsupported("a zstd zip" if info.compress_type == 93 else f"a zip of method {info.compress_type}")
+        raise unsupported(f"a zip of method {info.compress_type}")
     content = methods[info.compress_type](_compressed_bytes(file, info))
     return _verified(turn.run(content) if info.compress_type in MEMORY_HUNGRY_METHODS else content, info)
 

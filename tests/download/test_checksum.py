@@ -21,6 +21,10 @@ FORMS = {
     "sha256sum in binary mode": f"{SHA256} *out/feed\r\n".encode(),
     "BSD": f"SHA256 (feed) = {SHA256}\n".encode(),
     "PowerShell": f"{SHA256.upper()}\r\n".encode("utf-16"),
+    "sha384sum": f"{hashlib.sha384(BODY).hexdigest()}  feed\n".encode(),
+    "sha512sum": f"{hashlib.sha512(BODY).hexdigest()}  feed\n".encode(),
+    "a list from Windows": f"{md5(OTHER)} *out\\other\r\n{md5(BODY)} *out\\feed\r\n".encode(),
+    "a list as a table": f'"old-feed","{md5(OTHER)}"\n"feed","{md5(BODY)}"\n'.encode(),
     "a list": f"{md5(OTHER)}  feed.old\n{md5(BODY)}  feed\n".encode(),
 }
 

@@ -19,7 +19,7 @@ UNPACKED = Path("/opt/feedkit-test-servers")  # where .ci/run puts those that ar
 
 def program(name):
     folders = [os.environ["PATH"], "/usr/sbin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
-    folders += [f"{UNPACKED}/usr/sbin", f"{UNPACKED}/usr/bin"]
+    folders += [f"{UNPACKED}/usr/sbin", f"{UNPACKED}/usr/bin", f"{UNPACKED}/minio/bin"]
     found = shutil.which(name, path=os.pathsep.join(folders))
     assert found, f"{name} is not installed; .ci/run lists the packages"
     return found

@@ -11,6 +11,8 @@ import zlib
 
 import inflate64
 
+from feedkit._util.zstd import zstd
+
 
 def zipped(files, method=zipfile.ZIP_DEFLATED, date=(2020, 1, 1, 0, 0, 0), zip64=False):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
@@ -72,6 +74,8 @@ def gzip_member(data, fields):
 
 
 PACKERS = {
+    "zstd": zstd.compress,
+    "zstd zip": lambda data: handmade_zip(data, zstd.compress(data), 93),
     "gzip": lambda data: gzip.compress(data, mtime=0),
     "bz2": bz2.compress,
     "xz": lambda data: lzma.compress(data, preset=0),

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 import feedkit
 from feedkit import DownloadManager
+from feedkit._util.zstd import zstd
 from feedkit.unpack import turns
 from feedkit.unpack.formats import identify
 from tests.support import csv, read, until
@@ -46,6 +47,10 @@ UNPACKED = {
         {"out/": b"", "out/a.csv": BODY, "__MACOSX/out/._a.csv": b"x", "out/.DS_Store": b"x", "out\\Thumbs.db": b"x"}
     ),
     "a name that climbs": zipped({"../../../evil": BODY}),
+    "zstd in frames, as pzstd writes it": b"".join(
+        b"\x50\x2a\x4d\x18\4\0\0\0size" + zstd.compress(part) for part in (BODY[:999], BODY[999:])
+    ),
+    "tar.zst": zstd.compress(tarred({"a.csv": BODY})),
     "spanned marker": b"PK\7\x08" + ZIP,
     "junk after a zip": ZIP + b"\n<!-- 0.2 s -->",
     "two gzip members": gzip.compress(BODY[:99]) + gzip.compress(b"") + gzip.compress(BODY[99:]),
@@ -142,11 +147,9 @@ def test_a_damaged_archive_is_never_published(acme, packed, unpack):
     ("packed", "kind"),
     [
         (handmade_zip(BODY, b"secret", 8, flags=1), "encrypted zip"),
-        (handmade_zip(BODY, b"x", 93), "zstd zip"),
         (handmade_zip(BODY, b"x", 98), "method 98"),
         (b"7z\xbc\xaf\x27\x1c\0\4", "7z"),
         (b"Rar!\x1a\7\1\0", "rar"),
-        (b"\x28\xb5\x2f\xfd\0", "zstd"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -358,3 +361,34 @@ def test_only_archives_that_need_much_memory_wait_for_a_turn_and_a_cancel_ends_t
 def workers_in(function):
     stacks = [traceback.walk_stack(frame) for frame in sys._current_frames().values()]
     return sum(frame.f_code is function.__code__ for stack in stacks for frame, _ in stack)
+
+
+@pytest.mark.parametrize("unpack", [True, False])
+def test_a_cut_zstd_file_is_refused(acme, unpack):
+    with pytest.raises(feedkit.InvalidContent, match="zstd is cut off"):
+        read(acme(zstd.compress(BODY)[:-5], unpack=unpack))
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Encoding": "zstd"}], ids=["file", "encoding"])
+def test_zstd_may_ask_for_a_window_of_128_mib_and_no_more(acme, headers):
+    def packed(window_log):
+        compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: window_log})
+        return ok(compressor.compress(BODY) + compressor.flush(), headers)
+
+    manager = acme(packed(27), packed(28))
+    assert read(manager) == BODY
+    with pytest.raises(feedkit.InvalidContent, match="more memory than the limit of 128 MiB"):
+        read(manager)
+
+
+def test_a_zstd_bomb_is_stopped(acme):
+    with pytest.raises(feedkit.FeedTooLarge):
+        read(acme(zstd.compress(b"a" * 50_000_000), max_size="5MB"))
+
+
+@pytest.mark.parametrize(("count", "words"), [(2, "both"), (3, "all of these")])
+def test_a_member_that_matches_several_files_says_so(acme, count, words):
+    files = {f"{number}.csv": BODY for number in range(count)} | {"readme.txt": b"x"}
+    with pytest.raises(feedkit.MultipleFilesInZip, match=rf"'1\.csv'.*; `member` matches {words}") as caught:
+        read(acme(zipped(files), member="*.csv"))
+    assert "readme" not in str(caught.value)

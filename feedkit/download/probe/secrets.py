@@ -41,7 +41,7 @@ class Secrets:
     """The secrets of one attempt."""
 
     def __init__(self, settings: Settings, transcript: Transcript) -> None:
-        self._certain: set[str] = set()  # logins, and values under a name such as `key`
+        self._certain = set(transcript.secrets)  # logins, and values under a name such as `key`
         self._possible: set[str] = set()
         self._add_logins(settings)
         addresses = settings.location, settings.configured_location, settings.checksum_url
@@ -70,10 +70,17 @@ class Secrets:
 
     def _add_logins(self, settings: Settings) -> None:
         logins: list[object] = [(settings.username, settings.password), settings.auth]
-        for holder in settings.auth, settings.checksum_url:  # one of requests' auth objects, or a Location
+        for holder in (
+            settings.auth,
+            settings.checksum_url,
+            settings.proxy,
+        ):  # one of requests' auth objects, or a Location
             logins.append((getattr(holder, "username", None), getattr(holder, "password", None)))
         if settings.oauth2:
             logins.append((settings.oauth2.client_id, settings.oauth2.client_secret))
+            self._add_post("", {name: list(texts) for name, texts in settings.oauth2.params})
+        if settings.client_cert:
+            self._certain.add(settings.client_cert.password)
         for login in logins:
             if isinstance(login, tuple) and any(login):
                 user, password = (one.decode("latin-1") if isinstance(one, bytes) else str(one or "") for one in login)

@@ -14,7 +14,9 @@ import attrs
 
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.download.job import Job
+from feedkit.errors import PermissionDenied
 from feedkit.settings.feed import Settings
+from feedkit.settings.location import Location
 
 if TYPE_CHECKING:
     from feedkit.download.sources.http.client import Connections
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
 CHUNK = 1 << 19
 # A file written this soon before a fetch can change again without its date changing.
 RACY_SECONDS = 2
+
+
+class DeniedOrMissing(PermissionDenied):
+    """The source gives one answer for a file that we may not read and for one that is not there."""
 
 
 @frozen_for_mypy
@@ -39,14 +45,24 @@ class SourceRequest:
     # Facts that were stored with the feed's last transfer, such as the day of a dated file. Unlike validators, they
     # also count for a forced download. The source may add to them.
     notes: dict[str, str] = attrs.Factory(dict)
-    cookies: Any = None  # from an earlier SourceReply of the same origin
+    cookies: Any = None  # from an earlier WebAnswer of the same origin
+
+
+@frozen_for_mypy(kw_only=True)
+class WebAnswer:
+    """What it takes to go on from an HTTP answer, to its next page, a link in it, or its checksum."""
+
+    at: Location  # after any redirects
+    headers: Mapping[str, str]
+    cookies: Any  # the jar, with all that the login has set
+    may_lead_to_private: Callable[[], bool]  # whether an address that it names may be private
 
 
 @frozen_for_mypy(kw_only=True)
 class SourceReply:
     """An open transfer. `chunks` raises a transient FeedError if it breaks off or the file changes meanwhile."""
 
-    cookies: Any = None  # the jar of an HTTP transfer, with all that its login has set
+    web: WebAnswer | None = None  # on HTTP
     chunks: Iterator[bytes]  # as they arrive, at most about CHUNK each
     size: int | None = None  # of the whole file
     offset: int = 0  # where `chunks` begins: the request's offset, or 0

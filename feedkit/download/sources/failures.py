@@ -10,8 +10,8 @@ import ssl
 
 import requests
 
-from feedkit.download.sources.tls import HandshakeDropped
-from feedkit.errors import BrokenPipe, FeedError, FeedNotFound, SourceUnavailable, UntrustedSource
+from feedkit.download.sources.tls import CertificateWanted, HandshakeDropped
+from feedkit.errors import BrokenPipe, FeedError, FeedNotFound, LoginFailed, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import Settings
 
 # OpenSSL's reasons for a handshake in which the two sides share no version, cipher or key size.
@@ -19,6 +19,8 @@ _NOTHING_SHARED = re.compile(
     "HANDSHAKE_FAILURE|PROTOCOL_VERSION|UNSUPPORTED_PROTOCOL|INSUFFICIENT_SECURITY|KEY_TOO_SMALL"
     "|WRONG_SIGNATURE_TYPE|WRONG_CIPHER|LEGACY_RENEGOTIATION|LEGACY_SIGALG"
 )
+# The server's alerts for a client certificate that is missing or not good enough.
+_ABOUT_OUR_CERTIFICATE = re.compile(r"ALERT_(\w*CERTIFICATE|UNKNOWN_CA)")
 # The advice for OpenSSL's X509_V_ERR codes that another CA file does not mend.
 _CERTIFICATE_ADVICE = {
     9: "check this machine's clock, or tell its owner",
@@ -56,6 +58,8 @@ def to_feed_error(error: BaseException, source: object, settings: Settings) -> F
             return _handshake_dropped(source, settings)
         if isinstance(cause, ConnectionResetError | BrokenPipeError | EOFError | ssl.SSLEOFError):
             return broke_off(source)
+        if isinstance(cause, CertificateWanted):
+            return wants_certificate(source, settings)
         if isinstance(cause, ssl.SSLError):
             return _tls_failure(_reason_of(cause), source, settings)
         if isinstance(cause, OSError) and isinstance(cause.errno, int):
@@ -91,11 +95,9 @@ def _reason_of(error: ssl.SSLError) -> str:
     return getattr(error, "reason", None) or (words[1].upper().replace(" ", "_") if words else "closed")
 
 
-def _tls_failure(reason: str, source: object, settings: Settings) -> SourceUnavailable:
-    if reason == "TLSV13_ALERT_CERTIFICATE_REQUIRED":
-        return SourceUnavailable(
-            f"{source} wants a client certificate, which feedkit cannot send", advice="ask its owner"
-        )
+def _tls_failure(reason: str, source: object, settings: Settings) -> FeedError:
+    if _ABOUT_OUR_CERTIFICATE.search(reason):
+        return wants_certificate(source, settings)
     if not _NOTHING_SHARED.search(reason):
         advice = "try later, or tell its owner" if "ALERT" in reason else "check scheme and port"
         return SourceUnavailable(f"{source} failed at TLS ({reason})", advice=advice, transient=True)
@@ -104,6 +106,14 @@ def _tls_failure(reason: str, source: object, settings: Settings) -> SourceUnava
         return SourceUnavailable(finding, advice="ask its owner to update it")
     advice = "set `legacy_tls = true` to allow old ones"
     return SourceUnavailable(finding, advice=advice, setting="legacy_tls", value="true")
+
+
+def wants_certificate(source: object, settings: Settings) -> FeedError:
+    if settings.client_cert:
+        advice = "check that `client_cert` is the supplier's and has not expired; it goes only to the feed's origin"
+        return LoginFailed(f"{source} refused our client certificate, or got none", advice=advice)
+    advice = "ask the supplier for one, and set `client_cert` in local config"
+    return SourceUnavailable(f"{source} wants a client certificate", advice=advice, setting="client_cert")
 
 
 def broke_off(source: object, how: str = "") -> BrokenPipe:

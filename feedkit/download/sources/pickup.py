@@ -1,4 +1,4 @@
-"""Picks a file from a folder and reads it, for the file, FTP and SFTP sources. Runs on a worker thread.
+"""Picks a file from a folder and reads it, for the file, FTP, SFTP and S3 sources. Runs on a worker thread.
 
 It finds the newest file that matches the location's pattern, waits until the file stops changing if `settle` is set,
 and fails the transfer if the file changes while it is read.
@@ -40,6 +40,7 @@ class Stat:
     size: int | None = None
     modified: float | None = None
     exact: bool = True  # the date is in UTC and accurate to the second
+    tag: str = ""  # that differs for any other content, as an ETag does
 
 
 class _Candidate(NamedTuple):
@@ -76,7 +77,7 @@ def pick_up(files: FileAccess, request: SourceRequest) -> SourceReply | None:
         stat = _settle(files, request, path, stat)
     size = stat.size or None  # a server that makes a file as it is read gives its size as 0
     # A later change is sure to alter the date only if the file is already older than RACY_SECONDS.
-    trusted = size is not None and _least_age(stat) > RACY_SECONDS
+    trusted = size is not None and (bool(stat.tag) or _least_age(stat) > RACY_SECONDS)
     identity = (path, stat) if trusted else None
     offset, chunks = files.read(path, request.offset if identity and identity == request.identity else 0)
     return SourceReply(
@@ -96,7 +97,7 @@ def _least_age(stat: Stat) -> float:
 
 
 def _validators(path: str, stat: Stat) -> dict[str, str]:
-    return {"file": f"{zlib.crc32(ascii(path).encode()) & 0xFFFFFF:x} {stat.size} {stat.modified}"}
+    return {"file": f"{zlib.crc32(ascii(path).encode()) & 0xFFFFFF:x} {stat.size} {stat.modified} {stat.tag}".rstrip()}
 
 
 def _find(files: FileAccess, request: SourceRequest) -> tuple[str, Stat]:
@@ -124,7 +125,7 @@ def _find(files: FileAccess, request: SourceRequest) -> tuple[str, Stat]:
     sized = [match for match in found if match.modified and match.has_size]  # an entry with no size may be a folder
     path = folder + max(sized or found).name
     if not (stat := files.stat(path)):
-        raise _changed_while_read(location)
+        raise changed_while_read(location)
     return path, stat
 
 
@@ -175,19 +176,12 @@ def _settle(files: FileAccess, request: SourceRequest, path: str, stat: Stat) ->
     wait = max(settle - max(0, _least_age(stat) - 1), min(settle, RECHECK_SECONDS))
     until = time.monotonic() + wait
     while (left := until - time.monotonic()) > 0:
-        _pause(request, min(left, max(settle / 20, RECHECK_SECONDS), 30))
+        request.job.sleep(min(left, max(settle / 20, RECHECK_SECONDS), 30))
         if (latest := files.stat(path)) is None or latest == Stat():
-            raise _changed_while_read(location)
+            raise changed_while_read(location)
         if latest != stat:
             until, stat = time.monotonic() + settle, latest
     return stat
-
-
-def _pause(request: SourceRequest, seconds: float) -> None:
-    until = time.monotonic() + seconds
-    while (left := until - time.monotonic()) > 0:
-        time.sleep(min(left, 0.05))
-        request.job.raise_if_stopped()
 
 
 def _checked_for_changes(
@@ -203,7 +197,7 @@ def _checked_for_changes(
             )
         yield chunk
     if files.stat(path) not in (None, Stat(), before):  # a server may remove a file once it is read
-        raise _changed_while_read(request.settings.location)
+        raise changed_while_read(request.settings.location)
 
 
 def limit_entries(entries: Iterable[T], source: object) -> Iterator[T]:
@@ -221,7 +215,7 @@ def denied(source: object) -> PermissionDenied:
     return PermissionDenied(f"{source} does not let us read the file", advice="ask its owner for access")
 
 
-def _changed_while_read(source: object) -> BrokenPipe:
+def changed_while_read(source: object) -> BrokenPipe:
     return BrokenPipe(
         f"the file at {source} changed while it was read",
         advice="set `settle` to wait",

@@ -19,6 +19,9 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from feedkit._util.fork import PerProcess
 from feedkit.download.sources.network import TcpSocket, own_classes_fit
 from feedkit.errors import ConfigError
+from feedkit.settings.feed import Settings
+from feedkit.settings.location import Location
+from feedkit.settings.suppliers import ClientCertificate
 
 # Every cipher that encrypts and has a certificate. OpenSSL 3 allows TLS 1.0 and 1.1 only at security level 0.
 LEGACY_CIPHERS = "ALL:!aNULL:!eNULL:@SECLEVEL=0"
@@ -29,12 +32,21 @@ class HandshakeDropped(ConnectionError):
     """The server closed the connection during the handshake. Some do so when they share no cipher with us."""
 
 
+class CertificateWanted(ssl.SSLError):
+    """The server ended the handshake after version and cipher were agreed. What was left was our certificate."""
+
+
 class _TlsSocket(ssl.SSLSocket, TcpSocket):
     def do_handshake(self, *args: Any, **kwargs: Any) -> None:  # gevent's takes no `block`
         try:
             super().do_handshake(*args, **kwargs)
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError):
             raise HandshakeDropped from None
+        except ssl.SSLError as error:
+            # TLS 1.2 has this one alert for a missing certificate and for a lack of common ciphers.
+            if "ALERT_HANDSHAKE_FAILURE" in (getattr(error, "reason", None) or "") and self.cipher():
+                raise CertificateWanted from None
+            raise
 
     def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:
         """Read all the TLS records that have arrived, not just the first.
@@ -59,14 +71,23 @@ def ca_bundle(verify: bool | str) -> str | None:
     return verify or None
 
 
-def context(verify: bool | str, protocol: str, legacy: bool = False) -> ssl.SSLContext:
+def context_for(at: Location, settings: Settings) -> ssl.SSLContext:
+    """The context for a feed's connection to `at`. Like a login, its certificate is only for its own origin."""
+    client = settings.client_cert if settings.client_cert and settings.location.shares_login_with(at) else None
+    return context(settings.verify, "http" if at.is_http else "ftp", settings.legacy_tls, client)
+
+
+def context(
+    verify: bool | str, protocol: str, legacy: bool = False, client: ClientCertificate | None = None
+) -> ssl.SSLContext:
     """Return a shared TLS context, as loading the CA certificates costs more than a handshake.
 
     Each protocol gets its own, because urllib3 sets a context to announce HTTP, which FTP servers refuse.
     """
-    bundle = ca_bundle(verify)
+    bundle, second = ca_bundle(verify), int(time.monotonic())
+    dates = [_modified_at(path, second) for path in (bundle, *(client.files if client else ())) if path]
     try:
-        return _contexts.get()(bundle, legacy, protocol, bundle and _modified_at(bundle, int(time.monotonic())))
+        return _contexts.get()(bundle, legacy, client, protocol, *dates)
     except OSError as error:
         reason = getattr(error, "reason", None) or error.strerror
         named_by = "REQUESTS_CA_BUNDLE and CURL_CA_BUNDLE" if verify is True else "`verify`"
@@ -76,10 +97,12 @@ def context(verify: bool | str, protocol: str, legacy: bool = False) -> ssl.SSLC
 @functools.lru_cache(32)
 def _modified_at(path: str, _second: int) -> int:
     """`_second` makes the cached time expire. Looking at the file for each request would cost a thread switch."""
-    return os.stat(path).st_mtime_ns
+    with suppress(OSError):  # loading it will tell what is wrong
+        return os.stat(path).st_mtime_ns
+    return 0
 
 
-def _new_context(bundle: str | None, legacy: bool, *_key: object) -> ssl.SSLContext:
+def _new_context(bundle: str | None, legacy: bool, client: ClientCertificate | None, *_key: object) -> ssl.SSLContext:
     """Build a context that trusts `bundle`, or verifies nothing if that is None. `_key` only extends the cache key."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if own_classes_fit():
@@ -94,7 +117,21 @@ def _new_context(bundle: str | None, legacy: bool, *_key: object) -> ssl.SSLCont
     else:
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # trust each certificate in the file, not only roots
         context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+    if client:
+        _load_client_certificate(context, client)
     return context
+
+
+def _load_client_certificate(context: ssl.SSLContext, client: ClientCertificate) -> None:
+    try:
+        context.load_cert_chain(client.cert, client.key, client.password)  # for None, OpenSSL would ask at the terminal
+    except (OSError, ValueError) as error:
+        is_unreadable = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
+        advice = "it must be a PEM certificate with its own key, and have that key's `password`, if there is one"
+        if is_unreadable:
+            advice = "check its paths and permissions"
+        raise ConfigError("`client_cert` cannot be loaded", advice=advice, setting="client_cert") from None
+    context.post_handshake_auth = True  # with TLS 1.3, Apache asks later if only some paths need a certificate
 
 
 _contexts = PerProcess(lambda: cachetools.cached(cachetools.LRUCache(32), lock=threading.Lock())(_new_context))

@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 import feedkit
-from tests.support import csv, free_port, read, until
+from tests.support import csv, free_port, read, stored_bytes, until
 from tests.support.http import Server, Stall, chunked, ok, raw, static, status
 
 BODY, OTHER = csv(100), csv(100, "b")
@@ -309,3 +309,54 @@ def test_a_server_that_hangs_up_on_our_hello_may_need_legacy_tls(new_manager):
         with listener.accept()[0] as connection:
             connection.recv(65536)
         assert "during the TLS handshake; try later, or set `legacy_tls = true`" in str(waiting.exception(30))
+
+
+def test_a_feeds_own_proxy_beats_the_environment(acme, server, other_server, monkeypatch, folder):
+    other_server.script(server.url + "/feed", OTHER)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    assert read(acme(BODY, proxy=False)) == BODY
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("SHOP_PROXY", f"me:SECRET%40@127.0.0.1:{other_server.port}")
+    assert read(acme(BODY, proxy={"env": "SHOP_PROXY"})) == OTHER
+    assert other_server.requests[0].headers["Proxy-Authorization"] == "Basic bWU6U0VDUkVUQA=="
+
+
+def test_feeds_of_one_host_keep_their_own_proxies(new_manager, server, other_server):
+    url = server.script("/feed", BODY)
+    other_server.script(url, OTHER)
+    manager = new_manager({"direct": url, "indirect": {"location": url, "proxy": other_server.url}})
+    assert (read(manager, "direct"), read(manager, "indirect")) == (BODY, OTHER)
+
+
+def test_a_feeds_proxy_is_named_without_its_login(acme, other_server, folder):
+    other_server.fallback = status(502, body=b"no SECRET-password here")
+    manager = acme(proxy=other_server.url.replace("//", "//me:SECRET-password@"))
+    assert manager.probe("acme")["head"] == "no *** here"
+    other_server.fallback = status(407)
+    with pytest.raises(feedkit.SourceUnavailable, match=f"the proxy {other_server.url} answered.*login in `proxy`"):
+        read(manager)
+    manager.close()
+    assert b"SECRET" not in stored_bytes(folder)
+
+
+@pytest.mark.parametrize("proxy", ["socks5://me:SECRET@127.0.0.1", True, "http://me:SECRET@"])
+def test_a_bad_proxy_setting_is_not_quoted(acme, proxy):
+    with pytest.raises(feedkit.ConfigError, match="proxy ") as caught:
+        acme(proxy=proxy)
+    assert "SECRET" not in str(caught.value)
+
+
+def test_a_config_server_cannot_name_a_proxy(new_manager, server, other_server):
+    settings = {"location": server.script("/feed", BODY), "proxy": other_server.url}
+    server.script("/acme", json.dumps(settings).encode())
+    assert read(new_manager(config_server=server.url + "/{feed_id}", defaults={"allow_private": True})) == BODY
+    assert other_server.requests == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_https_proxy_for_an_http_feed_is_checked_by_the_ca_bundle(acme, server, tls_server, ca, monkeypatch):
+    tls_server.script(server.url + "/feed", OTHER)
+    with pytest.raises(feedkit.UntrustedSource, match="REQUESTS_CA_BUNDLE"):
+        read(acme(proxy=tls_server.url))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", ca.path)
+    assert read(acme(proxy=tls_server.url)) == OTHER

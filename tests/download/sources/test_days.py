@@ -1,13 +1,20 @@
 """A location with the day in it."""
 
 import datetime
+import os
+import subprocess
+import sys
 import time
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import feedkit
+from feedkit.settings.day_format import formatted_day
 from tests.support import csv, read
 from tests.support.any_site import new_site
+from tests.support.daemons import program
 from tests.support.http import static, status
 
 DAY = 86400
@@ -134,3 +141,35 @@ def test_a_file_for_a_whole_month_keeps_its_validators(dated, server, clock):
 def test_a_zone_with_hundreds_of_parts_is_a_config_error(dated):
     with pytest.raises(feedkit.ConfigError, match="timezone"):
         dated(timezone="a/" * 500 + "b")
+
+
+FETCH_IN_GERMAN = """
+import locale, sys, time, feedkit
+locale.setlocale(locale.LC_ALL, "de_DE.UTF-8")
+assert time.strftime("%A", (2026, 3, 3, 0, 0, 0, 1, 62, 0)) == "Dienstag"
+time.time = lambda: 1772539200  # noon on that day
+with feedkit.DownloadManager(sys.argv[1], {"acme": sys.argv[2]}) as manager:
+    manager.get_feed("acme").close()
+"""
+
+
+@pytest.mark.services
+def test_names_of_months_and_days_are_english_in_any_locale(server, folder, tmp_path):
+    subprocess.run([program("localedef"), "-i", "de_DE", "-f", "UTF-8", tmp_path / "de_DE.UTF-8"], check=True)
+    server.script("/March-Mar-MAR-Tuesday-Tue-AM-03/03/26-3", csv())
+    location = server.url + "/{date:%B-%b-%^h-%A-%a-%p-%x-%-Od}"
+    environment = os.environ | {"LOCPATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", FETCH_IN_GERMAN, folder, location], env=environment, check=True)
+    assert len(server.requests) == 1
+
+
+@given(st.dates(datetime.date(1971, 1, 1)), st.lists(st.sampled_from("aAbBcdeFGhHjmprsTuUVxXyY%"), min_size=1))
+def test_a_day_is_written_as_the_c_locale_writes_it(day, letters):
+    midnight = datetime.datetime.combine(day, datetime.time()).astimezone()
+    format = "-".join(f"%{letter}" for letter in letters)
+    assert formatted_day(format, midnight) == midnight.strftime(format)
+
+
+def test_a_time_zone_is_known_on_a_machine_without_any(folder):
+    code = "import sys, feedkit; feedkit.DownloadManager(sys.argv[1], defaults={'timezone': 'Europe/Berlin'})"
+    assert subprocess.call([sys.executable, "-c", code, folder], env=os.environ | {"PYTHONTZPATH": ""}) == 0

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import feedkit
 from feedkit import BrokenPipe, FeedNotFound, LoginFailed, PermissionDenied, SourceUnavailable, UntrustedSource
-from feedkit.download.sources import network, pickup
+from feedkit.download.job import Job
+from feedkit.download.sources import network
 from feedkit.download.sources.ftp import listing, session, source
 from feedkit.download.sources.pickup import Stat
 from tests.support import csv, free_port, read, until
@@ -248,12 +249,12 @@ def test_many_listings_hold_no_descriptors(site, acme, monkeypatch):
     site.lacks("MDTM")
     counts = []
 
-    def pause(request, _seconds):
-        counts.append(len(request.job._sockets))
+    def pause(job, _seconds):
+        counts.append(len(job._sockets))
         if len(counts) < 5:
             site.put("feed.csv", FEED, age=100 * len(counts))
 
-    monkeypatch.setattr(pickup, "_pause", pause)
+    monkeypatch.setattr(Job, "sleep", pause)
     assert read(acme(settle=0.05)) == FEED
     assert len(set(counts)) == 1
 

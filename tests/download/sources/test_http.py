@@ -224,7 +224,7 @@ def test_sloppy_headers_hide_neither_the_feed_nor_its_cut(acme, caplog, head):
     assert caplog.text == ""
 
 
-@pytest.mark.parametrize("length", ["", "-1", "1.5 KB", "5\r\nContent-Length: 6", "9" * 30])
+@pytest.mark.parametrize("length", ["", "-1", "1.5 KB", "9" * 30])
 def test_a_senseless_length_counts_as_none(acme, length):
     assert read(acme(unsized(BODY, {"Content-Length": length}))) == BODY
 
@@ -353,7 +353,6 @@ ZSTD = b"\x28\xb5\x2f\xfd\x20\x04\x21\0\0a,b\n"
         (bytes(range(256)), "br", "Brotli"),
         (b"\x1b\x63\xf8\x25\xc2\xb1\x40\x20", "br", "Brotli"),
         (gzip.compress(bytes(range(256))), "br, gzip", "Brotli"),
-        (ZSTD, "zstd", "zstd"),
         (b"\x1f\x9d\x90a", "x-compress", "compress"),
     ],
     ids=itertools.count(),
@@ -362,6 +361,11 @@ def test_an_encoding_that_we_cannot_read_is_never_published(acme, body, label, n
     with pytest.raises(feedkit.InvalidContent, match=f"with {name},.*Accept-Encoding") as caught:
         read(acme(ok(body, {"Content-Encoding": label}), unpack=unpack))
     assert "unpack" not in str(caught.value)
+
+
+@pytest.mark.parametrize("unpack", [True, False])
+def test_zstd_as_an_encoding_is_undone(acme, unpack):
+    assert read(acme(ok(ZSTD, {"Content-Encoding": "zstd"}), unpack=unpack)) == b"a,b\n"
 
 
 def test_a_zst_file_that_is_labelled_as_encoded_can_be_stored_whole(acme, server):
@@ -608,3 +612,28 @@ def test_an_auth_object_may_read_a_refusal_and_ask_again(acme, server, framing):
 def test_any_requests_auth_works(acme):
     guard = digest_guard('Digest realm="r", nonce="n", qop="auth"', "md5")
     assert read(acme(guard, auth=HTTPDigestAuth("me", PASSWORD))) == read(acme(auth=("me", PASSWORD))) == BODY
+
+
+@pytest.mark.parametrize("lengths", [f"{SIZE}\r\nContent-Length: 400", f"400, {SIZE}", f"{SIZE}, unknown"])
+def test_lengths_that_differ_are_refused(acme, lengths):
+    manager = acme(unsized(BODY[:400], {"Content-Length": lengths}))
+    with pytest.raises(feedkit.SourceUnavailable, match="Content-Length headers that differ"):
+        read(manager)
+    assert manager.get_feed_history("acme") == []
+
+
+def test_a_header_that_comes_twice_with_one_value_has_that_value(acme, server):
+    twice = {"Last-Modified": OLD_DATE, "last-modified": OLD_DATE, "ETag": '"a"', "Etag": '"a"'}
+    server.script("/file", ok(BODY, twice))
+    manager = acme(status(302, {"Location": "/file", "location": "/file"}))
+    assert read(manager) == read(manager) == BODY
+    sent = server.requests[-1].headers
+    assert (sent["If-Modified-Since"], sent["If-None-Match"]) == (OLD_DATE, '"a"')
+
+
+def test_a_header_that_contradicts_itself_is_not_used(acme, server):
+    manager = acme(*[ok(BODY, {"ETag": '"a"', "Etag": '"b"'})] * 2, status(302, {"Location": "/a", "location": "/b"}))
+    assert read(manager) == read(manager) == BODY
+    with pytest.raises(feedkit.SourceUnavailable, match="answered 302"):
+        read(manager)
+    assert [(one.target, one.headers["If-None-Match"]) for one in server.requests] == [("/feed", None)] * 3

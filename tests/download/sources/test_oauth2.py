@@ -170,3 +170,59 @@ def test_a_feed_with_its_own_login_gets_no_token_of_the_defaults(new_manager, su
 def test_it_is_refused_for_a_location_that_is_not_http(new_manager, supplier):
     with pytest.raises(feedkit.ConfigError, match="oauth2 works only with an http"):
         read(new_manager({"acme": {"location": "file:feed.csv", "oauth2": supplier.oauth2}}))
+
+
+@pytest.mark.parametrize(("answer", "tokens"), [({}, 2), ({"expires_in": 3600}, 1)])
+def test_a_403_renews_a_token_without_a_lifetime_once(acme, supplier, server, answer, tokens):
+    supplier.answer = answer
+    manager = acme(BODY, status(403), oauth2=supplier.oauth2)
+    read(manager)
+    with pytest.raises(feedkit.PermissionDenied):
+        read(manager)
+    sent = [request.headers["Authorization"] for request in server.requests[1:]]
+    assert (supplier.issued, sent) == (tokens, [f"Bearer SECRET-token-{number + 1}" for number in range(tokens)])
+
+
+def test_a_403_for_a_new_token_renews_nothing(acme, supplier):
+    supplier.answer = {}
+    with pytest.raises(feedkit.PermissionDenied):
+        read(acme(status(403), oauth2=supplier.oauth2))
+    assert supplier.issued == 1
+
+
+@pytest.mark.parametrize("second", ["unauthorized_client", "invalid_client"])
+def test_the_code_in_a_401_is_named(acme, supplier, other_server, second):
+    bodies = (json.dumps({"error": code}).encode() for code in ("unauthorized_client", second))
+    other_server.script("/token", *(status(401, body=body) for body in bodies))
+    with pytest.raises(feedkit.LoginFailed, match=r"401 Unauthorized \(unauthorized_client\); ask the supplier"):
+        read(acme(oauth2=supplier.oauth2))
+
+
+def test_params_add_to_the_form_and_are_part_of_the_login(acme, supplier, other_server):
+    for audience in "feeds", "prices":
+        params = {"audience": audience, "resource": ["a", "b"]}
+        assert read(acme(oauth2=supplier.oauth2 | {"params": params}, cooldown="1h")) == BODY
+        form = parse_qs(other_server.requests[-1].body.decode())
+        assert form == {"grant_type": ["client_credentials"], "audience": [audience], "resource": ["a", "b"]}
+
+
+def test_a_refresh_token_is_used_replaced_and_never_shown(acme, other_server, monkeypatch, clock, folder):
+    def issue(exchange):
+        form, number = parse_qs(exchange.body.decode()), len(other_server.requests)
+        if number > 2 or (form["grant_type"], form["refresh_token"]) != (["refresh_token"], [f"SECRET-{number}"]):
+            return exchange.answer(json.dumps({"error": "invalid_grant", "got": form["refresh_token"]}).encode(), 400)
+        answer = {"access_token": "token", "expires_in": 60, "refresh_token": f"SECRET-{number + 1}"}
+        return exchange.answer(json.dumps(answer).encode())
+
+    monkeypatch.setenv("REFRESH", "SECRET-1")
+    params = {"grant_type": "refresh_token", "refresh_token": {"env": "REFRESH"}}
+    manager = acme(BODY, oauth2={"token_url": other_server.script("/token", issue), **CLIENT, "params": params})
+    for _ in range(2):
+        assert read(manager) == BODY
+        clock(100)
+    with pytest.raises(feedkit.LoginFailed, match=r"invalid_grant.*`params`"):
+        read(manager)
+    result = manager.probe("acme")
+    assert ("invalid_grant" in result["head"], "SECRET" in str(result)) == (True, False)
+    manager.close()
+    assert b"SECRET" not in stored_bytes(folder)

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import feedkit
+from feedkit.download.job import Job
 from feedkit.download.sources import pickup
 from tests.support import csv, read
 from tests.support.any_site import fetcher, new_site
@@ -36,13 +37,13 @@ def pauses(monkeypatch):
         def monotonic(self):
             return sum(self)
 
-        def pause(self, _request, seconds):
+        def pause(self, seconds):
             self.append(seconds)
             if len(self) <= len(self.actions):
                 self.actions[len(self) - 1]()
 
     monkeypatch.setattr(pickup, "time", pauses := Pauses())
-    monkeypatch.setattr(pickup, "_pause", pauses.pause)
+    monkeypatch.setattr(Job, "sleep", pauses.pause)
     return pauses
 
 
@@ -181,7 +182,7 @@ def test_settle_does_not_wait_for_a_missing_file(acme, pauses):
 
 def test_a_cancel_ends_the_wait_of_settle(site, acme, monkeypatch):
     site.put("feed.csv", FEED, age=0)
-    waiting, pause = site.stall(), pickup._pause
+    waiting, pause = site.stall(), Job.sleep
 
     def noted_pause(*args):
         waiting.reached.set()
@@ -190,7 +191,7 @@ def test_a_cancel_ends_the_wait_of_settle(site, acme, monkeypatch):
         finally:
             waiting.dropped.set()
 
-    monkeypatch.setattr(pickup, "_pause", noted_pause)
+    monkeypatch.setattr(Job, "sleep", noted_pause)
     (manager := acme(settle="1h")).start_download("acme")
     waiting.wait()
     assert manager.cancel_download("acme")

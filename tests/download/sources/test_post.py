@@ -7,7 +7,7 @@ import pytest
 
 import feedkit
 from tests.support import csv, read, stored_bytes
-from tests.support.http import redirect, static, status
+from tests.support.http import raw, redirect, static, status
 
 BODY, OTHER = csv(100), csv(100, "b")
 FORM = {"post_form": {"key": "SECRET"}}
@@ -98,3 +98,12 @@ def test_a_refused_post_is_named_and_leaks_nothing(acme, folder):
         read(manager)
     manager.close()
     assert b"SECRET" not in str(caught.value).encode() + stored_bytes(folder)
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_post_that_a_kept_connection_leaves_unanswered_counts_as_a_try(acme, server, retries):
+    manager = acme(csv(), raw(b""), csv(), post_form={"export": "all"}, retries=retries)
+    read(manager)
+    error = manager.submit("acme").exception(30)
+    assert server.requests[0].client == server.requests[1].client
+    assert (isinstance(error, feedkit.BrokenPipe), len(server.requests)) == (not retries, 2 + retries)

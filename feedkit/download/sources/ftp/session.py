@@ -43,7 +43,7 @@ class FtpSession(ftplib.FTP):
         self._settings, self._job, self._at = request.settings, request.job, request.settings.location
         self._context = None
         if self._at.scheme != "ftp":
-            self._context = tls.context(self._settings.verify, "ftp", self._settings.legacy_tls)
+            self._context = tls.context_for(self._at, self._settings)
         self._reply_lines = 0
         self._early_closing_reply = ""  # set if the server has already reported the end of the current transfer
 

@@ -26,9 +26,11 @@ from feedkit.download.sources import failures, network, tls
 from feedkit.download.sources.http import login, proxy, wire
 from feedkit.download.sources.http.refusals import note_refusal
 from feedkit.download.sources.http.tokens import TokenStore
+from feedkit.download.sources.s3.keys import KeptKeys
 from feedkit.errors import FeedError
 from feedkit.settings.feed import Settings, public_headers
 from feedkit.settings.location import Location, escaped
+from feedkit.settings.suppliers import ProxySetting
 from feedkit.version import VERSION
 
 FORM = "application/x-www-form-urlencoded"
@@ -41,21 +43,24 @@ _PLAIN_RESPONSE = requests.Response()  # copying its attributes is faster than `
 
 
 class Connections:
-    """One manager's connection pools, by origin, and its OAuth2 tokens.
+    """One manager's connection pools, by origin, its OAuth2 tokens, and its AWS keys.
 
-    Proxy settings are read when an origin is first used.
+    The environment's proxy settings are read when an origin is first used.
     """
 
     def __init__(self) -> None:
         self._pools: cachetools.LRUCache[object, urllib3.HTTPConnectionPool] = cachetools.LRUCache(HOSTS_KEPT)
         self._lock = threading.Lock()
         self.tokens = TokenStore()
+        self.aws_keys = KeptKeys()
 
-    def pool(self, at: Location, context: ssl.SSLContext | None, public_only: bool) -> urllib3.HTTPConnectionPool:
-        key = at.scheme, at.host, at.port, context, public_only
+    def pool(
+        self, at: Location, context: ssl.SSLContext | None, public_only: bool, feeds_proxy: ProxySetting
+    ) -> urllib3.HTTPConnectionPool:
+        key = at.scheme, at.host, at.port, context, public_only, feeds_proxy
         with self._lock:
             if (pool := self._pools.get(key)) is None:
-                pool = self._pools[key] = _new_pool(at, context)
+                pool = self._pools[key] = _new_pool(at, context, feeds_proxy)
             return pool
 
     def close(self) -> None:
@@ -64,11 +69,11 @@ class Connections:
                 self._pools.popitem()[1].close()
 
 
-def _new_pool(at: Location, context: ssl.SSLContext | None) -> urllib3.HTTPConnectionPool:
+def _new_pool(at: Location, context: ssl.SSLContext | None, feeds_proxy: ProxySetting) -> urllib3.HTTPConnectionPool:
     options: dict[str, Any] = {"maxsize": CONNECTIONS_KEPT}
     if context:
         options |= {"ssl_context": context, "cert_reqs": context.verify_mode}
-    manager = proxy.manager_for(at, options) or urllib3.PoolManager(**options)
+    manager = proxy.manager_for(at, feeds_proxy, options) or urllib3.PoolManager(**options)
     manager.pool_classes_by_scheme = {"http": wire.HttpPool, "https": wire.HttpsPool}
     return manager.connection_from_host(at.host, at.port, at.scheme)
 
@@ -82,7 +87,7 @@ class _PoolAdapter(HTTPAdapter):
     def send(self, request: Any, *_: Any, timeout: Any = None, **__: Any) -> requests.Response:
         pool, headers = self.pool, request.headers
         origin, path = "", self.at.path
-        if request.url != self.at.url or self.at.is_dated:  # an `auth` object has added to it, or it has braces
+        if request.url != self.at.url or "{" in path:  # an `auth` object has added to it, or it has braces
             path = escaped(request.path_url)
         if pool.proxy and request.url.startswith("http:"):
             origin, headers = f"http://{urlsplit(request.url).netloc}", {**headers, **pool.proxy_headers}
@@ -129,27 +134,31 @@ class HttpSession(requests.Session):
         self.transcript = job.transcript
         self.access_token = ""  # if set, it is the login at the feed's origin
         self.proxy_name = ""  # of the proxy that the latest request went through, if any
+        self.keeps_401_body = False  # the caller reads it, and limits its length
 
     def resolve_redirects(self, *args: Any, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
         return iter(())
 
-    def note_redirect_from(self, at: Location) -> None:
-        """Record that `at` sent a redirect. Once a public host has, later requests may not go to a private address."""
+    def may_lead_to_private(self, at: Location) -> bool:
+        """Whether an address that `at` has just given us may be private. It may not, after a public host."""
         peers = [self._state.peer]
         if self.proxy_name:
             peers = []
             with suppress(OSError):
                 peers = [entry[4][0] for entry in network.resolve(at.host, at.port, False)]
-        if not self._settings.allow_private and any(peer and network.is_public(peer) for peer in peers):
-            self._state.public_only = True
+        is_public = not self._settings.allow_private and any(peer and network.is_public(peer) for peer in peers)
+        return not (self._state.public_only or is_public)
+
+    def note_redirect_from(self, at: Location) -> None:
+        self._state.public_only = not self.may_lead_to_private(at)
 
     def call(self, at: Location, headers: Mapping[str, str], body: bytes | None = None) -> requests.Response:
         """GET, or POST a body. The response is unread, and the caller must `release` it."""
         settings, state = self._settings, self._state
         wire.current.set(state)
         try:
-            context = tls.context(settings.verify, "http", settings.legacy_tls) if at.scheme == "https" else None
-            pool = self._connections.pool(at, context, state.public_only)
+            context = tls.context_for(at, settings) if at.scheme == "https" else None
+            pool = self._connections.pool(at, context, state.public_only, settings.proxy)
             self.adapters = {"": _PoolAdapter(pool, at)}
             self.proxy_name = proxy.name(pool.proxy) if pool.proxy else ""
             if self.proxy_name and state.public_only:
@@ -163,7 +172,7 @@ class HttpSession(requests.Session):
             raise failures.to_feed_error(error, self.route_to(at), settings) from None
         if self.proxy_name and response.status_code == 407:
             release(response)
-            raise proxy.refusal(407, self.proxy_name, at)
+            raise proxy.refusal(407, self.proxy_name, at, settings)
         return response
 
     def route_to(self, at: Location) -> str:
@@ -173,7 +182,10 @@ class HttpSession(requests.Session):
     def _send_on_a_live_connection(
         self, at: Location, headers: Mapping[str, str], body: bytes | None
     ) -> requests.Response:
-        """The server may have dropped a pooled connection while it was idle. If so, try another."""
+        """The server may have dropped a pooled connection while it was idle. If so, try another.
+
+        A POST is not sent again, since the server may have acted on it.
+        """
         state = self._state
         while True:
             state.reused = False
@@ -182,7 +194,7 @@ class HttpSession(requests.Session):
             except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ProxyError) as error:
                 state.job.raise_if_stopped()
                 was_stale = state.reused and isinstance(error.args[-1], ConnectionError)
-                if not was_stale:
+                if not was_stale or body is not None:
                     raise
 
     def _require_public_host(self, at: Location) -> None:
@@ -228,7 +240,7 @@ class HttpSession(requests.Session):
 
     def _release_challenge(self, response: requests.Response, **_: object) -> None:
         """Drop a 401's body, which requests' auth objects would read into memory however long it is."""
-        if response.status_code == 401:
+        if response.status_code == 401 and not self.keeps_401_body:
             note_refusal(response, self.transcript)
             release(response)
 

@@ -64,15 +64,15 @@ def refusal(status: int, headers: Headers, source: object, now: float) -> FeedEr
     return SourceUnavailable(f"{answer}, which is not the feed", advice="check `location`", setting="location")
 
 
-def _date(headers: Headers, name: str) -> float | None:
+def date(headers: Headers, name: str) -> float | None:
     text = headers.get(name)
     return _timestamp(text[:LONGEST_DATE]) if text else None
 
 
 @functools.lru_cache(256)  # a server sends the same Date for a whole second
-def _timestamp(date: str) -> float | None:
+def _timestamp(text: str) -> float | None:
     with suppress(ValueError, OverflowError):
-        moment = parsedate_to_datetime(date)
+        moment = parsedate_to_datetime(text)
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
     return None
 
@@ -82,8 +82,8 @@ def retry_after(headers: Headers, now: float) -> float:
     if seconds := re.fullmatch(r"([0-9]{1,300}(?:\.[0-9]*)?) ?(s|sec|seconds)?(,.*)?", headers.get("Retry-After", "")):
         wait = float(seconds[1])
         return max(0, wait - now) if abs(wait - now) < 86400 else wait  # some servers send a Unix time
-    until = _date(headers, "Retry-After")
-    return max(0, until - (_date(headers, "Date") or now)) if until else 0
+    until = date(headers, "Retry-After")
+    return max(0, until - (date(headers, "Date") or now)) if until else 0
 
 
 def validators(headers: Headers, now: float) -> dict[str, str]:
@@ -92,8 +92,8 @@ def validators(headers: Headers, now: float) -> dict[str, str]:
     Returns neither for a file so new that it could change again and keep the same date and ETag.
     """
     found = {}
-    if (modified := _date(headers, "Last-Modified")) is not None:
-        if (_date(headers, "Date") or now) - modified <= RACY_SECONDS:
+    if (modified := date(headers, "Last-Modified")) is not None:
+        if (date(headers, "Date") or now) - modified <= RACY_SECONDS:
             return {}
         found["modified"] = headers["Last-Modified"]
     if re.fullmatch(r"[ -~\xa0-\xff]{1,1000}", etag := headers.get("ETag", "")) and etag.strip('"*'):
@@ -122,9 +122,11 @@ def if_range(headers: Headers, now: float) -> str | None:
     """Return the strong validator to send as If-Range, or None if the transfer can't be resumed."""
     if headers.get("Accept-Ranges", "").lower() == "none":
         return None
-    if etag := headers.get("ETag"):
-        return etag if re.fullmatch(r'"[!#-~]+"', etag) else None
-    return validators(headers, now).get("modified")
+    return strong_etag(headers) if headers.get("ETag") else validators(headers, now).get("modified")
+
+
+def strong_etag(headers: Headers) -> str | None:
+    return etag if re.fullmatch(r'"[!#-~]+"', etag := headers.get("ETag", "")) else None
 
 
 def coding(headers: Headers) -> str:

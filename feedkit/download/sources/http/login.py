@@ -64,7 +64,7 @@ def basic(username: str, password: str) -> str:
 
 def as_utf_8(value: str) -> str:
     """Return the text that puts `value` on the wire as UTF-8, given that headers are sent as Latin-1."""
-    return value.encode().decode("latin-1")
+    return value.encode(errors="replace").decode("latin-1")
 
 
 class _Utf8DigestAuth(HTTPDigestAuth):

@@ -1,4 +1,6 @@
-"""Gets an access token by OAuth2's client credentials grant (RFC 6749, 4.4). Runs on a worker thread.
+"""Gets an access token by OAuth2's client credentials grant (RFC 6749, 4.4), or by the one that `params` name.
+
+Runs on a worker thread.
 
 The grant is one POST. It goes through our own session, and not a library's, so that the address guard, the proxy, the
 feed's TLS settings and a cancel apply to it.
@@ -34,11 +36,11 @@ _CHECK_THE_CLIENT = "check `client_id` and `client_secret`"
 # The error codes of RFC 6749, 5.2. No other text of an answer is quoted, as it may repeat the secret.
 _ADVICE = {
     "invalid_client": _CHECK_THE_CLIENT,
-    "invalid_grant": _CHECK_THE_CLIENT,
-    "invalid_request": "check `token_url` and `scope`",
+    "invalid_grant": f"{_CHECK_THE_CLIENT}, and any token in `params`",
+    "invalid_request": "check `token_url`, `scope` and `params`",
     "invalid_scope": "check `scope`",
-    "unauthorized_client": "ask the supplier to allow client credentials for this client",
-    "unsupported_grant_type": "ask the supplier whether it supports client credentials",
+    "unauthorized_client": "ask the supplier to allow this grant type for this client",
+    "unsupported_grant_type": "ask the supplier which grant type it supports, and set that in `params`",
 }
 
 
@@ -52,24 +54,39 @@ class _TokenAnswer(NamedTuple):
         return code if (code := str(self.fields.get("error"))) in _ADVICE else ""
 
     @property
+    def precision(self) -> int:
+        """How much its error code tells. A server that ignores our way to log in says only that the client is bad."""
+        return {"": 0, "invalid_request": 0, "invalid_client": 1}.get(self.error_code, 2)
+
+    @property
     def refuses_us(self) -> bool:
         return self.status in (400, 401, 403) or (self.status == 200 and bool(self.error_code))
 
 
-def access_token(connections: Connections, settings: Settings, job: Job, rejected: str = "") -> str:
+class AccessToken(NamedTuple):
+    text: str
+    is_of_unknown_age: bool  # it comes from memory, and had no lifetime. Some servers answer an expired one with 403.
+
+
+def access_token(connections: Connections, settings: Settings, job: Job, rejected: str = "") -> AccessToken:
     """Return the token in memory, or a new one if that has expired or is the one that a server has just `rejected`."""
     client = settings.oauth2
     assert client
-    endpoint = attrs.evolve(settings.for_request_to(client.token_url), username=None, password=None, auth=None)
+    # The token endpoint may want the feed's certificate too (RFC 8705).
+    own_login: dict[str, Any] = {"username": None, "password": None, "auth": None, "client_cert": settings.client_cert}
+    endpoint = attrs.evolve(settings.for_request_to(client.token_url), **own_login)
     # The key holds these settings, so a feed shares a token only if it could have reached the endpoint itself.
-    slot = connections.tokens.slot((client, endpoint.public_only, endpoint.verify, endpoint.legacy_tls))
+    way_there = endpoint.public_only, endpoint.verify, endpoint.legacy_tls, endpoint.client_cert, endpoint.proxy
+    slot = connections.tokens.slot((client, way_there))
     with job.holding(slot.lock, settings.timeout):
         if token := slot.usable_token(rejected):
-            return token
+            return AccessToken(token, is_of_unknown_age=slot.renew_at == math.inf)
         try:
             if slot.refusal and time.monotonic() - slot.refused_at < REMEMBER_REFUSAL:
                 raise LoginFailed(**slot.refusal)
-            return _renew(slot, HttpSession(connections, endpoint, job), client, endpoint)
+            session = HttpSession(connections, endpoint, job)
+            session.keeps_401_body = True
+            return AccessToken(_renew(slot, session, client, endpoint), is_of_unknown_age=False)
         except FeedError as error:
             raise failures.in_step(error, "getting the OAuth2 token", "token_url") from None
 
@@ -77,33 +94,41 @@ def access_token(connections: Connections, settings: Settings, job: Job, rejecte
 def _renew(slot: TokenSlot, session: HttpSession, client: OAuth2Client, endpoint: Settings) -> str:
     """Servers must accept the client's login as Basic, but some take it only in the body. So try both."""
     asked_at, secret_in_body = time.time(), slot.secret_in_body
-    answer = _ask(session, client, endpoint, secret_in_body)
+    form = {"grant_type": ["client_credentials"]} | ({"scope": [client.scope]} if client.scope else {})
+    form |= {name: list(texts) for name, texts in client.params}
+    if slot.refresh_token:
+        form["refresh_token"] = [slot.refresh_token]
+        if session.transcript:
+            session.transcript.secrets.add(slot.refresh_token)
+    answer = _ask(session, form, client, endpoint, secret_in_body)
     if answer.refuses_us and answer.error_code != "invalid_scope":
         secret_in_body = not secret_in_body
-        second = _ask(session, client, endpoint, secret_in_body)
-        is_vaguer_than_the_first = second.refuses_us and second.error_code in ("", "invalid_request")
-        answer = answer if is_vaguer_than_the_first else second
+        second = _ask(session, form, client, endpoint, secret_in_body)
+        answer = answer if second.refuses_us and second.precision <= answer.precision else second
     try:
         token = _token_in(answer, session.route_to(endpoint.location))
     except LoginFailed as error:
         slot.refusal, slot.refused_at = error.fields(), time.monotonic()
         raise
+    if "refresh_token" in form and isinstance(successor := answer.fields.get("refresh_token"), str) and successor:
+        slot.refresh_token = successor  # the old one may be void now (RFC 6749, 6)
     lifetime = _lifetime(answer)
     slot.token, slot.secret_in_body = token, secret_in_body
     slot.renew_at = asked_at + lifetime - min(RENEW_EARLY_SECONDS, lifetime / 10)
     return token
 
 
-def _ask(session: HttpSession, client: OAuth2Client, endpoint: Settings, secret_in_body: bool) -> _TokenAnswer:
-    form = {"grant_type": "client_credentials"} | ({"scope": client.scope} if client.scope else {})
+def _ask(
+    session: HttpSession, form: dict[str, list[str]], client: OAuth2Client, endpoint: Settings, secret_in_body: bool
+) -> _TokenAnswer:
     sent = {"Content-Type": FORM, "Accept": "application/json", "Accept-Encoding": "identity"}
     if secret_in_body:
-        form |= {"client_id": client.client_id, "client_secret": client.client_secret}
+        form = form | {"client_id": [client.client_id], "client_secret": [client.client_secret]}
     else:
         sent["Authorization"] = login.basic(quote_plus(client.client_id), quote_plus(client.client_secret))
-    response = session.call(endpoint.location, sent, urlencode(form).encode())
+    response = session.call(endpoint.location, sent, urlencode(form, doseq=True).encode())
     try:
-        body = response.raw.read(MOST_ANSWER_BYTES, decode_content=False) if response.status_code != 401 else b""
+        body = response.raw.read(MOST_ANSWER_BYTES, decode_content=False)
     except (urllib3.exceptions.HTTPError, OSError) as error:
         raise failures.to_feed_error(error, endpoint.location, endpoint) from None
     finally:

@@ -50,7 +50,7 @@ def follow(
             return Arrival(at, post, response)
         release(response)
         session.note_redirect_from(at)
-        target = _target(at, response.headers["Location"])
+        target = address_named_by(at, response.headers["Location"], "redirects to")
         if not _repeats_a_post(response.status_code, at, target):
             post = None
         if post and not settings.location.shares_login_with(target):
@@ -81,21 +81,17 @@ def _repeats_a_post(status: int, at: Location, target: Location) -> bool:
     return status in (307, 308) or (status != 303 and (is_upgrade or adds_slash))
 
 
-def _target(at: Location, header: str) -> Location:
+def address_named_by(at: Location, named: str, how: str) -> Location:
+    """Resolve an address that the server at `at` has given, as a header's text. `how` goes into an error."""
     try:
         # A header is decoded as Latin-1, so this keeps the bytes that the server sent.
-        url = urljoin(at.url, re.sub(r"[^!-~]", lambda byte: quote(byte[0], encoding="latin-1"), header))
+        url = urljoin(at.url, re.sub(r"[^!-~]", lambda byte: quote(byte[0], encoding="latin-1"), named))
         if url.partition(":")[0].lower() not in NETWORK_SCHEMES:
-            raise UntrustedSource(
-                f"{at} redirects to an address that is neither HTTP nor FTP", advice="tell the supplier"
-            )
+            raise UntrustedSource(f"{at} {how} an address that is neither HTTP nor FTP", advice="tell the supplier")
         target = parse_location(url)
     except ValueError:
-        raise SourceUnavailable(f"{at} redirects to an invalid address", advice="tell the supplier") from None
+        raise SourceUnavailable(f"{at} {how} an invalid address", advice="tell the supplier") from None
     if not target.is_http:
-        raise UntrustedSource(
-            f"{at} redirects to {target}, which is not HTTP",
-            advice="put the file's address there in `location`",
-            setting="location",
-        )
+        advice = "put the file's address there in `location`"
+        raise UntrustedSource(f"{at} {how} {target}, which is not HTTP", advice=advice, setting="location")
     return target

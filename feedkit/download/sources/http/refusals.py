@@ -1,4 +1,4 @@
-"""Reads the start of a refusal's body, for a probe only. Runs on the thread that sent the request."""
+"""Reads the start of a refusal's body. Runs on the thread that sent the request."""
 
 from __future__ import annotations
 
@@ -16,13 +16,22 @@ LONGEST_READ = 3  # seconds. The status is known by then, so a slow or endless b
 
 
 def note_refusal(response: requests.Response, transcript: Transcript | None) -> None:
-    """It does nothing without a transcript, or if the response is closed. The caller must `release` the response."""
-    raw = response.raw
-    if transcript is None or raw.closed:
-        return
-    transcript.begin_answer(headers.coding(response.headers), headers.charset(response.headers))
+    """For a body that only a probe has use for."""
+    if transcript:
+        read_refusal(response, transcript)
+
+
+def read_refusal(response: requests.Response, transcript: Transcript | None) -> bytes:
+    """It is empty if the response is closed. The caller must `release` the response."""
+    raw, body = response.raw, b""
+    if raw.closed:
+        return body
     with stopped_after(LONGEST_READ) as time_limit, suppress(urllib3.exceptions.HTTPError, OSError):
         if real := unmocked_response(raw):
             time_limit.watch(real.socket)
-        while len(transcript.body) < MOST_BYTES and (piece := raw.read1(MOST_BYTES, decode_content=False)):
-            transcript.add(piece)
+        while len(body) < MOST_BYTES and (piece := raw.read1(MOST_BYTES, decode_content=False)):
+            body += piece
+    if transcript:
+        transcript.begin_answer(headers.coding(response.headers), headers.charset(response.headers))
+        transcript.add(body)
+    return body

@@ -5,6 +5,7 @@ Runs on a worker thread, or on the thread that calls the config server.
 
 from __future__ import annotations
 
+import re
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -15,17 +16,18 @@ import attrs
 import urllib3
 
 from feedkit.download.sources import failures
-from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest
+from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest, WebAnswer
 from feedkit.download.sources.http import headers, oauth2, redirects
 from feedkit.download.sources.http.client import HttpSession, release
 from feedkit.download.sources.http.redirects import Arrival, Post
-from feedkit.download.sources.http.refusals import note_refusal
+from feedkit.download.sources.http.refusals import note_refusal, read_refusal
 from feedkit.download.sources.http.wire import unmocked_response
-from feedkit.errors import FeedError, LoginFailed
+from feedkit.errors import FeedError, LoginFailed, SourceUnavailable
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
 
 OVERLAP = 4096  # a resume fetches up to this many bytes again, to compare them
+_NGINX_ABOUT_CERTIFICATE = re.compile(rb"<title>400 (No required SSL certificate|The SSL certificate error)")
 
 
 @attrs.frozen
@@ -79,13 +81,15 @@ def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
                 yield None
                 return
             carries_a_file = status in (200, 203, 206) or (status == 201 and arrival.post)
-            if carries_a_file and (reply := _reply(request, arrival, session.cookies)):
+            if carries_a_file and (reply := _reply(request, arrival, session)):
                 yield reply
                 return
             error = _refusal(arrival, session)
             range_failed = request.offset and not error.transient and status != headers.OVER_QUOTA
             validators_failed = known and status in (206, 304, 400, 412, 501)
             if not (range_failed or validators_failed):
+                if _asks_for_certificate(arrival, session):
+                    raise failures.wants_certificate(arrival.at, request.settings)
                 note_refusal(response, session.transcript)
                 raise error
         finally:
@@ -95,21 +99,31 @@ def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
 
 
 def _ask(session: HttpSession, request: SourceRequest) -> Arrival:
-    """Send the request. With `oauth2`, a 401 makes it go once more, with a new token."""
+    """Send the request. With `oauth2`, it goes once more with a new token if the first may have expired."""
     settings = request.settings
     send = partial(redirects.follow, session, settings, partial(_request_headers, request))
     if not settings.oauth2:
         return send()
     rejected = ""
-    for _ in range(2):
-        session.access_token = oauth2.access_token(request.connections, settings, request.job, rejected)
+    while True:
+        token = oauth2.access_token(request.connections, settings, request.job, rejected)
+        session.access_token = token.text
         arrival = send()
-        if arrival.response.status_code != 401 or not settings.location.shares_login_with(arrival.at):
+        status = arrival.response.status_code
+        may_have_expired = status == 401 or (status == 403 and token.is_of_unknown_age and not rejected)
+        if not (may_have_expired and settings.location.shares_login_with(arrival.at)):
             return arrival
-        rejected = session.access_token
-    raise LoginFailed(
-        f"{arrival.at} answered 401 even to a new OAuth2 token", advice="check `scope`, or ask the supplier for access"
-    )
+        release(arrival.response)
+        if rejected:
+            finding = f"{arrival.at} answered 401 even to a new OAuth2 token"
+            raise LoginFailed(finding, advice="check `scope`, or ask the supplier for access")
+        rejected = token.text
+
+
+def _asks_for_certificate(arrival: Arrival, session: HttpSession) -> bool:
+    """nginx completes the handshake without a good client certificate, and then answers 400."""
+    may_ask = arrival.response.status_code == 400 and arrival.at.scheme == "https"
+    return may_ask and bool(_NGINX_ABOUT_CERTIFICATE.search(read_refusal(arrival.response, session.transcript)))
 
 
 def _refusal(arrival: Arrival, session: HttpSession) -> FeedError:
@@ -165,10 +179,12 @@ def _request_headers(request: SourceRequest, at: Location, post: Post | None) ->
     return sent
 
 
-def _reply(request: SourceRequest, arrival: Arrival, cookies: object) -> SourceReply | None:
+def _reply(request: SourceRequest, arrival: Arrival, session: HttpSession) -> SourceReply | None:
     """Wrap the response. Return None if its body is neither the whole file nor the rest from the requested offset."""
     at, post, response = arrival
     head, raw, now = response.headers, response.raw, time.time()
+    if getattr(unmocked_response(raw), "has_several_lengths", False):
+        raise SourceUnavailable(f"{at} sends Content-Length headers that differ", advice="tell the supplier")
     span, hashes = headers.content_range(head), _address_hashes(at.host, at.path)
     if response.status_code == 206 and not span:
         return None
@@ -181,7 +197,7 @@ def _reply(request: SourceRequest, arrival: Arrival, cookies: object) -> SourceR
     if start:
         if not isinstance(earlier, _ResumeState) or not earlier.file.is_continued_by(file):
             return None
-        with _as_feed_errors(at, request.settings):
+        with as_feed_errors(at, request.settings):
             again = earlier.overlap()
             if start + len(again) != request.offset or raw.read(len(again), decode_content=False) != again:
                 return None
@@ -189,7 +205,9 @@ def _reply(request: SourceRequest, arrival: Arrival, cookies: object) -> SourceR
     elif isinstance(earlier, _ResumeState) and (size is None or size != earlier.file.size):
         return None  # some servers send only the rest, as a 200
     return SourceReply(
-        cookies=cookies,
+        web=WebAnswer(
+            at=at, headers=head, cookies=session.cookies, may_lead_to_private=partial(session.may_lead_to_private, at)
+        ),
         chunks=_body(raw, received, at, request.settings),
         size=size,
         offset=start and request.offset,
@@ -210,7 +228,7 @@ def _added_coding(coding: str, at: Location, content_type: str) -> str:
 
 
 def _body(raw: urllib3.HTTPResponse, received: _ResumeState, at: Location, settings: Settings) -> Iterator[bytes]:
-    with _as_feed_errors(at, settings):
+    with as_feed_errors(at, settings):
         # `read` would wait for a full chunk and stall the progress count. urllib3's decoder accepts a truncated gzip.
         while chunk := raw.read1(CHUNK, decode_content=False):
             received.tail = (received.tail + chunk[-2 * OVERLAP :])[-2 * OVERLAP :]
@@ -218,7 +236,7 @@ def _body(raw: urllib3.HTTPResponse, received: _ResumeState, at: Location, setti
 
 
 @contextmanager
-def _as_feed_errors(at: Location, settings: Settings) -> Iterator[None]:
+def as_feed_errors(at: Location, settings: Settings) -> Iterator[None]:
     try:
         yield
     except urllib3.exceptions.ReadTimeoutError as error:

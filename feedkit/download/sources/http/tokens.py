@@ -20,6 +20,7 @@ class TokenSlot:
 
     token: str = ""
     renew_at: float = 0
+    refresh_token: str = ""  # the latest that the endpoint has given in place of the configured one
     secret_in_body: bool = False  # whether the token endpoint has refused a Basic login and accepted this
     refusal: ErrorFields | None = None  # of the last refused login
     refused_at: float = 0

@@ -26,6 +26,8 @@ from feedkit.download.sources import network
 MOST_HEADER_BYTES = 1 << 18
 BUFFER = 1 << 16  # bytes; a small feed then arrives in one read, with its headers
 CLOSING_SECONDS = 0.2  # how long to watch for surplus bytes after a body, if the server has said it will close
+# These have one value, in which a comma is text. If one comes twice with different values, neither can be trusted.
+SINGLE_HEADERS = {"location", "last-modified", "etag", "date", "content-range"}
 
 
 @attrs.define
@@ -52,6 +54,7 @@ class TolerantResponse(http.client.HTTPResponse):
     """
 
     overran = False  # whether the server sent more than its Content-Length
+    has_several_lengths = False  # so nobody can tell where the body ends (RFC 9112, 6.3)
 
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
         # http.client only calls the socket's `makefile`, with a small buffer. This stand-in gives it a large one.
@@ -70,14 +73,13 @@ class TolerantResponse(http.client.HTTPResponse):
             self._header_bytes_left -= len(self.reason) + 100
             fields = self._read_fields()
         self.version = 10 if version == "HTTP/1.0" else 11
-        self.fields = urllib3.HTTPHeaderDict()
-        for name, value in fields:
-            self.fields.add(name, value)
+        self.fields = _header_table(fields)
         self.headers = self.msg = self.fields  # type: ignore[assignment]  # it has what http.cookiejar needs
         self.chunked = "chunked" in self.fields.get("transfer-encoding", "").lower()
         self.chunk_left = None
         announced = self.fields.get("content-length")
         lengths = set() if announced is None else {one.strip() for one in announced.split(",")}
+        self.has_several_lengths = len(lengths) > 1 and not self.chunked
         length = lengths.pop() if len(lengths) == 1 and not self.chunked else ""
         self.length = int(length) if length.isdecimal() and len(length) < 20 else None
         if self.length is None and (lengths or length):  # urllib3 would parse the unusable header again
@@ -120,6 +122,20 @@ class TolerantResponse(http.client.HTTPResponse):
         else:  # None means "no data yet", so `peek` gives only its buffer. That saves changing the time-out twice.
             self.fp.raw.readinto = lambda _: None  # type: ignore[method-assign]
         return self.fp.peek(1)
+
+
+def _header_table(fields: list[tuple[str, str]]) -> urllib3.HTTPHeaderDict:
+    table, singles, contradicted = urllib3.HTTPHeaderDict(), dict[str, str](), set()
+    for name, value in fields:
+        if (lower := name.lower()) not in SINGLE_HEADERS:
+            table.add(name, value)
+        elif singles.setdefault(lower, value) == value:
+            table[name] = value
+        else:
+            contradicted.add(lower)
+    for name in contradicted:
+        del table[name]
+    return table
 
 
 def _may_have_unread_bytes(sock: object) -> bool:

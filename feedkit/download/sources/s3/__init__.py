@@ -1,0 +1,1 @@
+"""The s3:// source. botocore finds keys and signs; the requests go through our own HTTP client."""
