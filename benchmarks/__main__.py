@@ -6,7 +6,7 @@ import importlib
 from benchmarks import race
 from benchmarks.site import nginx
 
-SUITES = ["large", "checks", "diffs", "sweeps", "scale", "archives", "budget", "remote_files", "cluster"]
+SUITES = ["large", "checks", "diffs", "sweeps", "scale", "archives", "budget", "remote_files", "sources", "cluster"]
 
 
 def main():

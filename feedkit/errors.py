@@ -56,11 +56,6 @@ class FeedError(Exception):
     ) -> None:
         about = "" if feed_id is None else f"feed {feed_id!r}: "
         finding = finding.removeprefix(about)
-        if not (advice or held):  # until the checks give their fields
-            held = HELD in finding
-            finding, _, advice = finding.replace(f"; {HELD}", "").partition("; ")
-            setting = setting or next((key for key in ("allow_html", "allow_empty", "strict") if key in advice), None)
-            value = "false" if setting == "strict" else value
         self.feed_id, self.finding, self.advice, self.setting, self.value = feed_id, finding, advice, setting, value
         self.held, self.own_fault, self.transient, self.retry_after = held, own_fault, transient, retry_after
         super().__init__(about + problem_text(self.fields()))
@@ -164,6 +159,14 @@ class SourceUnavailable(FeedError):
 
 class NotReadyYet(SourceUnavailable):
     """The server is still building the export, so retries wait longer. Callers get a plain SourceUnavailable."""
+
+
+class RateLimited(SourceUnavailable):
+    """The server has had too many requests. Callers get a plain SourceUnavailable."""
+
+
+class NothingToSend(SourceUnavailable):
+    """The server has no content here, as after its last page. Callers get a plain SourceUnavailable."""
 
 
 class UntrustedSource(FeedError):

@@ -125,3 +125,20 @@ def test_a_cache_that_cannot_be_created_is_a_cache_error(acme, folder):
     assert manager.submit("acme").exception(30).feed_id == "acme"
     folder.unlink()
     assert read(manager) == csv()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"member": "none.csv"}, {"unpack": False}], ids=["two files", "no match", "held"]
+)
+def test_a_key_in_the_name_of_an_archives_file_is_masked(server, new_manager, folder, caplog, settings):
+    caplog.set_level(logging.INFO)
+    files = {"k3ySECRET9_products.csv": csv(), "readme.txt": b"Hello"}
+    server.script("/k3ySECRET9.zip", zipped(files), zipped(files | {"k3ySECRET9_products.csv": b""}))
+    manager = new_manager(
+        {"acme": {"location": server.script("/feed", redirect("/k3ySECRET9.zip")), "cooldown": 0, **settings}}
+    )
+    error = manager.submit("acme").exception(30) or manager.submit("acme").exception(30)
+    assert "'***_products.csv'" in str(error)
+    manager.close()
+    assert "SECRET" not in caplog.text
+    assert b"SECRET" not in b"".join(path.read_bytes() for path in folder.iterdir() if path.is_file())

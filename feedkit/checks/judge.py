@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 import attrs
 
 from feedkit.checks import notices, refusals, rules, values
 from feedkit.checks.examination import Examination, Examiner, ends_inside_old_line
-from feedkit.checks.rules import Finding, held_for
+from feedkit.checks.rules import Finding
 from feedkit.checks.scan import ScanResult
-from feedkit.errors import FeedEmpty, InvalidContent
+from feedkit.errors import FeedEmpty, FeedHeld, InvalidContent
 from feedkit.records import keys
 from feedkit.records.description import left_out_by_key
 from feedkit.records.diff import UnreadableSide
@@ -47,7 +48,12 @@ def reads_records(settings: Settings) -> bool:
 
 
 def refusal_for(limit: PastLimit) -> InvalidContent:
-    return InvalidContent(f"{limit.reason}; ask the supplier, or set `strict = false` to take it unchecked")
+    return InvalidContent(
+        limit.reason,
+        advice="ask the supplier, or set `strict = false` to take it unchecked",
+        setting="strict",
+        value="false",
+    )
 
 
 @attrs.frozen
@@ -57,6 +63,7 @@ class Judge:
     baseline: LastVersion | None = None
     newest: FeedFile | None = None  # it is not the baseline if it has no records, or is another part of the source
     newest_size: int = 0
+    has_next_page: bool = False
 
     def judge(self, file: FeedFile, scanned: ScanResult | None, match_date: float | None) -> Judgement:
         """For a file that has passed `refusals.inspect`. Raises a FeedError or PastLimit if it is refused.
@@ -88,16 +95,14 @@ class Judge:
                 finding = self.cannot_be_imported(file)
         is_empty = (new.is_empty and new.shape.format != "opaque") or not file.head
         has_records = not is_empty and not (finding and isinstance(finding.error, FeedEmpty))
-        return Judgement(finding, attrs.evolve(new.shape, match_date=match_date).to_json(), has_records)
+        return Judgement(finding, attrs.evolve(new.shape, **self._source_facts(match_date)).to_json(), has_records)
+
+    def _source_facts(self, match_date: float | None) -> dict[str, Any]:
+        """The parts of a shape that the file does not show."""
+        return {"match_date": match_date, "has_next_page": self.has_next_page, "is_joined": self.settings.joins_pages}
 
     def _first_finding(self, new: Examination, old: Examination | None) -> Finding | None:
-        finding = rules.first_finding(new, old, self.settings, self.record_settings.ignore_fields or ())
-        if finding and old and old.files:  # an archive's file may be named after the key in the address
-            message = str(finding.error)
-            for part in re.findall(r"[A-Za-z0-9]{12,}", self.settings.location.url):
-                message = message.replace(part, "***")
-            return Finding(type(finding.error)(message))
-        return finding
+        return rules.first_finding(new, old, self.settings, self.record_settings.ignore_fields or ())
 
     def _examine(
         self, examiner: Examiner, match_date: float | None, cleanup: ExitStack
@@ -112,7 +117,7 @@ class Judge:
             # Empty versions may follow until this file is pruned, and then only its shape is left.
             needs_profile = old or self.settings.allow_empty
             new = examiner.examine(may_estimate, shared) if needs_profile else examiner.first_look()
-            new = attrs.evolve(new, shape=attrs.evolve(new.shape, match_date=match_date))
+            new = attrs.evolve(new, shape=attrs.evolve(new.shape, **self._source_facts(match_date)))
             if old and old_examiner:
                 new = self._with_comparisons(new, old, examiner, old_examiner)
             is_estimate = any(one and one.profile and one.profile.is_estimate for one in (new, old))
@@ -126,9 +131,9 @@ class Judge:
             return Examination(shape=last.shape, size=last.size)
         with suppress(PastLimit):
             if last and examiner and not (old := examiner.examine(may_estimate, shared)).is_empty:
-                return attrs.evolve(
-                    old, shape=attrs.evolve(old.shape, match_date=last.shape.match_date if last.shape else None)
-                )
+                stored = last.shape or old.shape
+                shape = attrs.evolve(old.shape, match_date=stored.match_date, is_joined=stored.is_joined)
+                return attrs.evolve(old, shape=shape)
         return None
 
     def _with_comparisons(self, new: Examination, old: Examination, now: Examiner, before: Examiner) -> Examination:
@@ -161,10 +166,7 @@ class Judge:
             return
         usual_fields = old.shape.fields if old and old.shape.format == "json lines" else ()
         if examiner.reading and notices.calls_itself_an_error(examiner.reading.format, usual_fields):
-            raise InvalidContent(
-                "it is an error message from the supplier, sent as if it were the feed; check `location` and the "
-                "login, or set `strict = false` if it is the feed"
-            )
+            raise refusals.error_message()
 
     def _lacks_required(self, examiner: Examiner) -> Finding | None:
         missing = list(self.settings.require)
@@ -189,13 +191,15 @@ class Judge:
             with closing(resolve(file, self.record_settings, self._usual)) as reading:
                 left_out_by_key(reading)
         except (UnreadableRecords, UnreadableSide) as error:
-            return held_for(f"a diff could not read it: {error.error if isinstance(error, UnreadableSide) else error}")
+            cause = error.error if isinstance(error, UnreadableSide) else error
+            return Finding(FeedHeld(f"a diff could not read it: {cause.finding}", advice=cause.advice, held=True))
         return None
 
 
 def _lacks(fields: list[str]) -> Finding | None:
     names = ", ".join(map(repr, fields))
-    return held_for(f"its records lack {names}, which `require` names", field=fields[0]) if fields else None
+    error = FeedHeld(f"its records lack {names}", advice="see `require`", setting="require", held=True)
+    return Finding(error, fields[0]) if fields else None
 
 
 def _has_similar_count(new: Examination, old: Examination) -> bool:

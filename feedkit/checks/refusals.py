@@ -11,13 +11,25 @@ from typing import BinaryIO
 
 from feedkit.checks import pages
 from feedkit.checks.ends import BLANK, FileEnds
-from feedkit.checks.rules import HELD
 from feedkit.errors import FeedEmpty, FeedHeld, FeedShrank, InvalidContent
 from feedkit.records.detect import syntax_of_head
 from feedkit.records.formats import xml_parser
 from feedkit.records.text import END, FeedFile
 from feedkit.settings.feed import Settings
+from feedkit.settings.location import Location
 from feedkit.unpack.streams import cut_off
+
+_FAILED_OWN_CHECK = "it did not pass our own check"
+_LFS_POINTER = re.compile(r"version https://git-lfs\.github\.com/spec/v\d\r?\n(?:[a-z0-9.-]+ [^\n]{1,200}\n?){2,9}")
+# For the address of a page that shows a shared file: how to get the file itself.
+_DOWNLOAD_FORMS = {
+    r"(www\.)?dropbox\.com/(s|sh|scl)/(?!.*[?&](dl|raw)=1)": "for Dropbox, put dl=1 in place of dl=0",
+    r"docs\.google\.com/spreadsheets/(u/\d+/)?d/e/(?!.*output=)": "for Google Sheets, end it with /pub?output=csv",
+    r"docs\.google\.com/spreadsheets/(u/\d+/)?d/(?!e/|.*/export)": (
+        "for Google Sheets, put /export?format=csv&gid=N in place of /edit and all after it, with the sheet's gid"
+    ),
+    r"(www\.)?github\.com/[^/]+/[^/]+/blob/": "for GitHub, put /raw/ in place of /blob/",
+}
 
 
 def inspect(file: FeedFile, settings: Settings) -> None:
@@ -27,15 +39,32 @@ def inspect(file: FeedFile, settings: Settings) -> None:
         _refuse_blank(file, ends)
     is_php_error, is_page = pages.is_php_error(ends), pages.is_page(ends)
     if is_php_error and not settings.allow_html:
-        raise InvalidContent("it begins or ends with a PHP error message; ask the supplier to repair the export")
+        finding = "it begins or ends with a PHP error message"
+        raise InvalidContent(finding, advice="ask the supplier to repair the export")
     if is_page and not settings.allow_html:
-        raise InvalidContent(
-            "it is a web page, such as a login or maintenance notice, or ends in one; check `location` and the login, "
-            "or set `allow_html` if the page is the feed"
-        )
+        raise _web_page(settings.location)
+    if _LFS_POINTER.fullmatch(ends.head):
+        advice = "use the address of the file itself, which at GitHub has /raw/ after the repository's name"
+        raise InvalidContent("it is a Git LFS pointer, and not the file", advice=advice, setting="location")
     _refuse_http_chunks(file, ends)
     if not (is_page or is_php_error) and _is_unclosed_xml(ends, file.size):
         raise cut_off("XML")
+
+
+def _web_page(at: Location) -> InvalidContent:
+    for start, form in _DOWNLOAD_FORMS.items():
+        if re.match(start, at.host + at.path):
+            advice = f"`location` needs the address that downloads it: {form}"
+            return InvalidContent("it is a web page that shows the file", advice=advice, setting="location")
+    finding = "it is a web page, such as a login or maintenance notice, or ends in one"
+    advice = "check `location` and the login, or set `allow_html` if the page is the feed"
+    return InvalidContent(finding, advice=advice, setting="allow_html")
+
+
+def error_message() -> InvalidContent:
+    finding = "it is an error message from the supplier, sent as if it were the feed"
+    advice = "check `location` and the login, or set `strict = false` if it is the feed"
+    return InvalidContent(finding, advice=advice, setting="strict", value="false")
 
 
 def _refuse_blank(file: FeedFile, ends: FileEnds) -> None:
@@ -43,7 +72,8 @@ def _refuse_blank(file: FeedFile, ends: FileEnds) -> None:
         return
     if any(chunk.translate(None, BLANK.encode() + b"\0") for chunk in file.chunks(start=END)):
         return
-    raise FeedEmpty("it is empty; ask the supplier, or set `allow_empty` if that is normal", transient=True)
+    advice = "ask the supplier, or set `allow_empty` if that is normal"
+    raise FeedEmpty("it is empty", advice=advice, setting="allow_empty", transient=True)
 
 
 def _refuse_http_chunks(file: FeedFile, ends: FileEnds) -> None:
@@ -51,7 +81,7 @@ def _refuse_http_chunks(file: FeedFile, ends: FileEnds) -> None:
     if first and ends.tail.endswith("\r\n0\r\n\r\n"):
         chunk_end = first.end() + int(first[1], 16)
         if file.read(chunk_end, 2) == b"\r\n" and chunk_end < file.size - 5:
-            raise InvalidContent("the server sends HTTP chunks without saying so; tell the supplier")
+            raise InvalidContent("the server sends HTTP chunks without saying so", advice="tell the supplier")
 
 
 def _is_unclosed_xml(ends: FileEnds, size: int) -> bool:
@@ -80,11 +110,12 @@ def run_validate(validate: Callable[[BinaryIO], object], stream: BinaryIO) -> Fe
         try:
             answer = validate(stream)
         except FeedHeld as error:
-            return FeedHeld(f"`validate` says {str(error)[:300]!r}; {HELD}")
+            return FeedHeld(_FAILED_OWN_CHECK, advice=f"`validate` says {str(error)[:300]!r}", held=True)
         except BaseException as error:  # also SystemExit, which would end the worker
-            raise InvalidContent(f"`validate` rejected it: {type(error).__name__}: {str(error)[:300]!r}") from None
+            advice = f"`validate` rejected it: {type(error).__name__}: {str(error)[:300]!r}"
+            raise InvalidContent(_FAILED_OWN_CHECK, advice=advice) from None
     if answer is False:
-        raise InvalidContent("`validate` rejected it: it returned False")
+        raise InvalidContent(_FAILED_OWN_CHECK, advice="`validate` rejected it: it returned False")
     return None
 
 
@@ -97,8 +128,8 @@ def only_a_header(file: FeedFile, newest: FeedFile | None, settings: Settings) -
         return None
     first, *rest = re.split(r"[\r\n]", _without_padding(FileEnds.of(newest).head), maxsplit=1)
     if rest and line == first.rstrip(BLANK + ",;"):
-        advice = HELD if settings.strict else "ask the supplier"
-        return FeedEmpty(f"it holds only its header line; {advice}; set `allow_empty` if that is normal")
+        advice = "ask the supplier, or set `allow_empty` if that is normal"
+        return FeedEmpty("it holds only its header line", advice=advice, setting="allow_empty", held=settings.strict)
     return None
 
 
@@ -111,4 +142,5 @@ def shrinkage(size: int, size_before: int, settings: Settings) -> FeedShrank | N
     """The reason to hold a file under `max_shrink`."""
     if settings.max_shrink is None or size_before - size <= size_before * settings.max_shrink:
         return None
-    return FeedShrank(f"it shrank from {size_before} to {size} bytes, more than `max_shrink` allows; {HELD}")
+    finding, advice = f"it shrank from {size_before} to {size} bytes", "that is more than `max_shrink` allows"
+    return FeedShrank(finding, advice=advice, setting="max_shrink", held=True)

@@ -16,8 +16,6 @@ from feedkit.checks.values import FEWEST_RECORDS, FieldChange
 from feedkit.errors import FeedEmpty, FeedError, FeedHeld, FeedShrank
 from feedkit.settings.feed import Settings
 
-HELD = "it is held, and `accept` publishes it"
-
 
 class When(Flag):
     """A rule applies only if all of its conditions are met."""
@@ -36,6 +34,8 @@ class Rule:
     evidence: Callable[[Examination, Examination], str | None]
     when: When = When.ALWAYS
     error: type[FeedHeld] = FeedHeld
+    advice: str = ""
+    setting: str | None = None  # that the advice is about
 
 
 @attrs.frozen
@@ -50,7 +50,7 @@ RULES: list[Rule | FieldRule] = [
     Rule(structure.new_diagnostics),
     Rule(structure.new_nul_run),
     Rule(structure.other_format, When.SOUND_BASELINE),
-    Rule(structure.no_longer_decodes),
+    Rule(structure.no_longer_decodes, advice="if the encoding has changed, set `encoding`", setting="encoding"),
     Rule(structure.notice_for_a_list),
     Rule(structure.records_elsewhere, When.SOUND_BASELINE | When.CATALOGUE),
     Rule(structure.lost_fields, When.SOUND_BASELINE | When.CATALOGUE),
@@ -79,8 +79,8 @@ class Finding:
     field: str | None = None  # of the last version, if the finding is about one
 
 
-def held_for(evidence: str, error: type[FeedHeld] = FeedHeld, field: str | None = None) -> Finding:
-    return Finding(error(f"{evidence}; {HELD}"), field)
+def held_for(evidence: str, field: str | None = None) -> Finding:
+    return Finding(FeedHeld(evidence, held=True), field)
 
 
 def first_finding(
@@ -94,8 +94,9 @@ def first_finding(
     if settings.delta and new.has_only_deletions:
         return None
     if is_empty_export(new, old):
-        problem = f"it has no records, and the last version had; {HELD}; set `allow_empty` if that is normal"
-        return None if settings.allow_empty else Finding(FeedEmpty(problem))
+        finding, advice = "it has no records, and the last version had", "set `allow_empty` if that is normal"
+        error = FeedEmpty(finding, advice=advice, setting="allow_empty", held=True)
+        return None if settings.allow_empty else Finding(error)
     met = _conditions(new, old, settings)
     fields = list(values.field_changes(new.profile, old.profile, ignored)) if new.profile and old.profile else []
     for rule in (rule for rule in RULES if rule.when in met):
@@ -105,7 +106,7 @@ def first_finding(
                     return held_for(evidence, field=change.name)
         elif evidence := rule.evidence(new, old):
             field = old.profile.key_fields[0] if rule.evidence is values.new_keys and old.profile else None
-            return held_for(evidence, rule.error, field)
+            return Finding(rule.error(evidence, advice=rule.advice, setting=rule.setting, held=True), field)
     return None
 
 

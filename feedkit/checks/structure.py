@@ -49,6 +49,8 @@ def new_nul_run(new: Examination, old: Examination) -> str | None:
 def other_format(new: Examination, old: Examination) -> str | None:
     now, before = new.shape, old.shape
     formats = {now.format, before.format}
+    if now.is_joined and not before.is_joined and now.format in ("json", "json lines"):  # `pages` was set since
+        return None
     if before.format == "opaque" or (formats == {"json", "json lines"} and not (now.paths or before.paths)):
         return None  # JSON Lines with a single line look like JSON
     # A list of addresses with commas looks like a table, and a single column may gain a second.
@@ -71,7 +73,7 @@ def _bare(line: bytes) -> str:
 def no_longer_decodes(new: Examination, old: Examination) -> str | None:
     if new.is_decoded or not old.is_decoded or old.shape.format == "opaque":
         return None
-    return "its text no longer decodes as the last version's did; if the encoding has changed, set `encoding`"
+    return "its text no longer decodes as the last version's did"
 
 
 def cut_row(new: Examination, old: Examination) -> str | None:
@@ -111,7 +113,7 @@ def second_copy(new: Examination, old: Examination) -> str | None:
 
 def records_elsewhere(new: Examination, old: Examination) -> str | None:
     now, before = (set(map(_lasting_part, one.shape.paths)) for one in (new, old))
-    if not before or now & before or new.shape.format != old.shape.format:
+    if not before or now & before or new.shape.format != old.shape.format or new.shape.is_joined:
         return None
     # With one item, a list may look like a single record.
     if new.count == 1 and old.shape.fields and not lost_fields(new, old):

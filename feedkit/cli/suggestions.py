@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from feedkit import ProbeResult
 from feedkit.config.file import is_secret
-from feedkit.download.probe.masking import MASK
+from feedkit.download.masking import MASK
 from feedkit.download.probe.run import Findings
-from feedkit.download.probe.secrets import may_be_secret, may_hold_a_key
+from feedkit.download.secrets import may_be_secret, may_hold_a_key
 from feedkit.settings.feed import DECLARED
 
 # The settings that need a person's decision: a value, in case the error gives none, and a comment.
@@ -124,6 +124,10 @@ def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator
     elif key == "username" and not (settings and (settings.username or settings.password)):
         yield _Line("username", '"..."', "from the supplier")
         yield _Line("password", _toml(_variable(prefix, "password")))
+    elif key == "pages" and not error.value:
+        yield _Line(key, "false", "only if the first page is all that you want", is_active=False)
+    elif key == "link" and error.value:
+        yield _Line(key, error.value, "a guess")
     elif key in _TO_DECIDE:
         example, comment = _TO_DECIDE[key]
         yield _Line(key, error.value or example, comment, is_active=False)

@@ -108,7 +108,7 @@ class FeedDirectory:
         switched_off = frozenset(key for key, value in merged.items() if value is None)
         return Settings(
             **merged, configured=found is not None, configured_location=configured, switched_off=switched_off
-        )
+        ).with_records_for_pages()
 
     def settings_with(self, feed_id: str, overrides: Mapping[str, Any]) -> Settings:
         """The feed's settings with these on top. Another `location` gets none of its credentials, on any origin."""
@@ -140,7 +140,7 @@ class FeedDirectory:
         merged = self._merged(feed_id, defaults, own | given | {"headers": headers})
         if "location" not in merged:
             raise _no_location(feed_id)
-        return Settings(**merged, configured_location=merged["location"])
+        return Settings(**merged, configured_location=merged["location"]).with_records_for_pages()
 
     def _defaults_for_server(self) -> dict[str, Any]:
         defaults = _without_credentials(self._defaults) | {"trusted": False, "from_config_server": True}

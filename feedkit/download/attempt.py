@@ -1,7 +1,8 @@
 """One attempt at a download, on a worker thread. Read it from top to bottom:
 
 1. Ask the source, with the validators of the newest version or of the held download. It may say "unchanged".
-2. Receive and unpack the bytes into a staged file in `work/`, and compare them with `checksum_url`.
+2. Receive and unpack the bytes into a staged file in `work/`, and compare them with `checksum_url`. A feed with several
+   pages is fetched and joined by pages/.
 3. Run the checks on that file. checks/refusals.py refuses what is no feed, and checks/judge.py compares a changed
    feed with the last good version.
 4. Return an AttemptResult. The actor then publishes, holds, retries or fails the download.
@@ -15,11 +16,9 @@ from __future__ import annotations
 import io
 import itertools
 import logging
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import BinaryIO
 
 import attrs
 
@@ -28,24 +27,26 @@ from feedkit.cache.files.objects import Objects, stamp
 from feedkit.cache.files.staging import Staged, stage
 from feedkit.cache.transitions import AttemptResult
 from feedkit.cache.versions.streams import FeedStream, usual_envelope
-from feedkit.checks import refusals
+from feedkit.checks import next_page, refusals
 from feedkit.checks.judge import Judge, Judgement, LastVersion, reads_records, refusal_for
 from feedkit.checks.rules import Finding
 from feedkit.checks.sameness import has_same_records, is_same_feed
 from feedkit.checks.scan import TransferScan
-from feedkit.download import checksum
 from feedkit.download.job import Job
+from feedkit.download.masking import with_masked_quotes
+from feedkit.download.receiver import FileReceiver
+from feedkit.download.secrets import Secrets
+from feedkit.download.sources.http import headers
 from feedkit.download.sources.http.client import Connections
-from feedkit.download.sources.transfer import StartOver, Transfer
+from feedkit.download.sources.transfer import Transfer
+from feedkit.download.transcript import Transcript
 from feedkit.errors import BrokenPipe, CacheError, FeedEmpty, FeedError, FeedHeld, InvalidContent, SourceUnavailable
 from feedkit.feed_state import Content
 from feedkit.records.limits import PastLimit
 from feedkit.records.shape import Shape
 from feedkit.records.text import FeedFile
 from feedkit.settings.feed import Settings
-from feedkit.unpack.packed_files import sizes_of_files
-from feedkit.unpack.streams import part
-from feedkit.unpack.unpack import Unpacker
+from feedkit.unpack.streams import Chunks, part
 
 MOST_CONFIRMATIONS = 3
 _numbers = itertools.count()
@@ -63,7 +64,7 @@ class DownloadAttempt:
     _staged: Staged | None = None
     _scan: TransferScan | None = None  # of the staged file
     _last_chunk: bytes = b""  # of the staged file. If that is all of it, the checks need not open the file.
-    _hashes: checksum.LayerHashes | None = None  # of the latest transfer, if the feed has a `checksum_url`
+    _has_next_link: bool = False  # in the headers of the latest answer
 
     @property
     def settings(self) -> Settings:
@@ -78,8 +79,8 @@ class DownloadAttempt:
 
     def run_and_keep_file(self) -> AttemptResult:
         """As `run`, but `open_received` works afterwards, whatever the checks said. Call `discard_staged` then."""
+        transfer = Transfer(self.connections, self.settings, self.job, self.decision.last_check.notes)
         try:
-            transfer = Transfer(self.connections, self.settings, self.job, self.decision.last_check.notes)
             with closing(transfer):
                 result = self._fetch(transfer)
         except FeedError as error:
@@ -91,9 +92,13 @@ class DownloadAttempt:
         except BaseException as error:
             log.debug("unexpected error", exc_info=True)  # its text may hold a URL
             advice = "the DEBUG log has the traceback"
-            result = AttemptResult(error=SourceUnavailable(f"unexpected {type(error).__name__}; {advice}"))
+            result = AttemptResult(error=SourceUnavailable(f"unexpected {type(error).__name__}", advice=advice))
         if self._scan:
             self._scan.close()
+        if result.error:
+            addresses = [transfer.asked.location, *([transfer.reply.web.at] if transfer.reply.web else [])]
+            secrets = Secrets(self.settings, Transcript(paths=[address.path for address in addresses]))
+            return attrs.evolve(result, error=with_masked_quotes(result.error, secrets.in_file_names()))
         return result
 
     def _fetch(self, transfer: Transfer) -> AttemptResult:
@@ -109,15 +114,20 @@ class DownloadAttempt:
             is_unchanged = not transfer.open(last_check.validators if sound_stamp else {})
             if is_unchanged:
                 return AttemptResult(stamp=sound_stamp)
-        with _no_retry_if(lambda: transfer.reply.proven):
-            whole = self._receive_whole(transfer)
-        transfer.close()
-        if self._hashes:
-            checksum.verify(self._hashes, self.connections, transfer, self.job)
-        with _no_retry_if(lambda: whole or transfer.reply.proven):
-            judgement = self._inspect(transfer.reply.match_date)
-        # The validators of a body that may be cut would make the next download skip the good one.
-        validators = {**(transfer.reply.validators if whole else {}), **transfer.notes}
+        receiver = FileReceiver(transfer, self.connections, self.job, self.objects.folder.work, self.owner)
+        if self.settings.joins_pages:
+            self._receive_pages(receiver)
+            with _no_retry_if(lambda: True):
+                judgement = self._inspect(None)
+            validators = transfer.notes  # that one page is unchanged says nothing about the others
+        else:
+            with _no_retry_if(lambda: transfer.reply.proven):
+                whole = self._receive_whole(receiver)
+            receiver.verify_checksum()
+            with _no_retry_if(lambda: whole or transfer.reply.proven):
+                judgement = self._inspect(transfer.reply.match_date)
+            # The validators of a body that may be cut would make the next download skip the good one.
+            validators = {**(transfer.reply.validators if whole else {}), **transfer.notes}
         if not (self._staged and judgement):
             return AttemptResult(validators=validators)
         self._staged.compare_with_stored_early()
@@ -131,7 +141,7 @@ class DownloadAttempt:
             held_field=finding.field if finding else None,
         )
 
-    def _receive_whole(self, transfer: Transfer) -> bool:
+    def _receive_whole(self, receiver: FileReceiver) -> bool:
         """Receive the feed. Returns whether it is known to be whole.
 
         If the source gives no length, a feed that is shorter than the newest version may have been cut on the way.
@@ -140,10 +150,8 @@ class DownloadAttempt:
         longest_size, longest_ending = -1, b""
         for confirmation in range(MOST_CONFIRMATIONS + 1):
             if confirmation:
-                transfer.open()
-            if self._receive(transfer) or not self._staged:  # it is proven whole, or equals the newest version
-                return True
-            if self._hashes:  # a cut would fail the checksum
+                receiver.transfer.open_again()
+            if self._receive(receiver) or not self._staged:  # it is proven whole, or equals the newest version
                 return True
             size = self._staged.content.size
             if not self._newest or size >= self._newest.size:
@@ -156,43 +164,40 @@ class DownloadAttempt:
                 return True
             if size > longest_size:
                 longest_size, longest_ending = size, ending
-        problem = "sends no length, and a shorter feed that ends elsewhere each time; tell the supplier"
-        raise BrokenPipe(f"{self.settings.location} {problem}")
+        problem = "sends no length, and a shorter feed that ends elsewhere each time"
+        raise BrokenPipe(f"{self.settings.location} {problem}", advice="tell the supplier")
 
-    def _receive(self, transfer: Transfer) -> bool:
-        """Stage the unpacked bytes, unless they equal the newest version.
-
-        True if they are proven whole: by the protocol, as with a Content-Length, or by an archive's end marker.
-        """
-        self.discard_staged()
-        work, raise_if_stopped = self.objects.folder.work, self.job.raise_if_stopped
-        with ExitStack() as scratch:
-
-            def scratch_file() -> BinaryIO:
-                file = scratch.enter_context(tempfile.TemporaryFile(dir=work, prefix=f"{self.owner}."))
-                if transcript := self.job.transcript:  # list it just before it is closed, also after an error
-                    scratch.callback(lambda: transcript.note_members(sizes_of_files(file, raise_if_stopped)))
-                return file
-
-            while True:
-                self._hashes = checksum.LayerHashes() if self.settings.checksum_url else None
-                watch = self._hashes.watch if self._hashes else iter
-                unpacker = Unpacker(self.settings, scratch_file, raise_if_stopped, watch)
-                path = f"{work}/{self.owner}.{next(_numbers)}"
-                try:
-                    with closing(unpacker.unpack(transfer, transfer.reply.coding)) as chunks:
-                        on_write = partial(self._note_chunk, self._new_scan())
-                        self._staged = stage(chunks, self.objects, path, self._newest, raise_if_stopped, on_write)
-                    break
-                except StartOver:
-                    scratch.close()
-        self.received = self._staged.content if self._staged else self._newest
+    def _receive(self, receiver: FileReceiver) -> bool:
+        """Stage the unpacked bytes. True if they are proven whole."""
+        web = receiver.transfer.reply.web
+        self._has_next_link = bool(web and headers.next_page(web.headers))
+        receiver.receive(self._stage)
         if not self.settings.unpack:
             with self.open_received() as file:
-                unpacker.verify(file)
-        if transfer.reply.overran() and not unpacker.sealed:
-            raise BrokenPipe(f"{self.settings.location} sends more than its Content-Length; tell the supplier")
-        return transfer.reply.proven or unpacker.sealed
+                receiver.verify_archive(file)
+        return receiver.is_proven_whole()
+
+    def _receive_pages(self, receiver: FileReceiver) -> None:
+        from feedkit.download.pages.walk import PageWalk  # msgspec takes 20 ms to load
+
+        with closing(PageWalk(receiver, self.job, self.decision.record_settings).chunks()) as chunks:
+            self._stage(chunks)
+        receiver.transfer.close()
+
+    def _stage(self, chunks: Chunks) -> None:
+        """Write the bytes to a staged file, unless they equal the newest version.
+
+        A first page is staged even then if a header names a new next page, so that it can be held.
+        """
+        self.discard_staged()
+        may_be_held = self._has_next_link and next_page.would_hold(self.settings, self._last_shape, None)
+        path, on_write = (
+            f"{self.objects.folder.work}/{self.owner}.{next(_numbers)}",
+            partial(self._note_chunk, self._new_scan()),
+        )
+        equal_to = None if may_be_held else self._newest
+        self._staged = stage(chunks, self.objects, path, equal_to, self.job.raise_if_stopped, on_write)
+        self.received = self._staged.content if self._staged else self._newest
 
     def _new_scan(self) -> TransferScan:
         if self._scan:
@@ -223,19 +228,23 @@ class DownloadAttempt:
             held_by_user = self._refuse_or_validate(new)
             if not self._staged:
                 return None
-            newest = open_stored(self._newest)
-            if newest and is_same_feed(new, newest, settings, decision.record_settings) and self._stamp_if_sound():
-                return None
-            last = None
+            newest, last = open_stored(self._newest), None
             if baseline := decision.baseline:
                 file = newest if baseline.content == self._newest else open_stored(baseline.content)
-                last = LastVersion(file, baseline.content.size, Shape.from_json(baseline.shape))
-            judge = Judge(settings, decision.record_settings, last, newest, self._newest.size if self._newest else 0)
+                last = LastVersion(file, baseline.content.size, self._last_shape)
+            further = None if settings.joins_pages else next_page.next_page_of(new, self._has_next_link)
+            reason = held_by_user
+            if further and next_page.would_hold(settings, self._last_shape, last.file if last else None):
+                reason = reason or next_page.reason_to_hold(further, settings)
+            elif newest and is_same_feed(new, newest, settings, decision.record_settings) and self._stamp_if_sound():
+                return None
+            newest_size = self._newest.size if self._newest else 0
+            judge = Judge(settings, decision.record_settings, last, newest, newest_size, further is not None)
             judgement = judge.judge(new, self._scan.result() if self._scan else None, match_date)
             if any(self._repeats(new, content, open_stored(content)) for content in decision.rolled_back):
-                problem = "it is the content that was rolled back; wait for a corrected export, or `accept` it"
-                return attrs.evolve(judgement, finding=Finding(FeedHeld(problem)))
-            return attrs.evolve(judgement, finding=Finding(held_by_user)) if held_by_user else judgement
+                finding, advice = "it is the content that was rolled back", "wait for a corrected export"
+                reason = FeedHeld(finding, advice=advice, held=True)
+            return attrs.evolve(judgement, finding=Finding(reason)) if reason else judgement
 
     def _refuse_or_validate(self, file: FeedFile) -> FeedHeld | None:
         """Raises if the file is refused. Returns the reason, if the feed's `validate` holds it."""
@@ -266,11 +275,15 @@ class DownloadAttempt:
             return io.FileIO(self._staged.path)
         if self._newest and (stored := self.objects.open(self._newest)):
             return stored
-        raise CacheError("the stored version vanished during the download; try again", transient=True)
+        raise CacheError("the stored version vanished during the download", advice="try again", transient=True)
 
     @property
     def _newest(self) -> Content | None:
         return self.decision.newest.content if self.decision.newest else None
+
+    @property
+    def _last_shape(self) -> Shape | None:
+        return Shape.from_json(self.decision.baseline.shape) if self.decision.baseline else None
 
     def _stamp_if_sound(self) -> str:
         """The stamp (inode, size and change time) of the newest version's file, or "" if that file is damaged.

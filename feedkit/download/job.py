@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from feedkit._util.threads import CHECK_SECONDS
@@ -25,6 +25,7 @@ class Job:
         self.resumes = 0  # of a broken transfer, within one attempt; each uses up a retry
         self.transferring = True  # false once the source is closed, while the checks run
         self.validating = False  # it is in the checks that include the user's `validate`
+        self.while_waiting: Callable[[], None] | None = None  # see `doing_while_waiting`
         # The actor writes these.
         self.queued = True
         self.retries = 0  # attempts after the first
@@ -40,6 +41,10 @@ class Job:
 
     def has_retry_left(self) -> bool:
         return self.retries_used < self._retries_allowed
+
+    def use_up_retries(self) -> None:
+        """For a worker that has retried by itself, so that the attempt is not repeated."""
+        self.resumes = max(self.resumes, self._retries_allowed)
 
     def successor(self) -> Job:
         """A new job for the same download, after this one was stopped. It has the retries that are left."""
@@ -64,6 +69,15 @@ class Job:
         while (left := until - time.monotonic()) > 0:
             time.sleep(min(left, 0.05))
             self.raise_if_stopped()
+
+    @contextmanager
+    def doing_while_waiting(self, work: Callable[[], None]) -> Iterator[None]:
+        """Have the worker call `work` after each HTTP request of the block, before it waits for the answer."""
+        self.while_waiting = work
+        try:
+            yield
+        finally:
+            self.while_waiting = None
 
     @contextmanager
     def holding(self, lock: threading.Lock, longest_wait: float) -> Iterator[None]:

@@ -10,6 +10,7 @@ The checks, `records()`, diffs and `probe` all read through `reading.resolve`, a
     key_guess.py        the only code that guesses a key
     diff.py, spill.py   the changes between two files; the part of that work that goes to disk
     profile.py          counts and a sample of the values, which the checks compare
+    paging.py           what a JSON document says of its next page
     shape.py            the few facts about a version that are stored with it
     description.py      what people are told about a file
 """

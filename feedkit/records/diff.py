@@ -280,11 +280,9 @@ class Diff:
             causes = {"it is empty": side.empty_keys, "it comes again with other values": side.overruled}
             reason = f"the key {name} would leave out {count:,} of {side.count:,} records, as "
             reason += " or ".join(filter(causes.get, causes))
-            reason += (
-                f"; `key = {as_toml(better)}` would do" if (better := guess_key([reading])) else "; set another `key`"
-            )
+            advice = f"`key = {as_toml(better)}` would do" if (better := guess_key([reading])) else "set another `key`"
             line = None if side.first_left_out is None else reading.format.text.line_at(side.first_left_out)
-            raise UnreadableRecords(reason, line)
+            raise UnreadableRecords(reason, line, advice)
 
     # Step 4
 

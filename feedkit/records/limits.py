@@ -16,9 +16,10 @@ TOO_MANY_PARTS = f"a record has more than {MOST_PARTS:,} cells, values or tags"
 class UnreadableRecords(Exception):
     """The rest of a feed can't be read as records. The text gives the reason, and never quotes a value."""
 
-    def __init__(self, reason: str, line: int | None = None) -> None:
-        super().__init__(reason if line is None else f"line {line}: {reason}")
-        self.reason, self.line = reason, line
+    def __init__(self, reason: str, line: int | None = None, advice: str = "") -> None:
+        self.reason, self.line, self.advice = reason, line, advice
+        self.finding = reason if line is None else f"line {line}: {reason}"
+        super().__init__(f"{self.finding}; {advice}" if advice else self.finding)
 
 
 class UndecodableText(UnreadableRecords):

@@ -18,7 +18,7 @@ from feedkit.records import detect, keys
 from feedkit.records.formats import lines, workbook
 from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, Record, RecordBatch, RecordFormat
 from feedkit.records.formats.table import Table
-from feedkit.records.formats.table_layout import find_layout
+from feedkit.records.formats.table_layout import continued_layout, find_layout
 from feedkit.records.formats.xml import XmlDocument
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.settings import Envelope, RecordSettings
@@ -32,6 +32,7 @@ class _FileToOpen:
     settings: RecordSettings
     usual: Envelope | None
     is_lenient: bool
+    first_page: RecordFormat | None
     cleanup: ExitStack  # closes a format's temporary files
 
 
@@ -40,7 +41,11 @@ def _open_text(wanted: _FileToOpen) -> RecordFormat:
     if key_fields != (lines.FIELD,) and detect.is_json_below_comments(text.head):
         line = text.line_at(text.buffer().from_first_data().offset)
         raise UnreadableRecords("a comment stands above the JSON, which allows none", line)
+    if isinstance(wanted.first_page, lines.PlainList):
+        return lines.PlainList(text)
     layout = find_layout(text.head, key_fields, wanted.settings.separator)
+    if isinstance(wanted.first_page, Table):
+        return Table(text, continued_layout(wanted.first_page.layout, wanted.first_page.text.head, layout, text.head))
     wants_lines = key_fields == (lines.FIELD,) and not (layout and layout.width > 1 and lines.FIELD in layout.header)
     return lines.PlainList(text) if wants_lines or not layout else Table(text, layout)
 
@@ -56,7 +61,8 @@ def _open_xml(wanted: _FileToOpen) -> RecordFormat:
 def _open_json(wanted: _FileToOpen) -> RecordFormat:
     from feedkit.records.formats.json import JsonDocument  # msgspec takes 20 ms to load
 
-    return JsonDocument(FeedText(wanted.file, wanted.codec), wanted.settings, wanted.usual)
+    is_lines = wanted.first_page is not None and wanted.first_page.name == "json lines"
+    return JsonDocument(FeedText(wanted.file, wanted.codec), wanted.settings, wanted.usual, is_lines)
 
 
 FORMATS: dict[detect.Syntax, Callable[[_FileToOpen], RecordFormat]] = {
@@ -74,6 +80,7 @@ def resolve(
     *,
     codec: str = "",
     is_lenient: bool = False,
+    first_page: RecordFormat | None = None,
 ) -> Reading:
     """Raises UnreadableRecords. Close the result.
 
@@ -81,7 +88,10 @@ def resolve(
         usual: What the feed's records usually stand in.
         codec: Overrules what the file and the settings say of its encoding.
         is_lenient: Read what can be read of XML that is not well-formed. The checks do, as some feeds never are.
+        first_page: For a later page of a feed. Its guesses hold for this one, which may be too short to show them.
     """
+    if first_page and first_page.lists and not settings.records:
+        settings = attrs.evolve(settings, records=first_page.lists)
     syntax = detect.syntax_of(file)
     if syntax not in FORMATS:
         raise UnreadableRecords("it is a binary file or a web page")
@@ -89,7 +99,8 @@ def resolve(
         *earlier, last = codecs_to_try(file, settings.encoding)
         codec = next((one for one in earlier if decodes(file, one)), last)
     with ExitStack() as cleanup:
-        format = FORMATS[syntax](_FileToOpen(file, codec, settings, usual, is_lenient, cleanup))
+        format = FORMATS[syntax](_FileToOpen(file, codec, settings, usual, is_lenient, first_page, cleanup))
+        cleanup.callback(format.close)
         return Reading(format, settings, cleanup.pop_all())
 
 

@@ -21,6 +21,8 @@ class Shape:
 
     format: str  # a format's name, "opaque", or "text" if nobody has looked whether it is a table
     match_date: float | None = None  # of the source's file, if a pattern picked it
+    has_next_page: bool = False  # which was not fetched
+    is_joined: bool = False  # from several pages
     count: int | None = None  # of the records, if they were counted
     fields: tuple[str, ...] = ()  # those that most records have; none if they have no names of their own
     root: str = ""  # these two are an Envelope

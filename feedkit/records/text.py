@@ -170,9 +170,9 @@ def _as_utf8(file: FeedFile, codec: str) -> Iterator[bytes]:
         except UnicodeError as error:
             unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else len(chunk)
             has_bom = file.first_bytes.startswith(_BOMS)
-            advice = "" if has_bom else "; set `encoding` to the feed's encoding, which `probe` suggests"
+            advice = "" if has_bom else "set `encoding` to the feed's encoding, which `probe` suggests"
             line = _line_at(file.chunks(), end - unread)
-            raise UndecodableText(f"it is not valid {codec.upper()}{advice}", line) from None
+            raise UndecodableText(f"it is not valid {codec.upper()}", line, advice) from None
         yield chunk if codec == "utf-8" else text.encode(errors="backslashreplace")  # UTF-7 can give lone surrogates
 
 

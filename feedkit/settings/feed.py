@@ -88,6 +88,10 @@ def _with_all_parts(value: Any) -> object:
     return attrs.astuple(value) if isinstance(value, Location | ClientCertificate) else value
 
 
+def _pages_identity(settings: Settings) -> object:
+    return (settings.pages, settings.page_records) if settings.page_records else settings.pages
+
+
 def _timezone_identity(settings: Settings) -> object:
     return str(settings.timezone) if settings.location.is_dated else None
 
@@ -184,8 +188,9 @@ class Settings:
         identity=lambda settings: _with_all_parts(settings.endpoint),
     )
     region: str | None = setting(None, suppliers.region, can_be_off=True, schemes=("s3",), identity=True)
-    pages: bool | None = setting(None, values.flag, identity=True)
+    pages: bool | None = setting(None, values.flag, schemes=HTTP_SCHEMES, identity=_pages_identity)
     link: str | None = setting(None, suppliers.link, can_be_off=True, schemes=HTTP_SCHEMES, identity=True)
+    page_records: tuple[str, ...] | None = None  # see `with_records_for_pages`
     # Users can't set these. They say where the settings came from.
     configured: bool = True  # false when only `uri=` names the feed
     trusted: bool = True  # false when the config server gave the location
@@ -203,6 +208,12 @@ class Settings:
         if self.pages is None:
             return self.location.counts_pages
         return self.pages and (self.location.is_http or self.location.counts_pages)
+
+    def with_records_for_pages(self) -> Settings:
+        """With several pages, `records` names the list in each page. The joined feed, which readers get, has none."""
+        if not self.joins_pages:
+            return self
+        return attrs.evolve(self, page_records=self.records, records=None, switched_off=self.switched_off | {"records"})
 
     def on(self, day: datetime.date) -> Settings:
         """These settings, with the dates in `location` and `checksum_url` filled in."""

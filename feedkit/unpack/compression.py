@@ -79,10 +79,10 @@ def unxz(chunks: Chunks) -> Chunks:
     return _decompress_all("xz", lambda: lzma.LZMADecompressor(lzma.FORMAT_AUTO, MOST_MEMORY), chunks)
 
 
-def unzstd(chunks: Chunks) -> Chunks:
+def unzstd(chunks: Chunks, most_memory: int = MOST_MEMORY) -> Chunks:
     from feedkit._util.zstd import zstd
 
-    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: MOST_MEMORY.bit_length() - 1}
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: most_memory.bit_length() - 1}
     return _decompress_all("zstd", lambda: zstd.ZstdDecompressor(options=options), chunks)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 import attrs
@@ -45,6 +46,12 @@ FORMATS = [
     Format("bz2", rb"BZh[1-9](?:1AY&SY.{4}[\0-\x07]|\x17rE8P\x90)", compression.bunzip2),
     Format("xz", rb"\xfd7zXZ\0", compression.unxz, needs_turn=True),
     Format("lzma", rb"\x5d\0\0..(?:\xff{8}|.{5}\0{3})\0", compression.unxz, needs_turn=True),
+    # Up to level 19, the header gives a window of at most 8 MiB. Without a turn, it is unpacked while it arrives.
+    Format(
+        "zstd",
+        rb"\x28\xb5\x2f\xfd[\0-\x1f\x40-\x5f\x80-\x9f\xc0-\xdf][\0-\x68]",
+        partial(compression.unzstd, most_memory=8 << 20),
+    ),
     Format("zstd", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", compression.unzstd, needs_turn=True),
     Format("a 7z archive", rb"7z\xbc\xaf\x27\x1c"),
     Format("a rar archive", rb"Rar!\x1a\x07"),

@@ -270,3 +270,28 @@ def test_noise_hides_no_real_change(server, folder, old, new, rows, data):
     with DownloadManager(folder, {"acme": url}, defaults=defaults) as manager:
         read(manager)
         assert manager.submit("acme").result()["changed"] is (changed != middle)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_git_lfs_pointer_is_refused(acme, strict):
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize 12345\n" % (b"4d" * 32)
+    with pytest.raises(feedkit.InvalidContent, match="Git LFS pointer"):
+        read(acme(pointer, strict=strict))
+
+
+@pytest.mark.parametrize(
+    ("address", "form"),
+    [
+        ("www.dropbox.com/scl/fi/SECRET/p.csv?rlkey=SECRET&dl=0", "dl=1"),
+        ("docs.google.com/spreadsheets/d/SECRET/edit?usp=sharing", "/export?format=csv&gid=N"),
+        ("docs.google.com/spreadsheets/d/e/SECRET/pubhtml", "/pub?output=csv"),
+        ("github.com/SECRET/feeds/blob/main/p.csv", "/raw/"),
+        ("docs.google.com/spreadsheets/d/SECRET/export?format=csv", "the login"),
+        ("www.dropbox.com/scl/fi/SECRET/p.csv?dl=1", "the login"),
+        ("github.com.example/SECRET/feeds/blob/main/p.csv", "the login"),
+    ],
+)
+def test_the_page_of_a_shared_file_is_told_the_form_that_downloads_it(new_manager, requests_mock, address, form):
+    requests_mock.get(f"https://{address}", text="<!DOCTYPE html><html></html>")
+    error = new_manager({"acme": f"https://{address}"}).submit("acme").exception(30)
+    assert (form in error.advice, "SECRET" in str(error)) == (True, False)

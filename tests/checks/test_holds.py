@@ -330,7 +330,7 @@ def test_max_shrink_replaces_the_rule_on_lost_records(acme):
 @pytest.mark.parametrize("write", [table, rss, json_object, json_lines])
 def test_a_download_that_lacks_a_required_field_is_held_also_at_first(acme, write, strict):
     manager = acme(write([{"id": "1", "name": "a"}]), write(GOOD), require=["id", "price"], strict=strict)
-    with pytest.raises(FeedHeld, match="lack 'price', which `require` names"):
+    with pytest.raises(FeedHeld, match="lack 'price'; see `require`"):
         read(manager)
     assert read(manager) == write(GOOD)
 

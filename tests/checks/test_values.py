@@ -125,7 +125,7 @@ TABLE = table(GOOD)
 PLACES = b"id,lat,lng\n" + b"".join(b"A%d,50,8\n" % n for n in range(30))
 JAPANESE = table([{"品番": f"A{n}", "名前": "ソファー, 表示", "価格": "100"} for n in range(50)], encoding="shift_jis")
 GTFS = {"stops.txt": TABLE, "stop_times.txt": TABLE * 2, "shapes.txt": b"", "trips_20260101.txt": TABLE}
-ZSTD = b"\x28\xb5\x2f\xfd" + random.Random(0).randbytes(30_000)
+SEVEN_ZIP = b"7z\xbc\xaf\x27\x1c" + random.Random(0).randbytes(30_000)
 
 
 def with_nan(body):
@@ -186,7 +186,7 @@ SPOILED = cases(
         FeedHeld,
         "'stops.txt' is empty or gone;",
     ),
-    cut_binary=(ZSTD, ZSTD[:9000], {"unpack": False}, FeedShrank, "9,000 of the last version's 30,004 bytes"),
+    cut_binary=(SEVEN_ZIP, SEVEN_ZIP[:9000], {"unpack": False}, FeedShrank, "9,000 of the last version's 30,006 bytes"),
     cut_shift_jis=(JAPANESE, JAPANESE[:-9], {}, FeedHeld, "last row"),
     cut_inside_a_character=(JAPANESE, JAPANESE[:-7], {"encoding": "shift_jis"}, FeedHeld, "decodes"),
     cut_xml_with_a_bad_byte=(

@@ -11,6 +11,7 @@ from tests.support import csv
 from tests.support.cli import ESCAPED, HOSTILE
 from tests.support.http import Server, status
 from tests.support.packing import zipped
+from tests.support.shops import Shop, products
 from tests.support.ssh import SftpSite
 
 LATIN = "sku;name\n" + "".join(f"A{n};Gr\xf6\xdfe f\xfcr M\xe4nner\n" for n in range(30))
@@ -218,3 +219,34 @@ def test_status_held_has_the_evidence_and_a_command_that_works(run, configure, s
     assert [one["hold"]["field"] for one in json.loads(run("status", "--held", "--json").out)] == ["price"]
     assert run(*shlex.split(publish)[2:]).out == "my shop: published v2\n"
     assert run("status", "--held").out == ""
+
+
+def test_a_probe_of_a_first_page_suggests_pages(run, server, tmp_path):
+    out = run("probe", Shop(server, "woocommerce", products(250)).url).out
+    assert "result:   feed_held: it is only the first of several pages" in out
+    (tmp_path / "feedkit.toml").write_text('feed_cache = "cache"' + table_in(out))
+    assert [text in run("probe", "feed").out for text in ("result:   ok", "records:  250")] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        (["sitemap.xml", "terms.pdf", "prices-2026-01-30.csv.gz", "prices-2026-01-31.csv.gz"], "prices-*.csv.gz"),
+        (["x9SECRETq7Zk.csv?key=SECRET"], "*.csv"),
+    ],
+)
+def test_a_probe_of_a_page_suggests_its_likely_link(run, server, tmp_path, names, pattern):
+    server.script("/files/" + names[-1].partition("?")[0], csv())
+    page = "<html>" + "".join(f'<a href="/files/{name}">a</a>' for name in names)
+    table = table_in(run("probe", server.script("/feed", page.encode())).out)
+    assert (f'link = "{pattern}"' in table, "SECRET" in table) == (True, False)
+    (tmp_path / "feedkit.toml").write_text('feed_cache = "cache"' + table)
+    assert run("get", "feed").out == csv().decode()
+
+
+def test_a_probe_suggests_a_client_certificate(run, ca):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=ca.path)
+    ca.issue_cert("127.0.0.1").configure_cert(context)
+    context.verify_mode, context.maximum_version = ssl.CERT_REQUIRED, ssl.TLSVersion.TLSv1_2
+    with Server(context) as server:
+        assert '\n# client_cert = "client.pem"' in run("probe", server.url, "--set", f"verify={ca.path}").out

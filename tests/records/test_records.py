@@ -169,7 +169,7 @@ def test_nan_is_a_number_and_no_change(publish, cache):
 
 
 def test_a_path_that_leads_nowhere_names_the_lists(records_of):
-    with pytest.raises(InvalidContent, match="no list 'prodcts', which `records` names; its lists are 'data/products'"):
+    with pytest.raises(InvalidContent, match="no list 'prodcts'; its lists are 'data/products'"):
         records_of(json.dumps({"data": {"products": [A]}}), records="prodcts")
 
 

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import attrs
 
-from feedkit.download.probe.masking import Masker
+from feedkit.download.masking import Masker
 from feedkit.download.transcript import MOST_BYTES, Transcript
 from feedkit.errors import FeedError
 from feedkit.records.text import start_as_text

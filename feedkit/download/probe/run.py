@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import random
-import re
 import tempfile
 import threading
 import time
@@ -29,12 +28,13 @@ from feedkit.cache.versions.streams import usual_envelope
 from feedkit.checks.judge import Judge, refusal_for
 from feedkit.download.attempt import DownloadAttempt
 from feedkit.download.job import Job
+from feedkit.download.masking import masker_for_names, with_masked_quotes
 from feedkit.download.probe.head import head, start_of_answer
-from feedkit.download.probe.masking import Masker
-from feedkit.download.probe.secrets import Secrets
+from feedkit.download.probe.likely_link import with_likely_link
+from feedkit.download.secrets import Secrets
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.transcript import MOST_BYTES, Transcript
-from feedkit.errors import CacheError, ErrorFields, FeedError, SourceUnavailable, UntrustedSource, problem_text
+from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource, problem_text
 from feedkit.feed_state import Baseline, Check, Content, Feed
 from feedkit.records.description import Description, describe
 from feedkit.records.limits import PastLimit
@@ -46,11 +46,8 @@ from feedkit.unpack.packed_files import sizes_of_files
 
 MOST_MEMBERS = 1000
 LONGEST_NAME = 1000  # of a field or a member
-SHORTEST_SECRET_IN_NAMES = 6  # a shorter one is more likely to equal a real name than to be repeated there
 STOP_SECONDS = 1  # how long a stopped attempt gets to remove its files
 WOULD_BE_HELD = "a download would be held for `accept`"
-
-_FIRST_TO_LAST_QUOTE = re.compile(r"""(?<!\w)['"].*['"]""")
 
 
 @attrs.define(repr=False)
@@ -78,7 +75,7 @@ class Findings:
             shown = head(start, found.encoding or transcript.charset or settings.encoding, in_content)
         fields = _masked_names(found.fields, in_content)  # an error text may have been read as a table's header
         members = _masked_names(itertools.islice(transcript.members, MOST_MEMBERS), in_file_names)
-        problem = _with_masked_quotes(error, in_content if content else in_file_names) if error else None
+        problem = with_masked_quotes(error, in_content if content else in_file_names).fields() if error else None
         return {
             "ok": error is None,
             "error_code": error.code if error else None,
@@ -99,26 +96,13 @@ class Findings:
         }
 
 
-def _with_masked_quotes(error: FeedError, secrets: set[str]) -> ErrorFields:
-    """What an error quotes may be an archive's file names, or what `validate` said of the body."""
-
-    def masked(text: str) -> str:
-        return _FIRST_TO_LAST_QUOTE.sub(lambda quoted: _masker(secrets).masked(quoted[0]), text)
-
-    return {**error.fields(), "finding": masked(error.finding), "advice": masked(error.advice)}
-
-
 def _unless_secret(key: KeySetting | None, secrets: set[str]) -> str | list[str] | None:
     parts = [key] if isinstance(key, str) else list(key or ())
     return None if not key or _masked_names(parts, secrets) != parts else key if isinstance(key, str) else parts
 
 
-def _masker(secrets: set[str]) -> Masker:
-    return Masker(secret for secret in secrets if len(secret) >= SHORTEST_SECRET_IN_NAMES)
-
-
 def _masked_names(names: Iterable[str], secrets: set[str]) -> list[str]:
-    masker = _masker(secrets)
+    masker = masker_for_names(secrets)
     return [masker.masked(name[: 2 * LONGEST_NAME], LONGEST_NAME) for name in names]
 
 
@@ -215,6 +199,8 @@ class _Probe:
                     findings.transcript.note_members(sizes_of_files(file, checkpoint))  # with `unpack = false`
                     usual, received = usual_envelope(self._decision.baseline), FeedFile(file, checkpoint)
                     findings.description = describe(received, findings.record_settings, usual)
+                    if result.error and result.error.setting == "allow_html" and not self._settings.link:
+                        findings.error = with_likely_link(result.error, received, self._settings)
                     if not (result.error or result.staged):
                         findings.error = self._judge_unchanged(received, findings.description)
         except FeedError as error:

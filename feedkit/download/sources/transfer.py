@@ -16,7 +16,7 @@ import attrs
 from feedkit.download.job import Job
 from feedkit.download.sources import days, failures
 from feedkit.download.sources.base import CHUNK, DeniedOrMissing, Source, SourceReply, SourceRequest, WebAnswer
-from feedkit.download.sources.http import links, redirects
+from feedkit.download.sources.http import headers, links, redirects
 from feedkit.download.sources.http.client import Connections
 from feedkit.errors import FeedError, FeedNotFound, FeedTooLarge, missing_extra, too_large
 from feedkit.feed_state import NOTE_PREFIX
@@ -90,7 +90,7 @@ class Transfer:
         except FeedTooLarge:
             raise links.page_too_large(self.asked.location) from None
         assert web
-        link = links.pick(links.links_in(html, web), self.settings.link, web.at)
+        link = links.pick(links.links_in(html, web.at, headers.charset(web.headers)), self.settings.link, web.at)
         has_changed = self.open_address(web, link.address, validators)
         self.reply = attrs.evolve(self.reply, match_date=link.date)
         return has_changed

@@ -98,6 +98,9 @@ class RecordFormat(ABC):
     def parse(self, batch: RecordBatch) -> list[Record]:
         """The only code that makes records. The batch may hold any raw records that `split` has given."""
 
+    def close(self) -> None:  # noqa: B027
+        """Let go of what would keep the file's text in memory."""
+
     def column(self, batch: RecordBatch, path: tuple[str, ...]) -> list[Any] | None:
         """A short cut to one field of each record. None unless all of them plainly have it."""
         return None

@@ -30,9 +30,11 @@ _NEXT_LINE = re.compile(rb"[\]}][ \t]*\r?\n\s*[\[{]")
 class JsonDocument(NestedFormat):
     kind = "JSON"
 
-    def __init__(self, text: FeedText, settings: RecordSettings, usual: Envelope | None) -> None:
+    def __init__(
+        self, text: FeedText, settings: RecordSettings, usual: Envelope | None, is_lines: bool = False
+    ) -> None:
         super().__init__(text, settings)
-        self._is_lines = self._has_second_document()
+        self._is_lines = is_lines or self._has_second_document()
         self.name, self.extension = ("json lines", "jsonl") if self._is_lines else ("json", "json")
         if self._is_lines and not settings.records:
             self.as_one_list()

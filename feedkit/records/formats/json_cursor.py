@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 
 from feedkit.records import limits
-from feedkit.records.formats.base import KnownRecords, RecordBatch
-from feedkit.records.formats.nested import Cursor, proved_one_by_one
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, RecordBatch
+from feedkit.records.formats.nested import SMALL_VALUE, Cursor, proved_one_by_one
 from feedkit.records.formats.outline import ANY_KEY, ITEM
 from feedkit.records.keys import ID_FIELD
 from feedkit.records.limits import BadSyntax, CutOff, DataAfterEnd
@@ -136,6 +136,15 @@ class JsonCursor(Cursor):
             return None
         self._record_size = size // len(batch.raws)
         return batch
+
+    def pass_value(self, step: str, depth: int) -> None:
+        """As `take`, for a value of any size that nobody needs. It enters an array at once, as that is much faster."""
+        if step != ITEM and self._peek() == b"[":
+            self._record_size = 2000  # the small values before it say nothing of its items
+        elif self.take(step, depth, SMALL_VALUE, NONE_KNOWN):
+            return
+        for name in self.children():
+            self.pass_value(ITEM if name == ITEM else "", depth + 1)
 
     def proved(self, batch: RecordBatch, known: KnownRecords) -> list[RecordBatch]:
         return [batch] if batch.is_proved or not self._prove(batch) else proved_one_by_one(batch, self._prove)

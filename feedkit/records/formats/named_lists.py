@@ -30,7 +30,7 @@ def named_lists(lists: DocumentLists, wanted: Sequence[str]) -> tuple[list[NodeP
         places += map(lists.place_of, found)
     if not paths and (others := lists.unread([])) and not any(_is_empty_list(lists, one) for one in wanted):
         listed = ", ".join(map(repr, others[:10]))
-        raise UnreadableRecords(f"it has no list {wanted[0]!r}, which `records` names; its lists are {listed}")
+        raise UnreadableRecords(f"it has no list {wanted[0]!r}; its lists are {listed}", advice="check `records`")
     return paths, list(dict.fromkeys(places))
 
 

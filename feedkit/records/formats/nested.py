@@ -199,6 +199,9 @@ class NestedFormat(RecordFormat):
                 pass
         return self._document_lists()
 
+    def close(self) -> None:
+        self._outlining = iter(())  # it refers to this object
+
     def unread_lists(self) -> list[str]:
         return self._all_lists.unread(self._paths)
 

@@ -16,6 +16,7 @@ import attrs
 from feedkit.records.formats.lines import is_comment
 from feedkit.records.formats.table_dialect import Row, TableDialect, csv, has_text
 from feedkit.records.keys import bare_name, find_name
+from feedkit.records.limits import UnreadableRecords
 
 SEPARATORS = ",;\t|^~\x1f\x01"
 RARE_SEPARATORS = ": "  # common in other text, so they count only under a header that is beyond doubt
@@ -100,6 +101,24 @@ def find_layout(head: bytes, key_fields: Collection[str], separator: str | None)
     if best is None or not (separator or best.names_key or not _is_prose(lines, best)):
         return None
     return _layout(best, lines, numbers_columns)
+
+
+def continued_layout(first: TableLayout, first_head: bytes, own: TableLayout | None, head: bytes) -> TableLayout:
+    """For a later page of a table, which may repeat the header or lack it. `own` is what its `head` alone suggests."""
+    above_rows = first_head[: first.start].rstrip(b"\n") + b"\n"
+    if first.start and (head + b"\n").startswith(above_rows):
+        return attrs.evolve(first, start=min(len(above_rows), len(head)))
+    if own and own.header and own.header == first.header:  # below another title
+        return attrs.evolve(first, start=own.start)
+    first_row = own.header if own and own.header else next(first.dialect.reader([_first_line(head)]), [])
+    has_header = (own and own.has_evident_header) or 2 * len({*first_row} & {*first.header} - {""}) >= len(first.header)
+    if first.has_evident_header and has_header:
+        raise UnreadableRecords("it has other columns than the first page")
+    return attrs.evolve(first, start=0)
+
+
+def _first_line(head: bytes) -> str:
+    return head.partition(b"\n")[0].decode(errors="ignore")
 
 
 def _layout(guess: _LayoutGuess, lines: list[str], numbers_columns: bool) -> TableLayout:

@@ -87,7 +87,10 @@ def open_sheet(file: FeedFile, settings: RecordSettings, cleanup: ExitStack) -> 
 def _sheet_named(wanted: tuple[str, ...], book: _Workbook) -> str:
     if len(wanted) > 1 or not (name := find_name(book.sheets, wanted[0])):
         sheets = ", ".join(repr(name) for name in list(book.sheets)[:20])
-        raise UnreadableRecords(f"`records` must name one of the workbook's sheets, which are {sheets}")
+        raise UnreadableRecords(
+            "the workbook has no such sheet",
+            advice=f"`records` must name one of the workbook's sheets, which are {sheets}",
+        )
     return name
 
 

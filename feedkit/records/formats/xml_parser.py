@@ -23,7 +23,7 @@ def etree() -> Any:
         from lxml import etree
     except ImportError as error:
         advice = "under mod_wsgi, set `WSGIApplicationGroup %{GLOBAL}`, or give each app its own daemon process"
-        raise ConfigError(f"checking XML needs lxml, which cannot be loaded ({error}); {advice}") from None
+        raise ConfigError(f"checking XML needs lxml, which cannot be loaded ({error})", advice=advice) from None
     return etree
 
 

@@ -12,7 +12,15 @@ from http.client import responses
 
 from feedkit.download.sources.base import RACY_SECONDS
 from feedkit.download.sources.http import login
-from feedkit.errors import FeedError, FeedNotFound, NotReadyYet, PermissionDenied, SourceUnavailable
+from feedkit.errors import (
+    FeedError,
+    FeedNotFound,
+    NothingToSend,
+    NotReadyYet,
+    PermissionDenied,
+    RateLimited,
+    SourceUnavailable,
+)
 
 Headers = Mapping[str, str]
 
@@ -28,6 +36,10 @@ _PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str, str | None]] = {  # wit
 # What a compressing front end adds to an ETag. Apache and Caddy write -gzip, Jetty --gzip, and others ;gzip or -df.
 _CODING_SUFFIX = re.compile(r'[-;]+(gzip|deflate|df|br|zstd)(?="?$)')
 _CODINGS = re.compile(r"\b(?:gzip|deflate|zlib|br|zstd|compress|dcb|dcz|exi|aes128gcm)\b")
+# One entry of a Link header (RFC 8288), and one of its parameters. Both may hold commas and semicolons.
+_LINK = re.compile(r'<([^<>]*)>((?:"(?:\\.|[^"\\])*"|[^",<])*)')
+_LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*(?:=\s*("(?:\\.|[^"\\])*"|[^;]*))?')
+_TOTALS = "X-WP-Total", "X-Total-Count", "X-Total"
 
 
 def status_line(status: int) -> str:
@@ -60,8 +72,11 @@ def refusal(status: int, headers: Headers, source: object, now: float) -> FeedEr
         return NotReadyYet(finding, advice=advice, setting="retries", transient=True, retry_after=wait)
     if is_temporary(status):
         advice = f"it asks for a pause of {wait:.0f} s" if wait else "try later"
-        return SourceUnavailable(answer, advice=advice, transient=True, retry_after=wait)
-    return SourceUnavailable(f"{answer}, which is not the feed", advice="check `location`", setting="location")
+        return (RateLimited if status == 429 else SourceUnavailable)(
+            answer, advice=advice, transient=True, retry_after=wait
+        )
+    kind = NothingToSend if status == 204 else SourceUnavailable
+    return kind(f"{answer}, which is not the feed", advice="check `location`", setting="location")
 
 
 def date(headers: Headers, name: str) -> float | None:
@@ -98,11 +113,15 @@ def validators(headers: Headers, now: float) -> dict[str, str]:
         found["modified"] = headers["Last-Modified"]
     if re.fullmatch(r"[ -~\xa0-\xff]{1,1000}", etag := headers.get("ETag", "")) and etag.strip('"*'):
         found["etag"] = etag
+    if found and next_page(headers):
+        found["next page"] = "yes"
     return found
 
 
 def confirms(known: Mapping[str, str], headers: Headers) -> bool:
     """Whether a 304 is about the file that we have. Some servers send it for any file that is not newer."""
+    if "next page" not in known and next_page(headers):  # the first page is the same, but it is no longer all
+        return False
     if "etag" in known and _bare_etag(known["etag"]) != _bare_etag(headers.get("ETag", known["etag"])):
         return False
     return "modified" not in known or headers.get("Last-Modified", known["modified"]) == known["modified"]
@@ -133,6 +152,20 @@ def coding(headers: Headers) -> str:
     """The encodings that the transport claims, in the order in which they were added, with spaces between."""
     labels = f"{headers.get('Content-Encoding', '')},{headers.get('Transfer-Encoding', '')}".lower()
     return " ".join(_CODINGS.findall(labels))
+
+
+def next_page(headers: Headers) -> str | None:
+    """requests' parser would cut an address at `;`, and miss a `rel` that is in capitals or follows a title."""
+    for address, rest in _LINK.findall(headers.get("Link", "")):
+        parameters = {name.lower(): value.strip("\"' ") for name, value in reversed(_LINK_PARAMETER.findall(rest))}
+        if "next" in parameters.get("rel", "").lower().split() and "anchor" not in parameters:
+            return str(address).strip() or None
+    return None
+
+
+def total(headers: Headers) -> int | None:
+    """The number of records on all pages."""
+    return next((int(text) for name in _TOTALS if re.fullmatch(r"[0-9]{1,18}", text := headers.get(name, ""))), None)
 
 
 def charset(headers: Headers) -> str | None:

@@ -10,8 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from feedkit.download.sources.base import WebAnswer
-from feedkit.download.sources.http import headers, login
+from feedkit.download.sources.http import login
 from feedkit.errors import FeedNotFound, InvalidContent, SourceUnavailable
 from feedkit.records.formats import xml_parser
 from feedkit.records.text import start_as_text
@@ -68,11 +67,11 @@ class _Hrefs:
         pass
 
 
-def links_in(html: bytes, web: WebAnswer) -> list[Link]:
+def links_in(html: bytes, at: Location, charset: str | None) -> list[Link]:
     """Those of its <a> elements, each once."""
     etree, hrefs = xml_parser.etree(), _Hrefs()
     try:
-        text = start_as_text(html, headers.charset(web.headers))[0]
+        text = start_as_text(html, charset)[0]
     except (LookupError, UnicodeError):  # the server names no real encoding
         text = start_as_text(html, None)[0]
     with suppress(etree.XMLSyntaxError):  # it is empty
@@ -80,11 +79,11 @@ def links_in(html: bytes, web: WebAnswer) -> list[Link]:
             text.encode(errors="replace"), etree.HTMLParser(target=hrefs, encoding="utf-8", no_network=True)
         )
     if len(hrefs.found) > MOST_LINKS or len(hrefs.base or "") > LONGEST:
-        raise page_too_large(web.at)
+        raise page_too_large(at)
     links = {}
     for href in hrefs.found:
         with suppress(ValueError):
-            parts = urlsplit(address := urljoin(urljoin(web.at.url, hrefs.base or ""), href))
+            parts = urlsplit(address := urljoin(urljoin(at.url, hrefs.base or ""), href))
             links[unquote(address)] = Link(login.as_utf_8(address), unquote(parts.path), unquote(parts.query))
     return list(links.values())
 

@@ -194,6 +194,8 @@ class _StoppableHttpConnection(HTTPConnection):
 
     def getresponse(self) -> urllib3.HTTPResponse:  # type: ignore[override]
         """The body is left unread. urllib3's own method would check and copy the headers again."""
+        if work := current.get().job.while_waiting:
+            work()
         response: Any = http.client.HTTPConnection.getresponse(self)
         # Given the original, requests spends a tenth of a small request's time on looking for cookies in it.
         # urllib3 needs it to close a chunked body that an `auth` object reads.

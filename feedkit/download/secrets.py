@@ -1,4 +1,4 @@
-"""Collects the texts that a probe must not show, should the server repeat them. Runs on the caller's thread.
+"""Collects the texts that no error or probe may show, should the server repeat them. Any thread may use it.
 
 Passwords and tokens are always secret. A part of an address, a header or a POST is secret unless it looks like an
 ordinary word or a small number, since masking `csv` or `1` would garble the answer and protect nothing.
@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
-from feedkit.download.probe.masking import ONE_WORD
+from feedkit.download.masking import ONE_WORD
 from feedkit.download.transcript import Transcript
 from feedkit.settings.feed import PUBLIC_HEADERS, Settings
 from feedkit.settings.location import Location
@@ -54,11 +54,11 @@ class Secrets:
 
     def in_content(self, fields: Iterable[str]) -> set[str]:
         """Those to mask in a feed with these fields. With `?order_by=product_id`, that field's name is no secret."""
-        return self._all_but(name for name in fields if _looks_like_a_name(name) and "/" not in name)
+        return self._all_but(name for name in fields if looks_like_a_name(name) and "/" not in name)
 
     def in_file_names(self) -> set[str]:
         """Those to mask in an archive's list of files, which are often named after the archive."""
-        return self._all_but(filter(_looks_like_a_name, self._possible))
+        return self._all_but(filter(looks_like_a_name, self._possible))
 
     def _all_but(self, harmless: Iterable[str]) -> set[str]:
         found = self._certain | self._possible.difference(harmless)
@@ -138,7 +138,7 @@ def _unusual_segments(path: str) -> Iterator[str]:
                 yield stem
 
 
-def _looks_like_a_name(text: str) -> bool:
+def looks_like_a_name(text: str) -> bool:
     """Whether it consists of words, small numbers and dates, as `price_list-2026-01-31.csv` does."""
     return all(_PART_OF_A_NAME.fullmatch(part) for part in re.split(r"[/_.:, -]", unquote(text)))
 

@@ -1,4 +1,4 @@
-"""Replaces secrets in a server's text, however the server has escaped them. Runs on the caller's thread.
+"""Replaces secrets in a server's text, however the server has escaped them. Any thread may use it.
 
 Servers escape different characters, and nest their escapes. So the text is unescaped step by step, each step is
 searched, and a match is traced back to its place in the original.
@@ -13,12 +13,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from feedkit.errors import FeedError
+
 MASK = "***"
 MOST_NESTED_ESCAPES = 3
 WHOLE_WORD_BELOW = 6  # a shorter secret is not masked inside a longer word, and neither is ONE_WORD
 SHORTEST_START = 4  # of a secret, to be masked where the text breaks off
+SHORTEST_SECRET_IN_NAMES = 6  # a shorter one is more likely to equal a real name than to be repeated there
 ONE_WORD = re.compile(r"[A-Za-z][a-z]{0,11}")
 
+_FIRST_TO_LAST_QUOTE = re.compile(r"""(?<!\w)['"].*['"]""")
 _WITHIN_A_WORD = re.compile(r"\w\w")
 _ESCAPE = re.compile(
     r"%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3}|%[0-9a-f]{2}"  # one character, in UTF-8 or as a byte
@@ -63,6 +67,19 @@ class Masker:
                 yield from ((origins[start], origins[end]) for start, end in _matches(folded, secret))
                 if may_be_cut:
                     yield from ((origins[start], len(text)) for start in _starts_at_the_end(folded, secret))
+
+
+def masker_for_names(secrets: Iterable[str]) -> Masker:
+    return Masker(secret for secret in secrets if len(secret) >= SHORTEST_SECRET_IN_NAMES)
+
+
+def with_masked_quotes(error: FeedError, secrets: set[str]) -> FeedError:
+    """What an error quotes may be an archive's file names, or what `validate` said of the body."""
+
+    def masked(text: str) -> str:
+        return _FIRST_TO_LAST_QUOTE.sub(lambda quoted: masker_for_names(secrets).masked(quoted[0]), text)
+
+    return error.replace(finding=masked(error.finding), advice=masked(error.advice))
 
 
 def _matches(text: str, secret: str) -> Iterator[tuple[int, int]]:
