@@ -191,10 +191,8 @@ class DownloadAttempt:
         """
         self.discard_staged()
         may_be_held = self._has_next_link and next_page.would_hold(self.settings, self._last_shape, None)
-        path, on_write = (
-            f"{self.objects.folder.work}/{self.owner}.{next(_numbers)}",
-            partial(self._note_chunk, self._new_scan()),
-        )
+        path = f"{self.objects.folder.work}/{self.owner}.{next(_numbers)}"
+        on_write = partial(self._note_chunk, self._new_scan())
         equal_to = None if may_be_held else self._newest
         self._staged = stage(chunks, self.objects, path, equal_to, self.job.raise_if_stopped, on_write)
         self.received = self._staged.content if self._staged else self._newest

@@ -188,7 +188,7 @@ class Settings:
         identity=lambda settings: _with_all_parts(settings.endpoint),
     )
     region: str | None = setting(None, suppliers.region, can_be_off=True, schemes=("s3",), identity=True)
-    pages: bool | None = setting(None, values.flag, schemes=HTTP_SCHEMES, identity=_pages_identity)
+    pages: bool | None = setting(None, values.flag, identity=_pages_identity)
     link: str | None = setting(None, suppliers.link, can_be_off=True, schemes=HTTP_SCHEMES, identity=True)
     page_records: tuple[str, ...] | None = None  # see `with_records_for_pages`
     # Users can't set these. They say where the settings came from.

@@ -39,7 +39,7 @@ class Identified(NamedTuple):
 
 
 TAR = Format("tar", b"", members=tars.members)  # it has no magic, and begins with a file's name
-# Each magic holds a control byte, so no text can match it.
+# Each magic holds a control byte, or has one soon after it, so no text can match it.
 FORMATS = [
     Format("zip", rb"PK\x03\x04|PK\x05\x06\0|PK(?:\x07\x08|00)PK\x03\x04", members=zips.members),
     Format("gzip", rb"\x1f\x8b(?:\x08|\Z)", compression.gunzip),
@@ -74,7 +74,7 @@ def identify(head: bytes) -> Identified | None:
     if (control := first_control_byte(head)) is None:
         return None
     tar_start = tars.find_start(head, control)
-    match = _ANY_MAGIC.search(head, max(0, control - 16))
+    match = _ANY_MAGIC.match(head) or _ANY_MAGIC.search(head, max(0, control - 16))
     if tar_start != 0 and match and match.lastindex and match.start() <= control:
         return Identified(FORMATS[match.lastindex - 1], match.start())
     return None if tar_start is None else Identified(TAR, tar_start)

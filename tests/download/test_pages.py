@@ -112,6 +112,10 @@ def test_a_link_header_is_read_as_rfc_8288_says(acme, server, header):
     assert records(acme(as_json(ITEMS[:2], {"Link": header}), pages=True)) == ITEMS[:4]
 
 
+def test_a_link_header_full_of_open_quotes_names_no_page(acme):
+    assert read(acme(ok(csv(), {"Link": '<a>;b=\\"' * 30_000}))) == csv()
+
+
 def test_records_names_the_list_in_each_page_and_readers_need_no_config(numbered, cache):
     pages = ({"products": products(3, 90), "data": {"offers": part}} for part in (ITEMS[:2], ITEMS[2:3], []))
     read(numbered(*map(as_json, pages), records="data/offers", key="id"))
@@ -217,7 +221,7 @@ def test_the_records_are_the_same_for_any_page_size(tmp_path_factory, names, siz
             assert records(manager) == items
 
 
-def test_a_page_larger_than_memory_is_meant_for(numbered):
+def test_a_page_that_is_too_large_for_memory_is_joined_too(numbered):
     header, *rows = csv(400_000).splitlines(keepends=True)
     assert md5(read(numbered(header + b"".join(rows[:-1]), header + rows[-1]))) == md5(csv(400_000))
 
@@ -253,7 +257,10 @@ def test_a_bad_page_is_not_taken_for_the_end(numbered, first, second, words):
 @pytest.mark.parametrize("step", [status(404), b"", as_json([], {"X-WP-Total": 501})], ids=["404", "blank", "no link"])
 def test_a_next_page_that_is_named_must_be_there(acme, server, step):
     Shop(server, "woocommerce", ITEMS).faults[3] = [ok(step) if isinstance(step, bytes) else step] * 9
-    assert isinstance(failure(acme(pages=True)), feedkit.SourceUnavailable | feedkit.FeedEmpty | feedkit.InvalidContent)
+    assert isinstance(
+        failure(acme(pages=True, allow_empty=True)),
+        feedkit.SourceUnavailable | feedkit.FeedEmpty | feedkit.InvalidContent,
+    )
 
 
 @pytest.mark.parametrize("has_new_records", [False, True])

@@ -392,3 +392,8 @@ def test_a_member_that_matches_several_files_says_so(acme, count, words):
     with pytest.raises(feedkit.MultipleFilesInZip, match=rf"'1\.csv'.*; `member` matches {words}") as caught:
         read(acme(zipped(files), member="*.csv"))
     assert "readme" not in str(caught.value)
+
+
+def test_a_zstd_header_without_a_control_byte_is_recognised():
+    large_file_that_packs_badly = b"\x28\xb5\x2f\xfd\x84\x58" + b"size" + b"\x2c\x44\n" + b"x" * 20 + b"\0"
+    assert identify(large_file_that_packs_badly).format.name == "zstd"

@@ -8,7 +8,6 @@ A page's records are read while the server works on the next page. There is neve
 
 from __future__ import annotations
 
-import itertools
 import random
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
@@ -85,13 +84,14 @@ class PageWalk:
         self._receiver, self._transfer, self._job = receiver, receiver.transfer, job
         self._settings = settings = receiver.transfer.settings
         self._counts_up = settings.location.counts_pages
+        # A blank page ends a count, but a page that was named must have something.
+        self._settings_to_inspect = attrs.evolve(settings, allow_empty=self._counts_up)
         self._joiner = Joiner(attrs.evolve(record_settings, records=settings.page_records))
         self._seen: set[int] = set()  # the hashes of the next addresses, and of how each page's records begin
         self._total: int | None = None  # that the server has stated for all pages
         self._has_reached_total = False
         self._empty_pages = 0  # in a row
         self._last_size = 0
-        self._has_header = False
 
     def chunks(self) -> Generator[bytes, None, None]:
         """The joined feed."""
@@ -101,7 +101,7 @@ class PageWalk:
                 if (size := size + len(chunk)) > self._settings.max_size:
                     raise too_large(self._settings.max_size)
                 yield chunk
-        if self._joiner.header and not self._has_header and self._settings.allow_empty:
+        if self._joiner.header and not self._joiner.count and self._settings.allow_empty:
             yield self._joiner.header
         if self._settings.strict and self._joiner.count < (self._total or 0):
             finding = f"its pages have {self._joiner.count:,} records, and the server counts {self._total:,}"
@@ -128,7 +128,8 @@ class PageWalk:
 
     def _later_page(self, request: _PageRequest, files: ExitStack) -> FeedFile | None:
         """None if the last page has been passed. Each page has all of the feed's `retries`."""
-        for retries_used in itertools.count():
+        retries_used = 0
+        while True:
             try:
                 open_page = request.send if retries_used else request.first_try.result
                 return self._receive(files) if self._opens(open_page) else None
@@ -140,7 +141,7 @@ class PageWalk:
                     self._job.use_up_retries()  # starting again would only add to the server's load
                     raise
             self._job.sleep(wait)
-        raise AssertionError
+            retries_used += 1
 
     def _opens(self, open_page: Callable[[], object]) -> bool:
         try:
@@ -162,7 +163,8 @@ class PageWalk:
                 finding = f"{self._transfer.asked.location} sends no length, and a page that ends elsewhere each time"
                 raise BrokenPipe(finding, advice="tell the supplier", transient=True)
         receiver.verify_checksum()
-        refusals.inspect(page, attrs.evolve(self._settings, allow_empty=self._counts_up or self._settings.allow_empty))
+        if page.size or self._transfer.bytes_of_earlier_pages:  # a blank first page is an empty feed
+            refusals.inspect(page, self._settings_to_inspect)
         if page.size <= notices.LONGEST and self._settings.strict:
             with suppress(UnreadableRecords), closing(resolve(page, NONE_SET)) as reading:
                 if notices.calls_itself_an_error(reading.format, ()):
@@ -188,7 +190,8 @@ class PageWalk:
             reading = _Once(lambda: peek(all_lines, BLOCK))
             # With `{page}`, a page that is far smaller than the last may be empty, and then nothing follows it.
             is_surely_needed = not self._counts_up or page.size * 2 > self._last_size > 0
-            if request and is_surely_needed and page.size < LARGEST_IN_MEMORY:
+            # A server would not wait for long with its answer unread, and a probe shows the latest answer.
+            if request and is_surely_needed and page.size < LARGEST_IN_MEMORY and not self._job.transcript:
                 with self._job.doing_while_waiting(reading.run):
                     request.first_try.run()
             start, lines = reading.result()
@@ -196,9 +199,8 @@ class PageWalk:
                 if self._counts_up and self._has_reached_total:  # Magento sends its last page for any later number
                     return None
                 raise self._circle()
-            if start and not self._has_header:
-                self._has_header = True
-                yield joiner.header
+            if start and not count_before:
+                yield joiner.header + next(lines)
             yield from lines
         self._note_total(paging.total, joiner.count - count_before)
         self._last_size, self._empty_pages = page.size, 0 if start else self._empty_pages + 1

@@ -41,6 +41,6 @@ def _pattern_for(name: str) -> str | None:
     """A * stands for a date, and for a whole name that may be a key."""
     if not (ending := _FEED_ENDING.search(name)) or _NO_FEED.search(name):
         return None
-    stem = re.sub(r"[0-9][0-9_.T-]{2,}[0-9]", "*", glob.escape(name[: ending.start()]))
+    stem = re.sub(r"(19|20)[0-9]{2}([-_.T]?[0-9]{2}){2,5}", "*", glob.escape(name[: ending.start()]))
     is_plain = len(stem) < 100 and looks_like_a_name(stem.replace("*", "_"))
     return (stem if is_plain else "*") + ending[0]

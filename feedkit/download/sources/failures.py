@@ -10,7 +10,7 @@ import ssl
 
 import requests
 
-from feedkit.download.sources.tls import CertificateWanted, HandshakeDropped
+from feedkit.download.sources.tls import CertificateWanted, DroppedAfterAgreement, HandshakeDropped
 from feedkit.errors import BrokenPipe, FeedError, FeedNotFound, LoginFailed, SourceUnavailable, UntrustedSource
 from feedkit.settings.feed import Settings
 
@@ -55,7 +55,7 @@ def to_feed_error(error: BaseException, source: object, settings: Settings) -> F
             finding, advice = f"{source} was silent for {settings.timeout:g} s", "raise `timeout` if it needs longer"
             return SourceUnavailable(finding, advice=advice, setting="timeout", transient=True)
         if isinstance(cause, HandshakeDropped):
-            return _handshake_dropped(source, settings)
+            return _handshake_dropped(cause, source, settings)
         if isinstance(cause, ConnectionResetError | BrokenPipeError | EOFError | ssl.SSLEOFError):
             return broke_off(source)
         if isinstance(cause, CertificateWanted):
@@ -71,8 +71,10 @@ def _unreachable(finding: str) -> SourceUnavailable:
     return SourceUnavailable(finding, advice="check the address, or try later", setting="location", transient=True)
 
 
-def _handshake_dropped(source: object, settings: Settings) -> BrokenPipe:
+def _handshake_dropped(cause: HandshakeDropped, source: object, settings: Settings) -> BrokenPipe:
     error = BrokenPipe(f"{source} hung up during the TLS handshake", advice="try later", transient=True)
+    if isinstance(cause, DroppedAfterAgreement):
+        return error.replace(advice="try later, or ask whether it needs a `client_cert`", setting="client_cert")
     if settings.legacy_tls:
         return error
     return error.replace(

@@ -32,6 +32,10 @@ class HandshakeDropped(ConnectionError):
     """The server closed the connection during the handshake. Some do so when they share no cipher with us."""
 
 
+class DroppedAfterAgreement(HandshakeDropped):
+    """It did so after version and cipher were agreed. Some do when they want a certificate."""
+
+
 class CertificateWanted(ssl.SSLError):
     """The server ended the handshake after version and cipher were agreed. What was left was our certificate."""
 
@@ -41,7 +45,7 @@ class _TlsSocket(ssl.SSLSocket, TcpSocket):
         try:
             super().do_handshake(*args, **kwargs)
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError):
-            raise HandshakeDropped from None
+            raise (DroppedAfterAgreement if self.cipher() else HandshakeDropped) from None
         except ssl.SSLError as error:
             # TLS 1.2 has this one alert for a missing certificate and for a lack of common ciphers.
             if "ALERT_HANDSHAKE_FAILURE" in (getattr(error, "reason", None) or "") and self.cipher():

@@ -82,7 +82,7 @@ class Transfer:
     def open_page(self, number: int, validators: Mapping[str, str] = {}) -> bool:
         """Open `location` with that number for `{page}`. With `link`, open the file that it links to."""
         self.asked = self.page_settings = self.settings.at_page(number)
-        if not self.settings.link:
+        if not (self.settings.link and self.settings.location.is_http):
             return self._request(validators)
         self.close()
         try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import ssl
 
 import pytest
@@ -147,3 +148,21 @@ def test_a_config_servers_feed_can_neither_name_nor_inherit_it(new_manager, serv
         defaults = {"verify": ca.path, "allow_private": True, "client_cert": pem}
         with pytest.raises(feedkit.SourceUnavailable, match="wants a client certificate"):
             read(new_manager(config_server=server.url + "/{feed_id}", defaults=defaults))
+
+
+def test_a_server_that_hangs_up_in_place_of_an_alert_is_not_taken_for_an_old_one(new_manager, ca):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    ca.issue_cert("127.0.0.1").configure_cert(context)
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls = context.wrap_bio(received := ssl.MemoryBIO(), to_send := ssl.MemoryBIO(), server_side=True)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"https://127.0.0.1:{listener.getsockname()[1]}/"
+        waiting = new_manager(defaults={"retries": 0, "verify": ca.path}).submit("acme", uri=url)
+        with listener.accept()[0] as connection:
+            while not to_send.pending:
+                received.write(connection.recv(65536))
+                with contextlib.suppress(ssl.SSLWantReadError):
+                    tls.do_handshake()
+            connection.sendall(to_send.read())
+            connection.recv(65536)
+        assert waiting.exception(30).setting == "client_cert"

@@ -56,6 +56,7 @@ def test_the_link_that_matches_is_the_feed(acme, server, glob, html, target):
         (page("SECRET-2026-01-31.csv", "b-2026-01-31.csv"), feedkit.SourceUnavailable, "the same latest date"),
         (page("file:///SECRET.csv"), feedkit.UntrustedSource, "neither HTTP nor FTP"),
         (bytes(9 << 20), feedkit.InvalidContent, "over 8 MiB"),
+        (page(*range(1000), head=f'<base href="/{"a" * 9000}/">'), feedkit.InvalidContent, "8 MiB or"),
         (page(*range(100_001)), feedkit.InvalidContent, "100,000 links"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -115,3 +116,8 @@ def test_a_public_page_cannot_link_to_a_private_address(
     with pytest.raises(feedkit.UntrustedSource, match="`allow_private`"):
         read(manager)
     assert (server.requests[-1].target, other_server.requests) == ("/feed", [])
+
+
+def test_a_link_from_the_defaults_does_not_apply_to_a_file(new_manager, tmp_path):
+    (tmp_path / "p.csv").write_bytes(BODY)
+    assert read(new_manager({"acme": (tmp_path / "p.csv").as_uri()}, defaults={"link": "*.csv"})) == BODY

@@ -37,8 +37,9 @@ _PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str, str | None]] = {  # wit
 _CODING_SUFFIX = re.compile(r'[-;]+(gzip|deflate|df|br|zstd)(?="?$)')
 _CODINGS = re.compile(r"\b(?:gzip|deflate|zlib|br|zstd|compress|dcb|dcz|exi|aes128gcm)\b")
 # One entry of a Link header (RFC 8288), and one of its parameters. Both may hold commas and semicolons.
-_LINK = re.compile(r'<([^<>]*)>((?:"(?:\\.|[^"\\])*"|[^",<])*)')
-_LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*(?:=\s*("(?:\\.|[^"\\])*"|[^;]*))?')
+# A closing quote is optional, since to search for it again and again would take quadratic time.
+_LINK = re.compile(r'<([^<>]*)>((?:"(?:\\.|[^"\\])*"?|[^",<])*)')
+_LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*(?:=\s*("(?:\\.|[^"\\])*"?|[^;]*))?')
 _TOTALS = "X-WP-Total", "X-Total-Count", "X-Total"
 
 

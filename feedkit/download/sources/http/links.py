@@ -78,7 +78,8 @@ def links_in(html: bytes, at: Location, charset: str | None) -> list[Link]:
         etree.fromstring(
             text.encode(errors="replace"), etree.HTMLParser(target=hrefs, encoding="utf-8", no_network=True)
         )
-    if len(hrefs.found) > MOST_LINKS or len(hrefs.base or "") > LONGEST:
+    added_bytes = len(hrefs.found) * (len(at.path) + len(hrefs.base or ""))  # once each is a whole address
+    if len(hrefs.found) > MOST_LINKS or added_bytes > LONGEST_PAGE:
         raise page_too_large(at)
     links = {}
     for href in hrefs.found:
