@@ -55,7 +55,6 @@ class FeedError(Exception):
         retry_after: float = 0,
     ) -> None:
         about = "" if feed_id is None else f"feed {feed_id!r}: "
-        finding = finding.removeprefix(about)
         self.feed_id, self.finding, self.advice, self.setting, self.value = feed_id, finding, advice, setting, value
         self.held, self.own_fault, self.transient, self.retry_after = held, own_fault, transient, retry_after
         super().__init__(about + problem_text(self.fields()))
