@@ -75,11 +75,13 @@ def _name_for(findings: Findings) -> str:
 
 
 def _given_line(findings: Findings, key: str, value: object, prefix: str) -> _Line:
-    settings, is_path = findings.settings, DECLARED[key].names_files and isinstance(value, str)
-    if DECLARED[key].may_be_shown or is_path or is_secret(value):
-        return _Line(key, _toml(value))
+    settings, declared = findings.settings, DECLARED[key]
     if key == "username":  # without a password, it may be a key
         return _Line(key, _toml(value)) if settings and settings.password else _Line(key, '"..."', "as you gave it")
+    if declared.names_files and isinstance(value, dict) and isinstance(value.get("password"), str):
+        return _Line(key, _toml(value | {"password": _variable(prefix, key, "password")}), "put the password there")
+    if declared.names_files or not declared.may_hold_secrets or is_secret(value):
+        return _Line(key, _toml(value))
     if key == "location":
         if settings and not may_hold_a_key(settings.location) and "#" not in str(value):
             return _Line(key, _toml(value))

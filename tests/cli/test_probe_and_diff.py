@@ -53,6 +53,11 @@ def test_the_table_that_a_probe_ends_in_makes_the_feed_work(run, server, tmp_pat
         (csv(), ['headers={User-Agent="Mozilla/5.0"}'], 'headers = { User-Agent = "Mozilla/5.0" }\n'),
         (csv(), ['post_json={limit=500,fields=["sku"]}'], 'post_json = { limit = 500, fields = ["sku"] }\n'),
         (csv(), ["post_json={auth={a=1}}"], 'post_json = { auth = { a = { env = "FEED_POST_JSON_AUTH_A" } } }'),
+        (
+            csv(),
+            ['client_cert={cert="a.pem",password="SECRET"}'],
+            'client_cert = { cert = "a.pem", password = { env = "FEED_CLIENT_CERT_PASSWORD" } }',
+        ),
         (status(404), [], "# For feedkit.toml. It does not work yet."),
         (zipped({"all-SECRET.csv": b"ab", "b": b"a"}), [], 'member = "all-*.csv"'),
         (zipped({HOSTILE: b"ab", "b": b"a"}), [], 'member = "[[]red]'),
@@ -242,6 +247,11 @@ def test_a_probe_of_a_page_suggests_its_likely_link(run, server, tmp_path, names
     assert (f'link = "{pattern}"' in table, "SECRET" in table) == (True, False)
     (tmp_path / "feedkit.toml").write_text('feed_cache = "cache"' + table)
     assert run("get", "feed").out == csv().decode()
+
+
+def test_a_probe_of_s3_repeats_its_endpoint(run, server):
+    out = run("probe", "s3://shop/feed.csv", "--set", f"endpoint={server.url}").out
+    assert f'location = "s3://shop/feed.csv"\nendpoint = "{server.url}"' in out
 
 
 def test_a_probe_suggests_a_client_certificate(run, ca):
