@@ -6,7 +6,19 @@ import importlib
 from benchmarks import race
 from benchmarks.site import nginx
 
-SUITES = ["large", "checks", "diffs", "sweeps", "scale", "archives", "budget", "remote_files", "sources", "cluster"]
+SUITES = [
+    "large",
+    "checks",
+    "diffs",
+    "sweeps",
+    "scale",
+    "archives",
+    "budget",
+    "history",
+    "remote_files",
+    "sources",
+    "cluster",
+]
 
 
 def main():
