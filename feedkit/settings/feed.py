@@ -101,6 +101,7 @@ class Settings:
     """Checked values, with durations in seconds, sizes in bytes and secrets read.
 
     The order of the settings that have `identity` is part of each feed's fingerprint, so new ones go to the end.
+    The fingerprint's oldest part has a fixed layout, which `identity()` spells out.
     """
 
     location: Location = setting(attrs.NOTHING, with_base=_location, may_hold_secrets=True, finish=_finished_location)

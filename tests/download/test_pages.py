@@ -73,6 +73,13 @@ def test_page_in_the_address_counts_up_to_the_end(new_manager, server, style, co
     assert records(new_manager({"acme": shop.url + "?page={page}"})) == ITEMS[:count]
 
 
+@pytest.mark.parametrize("style", LINKED)
+def test_a_shop_without_products_is_an_empty_feed(acme, server, style):
+    Shop(server, style, [])
+    assert isinstance(failure(acme(pages=True)), feedkit.FeedEmpty)
+    assert read(acme(pages=True, allow_empty=True)) == b""
+
+
 def test_a_change_on_a_late_page_is_a_change_in_the_diff(acme, server):
     shop, manager = Shop(server, "woocommerce", list(ITEMS)), acme(pages=True, key="id")
     read(manager)
@@ -123,10 +130,11 @@ def test_records_names_the_list_in_each_page_and_readers_need_no_config(numbered
         assert list(stream.records()) == ITEMS[:3]
 
 
-def test_an_empty_page_in_the_middle_is_passed(acme, server):
+def test_an_empty_page_at_the_start_or_in_the_middle_is_passed(acme, server):
+    server.script("/one", as_json({"value": ITEMS[:2], "@odata.nextLink": "two"}))
     server.script("/two", as_json({"value": [], "@odata.nextLink": "three"}))
     server.script("/three", as_json({"value": ITEMS[2:3]}))
-    assert records(acme(as_json({"value": ITEMS[:2], "@odata.nextLink": "two"}), pages=True)) == ITEMS[:3]
+    assert records(acme(as_json({"value": [], "@odata.nextLink": "one"}), pages=True)) == ITEMS[:3]
 
 
 @pytest.mark.parametrize("end", [status(404), status(204), b"", b"[]", b"{}", b'{"total": 3}', status(400)])

@@ -15,6 +15,7 @@ from feedkit.records.detect import syntax_of
 from feedkit.records.formats.base import RecordBatch, RecordFormat
 from feedkit.records.formats.nested import NestedFormat
 from feedkit.records.formats.table import Table
+from feedkit.records.keys import find_name
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import RecordSettings
@@ -38,17 +39,20 @@ class Joiner:
             raise UnreadableRecords("it has another format than the first page")
         with closing(self._open(page, syntax)) as reading:
             format = reading.format
+            if not self._first and _is_empty_envelope(format, self._settings):
+                return
             codec = ANY_BYTES if self._keeps_bytes(format, page) else "utf-8"
             if isinstance(format, Table) and not self._first:
                 above_rows = format.text.head[: format.layout.start]
                 self.header = _in_codec(above_rows.removesuffix(b"\n") + b"\n" if above_rows else b"", codec)
             for batch in reading.batches():
-                if self._first and not self.count - count_before:
+                if self._first and self.count == count_before:
                     self._require_same_table(format, batch)
                 self.count += len(batch.raws)
-                yield (
-                    _in_codec(b"".join(batch.raws), codec) if isinstance(format, Table) else _json_lines(format, batch)
-                )
+                if isinstance(format, Table):
+                    yield _in_codec(b"".join(batch.raws), codec)
+                else:
+                    yield _json_lines(format, batch)
             if self._first:
                 _require_same_document(format, self._first, has_records=self.count > count_before)
             elif self.count:
@@ -72,6 +76,14 @@ class Joiner:
             is_notice = not format.layout.start and format.count_misfits(first_batch) == len(first_batch.raws)
             if is_notice or format.names != self._first.names:
                 raise UnreadableRecords("it has other columns than the first page")
+
+
+def _is_empty_envelope(page: RecordFormat, settings: RecordSettings) -> bool:
+    """Without an earlier page to go by, {"@odata.context": "...", "value": []} would be read as one record."""
+    document = page.whole() if isinstance(page, NestedFormat) and page.name == "json" and not page.lists else None
+    if not isinstance(document, dict):
+        return False
+    return [] in document.values() and not any(find_name(document, one) for one in (*settings.key_fields, "id", "sku"))
 
 
 def _require_same_document(page: RecordFormat, first: RecordFormat, has_records: bool) -> None:

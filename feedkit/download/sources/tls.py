@@ -52,6 +52,19 @@ class _TlsSocket(ssl.SSLSocket, TcpSocket):
                 raise CertificateWanted from None
             raise
 
+    def sendall(self, data: Any, flags: int = 0) -> None:
+        """In TLS 1.3, a server that misses our certificate hangs up after the handshake. Only a read tells why."""
+        try:
+            ssl.SSLSocket.sendall(self, data, flags)
+        except ssl.SSLEOFError:
+            self.settimeout(0)
+            try:
+                self.read(1)
+            except OSError as error:
+                if "ALERT" in str(error):
+                    raise error from None
+            raise
+
     def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:
         """Read all the TLS records that have arrived, not just the first.
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import socket
 import ssl
 
@@ -10,6 +11,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 import feedkit
+from feedkit.download.sources.http import wire
 from tests.support import csv, free_port, read, stored_bytes
 from tests.support.daemons import open_folder
 from tests.support.ftp import FtpSite
@@ -71,6 +73,18 @@ def check_the_three_outcomes(fetch, url, pem):
 def test_a_certificate_is_sent_asked_for_or_refused(fetch, ca, pem, version):
     with strict_server(ca, version) as server:
         check_the_three_outcomes(fetch, server.url + "/feed", pem)
+
+
+def test_the_alert_is_read_also_if_the_server_has_hung_up_before_the_request(fetch, ca, monkeypatch):
+    def late_request(connection, *args, **options):
+        (hang_up := select.poll()).register(connection.sock, select.POLLHUP)
+        assert hang_up.poll(30_000)
+        request(connection, *args, **options)
+
+    request = wire._StoppableHttpConnection.request
+    monkeypatch.setattr(wire._StoppableHttpConnection, "request", late_request)
+    with strict_server(ca) as server, pytest.raises(feedkit.SourceUnavailable, match="wants a client certificate"):
+        fetch(server.url + "/feed", retries=0)
 
 
 @pytest.mark.services
