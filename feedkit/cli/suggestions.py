@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 from feedkit import ProbeResult
 from feedkit.config.file import is_secret
-from feedkit.download.probe.masking import MASK
+from feedkit.download.masking import MASK
 from feedkit.download.probe.run import Findings
-from feedkit.download.probe.secrets import may_be_secret, may_hold_a_key
+from feedkit.download.secrets import may_be_secret, may_hold_a_key
 from feedkit.settings.feed import DECLARED
 
 # The settings that need a person's decision: a value, in case the error gives none, and a comment.
 _TO_DECIDE = {
     "host_key": ('"SHA256:..."', "once the supplier has confirmed it"),
+    "client_cert": ('"client.pem"', "the certificate and key that the supplier gave you"),
     "strict": ("false", "see the result above"),
     "allow_html": ("true", "only if this page really is the feed"),
     "allow_empty": ("true", "only if an empty feed is normal"),
@@ -74,11 +75,13 @@ def _name_for(findings: Findings) -> str:
 
 
 def _given_line(findings: Findings, key: str, value: object, prefix: str) -> _Line:
-    settings = findings.settings
-    if DECLARED[key].may_be_shown or key == "private_key" or is_secret(value):
-        return _Line(key, _toml(value))
+    settings, declared = findings.settings, DECLARED[key]
     if key == "username":  # without a password, it may be a key
         return _Line(key, _toml(value)) if settings and settings.password else _Line(key, '"..."', "as you gave it")
+    if declared.names_files and isinstance(value, dict) and isinstance(value.get("password"), str):
+        return _Line(key, _toml(value | {"password": _variable(prefix, key, "password")}), "put the password there")
+    if declared.names_files or not declared.may_hold_secrets or is_secret(value):
+        return _Line(key, _toml(value))
     if key == "location":
         if settings and not may_hold_a_key(settings.location) and "#" not in str(value):
             return _Line(key, _toml(value))
@@ -123,6 +126,10 @@ def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator
     elif key == "username" and not (settings and (settings.username or settings.password)):
         yield _Line("username", '"..."', "from the supplier")
         yield _Line("password", _toml(_variable(prefix, "password")))
+    elif key == "pages" and not error.value:
+        yield _Line(key, "false", "only if the first page is all that you want", is_active=False)
+    elif key == "link" and error.value:
+        yield _Line(key, error.value, "a guess")
     elif key in _TO_DECIDE:
         example, comment = _TO_DECIDE[key]
         yield _Line(key, error.value or example, comment, is_active=False)

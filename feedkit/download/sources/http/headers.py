@@ -12,7 +12,15 @@ from http.client import responses
 
 from feedkit.download.sources.base import RACY_SECONDS
 from feedkit.download.sources.http import login
-from feedkit.errors import FeedError, FeedNotFound, NotReadyYet, PermissionDenied, SourceUnavailable
+from feedkit.errors import (
+    FeedError,
+    FeedNotFound,
+    NothingToSend,
+    NotReadyYet,
+    PermissionDenied,
+    RateLimited,
+    SourceUnavailable,
+)
 
 Headers = Mapping[str, str]
 
@@ -28,6 +36,11 @@ _PERMANENT_ERRORS: dict[int, tuple[type[FeedError], str, str | None]] = {  # wit
 # What a compressing front end adds to an ETag. Apache and Caddy write -gzip, Jetty --gzip, and others ;gzip or -df.
 _CODING_SUFFIX = re.compile(r'[-;]+(gzip|deflate|df|br|zstd)(?="?$)')
 _CODINGS = re.compile(r"\b(?:gzip|deflate|zlib|br|zstd|compress|dcb|dcz|exi|aes128gcm)\b")
+# One entry of a Link header (RFC 8288), and one of its parameters. Both may hold commas and semicolons.
+# A closing quote is optional, since to search for it again and again would take quadratic time.
+_LINK = re.compile(r'<([^<>]*)>((?:"(?:\\.|[^"\\])*"?|[^",<])*)')
+_LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*(?:=\s*("(?:\\.|[^"\\])*"?|[^;]*))?')
+_TOTALS = "X-WP-Total", "X-Total-Count", "X-Total"
 
 
 def status_line(status: int) -> str:
@@ -60,19 +73,22 @@ def refusal(status: int, headers: Headers, source: object, now: float) -> FeedEr
         return NotReadyYet(finding, advice=advice, setting="retries", transient=True, retry_after=wait)
     if is_temporary(status):
         advice = f"it asks for a pause of {wait:.0f} s" if wait else "try later"
-        return SourceUnavailable(answer, advice=advice, transient=True, retry_after=wait)
-    return SourceUnavailable(f"{answer}, which is not the feed", advice="check `location`", setting="location")
+        return (RateLimited if status == 429 else SourceUnavailable)(
+            answer, advice=advice, transient=True, retry_after=wait
+        )
+    kind = NothingToSend if status == 204 else SourceUnavailable
+    return kind(f"{answer}, which is not the feed", advice="check `location`", setting="location")
 
 
-def _date(headers: Headers, name: str) -> float | None:
+def date(headers: Headers, name: str) -> float | None:
     text = headers.get(name)
     return _timestamp(text[:LONGEST_DATE]) if text else None
 
 
 @functools.lru_cache(256)  # a server sends the same Date for a whole second
-def _timestamp(date: str) -> float | None:
+def _timestamp(text: str) -> float | None:
     with suppress(ValueError, OverflowError):
-        moment = parsedate_to_datetime(date)
+        moment = parsedate_to_datetime(text)
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
     return None
 
@@ -82,8 +98,8 @@ def retry_after(headers: Headers, now: float) -> float:
     if seconds := re.fullmatch(r"([0-9]{1,300}(?:\.[0-9]*)?) ?(s|sec|seconds)?(,.*)?", headers.get("Retry-After", "")):
         wait = float(seconds[1])
         return max(0, wait - now) if abs(wait - now) < 86400 else wait  # some servers send a Unix time
-    until = _date(headers, "Retry-After")
-    return max(0, until - (_date(headers, "Date") or now)) if until else 0
+    until = date(headers, "Retry-After")
+    return max(0, until - (date(headers, "Date") or now)) if until else 0
 
 
 def validators(headers: Headers, now: float) -> dict[str, str]:
@@ -92,17 +108,21 @@ def validators(headers: Headers, now: float) -> dict[str, str]:
     Returns neither for a file so new that it could change again and keep the same date and ETag.
     """
     found = {}
-    if (modified := _date(headers, "Last-Modified")) is not None:
-        if (_date(headers, "Date") or now) - modified <= RACY_SECONDS:
+    if (modified := date(headers, "Last-Modified")) is not None:
+        if (date(headers, "Date") or now) - modified <= RACY_SECONDS:
             return {}
         found["modified"] = headers["Last-Modified"]
     if re.fullmatch(r"[ -~\xa0-\xff]{1,1000}", etag := headers.get("ETag", "")) and etag.strip('"*'):
         found["etag"] = etag
+    if found and next_page(headers):
+        found["next page"] = "yes"
     return found
 
 
 def confirms(known: Mapping[str, str], headers: Headers) -> bool:
     """Whether a 304 is about the file that we have. Some servers send it for any file that is not newer."""
+    if "next page" not in known and next_page(headers):  # the first page is the same, but it is no longer all
+        return False
     if "etag" in known and _bare_etag(known["etag"]) != _bare_etag(headers.get("ETag", known["etag"])):
         return False
     return "modified" not in known or headers.get("Last-Modified", known["modified"]) == known["modified"]
@@ -122,15 +142,31 @@ def if_range(headers: Headers, now: float) -> str | None:
     """Return the strong validator to send as If-Range, or None if the transfer can't be resumed."""
     if headers.get("Accept-Ranges", "").lower() == "none":
         return None
-    if etag := headers.get("ETag"):
-        return etag if re.fullmatch(r'"[!#-~]+"', etag) else None
-    return validators(headers, now).get("modified")
+    return strong_etag(headers) if headers.get("ETag") else validators(headers, now).get("modified")
+
+
+def strong_etag(headers: Headers) -> str | None:
+    return etag if re.fullmatch(r'"[!#-~]+"', etag := headers.get("ETag", "")) else None
 
 
 def coding(headers: Headers) -> str:
     """The encodings that the transport claims, in the order in which they were added, with spaces between."""
     labels = f"{headers.get('Content-Encoding', '')},{headers.get('Transfer-Encoding', '')}".lower()
     return " ".join(_CODINGS.findall(labels))
+
+
+def next_page(headers: Headers) -> str | None:
+    """requests' parser would cut an address at `;`, and miss a `rel` that is in capitals or follows a title."""
+    for address, rest in _LINK.findall(headers.get("Link", "")):
+        parameters = {name.lower(): value.strip("\"' ") for name, value in reversed(_LINK_PARAMETER.findall(rest))}
+        if "next" in parameters.get("rel", "").lower().split() and "anchor" not in parameters:
+            return str(address).strip() or None
+    return None
+
+
+def total(headers: Headers) -> int | None:
+    """The number of records on all pages."""
+    return next((int(text) for name in _TOTALS if re.fullmatch(r"[0-9]{1,18}", text := headers.get(name, ""))), None)
 
 
 def charset(headers: Headers) -> str | None:
