@@ -32,6 +32,7 @@ from feedkit.errors import (
 from feedkit.manager import DownloadManager
 from feedkit.status import (
     Ack,
+    Alert,
     Attempt,
     BackupReport,
     Change,
@@ -53,6 +54,7 @@ from feedkit.version import VERSION as __version__
 
 __all__ = [
     "Ack",
+    "Alert",
     "Attempt",
     "BackupReport",
     "BrokenPipe",

@@ -140,6 +140,7 @@ class Check:
     failed_at: float = 0
     retry_at: float = 0
     began_at: float = 0  # of the successful check, which ended at `checked_at`
+    moved_to: str = ""  # the origin that the address last named in a permanent redirect
 
     @property
     def notes(self) -> dict[str, str]:
@@ -246,6 +247,8 @@ class Feed:
     streak: int = 0  # failed downloads in a row, not counting cancelled ones
     failing_since: str = ""  # the date of the first of them; empty also if format 1 did not note it
     last_failure: status.Failed | None = None  # the latest of them
+    trouble: str = ""  # what the last alert said: "failed" or "held"; or "accepted", from that hold's end on
+    host: str = ""  # of its last download
     could_not_start: bool = False  # `last` is a failure to get the feed's settings
     due_at: float = 0  # when the cooldown ends or the schedule's next time comes, by the latest caller's settings
     record_settings: RecordSettings = NONE_SET  # stored for readers, who have no config

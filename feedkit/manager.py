@@ -10,8 +10,10 @@ from __future__ import annotations
 import datetime
 import itertools
 import os
+import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -22,6 +24,7 @@ import attrs
 
 from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit._util.future import InterruptSafeFuture
+from feedkit._util.threads import on_own_thread
 from feedkit.cache.catalog.outbox import ON_VERSION
 from feedkit.cache.decisions import FetchSpec
 from feedkit.cache.feed_cache import FeedCache, FeedIds
@@ -54,6 +57,7 @@ from feedkit.engine.messages import (
 from feedkit.errors import (
     CacheError,
     ConfigError,
+    DownloadStillRunning,
     FeedError,
     UnknownFeed,
     VersionNotFound,
@@ -67,6 +71,7 @@ from feedkit.settings import neighbours, values
 from feedkit.settings.feed import checked, feed_id_of
 from feedkit.status import (
     Ack,
+    Alert,
     Attempt,
     Callback,
     ConfigProblem,
@@ -78,8 +83,10 @@ from feedkit.status import (
     Summary,
 )
 
+T = TypeVar("T")
 Self = TypeVar("Self", bound="DownloadManager")
 Service = str | Mapping[str, Any]  # an address, or a table with `url` and options
+Alerts = Service | Callable[[list[Alert]], object] | Sequence[Any]
 
 
 class DownloadManager:
@@ -102,6 +109,8 @@ class DownloadManager:
         config_server: Where to look up the feeds that `feeds` does not have.
         dirigent: The URL of an orchestrator's webhook. It is sent the same statuses as `callback`.
         messaging: A message bus that hears of every ended download.
+        alerts: Who is told when feeds begin to fail, are held or recover: Apprise addresses, or a callable that gets a
+            list of `{"feed_id", "event", "message"}`.
         catalog: A `postgresql://` address, for a cache that several machines share.
         broker: A Celery broker's address, to run the downloads on Celery workers.
         base_dir: The folder that relative paths in the settings start from. By default, the current one.
@@ -126,6 +135,7 @@ class DownloadManager:
         config_server: Service | None = None,
         dirigent: Service | None = None,
         messaging: Service | None = None,
+        alerts: Alerts | None = None,
         catalog: Service | None = None,
         broker: Service | None = None,
         base_dir: str | os.PathLike[str] = ".",
@@ -148,7 +158,7 @@ class DownloadManager:
         if config_server is not None:
             self._server = ConfigServer(neighbours.neighbour("config_server", config_server, base))
         self._feeds = FeedDirectory(feeds, defaults, self._server, base, tolerate_bad_feeds)
-        self._subscribers = Subscribers.of(callback, dirigent, messaging, base)
+        self._subscribers = Subscribers.of(callback, dirigent, messaging, alerts, base)
         settings_of = partial(self._feeds.settings, uri=None)
         self._handed_over = HandedOverDownloads(store, settings_of, self._subscribers.function)
         executor, receivers = _executor_for(self.broker), self._subscribers.receivers
@@ -179,7 +189,14 @@ class DownloadManager:
     # Calls that may download
 
     def get_feed(
-        self, feed_id: str | int, force_download: bool = False, uri: str | None = None, history: History | None = None
+        self,
+        feed_id: str | int,
+        force_download: bool = False,
+        uri: str | None = None,
+        history: History | None = None,
+        *,
+        wait: float | str | None = None,
+        stale_ok: bool = False,
     ) -> FeedStream:
         """Download the feed if it is due, at the front of the queue, and open it.
 
@@ -191,13 +208,17 @@ class DownloadManager:
             uri: Fetch this address in place of the feed's `location`. The id need not be configured then.
             history: Open a stored version and download nothing: 0 for the newest, 1 for the one before, a version id,
                 a checksum, a time as for `FeedCache.open`, or "held" for the download that waits for `accept`.
+            wait: Wait no longer than this many seconds. The download goes on.
+            stale_ok: If the download fails or `wait` runs out, open the newest stored version, if there is one. The
+                stream's `error` is then what would have been raised.
 
         Returns:
             A seekable binary stream of the unpacked bytes. Its `version` is its history entry. Close it when done.
 
         Raises:
             FeedError: The download failed, or the last one did and its back-off still runs. The subclass tells the
-                cause. Old data is never returned in place of a failed download.
+                cause. Only with `stale_ok` is old data returned in place of a failed download.
+            DownloadStillRunning: `wait` has run out.
             UnknownFeed: The id is not configured, and there is no `uri`.
             FeedPaused: The feed is paused, and nothing is stored or there is a `uri`.
             VersionNotFound: `history` names no stored version.
@@ -208,21 +229,16 @@ class DownloadManager:
                 raise ValueError("`history` reads a stored version, so it can't go with `force_download` or `uri`")
             self._carry_on_handed_over()
             return self.feed_cache.open(feed_id, history)
-        with self._engine() as engine:
-            spec = self._spec_or_fail(
-                engine, feed_id, force_download, uri, self._subscribers.targets(acknowledged=False)
-            )
-            stream = None if force_download else open_unless_due(self._store, spec)
-            while not stream:
-                call = Get(spec.feed_id, spec, self._subscribers.function)
-                finished = _ask(engine, call)
-                try:
-                    stream = open_result(self._store, spec, finished)
-                except CacheError as error:  # if the stored file is damaged, have a download repair it, once
-                    if error.transient or (spec.repair and call.began_download):
-                        raise
-                    spec = attrs.evolve(spec, repair=True)
-            return stream
+        deadline = None if wait is None else time.monotonic() + checked("wait", partial(values.duration, wait))
+        try:
+            return self._download_and_open(feed_id_of(feed_id), force_download, uri, deadline)
+        except FeedError as error:
+            if stale_ok and not isinstance(error, UnknownFeed):
+                with suppress(FeedError):
+                    stream = self.feed_cache.open(feed_id)
+                    stream.error = error.with_traceback(None)
+                    return stream
+            raise
 
     def submit(self, feed_id: str | int, force_download: bool = False, uri: str | None = None) -> Future[Finished]:
         """Download the feed if it is due, as `get_feed` does, but queue it in order and return at once.
@@ -509,7 +525,28 @@ class DownloadManager:
         Returns:
             `{"feed_id", "message"}` for each problem. `feed_id` is None for the defaults, and for an id that is bad.
         """
-        return [{"feed_id": error.feed_id, "message": str(error)} for error in self._feeds.all_problems(read_secrets)]
+        errors = list(self._feeds.all_problems(read_secrets))
+        errors += [error for one in self._subscribers.alerts if read_secrets and (error := one.problem())]
+        return [{"feed_id": error.feed_id, "message": str(error)} for error in errors]
+
+    def send_test_alert(self) -> list[str]:
+        """Send a test message to each receiver in `alerts`, on this thread. It leaves the cache alone.
+
+        Returns:
+            A sentence for each receiver that did not take it.
+
+        Raises:
+            ConfigError: The manager has no `alerts`.
+        """
+        if not self._subscribers.alerts:
+            raise ConfigError("there are no `alerts` to test", advice="add an Apprise address at the top of the config")
+        problems = []
+        for receiver in self._subscribers.alerts:
+            try:
+                receiver.send_test()
+            except FeedError as error:
+                problems.append(f"{receiver.name}: {error}")
+        return problems
 
     def list_feeds(self, feed_ids: FeedIds | None = None) -> list[Summary]:
         """Summarise feeds.
@@ -557,6 +594,27 @@ class DownloadManager:
                 engine.close(cancel=False)
                 self._engines.take()
 
+    def _download_and_open(self, feed_id: str, force: bool, uri: str | None, deadline: float | None) -> FeedStream:
+        with self._engine() as engine:
+            spec = self._spec_or_fail(
+                engine, feed_id, force, uri, self._subscribers.targets(acknowledged=False), deadline
+            )
+            stream = None if force else open_unless_due(self._store, spec)
+            while not stream:
+                call = Get(feed_id, spec, self._subscribers.function)
+                if deadline is None:
+                    engine.send(call)
+                else:
+                    call = engine.send_or_share(call)
+                finished = _result_by(deadline, call.answer, feed_id)
+                try:
+                    stream = open_result(self._store, spec, finished)
+                except CacheError as error:  # if the stored file is damaged, have a download repair it, once
+                    if error.transient or (spec.repair and call.began_download):
+                        raise
+                    spec = attrs.evolve(spec, repair=True)
+            return stream
+
     def _deliver_old_messages(self, engine: Engine) -> None:
         """An earlier process may have left messages for our receivers in the outbox."""
         if self._subscribers.receivers:
@@ -584,14 +642,26 @@ class DownloadManager:
         return FetchSpec(feed_id, settings, bool(force), uri, targets=targets, callback_occasion=occasion)
 
     def _spec_or_fail(
-        self, engine: Engine, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]
+        self,
+        engine: Engine,
+        feed_id: str | int,
+        force: bool,
+        uri: str | None,
+        targets: Mapping[bytes, str],
+        deadline: float | None = None,
     ) -> FetchSpec:
         try:
-            return self._spec(feed_id, force, uri, targets)
+            if deadline is None or not self._server:
+                return self._spec(feed_id, force, uri, targets)
+            looked_up = on_own_thread(partial(self._spec, feed_id, force, uri, targets), "look-up")
+            return _result_by(deadline, looked_up, str(feed_id))
+        except DownloadStillRunning:
+            raise
         except FeedError as error:
             recorded = InterruptSafeFuture[Any]()
             if self._record_failure(engine, error, uri, recorded):
-                recorded.exception()  # waits for the commit
+                with suppress(FeedError):
+                    _result_by(deadline, recorded, str(feed_id))  # waits for the commit
             raise
 
     def _record_failure(self, engine: Engine, error: FeedError, uri: str | None, answer: Future[Any]) -> bool:
@@ -608,6 +678,19 @@ def _ask(engine: Engine, call: Call) -> Any:
     """Send a command to the actor, and wait for its answer or its error."""
     engine.send(call)
     return call.answer.result()
+
+
+def _result_by(deadline: float | None, future: Future[T], feed_id: str) -> T:
+    try:
+        error = future.exception(None if deadline is None else max(0, deadline - time.monotonic()))
+    except futures.TimeoutError:
+        advice = "it goes on, so ask again later"
+        raise DownloadStillRunning(
+            "the download did not end within `wait`", feed_id, advice=advice, transient=True
+        ) from None
+    if error:  # several callers may share it
+        raise error if deadline is None or not isinstance(error, FeedError) else error.replace()
+    return future.result()
 
 
 def _executor_for(broker: str | None) -> NewExecutor:

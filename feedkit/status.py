@@ -126,6 +126,10 @@ class Summary(TypedDict):
     next_check: str | None  # when it is due; None if it is paused, or has been due from the start
     failing_since: str | None  # the first of the `failures`
     last_failure: Failed | None  # the latest of them; unlike `status`, a cancel or a new download does not replace it
+    host: str | None  # None for a file, and if it is not known yet
+    moved: bool  # its address answered its last download with a permanent redirect
+    moved_to: str | None  # the new address's scheme, host and port
+    configured: bool | None  # this manager has settings for it; None from a FeedCache
 
 
 class Change(TypedDict):
@@ -135,6 +139,17 @@ class Change(TypedDict):
     key: Any
     old: dict[str, Any] | None
     new: dict[str, Any] | None
+
+
+AlertEvent = Literal["failed", "held", "recovered"]
+
+
+class Alert(TypedDict):
+    """A feed has begun to fail, is held, or works again."""
+
+    feed_id: str
+    event: AlertEvent
+    message: str
 
 
 class RecordChange(TypedDict):

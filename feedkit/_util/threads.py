@@ -10,7 +10,10 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Generic, TypeVar
+
+from feedkit._util.future import InterruptSafeFuture
 
 T = TypeVar("T")
 CHECK_SECONDS = 0.05  # how often a wait that no socket can end looks for a stop
@@ -25,6 +28,20 @@ def daemon_thread(target: Callable[[], object], name: str, engine: object = None
     thread = threading.Thread(target=target, name=f"feedkit-{name}", daemon=True)
     vars(thread)["engine"] = engine
     return thread
+
+
+def on_own_thread(work: Callable[[], T], name: str) -> Future[T]:
+    """For a caller that may stop waiting for it."""
+    future = InterruptSafeFuture[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    daemon_thread(run, name).start()
+    return future
 
 
 class ThreadPool:

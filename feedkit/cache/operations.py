@@ -35,6 +35,7 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
     assert feed.newest
     changes.update_baseline(feed, held.part, held.shape, held.has_records)
     changes.drop_held(feed)
+    feed.trouble = "accepted" if feed.trouble == "held" else feed.trouble  # so that the next hold is told
     claim = changes.claim_without_download(targets)
     feed.check = Check(
         held.fingerprint,
@@ -89,7 +90,7 @@ def _announce_version(changes: Transitions, feed: Feed, claim: Claim, changed: b
     assert feed.newest
     outcome = Outcome.finished(feed.feed_id, claim.download_id, changes.catalog.now, feed.newest, changed)
     retention.prune(changes.catalog, feed)
-    changes.end(feed, claim, outcome)
+    changes.end(feed, claim, outcome, by_operator=True)
     if changed:
         retention.make_room(changes.catalog, budget)
     return outcome

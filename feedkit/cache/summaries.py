@@ -42,6 +42,10 @@ def _summary(catalog: Catalog, feed: Feed) -> Summary:
         "next_check": _next_check(feed, catalog.now),
         "failing_since": catalog.attempts.failing_since(feed),
         "last_failure": feed.last_failure,
+        "host": (feed.claim.host if feed.claim else feed.host) or None,
+        "moved": bool(feed.check.moved_to),
+        "moved_to": feed.check.moved_to or None,
+        "configured": None,
     }
 
 

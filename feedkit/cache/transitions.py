@@ -20,6 +20,8 @@ from attrs import evolve
 from feedkit import errors, policy
 from feedkit._util.frozen import frozen_for_mypy
 from feedkit.cache import retention
+from feedkit.cache.catalog import alerts
+from feedkit.cache.catalog.alerts import StoredAlert
 from feedkit.cache.catalog.feeds import Catalog, damaged
 from feedkit.cache.catalog.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION, Outbox
 from feedkit.cache.decisions import (
@@ -59,6 +61,7 @@ class AttemptResult:
     shape: str | None = None  # of the staged file, as the checks describe it
     has_records: bool = False  # so later downloads are compared with the staged file, once it is published
     held_field: str | None = None  # that the reason for a hold is about
+    moved_to: str | None = None  # as in Check; None if the address gave no answer
     blameless: bool = False  # the error is not the source's, so it starts no back-off
 
     def discard(self) -> None:
@@ -82,6 +85,7 @@ class Transitions:
     def __init__(self, catalog: Catalog, objects: Objects, journal: JournalWriter) -> None:
         self.catalog, self.objects, self._journal = catalog, objects, journal
         self.messages: list[tuple[str, Final]] = []  # for the outbox: the target, and the status to send
+        self.alerts: list[StoredAlert] = []
         self.ended_downloads: list[EndedDownload] = []
         self.found_dead_owner = False
         self._endings: list[Ending] = []
@@ -96,6 +100,7 @@ class Transitions:
 
     def prepare_commit(self) -> None:
         self.catalog.flush()
+        alerts.post(self.catalog, self.alerts)
         Outbox(self.catalog).post(self.messages)
         if self.placed_a_file:  # a row must never name a file that a power cut could take back
             self.objects.sync()
@@ -187,12 +192,12 @@ class Transitions:
                 explained = error if isinstance(error, CacheError) else self.objects.folder.error(error)
                 if explained.transient:  # the actor tries the whole transaction again
                     raise
-                self._fail(feed, spec, claim, explained)
+                self._fail(feed, spec, claim, attrs.evolve(result, error=explained))
                 return
         if result.error:
             if content:
                 self._hold(feed, spec, claim, content, result)
-            self._fail(feed, spec, claim, result.error)
+            self._fail(feed, spec, claim, result)
         elif self._succeed(feed, spec, claim, content, stamp, result).changed:
             retention.make_room(self.catalog, budget)
 
@@ -266,13 +271,20 @@ class Transitions:
             self.catalog.trash([feed.held.content.name])
         feed.held = None
 
-    def end(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
+    def end(self, feed: Feed, claim: Claim, outcome: Outcome, *, by_operator: bool = False) -> None:
         self._announce(feed, claim, outcome)
+        feed.host = claim.host if claim.fingerprint else feed.host
         feed.last, feed.could_not_start = outcome.status, False
         if outcome.status["state"] == "failed" and outcome.error_code != DownloadCancelled.code:
             feed.failing_since = self.catalog.attempts.failing_since(feed) or outcome.status["date"]
             feed.streak, feed.last_failure = feed.streak + 1, outcome.status.copy()
+        if not by_operator:
+            self._note_trouble(feed, outcome.status)
         self.set_claim(feed, None)
+
+    def _note_trouble(self, feed: Feed, final: Final) -> None:
+        if alert := alerts.note(feed, final):
+            self.alerts.append(alert)
 
     # The steps of a download
 
@@ -289,6 +301,7 @@ class Transitions:
                     feed.last_failure = feed.last.copy()
                 elif feed.succeeded_at >= feed.check.checked_at:  # otherwise the cooldown is that of an `accept`
                     feed.end_streak()
+                self._note_trouble(feed, feed.last)
         if feed != before:
             self.catalog.save(feed)
 
@@ -336,6 +349,7 @@ class Transitions:
             transferred_at=transferred_at,
             validators=validators,
             stamp=stamp,
+            moved_to=result.moved_to or "",
         )
         feed.due_at = policy.due_at(feed.check, spec.settings)
         self.drop_held(feed)
@@ -372,10 +386,12 @@ class Transitions:
             cooldown=cooldown,
         )
 
-    def _fail(self, feed: Feed, spec: FetchSpec, claim: Claim, error: FeedError) -> None:
+    def _fail(self, feed: Feed, spec: FetchSpec, claim: Claim, result: AttemptResult) -> None:
         """End a download with an error that counts against the source, and begin the back-off."""
+        assert result.error
         check = policy.valid_check(feed, claim.fingerprint, newest_is_usable(self.objects, feed, spec))
-        now, failures = self.catalog.now, check.failures + 1
+        check = check if result.moved_to is None else evolve(check, moved_to=result.moved_to)
+        now, failures, error = self.catalog.now, check.failures + 1, result.error
         wait = policy.backoff(failures, policy.cooldown(spec.settings), error.retry_after)
         error = retention.explained(self.catalog, error)
         outcome = Outcome.failed(feed.feed_id, claim.download_id, now, error, retry_at=now + wait if wait else 0)

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from feedkit import FeedError, __version__
-from feedkit.cli import check, commands, diff, fleet, history, probe, sync, terminal
+from feedkit.cli import check, commands, diff, fleet, history, probe, serve, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     # SIGTERM raises SystemExit, so that leaving the manager's `with` block interrupts its downloads.
     # That is the normal way to end --watch and serve, so they exit with 0.
-    endless = getattr(args, "watch", False) or args.run is commands.serve
+    endless = getattr(args, "watch", False) or args.run is serve.serve
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
     logging.lastResort = terminal.OneLineLogHandler(logging.WARNING)
     debug = getattr(args, "debug", False)
@@ -99,10 +99,13 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=run)
         if ids == "one":
             sub.add_argument("id", metavar="ID", help="the feed's id")
-        elif ids == "any":
-            sub.add_argument("ids", metavar="ID", nargs="*", help="default: all feeds")
-        elif ids == "some":
-            sub.add_argument("ids", metavar="ID", nargs="+", help="a feed's id")
+        elif ids:
+            sub.add_argument(
+                "ids", metavar="ID", nargs="*", help="default: all feeds" if ids == "any" else "a feed's id"
+            )
+            sub.add_argument("--failed", action="store_true", help="only feeds whose last download failed")
+            sub.add_argument("--held", action="store_true", help="only feeds with a held download")
+            sub.add_argument("--host", metavar="NAME", action="append", help="only feeds on this host; may be repeated")
         return sub
 
     get = command(commands.get, "download a feed if it is due, and write out its bytes")
@@ -118,6 +121,8 @@ def _parser() -> argparse.ArgumentParser:
     sync_command.add_argument(
         "--watch", action="store_true", help="keep going until SIGTERM; SIGHUP rereads the config"
     )
+    quiet = "print only what has newly failed, been held or recovered"
+    sync_command.add_argument("-q", "--quiet", action="store_true", help=quiet)
     for forcible in history_or_force, sync_command:
         forcible.add_argument("--force", action="store_true", help="skip cooldown, schedule, back-off and validators")
     probe_command = command(
@@ -128,8 +133,6 @@ def _parser() -> argparse.ArgumentParser:
     probe_command.add_argument("--set", dest="settings", metavar="KEY=VALUE", action="append", help=on_top)
     probe_command.add_argument("--json", action="store_true", help="print the result as a JSON object")
     status = command(commands.status, "show how feeds are doing", "any")
-    status.add_argument("--failed", action="store_true", help="only feeds whose last download failed")
-    status.add_argument("--held", action="store_true", help="only feeds with a held download, each with its evidence")
     history_command = command(history.history, "list a feed's stored versions, or one record's changes", "one")
     record = "follow the record that has this key; for a key of several fields, repeat it"
     history_command.add_argument("--record", metavar="KEY", action="append", help=record)
@@ -172,13 +175,15 @@ def _parser() -> argparse.ArgumentParser:
     check_command.add_argument(
         "--config", metavar="FILE", nargs="?", action=_ConfigFileOrFlag, default=argparse.SUPPRESS, help=either
     )
+    test_alert = "send a test message to each address in `alerts`, and leave the cache alone"
+    check_command.add_argument("--test-alerts", action="store_true", help=test_alert)
     strays = "delete the stored files that belong to no version"
     check_command.add_argument("--remove-strays", action="store_true", help=strays)
     backup = command(commands.backup, "copy the cache into a folder, or bring an earlier backup up to date")
     backup.add_argument("folder", metavar="DIR")
     command(history.pack, "pack all older versions now, as in a cache that an earlier release has filled")
-    serve = command(commands.serve, "serve the status page and the JSON API on loopback")
-    serve.add_argument("--port", type=int, default=8040, help="0 picks a free one (default: 8040)")
+    serve_command = command(serve.serve, "serve the status page and the JSON API on loopback")
+    serve_command.add_argument("--port", type=int, default=8040, help="0 picks a free one (default: 8040)")
     worker = command(commands.worker, "run downloads as a Celery worker")
     worker.add_argument("--concurrency", type=int, metavar="N", help="downloads at once (default: `workers`)")
     command(commands.migrate, "move the cache's SQLite catalog to the PostgreSQL database in `catalog`")

@@ -30,12 +30,12 @@ def one_bar(name: str) -> Iterator[Callable[[int, int], None]]:
 
 
 @contextmanager
-def bars(manager: DownloadManager) -> Iterator[Callable[[int, int], None]]:
+def bars(manager: DownloadManager, is_quiet: bool) -> Iterator[Callable[[int, int], None]]:
     """Yield a function that redraws the bars, given the numbers of ended and pending feeds.
 
     That function does nothing unless both standard output and standard error are terminals.
     """
-    if not (sys.stderr.isatty() and sys.stdout.isatty()):
+    if is_quiet or not (sys.stderr.isatty() and sys.stdout.isatty()):
         yield lambda ended, pending: None
         return
     from rich.console import Console

@@ -18,7 +18,17 @@ from feedkit.config.problems import parse_leniently
 
 
 def check(args: Namespace) -> int:
+    if args.test_alerts:
+        return (args.config_only and _check_config(args)) or _test_alerts(args)
     return _check_config(args) if args.config_only else _check_cache(args)
+
+
+def _test_alerts(args: Namespace) -> int:
+    with manager_for_reading(args) as manager:
+        problems = manager.send_test_alert()
+    if not problems:
+        say("each address has taken a test message")
+    return complain(*problems)
 
 
 def _check_cache(args: Namespace) -> int:

@@ -6,14 +6,11 @@ Each takes the parsed arguments and returns its exit code. The function's name i
 from __future__ import annotations
 
 import hashlib
-import logging
-import operator
 import os
 import re
 import secrets
 import shlex
 import shutil
-import socket
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -23,9 +20,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
-from feedkit import ConfigError, DownloadManager, FeedError, Status, Summary
+from feedkit import ConfigError, DownloadManager, FeedError, Summary
 from feedkit._util import display
 from feedkit.cli import url_settings
+from feedkit.cli.selection import selected, shown_status
 from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
 from feedkit.config import file as config_file
 from feedkit.errors import missing_extra, problem_text
@@ -38,8 +36,8 @@ def config_path(args: Namespace) -> str:
     return os.path.expanduser(path or "feedkit.toml")
 
 
-def open_manager(args: Namespace) -> DownloadManager:
-    return DownloadManager.from_config(config_path(args), tolerate_bad_feeds=True)
+def open_manager(args: Namespace, **overrides: object) -> DownloadManager:
+    return DownloadManager.from_config(config_path(args), tolerate_bad_feeds=True, **overrides)
 
 
 def bad_ids(manager: DownloadManager) -> list[ConfigError]:
@@ -140,16 +138,11 @@ def _output(name: str | None) -> Iterator[BinaryIO]:
 
 def status(args: Namespace) -> int:
     with manager_for_reading(args) as manager:
-        for feed_id in args.ids:
-            manager.status_download(feed_id)  # raises for an unknown id
-        feeds = manager.list_feeds(args.ids or None)
+        feeds = selected(manager, args)
         if not args.ids:
             complain(*bad_ids(manager))
-    feeds = [feed for feed in feeds if not args.failed or _shown_status(feed)["state"] == "failed"]
-    feeds = [feed for feed in feeds if not args.held or feed["hold"]]
     if args.json:
-        shown = _shown_status if args.failed else operator.itemgetter("status")
-        show_json([{**shown(feed), **({"hold": feed["hold"]} if args.held else {})} for feed in feeds])
+        show_json([_as_json(feed, args) for feed in feeds])
         return 0
     if args.held:
         say(*(line for feed in feeds for line in _hold_lines(feed)))
@@ -159,21 +152,23 @@ def status(args: Namespace) -> int:
         newest, checked = feed["newest"], feed["checked"]
         stored = (newest["version"], display.size(newest["size"])) if newest else ("-", "-")
         when = display.ago(checked) if checked else "-"
-        last = _shown_status(feed)
+        last = shown_status(feed)
         detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + with_options(display.detail(last))
         if hold := feed["hold"]:
             detail += f" (held: {display.size(hold['size'])}, checksum {hold['checksum']})"
         if feed["failures"] > 1 and display.lasting_failure(feed):
             detail += f" (failing since {feed['failing_since']})"
-        rows.append((feed["feed_id"], display.state(feed), *stored, when, detail))
+        if feed["moved"]:
+            detail += f" (moved for good to an address at {feed['moved_to']}; correct `location`)"
+        rows.append((feed["feed_id"], display.state(feed), *stored, when, detail.strip()))
     show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), rows)
     return 0
 
 
-def _shown_status(feed: Summary) -> Status:
-    """A rollback is `finished`, and yet the source may still be failing."""
-    is_finished = feed["status"]["state"] == "finished" and not feed["paused"]
-    return (is_finished and display.lasting_failure(feed)) or feed["status"]
+def _as_json(feed: Summary, args: Namespace) -> dict[str, object]:
+    extras = {"hold": feed["hold"]} if args.held else {}
+    moved = {"moved": True, "moved_to": feed["moved_to"]} if feed["moved"] else {}
+    return {**(shown_status(feed) if args.failed else feed["status"]), **extras, **moved}
 
 
 def _hold_lines(feed: Summary) -> list[str]:
@@ -223,39 +218,15 @@ def backup(args: Namespace) -> int:
     return 0
 
 
-def _import_extra(module: str, command: str, extra: str) -> ModuleType:
+def import_extra(module: str, command: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
         raise missing_extra(f"`feedkit {command}`", extra) from None
 
 
-def _listen(port: int) -> socket.socket:
-    if not 0 <= port < 65536:
-        raise ConfigError("--port must be between 0 and 65535")
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise ConfigError(
-            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}", advice="try --port 0"
-        ) from None
-
-
-def serve(args: Namespace) -> int:
-    web, serving = (_import_extra(module, "serve", "web") for module in ("feedkit.web", "werkzeug.serving"))
-    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # the page polls, and each request would log a line
-    token = secrets.token_urlsafe(24)
-    with open_manager(args) as manager, _listen(args.port) as listener:
-        app = web.make_app(manager, token=token)
-        server = serving.make_server(*listener.getsockname(), app, threaded=True, fd=listener.fileno())
-        advice = "a browser asks for a login: give any user name, and the token as the password"
-        say(f"serving on http://127.0.0.1:{server.port}/", f"token: {token}", advice)
-        server.serve_forever()
-        raise KeyboardInterrupt  # `serve_forever` returns only after it has caught a KeyboardInterrupt
-
-
 def worker(args: Namespace) -> int:
-    cluster = _import_extra("feedkit.cluster", "worker", "cluster")
+    cluster = import_extra("feedkit.cluster", "worker", "cluster")
     with open_manager(args) as manager:
         options = [f"--concurrency={args.concurrency}"] if args.concurrency else []
         quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
@@ -264,7 +235,7 @@ def worker(args: Namespace) -> int:
 
 
 def migrate(args: Namespace) -> int:
-    cluster = _import_extra("feedkit.cluster", "migrate", "cluster")
+    cluster = import_extra("feedkit.cluster", "migrate", "cluster")
     with manager_for_reading(args) as manager:
         cache = manager.feed_cache
         if not cache.catalog:

@@ -10,17 +10,18 @@ import time
 from argparse import Namespace
 from contextlib import suppress
 
-from feedkit import Attempt, ConfigError
+from feedkit import Attempt, ConfigError, DownloadManager
 from feedkit._util import display
 from feedkit.cache.maintenance.integrity import require_cache
 from feedkit.cli.commands import manager_for_reading, open_manager
-from feedkit.cli.terminal import say, show_json, show_table, with_options
+from feedkit.cli.selection import has_options, selected
+from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
 from feedkit.settings import values
 
 
 def pause(args: Namespace) -> int:
     with open_manager(args) as manager:
-        for feed_id in args.ids:
+        for feed_id in _ids(manager, args):
             manager.pause(feed_id)
             say(f"{feed_id}: paused")
     return 0
@@ -28,11 +29,19 @@ def pause(args: Namespace) -> int:
 
 def resume(args: Namespace) -> int:
     with open_manager(args) as manager:
-        for feed_id in args.ids:
+        for feed_id in _ids(manager, args):
             [summary] = manager.list_feeds([feed_id])
             manager.resume(feed_id)
             say(f"{feed_id}: {'resumed' if summary['paused'] else 'it was not paused'}")
     return 0
+
+
+def _ids(manager: DownloadManager, args: Namespace) -> list[str]:
+    if not (args.ids or has_options(args)):
+        raise ConfigError("name the feeds, or select them with --failed, --held or --host")
+    if not (ids := [feed["feed_id"] for feed in selected(manager, args)]):
+        complain("no feed matches")
+    return ids
 
 
 def rollback(args: Namespace) -> int:

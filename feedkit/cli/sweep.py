@@ -28,8 +28,10 @@ class SweepResult:
 
 
 class Sweep:
-    def __init__(self, manager: DownloadManager) -> None:
-        self.manager = manager
+    """If it `is_quiet`, it prints only the errors that no feed's state records, since alerts tell the others."""
+
+    def __init__(self, manager: DownloadManager, is_quiet: bool) -> None:
+        self.manager, self.is_quiet = manager, is_quiet
         self._done: queue.Queue[tuple[str, Future[Finished]]] = queue.Queue()  # no SimpleQueue: see engine/inbox.py
         self._last_errors: dict[str, str] = {}
         self.pending: dict[str, str | None] = {}  # feed id -> the id of its last ended download when it was submitted
@@ -66,7 +68,9 @@ class Sweep:
                 kind = "failed"
                 # --watch gets the same error again during a back-off, and from bad settings. Print it only once.
                 asked_the_source = downloaded and not isinstance(error, ConfigError | UriMissing)
-                if asked_the_source or self._last_errors.get(feed_id) != str(error):
+                if self.is_quiet and summary and summary["failures"]:
+                    self.exit_code = max(self.exit_code, terminal.exit_code_for(error))
+                elif asked_the_source or self._last_errors.get(feed_id) != str(error):
                     errors.append(error)
                 self._last_errors[feed_id] = str(error)
             else:
@@ -75,7 +79,8 @@ class Sweep:
                 self._last_errors.pop(feed_id, None)
             self.counts[kind] += 1
             results.append(SweepResult(feed_id, kind, summary))
-        terminal.say(*news)
+        if not self.is_quiet:
+            terminal.say(*news)
         self.exit_code = max(self.exit_code, terminal.complain(*errors))
         return results
 

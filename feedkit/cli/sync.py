@@ -3,34 +3,60 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from functools import partial
+from pathlib import Path
 
-from feedkit import DownloadManager
+from feedkit import Alert, DownloadManager
 from feedkit.cli import terminal
 from feedkit.cli.bars import bars
-from feedkit.cli.commands import bad_ids, open_manager
+from feedkit.cli.commands import bad_ids, config_path, open_manager
+from feedkit.cli.selection import has_options, selected
 from feedkit.cli.sweep import Sweep
 from feedkit.cli.watch import watch
+from feedkit.config import file as config_file
+from feedkit.notify.alerts import AlertFunction
 
 
 def sync(args: Namespace) -> int:
-    named = list(dict.fromkeys(args.ids))
     if args.watch:
-        watch(lambda: _open_for_watching(args), named, args.force)
-    with open_manager(args) as manager, bars(manager) as redraw:
-        sweep = Sweep(manager)
-        errors = [] if named else bad_ids(manager)
-        sweep.counts["failed"], sweep.exit_code = len(errors), terminal.complain(*errors)
-        sweep.submit(named or manager.feed_ids(), args.force)
+        watch(partial(_open_sweep, args), partial(_ids, args), args.ids, args.force)
+    sweep = _open_sweep(args)
+    with sweep.manager as manager, bars(manager, args.quiet) as redraw:
+        sweep.submit(_ids(args, manager), args.force)
         while sweep.pending:
             sweep.collect()
             redraw(sweep.counts.total(), len(sweep.pending))
-    kinds = ["new", "unchanged", "skipped", "failed"] + (["paused"] if sweep.counts["paused"] else [])
-    terminal.say(", ".join(f"{sweep.counts[kind]} {kind}" for kind in kinds))
+    if not args.quiet:
+        kinds = ["new", "unchanged", "skipped", "failed"] + (["paused"] if sweep.counts["paused"] else [])
+        terminal.say(", ".join(f"{sweep.counts[kind]} {kind}" for kind in kinds))
     return sweep.exit_code
 
 
-def _open_for_watching(args: Namespace) -> DownloadManager:
-    manager = open_manager(args)
-    if not args.ids:
-        terminal.complain(*bad_ids(manager))
-    return manager
+def _open_sweep(args: Namespace) -> Sweep:
+    sweep = Sweep(_open_quiet_manager(args) if args.quiet else open_manager(args), args.quiet)
+    errors = [] if args.ids else bad_ids(sweep.manager)
+    sweep.counts["failed"], sweep.exit_code = len(errors), terminal.complain(*errors)
+    return sweep
+
+
+def _ids(args: Namespace, manager: DownloadManager) -> list[str]:
+    if has_options(args):
+        return [feed["feed_id"] for feed in selected(manager, args) if feed["configured"]]
+    return list(dict.fromkeys(args.ids)) or manager.feed_ids()
+
+
+def _open_quiet_manager(args: Namespace) -> DownloadManager:
+    """The output is one more receiver of alerts. So it tells each event once, also if another program has met it."""
+    printer = AlertFunction(_print_alerts, b"alert sync --quiet")
+    printer.wants_present_trouble = False
+    configured = config_file.load(Path(config_path(args))).get("alerts", [])
+    return open_manager(args, alerts=[*(configured if isinstance(configured, list) else [configured]), printer])
+
+
+def _print_alerts(alerts: list[Alert]) -> None:
+    """Runs on a delivery thread."""
+    for alert in alerts:
+        if alert["event"] == "recovered":
+            terminal.say(f"{alert['feed_id']}: recovered")
+        else:
+            terminal.complain(alert["message"])

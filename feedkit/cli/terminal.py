@@ -59,7 +59,11 @@ def with_options(message: str) -> str:
 def complain(*errors: object) -> int:
     """Print the errors to standard error, and return the exit code that they call for."""
     say(*(f"feedkit: {with_options(str(error))}" for error in errors), error=True)
-    return max((2 if isinstance(one, ConfigError | UnknownFeed | UriMissing) else 1 for one in errors), default=0)
+    return max(map(exit_code_for, errors), default=0)
+
+
+def exit_code_for(error: object) -> int:
+    return 2 if isinstance(error, ConfigError | UnknownFeed | UriMissing) else 1
 
 
 class OneLineLogHandler(logging.Handler):

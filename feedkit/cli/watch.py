@@ -20,24 +20,26 @@ from feedkit.cli import terminal
 from feedkit.cli.bars import bars
 from feedkit.cli.sweep import Sweep, SweepResult
 
+ListIds = Callable[[DownloadManager], list[str]]
+
 # All in seconds.
 SHORTEST_WAIT = 1.0  # between two checks of a feed; also how often SIGHUP and paused feeds are looked for
 LONGEST_WAIT = 300.0  # a feed's secret, or its settings on a config server, may change and make it due
 LONGEST_WAIT_AFTER_FAILURE = 60.0  # if that has started no back-off, as with a missing secret
-LIST_EVERY = 60.0  # a config server may gain and lose feeds
+LIST_EVERY = 60.0  # a config server or a table may gain and lose feeds
 
 
-def watch(open_manager: Callable[[], DownloadManager], named: list[str], force: bool) -> NoReturn:
-    """Watch the `named` feeds, or all if there are none. `force` applies to the first round."""
+def watch(open_sweep: Callable[[], Sweep], list_ids: ListIds, named: list[str], force: bool) -> NoReturn:
+    """Watch the feeds that `list_ids` gives. The `named` ones must be known. `force` applies to the first round."""
     hangups: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
-    current, earlier = _Watcher(open_manager(), named), list[Sweep]()
+    current, earlier = _Watcher(open_sweep(), list_ids), list[Sweep]()
     try:
         for feed_id in named:
             with suppress(SourceUnavailable):  # the config server may come back, but a mistyped id stays wrong
                 current.sweep.manager.status_download(feed_id)
         while True:
-            with bars(current.sweep.manager) as redraw:
+            with bars(current.sweep.manager, current.sweep.is_quiet) as redraw:
                 while not hangups:
                     force &= not current.submit_due(force, earlier)
                     current.collect()
@@ -47,12 +49,12 @@ def watch(open_manager: Callable[[], DownloadManager], named: list[str], force: 
                         time.sleep(min(current.seconds_until_due(), SHORTEST_WAIT))
             hangups.clear()
             try:
-                manager = open_manager()
+                reopened = open_sweep()
             except FeedError as error:
                 terminal.complain(f"{error}; going on with the config as it was")
             else:
                 earlier.append(current.sweep)
-                current = _Watcher(manager, named)
+                current = _Watcher(reopened, list_ids)
                 terminal.say("the config was read again")
     finally:
         for sweep in current.sweep, *earlier:
@@ -70,12 +72,12 @@ def _is_still_working(sweep: Sweep) -> bool:
 class _Watcher:
     """Knows when each feed of one manager is due. Times are those of the monotonic clock."""
 
-    def __init__(self, manager: DownloadManager, named: list[str]) -> None:
-        self.sweep = Sweep(manager)
-        self._ids = dict.fromkeys(named)
-        self._next_listing = math.inf if named else -math.inf
+    def __init__(self, sweep: Sweep, list_ids: ListIds) -> None:
+        self.sweep, self._list_ids = sweep, list_ids
+        self._ids: dict[str, None] = {}
+        self._next_listing = -math.inf
         # Each watched feed is pending in the sweep, or in one of these two.
-        self._timers = sorted((-math.inf, feed_id) for feed_id in named)  # a heap
+        self._timers: list[tuple[float, str]] = []  # a heap
         self._paused: set[str] = set()
         self._next_look_at_paused = -math.inf
         self._waits_after_failure: dict[str, float] = {}
@@ -117,7 +119,7 @@ class _Watcher:
             return []
         self._next_listing = now + LIST_EVERY
         try:
-            self._ids = dict.fromkeys(self.sweep.manager.feed_ids())
+            self._ids = dict.fromkeys(self._list_ids(self.sweep.manager))
         except FeedError as error:
             terminal.complain(error)
         watched = {*self.sweep.pending, *self._paused, *(feed_id for _, feed_id in self._timers)}

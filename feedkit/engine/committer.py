@@ -5,7 +5,9 @@ The actor's thread calls it, for one transaction at a time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import math
+import time
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from functools import partial
 
@@ -14,6 +16,7 @@ import attrs
 from feedkit import errors
 from feedkit._util import descriptors
 from feedkit._util.threads import ThreadPool
+from feedkit.cache.catalog import alerts
 from feedkit.cache.owner import Owner
 from feedkit.cache.transitions import Transitions
 from feedkit.engine.batch import Applied, ManagerFacts, apply_batch, needs_sync
@@ -21,6 +24,8 @@ from feedkit.engine.inbox import Inbox
 from feedkit.engine.messages import Command
 from feedkit.engine.packer import Packer
 from feedkit.feed_state import Ending
+
+REGISTER_EVERY = 3600  # seconds after which a manager renews its receivers of alerts in the catalog
 
 
 @attrs.define
@@ -34,10 +39,18 @@ class Committed:
 
 class Committer:
     def __init__(
-        self, owner: Owner, inbox: Inbox, packer: Packer, delegates: bool, budget: int | None, engine: object
+        self,
+        owner: Owner,
+        inbox: Inbox,
+        packer: Packer,
+        alerted: Mapping[bytes, bool],
+        delegates: bool,
+        budget: int | None,
+        engine: object,
     ) -> None:
         self._owner, self._inbox, self._delegates, self._budget = owner, inbox, delegates, budget
-        self._packer = packer
+        self._packer, self._alerted = packer, alerted
+        self._registered_at = -math.inf
         self.thread = ThreadPool("commit", engine, 1)
 
     def start(self, commands: list[Command], active_ids: Collection[str]) -> Future[Committed]:
@@ -60,7 +73,11 @@ class Committer:
             raise descriptors.OutOfDescriptors
         owner, committed = self._owner, Committed()
 
+        registers = self._alerted and (not owner.name or time.monotonic() - self._registered_at > REGISTER_EVERY)
+
         def work(transitions: Transitions) -> list[Applied | Ending]:
+            if registers:
+                alerts.register(transitions.catalog, self._alerted)
             if owner.commit_in_doubt:  # it may have made claims that no download of ours knows of
                 for feed in transitions.catalog.claimed_by(owner.name):
                     if feed.feed_id not in active_ids:
@@ -73,5 +90,7 @@ class Committer:
         if not active_ids:
             owner.skip_endings()
         committed.events = owner.commit(work, durable=needs_sync(commands))
+        if registers:
+            self._registered_at = time.monotonic()
         self._packer.wake()
         return committed

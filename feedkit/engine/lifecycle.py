@@ -10,6 +10,7 @@ import math
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -27,7 +28,7 @@ from feedkit.engine.futures import Replies
 from feedkit.engine.handover import in_multiprocessing_child, in_server_worker
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.limits import Limits
-from feedkit.engine.messages import Call, Cancel
+from feedkit.engine.messages import Call, Cancel, Get
 from feedkit.engine.packer import Packer
 from feedkit.notify.dispatcher import Dispatcher
 from feedkit.status import Status
@@ -50,12 +51,15 @@ class Engine:
         replies = Replies(self.inbox, self)
         owner = Owner(store)
         self._packer = packer = Packer(store, self.inbox, limits.max_cache_size, self)
-        committer = Committer(owner, self.inbox, packer, executor.delegates, limits.max_cache_size, self)
+        committer = Committer(
+            owner, self.inbox, packer, dispatcher.alerted, executor.delegates, limits.max_cache_size, self
+        )
         self._actor = Actor(store, self.inbox, limits, executor, replies, dispatcher, owner, committer, self._live_jobs)
         self._pools = [*executor.pools, replies.threads, committer.thread]
         self._thread: threading.Thread | None = None  # the actor's
         self._starting = threading.RLock()
         self._sending_threads: set[int] = set()
+        self._bounded_gets: weakref.WeakValueDictionary[object, Get] = weakref.WeakValueDictionary()
         self.exiting = False
 
     @property
@@ -87,6 +91,16 @@ class Engine:
             self.inbox.send(call, while_closing=self.on_own_thread or isinstance(call, Cancel))
         finally:
             self._sending_threads.discard(ident)
+
+    def send_or_share(self, call: Get) -> Get:
+        """For callers that may stop waiting. They share one call, so that none pile up during a long download."""
+        spec = call.spec
+        alike = spec.feed_id, spec.settings.identity(), spec.force, spec.repair
+        if (earlier := self._bounded_gets.get(alike)) and not earlier.answer.done():
+            return earlier
+        self.send(call)
+        self._bounded_gets[alike] = call
+        return call
 
     def show_live_counters(self, status: Status) -> None:
         """Update a status from its job, if that runs here. The catalog has its progress only as of the last poll."""

@@ -8,6 +8,8 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.catalog.outbox import Message, Outbox
@@ -18,6 +20,7 @@ from feedkit.errors import CacheError, FeedError
 from feedkit.notify.receiver import Receiver
 
 BATCH = 100
+MOST_ALERTS = 50_000  # in one message
 FIRST_WAIT = 0.25
 LONGEST_WAIT = 30  # before a refused message is tried again
 LONGEST_REST = 5  # before a receiver that seems to be down gets any message
@@ -30,6 +33,7 @@ class Delivery:
 
     def __init__(self, store: Store, receiver: Receiver) -> None:
         self._store, self.receiver = store, receiver
+        self.patience = 0.0  # how much longer than usual a manager that closes waits for a round that has begun
         self._retry_all = True  # the next round tries postponed messages too
         self._not_before = 0.0
         self.delivered_at = 0.0
@@ -130,6 +134,39 @@ class Delivery:
         if not self._abandoned:  # a closed manager leaves the cache alone
             self._store.write(lambda changes: Outbox(changes.catalog).delivered(message), durable=False)
         return True
+
+
+class AlertDelivery(Delivery):
+    """Once the first alert is due, or the manager closes, all go out as one message."""
+
+    def __init__(self, store: Store, receiver: Receiver) -> None:
+        super().__init__(store, receiver)
+        self._retry_all = False
+        self.patience = 15  # loading Apprise and sending a mail take seconds
+
+    def _deliver_all(self, target: str) -> float:
+        messages = self._store.read(lambda catalog: Outbox(catalog).all_for(target, MOST_ALERTS))
+        if not (messages and self._holds_lease()):
+            return 0
+
+        def for_each(change: Callable[[Outbox, Message], None]) -> None:
+            def work(changes: Transitions) -> None:
+                for message in messages:
+                    change(Outbox(changes.catalog), message)
+
+            if not self._abandoned:
+                self._store.write(work, durable=False)
+
+        try:
+            self.receiver.deliver(f"[{','.join(message.body for message in messages)}]")
+        except FeedError as error:
+            wait = _doubled(messages[0].tries + 4, LONGEST_WAIT)
+            log.warning("%s did not take an alert, which waits %g s: %s", self.receiver.name, wait, error)
+            for_each(partial(Outbox.postpone, seconds=wait))
+            return wait
+        self.delivered_at = time.monotonic()
+        for_each(Outbox.delivered)
+        return 0
 
 
 def _doubled(times: int, most: float) -> float:

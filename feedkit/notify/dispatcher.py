@@ -16,7 +16,8 @@ from feedkit._util.threads import ThreadPool, daemon_thread
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError
-from feedkit.notify.delivery import Delivery
+from feedkit.notify.alerts import AlertReceiver
+from feedkit.notify.delivery import AlertDelivery, Delivery
 from feedkit.notify.receiver import Receiver
 
 GIVE_UP_AFTER = 3.0  # `stop` waits no longer than this for the next delivery
@@ -37,7 +38,12 @@ class Dispatcher:
 
     def __init__(self, store: Store, receivers: Iterable[Receiver]) -> None:
         self._store = store
-        self._deliveries = {receiver.identity: Delivery(store, receiver) for receiver in receivers}
+        self._deliveries: dict[bytes, Delivery] = {}
+        self.alerted: dict[bytes, bool] = {}  # for `alerts.register`
+        for one in receivers:
+            self._deliveries[one.identity] = (AlertDelivery if isinstance(one, AlertReceiver) else Delivery)(store, one)
+            if isinstance(one, AlertReceiver):
+                self.alerted[one.identity] = one.wants_present_trouble
         self._temporary: dict[bytes, float] = {}  # when a call last named each
         self._in_round: set[Delivery] = set()
         self._permanent_pool = ThreadPool("delivery", None)
@@ -95,7 +101,8 @@ class Dispatcher:
                 stopped_at, started = self._stopped_at, time.monotonic()
                 wait = self._start_rounds()
                 delivered_at = max((delivery.delivered_at for delivery in self._all()), default=0)
-                if stopped_at < inf and time.monotonic() + wait > max(stopped_at, delivered_at) + GIVE_UP_AFTER:
+                patience = GIVE_UP_AFTER + max((delivery.patience for delivery in self._in_round.copy()), default=0)
+                if stopped_at < inf and time.monotonic() + wait > max(stopped_at, delivered_at) + patience:
                     break
                 self._ended.wait(min(time.monotonic() - started, POLL))  # so that looking takes at most half the time
                 self._woken.wait(min(wait, POLL))

@@ -115,6 +115,9 @@ class Catalog:
     def all_feeds(self) -> list[Feed]:
         return self._select("1 = 1")
 
+    def failing_feeds(self) -> list[Feed]:
+        return self._select("state LIKE ?", ['%"last_failure":%'])
+
     def claimed_by(self, owner: str, most: int = 2**31 - 1) -> list[Feed]:
         self.flush()
         return self._select("owner = ? LIMIT ?", [owner, most])

@@ -71,6 +71,11 @@ class Outbox:
         sql = f"SELECT {columns} FROM outbox WHERE {_IS_DUE} ORDER BY due, seq LIMIT ?"
         return [Message(*row) for row in self.catalog.execute(sql, [*self._due_values(target), most])]
 
+    def all_for(self, target: str, most: int) -> list[Message]:
+        """For alerts, which go out together. Oldest first."""
+        sql = "SELECT seq, target, feed_id, body, tries FROM outbox WHERE target = ? ORDER BY seq LIMIT ?"
+        return [Message(*row) for row in self.catalog.execute(sql, [target, most])]
+
     def delivered(self, message: Message) -> None:
         self.catalog.execute("DELETE FROM outbox WHERE seq = ?", [message.seq])
         self._move_up(message.target, message.feed_key)

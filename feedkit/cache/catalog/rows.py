@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_args
 
 import attrs
 
-from feedkit.errors import HELD, DownloadCancelled, ErrorFields, FeedError, FeedShrank
+from feedkit.errors import HELD, DownloadCancelled, DownloadInterrupted, ErrorFields, FeedError, FeedShrank
 from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Position, Version
 from feedkit.records.settings import NONE_SET, RECORD_KEYS, RecordSettings
 from feedkit.status import Attempt, Failed, Final, Origin
@@ -82,6 +82,8 @@ def state_json(feed: Feed) -> str:
         "failing_since": feed.failing_since,
         "last_failure": feed.last_failure,
         "could_not_start": feed.could_not_start,
+        "trouble": feed.trouble,
+        "host": feed.host,
         "paused": feed.paused,
         "keeps_month": feed.keeps_month,
         "queued_up_to": feed.queued_up_to,
@@ -144,6 +146,8 @@ def _check_json(check: Check) -> Json:
         "validators": check.validators,
         "stamp": check.stamp,
     }
+    if check.moved_to:
+        data["moved_to"] = check.moved_to
     if check.failure:
         data |= {"failure": check.failure.status, "failures": check.failures, **_retry_json(check.failure)}
         data |= {"failed_at": check.failed_at, "retry_at": check.retry_at}
@@ -268,7 +272,7 @@ def _guarded(read: Callable[[], T]) -> T:
 
 
 def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
-    check = _check(state["check"])
+    check, last_failure = _check(state["check"]), _last_failure(state) if state["streak"] else None
     if "baseline" in state:
         baseline = _optional(_baseline, state["baseline"])
     else:  # format 1
@@ -291,13 +295,21 @@ def _feed(feed_id: str, state: Json, newest: Version | None) -> Feed:
         succeeded_at=_time(state.get("succeeded_at", max(check.checked_at, newest.date) if newest else 0)),
         streak=_int(state["streak"]),
         failing_since=_text(state.get("failing_since", "")),
-        last_failure=_last_failure(state) if state["streak"] else None,
+        last_failure=last_failure,
+        trouble=_text(state.get("trouble") or _trouble_in_format_2(last_failure)),
+        host=_text(state.get("host", "")),
         could_not_start=bool(state.get("could_not_start")),
         due_at=_time(state.get("due_at", 0)),
         record_settings=NONE_SET if state.keys().isdisjoint(RECORD_KEYS) else _record_settings(state),
         paused=bool(state.get("paused")),
         rolled_back=tuple(map(_content, state.get("rolled_back", ()))),
     )
+
+
+def _trouble_in_format_2(failure: Failed | None) -> str:
+    if not failure or failure["error_code"] == DownloadInterrupted.code:
+        return ""
+    return "held" if failure["error"]["held"] else "failed"
 
 
 def _record_settings(state: Json) -> RecordSettings:
@@ -331,6 +343,7 @@ def _check(data: Json) -> Check:
         transferred_at=_time(data["transferred_at"]),
         validators=_texts(data["validators"]),
         stamp=_text(data["stamp"]),
+        moved_to=_text(data.get("moved_to", "")),
     )
     if data.get("failure") is None:
         return check

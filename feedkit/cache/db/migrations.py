@@ -84,6 +84,7 @@ STEPS: dict[int, tuple[str, ...]] = {
             feed_id TEXT NOT NULL, owner TEXT NOT NULL, from_number BIGINT NOT NULL, bytes BIGINT NOT NULL,
             since DOUBLE PRECISION NOT NULL, PRIMARY KEY (feed_id, owner))""",
         "CREATE INDEX to_pack_owner ON to_pack (owner)",
+        "CREATE TABLE alert_targets (target TEXT PRIMARY KEY, seen DOUBLE PRECISION NOT NULL)",
         # SQLite can drop a column only since 3.35, so the table is copied.
         f"CREATE TABLE old_positions AS SELECT {POSITIONS_OF_FORMAT_2} FROM positions",
         "DROP TABLE positions",
@@ -109,6 +110,7 @@ TABLES = {
     "trash": "object, due",
     "pauses": "host, until, since",
     "outbox": "target, feed_id, body, new_version, tries, due",
+    "alert_targets": "target, seen",
     "couriers": "target, owner",
     "disk_usage": "all_bytes, needed_bytes",
     "events": "feed_id, number, attempt, count, first_date, failed, date",

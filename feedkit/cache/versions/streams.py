@@ -15,7 +15,7 @@ from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.objects import blocks
 from feedkit.cache.files.staging import Staged, stage
 from feedkit.cache.store import Store
-from feedkit.errors import CacheError, InvalidContent, VersionNotFound
+from feedkit.errors import CacheError, FeedError, InvalidContent, VersionNotFound
 from feedkit.feed_state import Baseline, Content, Feed, Version
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import resolve
@@ -37,9 +37,11 @@ class FeedStream(io.BufferedReader):
     Attributes:
         feed_id: The feed.
         version: Its history entry. The stream that `validate` gets has none yet.
+        error: If `stale_ok` has given this version in place of a download, why. Otherwise None.
     """
 
     version: HistoryEntry
+    error: FeedError | None = None
 
     def __init__(self, file: io.RawIOBase, feed_id: str, name: str, how_to_read: Callable[[], HowToRead]) -> None:
         super().__init__(file)
