@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from datetime import datetime
 
@@ -95,7 +96,9 @@ def disk_usage(versions: list[HistoryEntry], on_disk: dict[str, int]) -> str:
 
 def version_choice(text: str) -> int | str:
     """Turn typed text into a `history` argument. 32 or more digits are a checksum, not an index."""
-    return int(text) if text.isdecimal() and len(text) < 32 else text
+    if text.isdecimal() and len(text) < 32:
+        return int(text)
+    return re.sub(r"(T[\d:.]+) (\d\d:\d\d)$", r"\1+\2", text)  # in a query, a zone's plus has become a space
 
 
 def key_name(key: object) -> str:

@@ -46,7 +46,7 @@ class Store:
     def __init__(self, path: str, catalog: str | None) -> None:
         self.folder = Folder(path)
         self.objects = Objects(self.folder)
-        self.calls_for_packing = 0  # counts the commits in this process that have left something to pack
+        self.commits_that_queued = 0  # counts the commits in this process that have left something to pack
         self.database: Database = Sqlite(self.folder) if catalog is None else _postgres(self.folder, catalog)
 
     def read(self, work: Callable[[Catalog], T], *, shares_feeds: bool = False) -> T:
@@ -81,7 +81,7 @@ class Store:
             result, committed = self.database.transaction(run, write=True, durable=durable, wait=wait)
         except DiskFull as error:
             raise self.read(partial(retention.explained, error=error)) from None
-        self.calls_for_packing += committed.catalog.packs.has_queued
+        self.commits_that_queued += committed.catalog.packs.has_queued
         if log.isEnabledFor(logging.INFO):
             for ended in committed.ended_downloads:
                 _log_ended(ended)

@@ -49,7 +49,10 @@ def _show_record(cache: FeedCache, args: Namespace) -> None:
         ]
         show_table(("VERSION", "DATE", "CHANGE", "FIELDS"), rows)
     else:
-        complain(f"feed {args.id!r}: " + ("it has not changed since then" if args.since else "no version has that key"))
+        complain(
+            f"feed {args.id!r}: "
+            + ("no record with that key has changed since then" if args.since else "no version has that key")
+        )
 
 
 def pack(args: Namespace) -> int:

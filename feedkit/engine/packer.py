@@ -30,14 +30,14 @@ class Packer:
     def __init__(self, store: Store, inbox: Inbox, budget: int | None, engine: object) -> None:
         self._store, self._inbox, self._budget = store, inbox, budget
         self.thread = ThreadPool("pack", engine, 1)  # it starts with its first task
-        self._answered = store.calls_for_packing
+        self._answered = store.commits_that_queued
         self._is_scheduled = False
         self._working = threading.Lock()
         self._closing = threading.Event()
         self._resting_until = 0.0
 
     def wake(self) -> None:
-        if not self._is_scheduled and self._answered != self._store.calls_for_packing:
+        if not self._is_scheduled and self._answered != self._store.commits_that_queued:
             self._is_scheduled = True
             self.thread.run(self._gather_and_pack)
 
@@ -54,8 +54,8 @@ class Packer:
         with self._working:
             try:
                 self._checkpoint()
-                if self._answered != self._store.calls_for_packing and time.monotonic() >= self._resting_until:
-                    self._answered = self._store.calls_for_packing
+                if self._answered != self._store.commits_that_queued and time.monotonic() >= self._resting_until:
+                    self._answered = self._store.commits_that_queued
                     pack_queued(self._store, self._budget, self._checkpoint, LOCK_WAIT)
             except _ManagerAborted:
                 pass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -23,16 +24,16 @@ class _RecordsWithout(KnownRecords):
         return [raw for raw in batch.raws if self._needle in raw] if may_have_it else []
 
 
-def find_record(reading: Reading, key: Sequence[object]) -> Record | None:
+def find_record(reading: Reading, key: Sequence[object], *, is_quick: bool) -> Record | None:
     """`key` has a value for each of the key's fields. As in a diff, the last record with it counts.
 
-    Values are compared as text, since a command line can't tell 17 from "17". Raises UnreadableRecords.
+    Values are compared as text, since a command line can't tell 17 from "17". If it `is_quick`, it overlooks a record
+    whose key has a plain letter or digit written as an escape, such as `&#65;`. Raises UnreadableRecords.
     """
     wanted = list(map(_as_text, key))
     own = [part for part, field in zip(wanted, reading.settings.key_fields, strict=True) if field != keys.LIST_FIELD]
-    # No format escapes ASCII letters and digits, so the longest run of them is in the raw record as it is here.
-    needle = max(re.findall(r"[A-Za-z0-9]+", " ".join(own)), key=len, default="").encode()
-    end, found = _end_of_last(needle, reading), None
+    needle = max(re.findall(r"[A-Za-z0-9]+", " ".join(own) if is_quick else ""), key=len, default="").encode()
+    end, found = _end_of_last(needle, reading) if needle else math.inf, None
     if end is None:
         return None
     others = _RecordsWithout(needle)

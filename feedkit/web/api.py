@@ -109,7 +109,7 @@ def rollback(manager: DownloadManager, request: Request, feed_id: str) -> Respon
     choice, newest = options.get("history", 1), options.get("newest", "")
     # A misspelt or null option must not publish the default version.
     if options.keys() - {"history", "newest"} or type(choice) not in (int, str) or type(newest) is not str:
-        taken = "`history`, as a number, a version id or a checksum, and `newest`, as a version id"
+        taken = "`history`, as a number, a version id, a checksum or a date, and `newest`, as a version id"
         raise BadRequest(f"only these are taken here: {taken}")
     seen = newest if "newest" in options else None
     try:

@@ -127,6 +127,19 @@ def test_a_key_of_several_fields_and_one_that_is_a_number(publish, cache):
         cache.record_history(feed_id, 7)
 
 
+@pytest.mark.parametrize(
+    ("body", "key"),
+    [
+        ('[{"id": "\\u0041x"}, {"id": "b"}]', "Ax"),
+        ('[{"id": 1e3}, {"id": 2}]', 1000),
+        ('<?xml version="1.0"?><r><item><id>A<![CDATA[1]]></id></item><item><id>2</id></item></r>', "A1"),
+    ],
+)
+def test_a_key_that_is_written_with_escapes(publish, cache, body, key):
+    feed_id = publish(body, body + " ", key="id")
+    assert [(one["version"], one["change"]) for one in cache.record_history(feed_id, key)] == [("v1", "added")]
+
+
 def test_it_needs_a_key(publish, cache):
     with pytest.raises(feedkit.ConfigError, match="set `key`"):
         cache.record_history(publish(csv(3)), "1")

@@ -158,7 +158,11 @@ def test_a_damaged_packed_file_is_never_served_and_check_names_each_version_that
     expected = [f"feed 'acme' v{number}: {fault}".replace(".zst", "") for number in (3, 2, 1)]
     assert [problem.replace(".zst", "") for problem in cache.check()] == expected
 
-    store(bodies[2], export(7))  # the same content repairs it
+    store(bodies[2])  # the same content repairs it, also for when its plain file is damaged
+    assert cache.check() == []
+    damage(folder / "objects" / md5(bodies[2]))
+    assert [cache.open("acme", f"v{number}").read() for number in (1, 2, 3)] == bodies[:3]
+    store(bodies[2], export(7))
     assert (bodies_in(cache), cache.check()) == ([*bodies, bodies[2], export(7)], [])
 
 
@@ -168,6 +172,15 @@ def test_a_damaged_plain_file_is_not_packed_and_holds_nothing_up(store, cache, f
     store(export(2), export(3))
     assert plain_files(folder) == {md5(export(1)), md5(export(3))}
     assert cache.check() == [f"feed 'acme' v2: objects/{md5(export(1))} is damaged"]
+
+
+def test_a_lost_packed_file_of_a_shared_content_is_made_again(store, cache, folder):
+    store(export(1), export(9), feed_id="one")
+    store(export(1), feed_id="two")
+    (folder / "objects" / f"{md5(export(1))}.zst").unlink()
+    store(*map(export, range(3)))
+    assert (plain_files(folder), cache.check()) == ({md5(export(number)) for number in (1, 2, 9)}, [])
+    assert f"{md5(export(1))}.zst" in files(folder)
 
 
 def test_a_plain_file_stays_unless_its_packed_one_reads_back(store, cache, folder, monkeypatch, caplog):

@@ -57,7 +57,7 @@ def test_a_table_gives_the_same_feeds_however_it_was_saved(manager, table, serve
 
 def test_a_workbook(new_manager, tmp_path, server):
     rows = [["id", "location", "retries", "unpack", "max_shrink"], [7, server.script("/a", csv()), 0, False, 0.5]]
-    (tmp_path / "m.xlsx").write_bytes(workbook(rows))
+    (tmp_path / "m.xlsx").write_bytes(workbook({"Merchants": rows}))
     manager = new_manager(feeds_from="m.xlsx", base_dir=tmp_path, defaults={"allow_private": True})
     found = settings(manager, "7")
     assert (read(manager, 7), found.retries, found.unpack, found.max_shrink) == (csv(), 0, False, 0.5)

@@ -350,13 +350,14 @@ class Catalog:
             self.flush()
         self.packs.save(name, pack)
         self._usage.note_packing(name, before or ONLY_PLAIN, pack or ONLY_PLAIN)
-        self.trash_soon((before or ONLY_PLAIN).bases - (pack or ONLY_PLAIN).bases)
+        self.trash_at_once((before or ONLY_PLAIN).bases - (pack or ONLY_PLAIN).bases)
 
     def note_plain(self, name: str) -> None:
-        """The object's plain file is in place, and is to stay. Its packed one may then be of no further use."""
+        """The object's plain file is in place, and is to stay. Its packed one may be needless now, or damaged."""
         if pack := self.packs.get(name):
             self.set_pack(name, attrs.evolve(pack, has_plain=True))
             self.trash([name])
+            self.packs.queue_users([name])
 
     def needs_plain(self, name: str) -> bool:
         """Whether it is a feed's newest version, or is held."""
@@ -379,7 +380,7 @@ class Catalog:
         insert(self.execute, "trash", entries, "ON CONFLICT (object) DO UPDATE SET due = excluded.due")
         self.trashed |= bool(entries)
 
-    def trash_soon(self, names: Iterable[str]) -> None:
+    def trash_at_once(self, names: Iterable[str]) -> None:
         """For bases, which nobody has open for long. One that is in the trash already keeps its time."""
         entries = [(name, self.now) for name in names]
         insert(self.execute, "trash", entries, "ON CONFLICT (object) DO NOTHING")

@@ -17,7 +17,7 @@ from feedkit.cache.db.base import Transaction, insert, marks
 
 # Versions that wait count as taking no room, or a burst of downloads would push out a month of packed ones. If they
 # are still waiting after this many seconds, packing does not work, and they count in full.
-PATIENCE = 3600
+LONGEST_WAIT_FOR_PACKING = 3600
 
 _QUEUE = """ON CONFLICT (feed_id, owner) DO UPDATE SET bytes = to_pack.bytes + excluded.bytes, from_number =
     CASE WHEN excluded.from_number < to_pack.from_number THEN excluded.from_number ELSE to_pack.from_number END"""
@@ -103,7 +103,7 @@ class Packs:
 
     def queue_users(self, names: Iterable[str]) -> None:
         for name in names:
-            sql = "SELECT feed_id, MIN(number) FROM versions WHERE object = ? GROUP BY feed_id"
+            sql = "SELECT feed_id, MAX(number) FROM versions WHERE object = ? GROUP BY feed_id"
             for stored_id, number in self._execute(sql, [name]):
                 self.queue(rows.feed_id_of_key(stored_id), rows.read_size(number))
 
@@ -136,8 +136,8 @@ class Packs:
         return entry.from_number if entry and not self.is_overdue(entry) else math.inf
 
     def is_overdue(self, entry: QueuedFeed) -> bool:
-        return self._now - entry.since > PATIENCE
+        return self._now - entry.since > LONGEST_WAIT_FOR_PACKING
 
     def waiting_bytes(self) -> int:
         sql = "SELECT SUM(bytes) FROM to_pack WHERE since >= ?"
-        return int(self._execute(sql, [self._now - PATIENCE])[0][0] or 0)
+        return int(self._execute(sql, [self._now - LONGEST_WAIT_FOR_PACKING])[0][0] or 0)

@@ -1,4 +1,4 @@
-"""The object store: contents that never change, named by their MD5. Only this module knows where and how one is stored.
+"""The object store: contents that never change, named by their MD5. Only this folder knows where and how one is stored.
 
 An object has a plain file, a packed one, or both. A packed file names its base itself, so reading needs no catalog.
 Any thread may use this module.
@@ -135,7 +135,7 @@ class Objects:
         """The bytes from either file. Raises Unusable."""
         if file := self.open_sound(content, chains.checkpoint):
             return file
-        if not self.is_packed(content.name):
+        if not self.has_packed_file(content.name):
             raise self.plain_fault(content) or Unusable(content.name)
         return chains.unpack(content.name, content)
 
@@ -238,12 +238,12 @@ class Objects:
         with suppress(FileNotFoundError):
             file = io.FileIO(self.path(name))
             return file, stamp(file.fileno())
-        if self.is_packed(name):
+        if self.has_packed_file(name):
             with closing(self.chain_reader(for_writer=True)) as chains, suppress(Unusable):
                 return chains.unpack(name), ""
         return None, ""
 
-    def is_packed(self, name: str) -> bool:
+    def has_packed_file(self, name: str) -> bool:
         return os.access(self.path(name + SUFFIX), os.F_OK)
 
     def place_plain(self, path: str, name: str) -> None:

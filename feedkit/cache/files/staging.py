@@ -38,17 +38,17 @@ class Staged:
 
     def compare_with_stored_early(self) -> None:
         """Spare `place` from comparing a large file with a stored one while it holds the write lock."""
-        if self.content.size >= COMPARE_EARLY_FROM or self.objects.is_packed(self.content.checksum):
+        if self.content.size >= COMPARE_EARLY_FROM or self.objects.has_packed_file(self.content.checksum):
             self._find_name()
 
     def _find_name(self) -> None:
         name, self.existing_stamp, self.duplicate = self.objects.name_for(self.path, self.content.checksum)
-        self.content, self._was_packed = attrs.evolve(self.content, name=name), self.objects.is_packed(name)
+        self.content, self._was_packed = attrs.evolve(self.content, name=name), self.objects.has_packed_file(name)
 
     def place(self, journal: JournalWriter, owner: str) -> tuple[Content, str]:
         """Move it into the store, and return its stamp too. The caller holds the write lock, and syncs the folder."""
         objects = self.objects
-        is_newly_packed = not self.duplicate and not self._was_packed and objects.is_packed(self.content.name)
+        is_newly_packed = not self.duplicate and not self._was_packed and objects.has_packed_file(self.content.name)
         if is_newly_packed or objects.plain_stamp(self.content.name) != self.existing_stamp:
             self._find_name()
         if not self.duplicate:

@@ -26,7 +26,7 @@ from feedkit.cache.files import folder
 from feedkit.cache.files.objects import readable_blocks
 from feedkit.cache.files.staging import stage
 from feedkit.cache.maintenance import integrity
-from feedkit.cache.maintenance.packing import record_files
+from feedkit.cache.maintenance.packing import update_row_from_files
 from feedkit.cache.store import BACKUP_MARK, Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError
@@ -248,8 +248,8 @@ class _Backup:
         names = {version.content.name for feed_id in feed_ids for version in catalog.versions(feed_id)}
         names |= {stored.feed.held.content.name for stored in feeds if stored.feed.held}
         for name in names | self._packed:
-            if objects.is_packed(name):
-                pack, has_file = record_files(catalog, objects, name), bool(objects.plain_stamp(name))
+            if objects.has_packed_file(name):
+                pack, has_file = update_row_from_files(catalog, objects, name), bool(objects.plain_stamp(name))
                 # Only a packed file that this run has verified may replace the plain one.
                 keeps_plain = has_file and (name not in self._packed or catalog.needs_plain(name))
                 catalog.set_pack(name, attrs.evolve(pack, has_plain=keeps_plain))

@@ -118,10 +118,10 @@ def _faults(objects: Objects, files: Iterable[_NeededFile]) -> dict[_NeededFile,
 
 def _fault(objects: Objects, chains: ChainReader, needed: _NeededFile) -> Unusable | None:
     content = needed.content
-    if needed.is_plain or not objects.is_packed(content.name):
+    if needed.is_plain or not objects.has_packed_file(content.name):
         return objects.plain_fault(content)
     try:
         with chains.unpack(content.name, content) as copy:
             return None if md5_of(copy.fileno()) == content.checksum else Unusable(content.name)
     except Unusable as error:
-        return objects.plain_fault(content) and error
+        return error

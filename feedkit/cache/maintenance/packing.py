@@ -49,6 +49,7 @@ class _Step:
     content: Content
     base: Content | None
     before: Pack
+    only_if_damaged: bool = False  # it has a packed file, but its plain one may have come to repair that
     draft: str = ""  # its path in `work/`, once it has been read back
 
     @property
@@ -114,7 +115,7 @@ def pack_queued(
                 last_id = plans[-1].feed_id if plans else ""  # so that the feeds take turns
                 with ExitStack() as drafts:
                     _write_round(store.objects, plans, failed, paths, drafts, checkpoint)
-                    store.write(partial(_place_round, lock.owner, plans, budget), wait=wait)
+                    store.write(partial(_place_round, lock.owner, plans, failed, budget), wait=wait)
                 store.clean_up([], wait)
                 on_round(sum(len(plan.versions) for plan in plans))
     except OSError as error:
@@ -161,39 +162,37 @@ def _steps(catalog: Catalog, objects: Objects, versions: list[Version], newest: 
     last_places = {version.content: version.number for version in versions if version.number != newest}
     older = sorted(last_places, key=last_places.__getitem__)
     numbers = {version.number for version in versions}
-    packs = {version.content: record_files(catalog, objects, version.content.name) for version in versions}
-    # A patch must not keep a pruned version on disk.
-    outdated = {content for content, pack in packs.items() if pack.base and not catalog.in_use(pack.base)}
-    yield from (_Step(content, None, packs[content]) for content in outdated.difference(older))
-    for content in older:
-        # One that is also a newest version keeps its plain file. It is packed too, as that file may get damaged.
-        if packs[content].has_plain and not (packs[content].size and catalog.needs_plain(content.name)):
-            outdated.add(content)
-    settled = {content for content in older if packs[content].base and content not in outdated}
+    packs = {version.content: update_row_from_files(catalog, objects, version.content.name) for version in versions}
+    # These need a new packed file. A patch must not keep a pruned version on disk.
+    due = {content for content, pack in packs.items() if pack.base and not catalog.in_use(pack.base)}
+    yield from (_Step(content, None, packs[content]) for content in due.difference(older))
+    # One that is also a newest version keeps its plain file. It is packed too, as that file may get damaged.
+    with_plain = {content for content in older if packs[content].has_plain}
+    with_both = {content for content in with_plain if packs[content].size and catalog.needs_plain(content.name)}
+    due |= with_plain - with_both
+    good_patches = {content for content in older if packs[content].base and content not in due}
 
     chain_length = 0
     for content, following in itertools.zip_longest(older, older[1:]):
         # Before a gap, the version is kept for a reader, and the following one is the next to be pruned.
-        base = following if last_places[content] + 1 in numbers and settled.isdisjoint({content, following}) else None
+        base = (
+            following if last_places[content] + 1 in numbers and good_patches.isdisjoint({content, following}) else None
+        )
         if base:
             most = max(SHORTEST_CHAIN, min(LONGEST_CHAIN, CHAIN_BYTES // (content.size + 1)))
             chain_length = 1 + max(chain_length, catalog.packs.longest_chain_below(content.name, most))
             base = base if chain_length < most else None
         if not base:
             chain_length = 0
-        if base or content in outdated:
-            yield _Step(content, base, packs[content])
+        if base or content in due or content in with_both:
+            yield _Step(content, base, packs[content], only_if_damaged=not (base or content in due))
 
 
-def record_files(catalog: Catalog, objects: Objects, name: str) -> Pack:
-    """Bring an object's row in line with its packed file. After a kill, the file may be a step ahead."""
+def update_row_from_files(catalog: Catalog, objects: Objects, name: str) -> Pack:
+    """After a kill, an object's packed file may be a step ahead of its row. After damage, it may be gone."""
     recorded, file = catalog.packs.get(name) or ONLY_PLAIN, objects.packed_file(name)
     has_plain = (recorded.has_plain or not file) and bool(objects.plain_stamp(name))
-    pack = (
-        Pack(file.size, file.base, recorded.next_base, has_plain)
-        if file
-        else attrs.evolve(recorded, has_plain=has_plain)
-    )
+    pack = Pack(file.size if file else 0, file.base if file else None, recorded.next_base, has_plain)
     if pack != recorded:
         catalog.set_pack(name, pack)
     return pack
@@ -215,13 +214,16 @@ def _write_round(
             drafts.callback(_discard, path := next(paths))
             step.base = None if step.base in failed else step.base
             _write(objects, chains, step, path)
-            if not step.draft:
+            if not (step.draft or step.only_if_damaged):
                 failed.add(step.content)
 
 
 def _write(objects: Objects, chains: ChainReader, step: _Step, path: str) -> None:
     """A version that can't be read is left as it is. If only its base can't, it is packed whole."""
     content, checkpoint = step.content, chains.checkpoint
+    if step.only_if_damaged:
+        with suppress(Unusable), chains.unpack(content.name, content):
+            return
     with ExitStack() as files:
         base = None
         if step.base:
@@ -248,12 +250,16 @@ def _discard(path: str) -> None:
 # Step 3
 
 
-def _place_round(owner: str, plans: list[_Plan], budget: int | None, changes: Transitions) -> None:
+def _place_round(
+    owner: str, plans: list[_Plan], failed: set[Content], budget: int | None, changes: Transitions
+) -> None:
     catalog = changes.catalog
     catalog.load(plan.feed_id for plan in plans)
     for plan in plans:
         for step in plan.steps:
-            _place(changes, step)
+            if not _place(changes, step) and step.base:
+                failed.add(step.base)  # so that the next round packs it whole
+                catalog.packs.queue_users([step.content.name])
         catalog.packs.release(plan.feed_id, owner)
         if plan.rest:
             catalog.packs.queue(plan.feed_id, plan.rest.from_number, plan.rest.bytes)
@@ -263,13 +269,14 @@ def _place_round(owner: str, plans: list[_Plan], budget: int | None, changes: Tr
         retention.make_room(catalog, budget)
 
 
-def _place(changes: Transitions, step: _Step) -> None:
+def _place(changes: Transitions, step: _Step) -> bool:
+    """False if its draft is a patch that can't be used."""
     catalog, objects = changes.catalog, changes.objects
     name, base = step.content.name, step.base_name
     if not (pack := catalog.packs.get(name)):  # it has been pruned, or is a feed's newest version again
-        return
+        return True
     # Another owner may have planned another base. And a base that needs this very object would close a circle.
-    is_safe = not base or (pack.next_base == base and objects.is_packed(base) and name not in objects.chain(base))
+    is_safe = not base or (pack.next_base == base and objects.has_packed_file(base) and name not in objects.chain(base))
     if step.draft and is_safe:
         objects.place_packed(step.draft, name)
         changes.placed_a_file = True
@@ -279,6 +286,5 @@ def _place(changes: Transitions, step: _Step) -> None:
         catalog.set_pack(name, Pack(file.size, base, None, pack.has_plain and not drops_plain))
         catalog.trash([name] if drops_plain else [])
     else:
-        catalog.set_pack(name, attrs.evolve(record_files(catalog, objects, name), next_base=None))
-        if step.draft and pack.has_plain:
-            catalog.packs.queue_users([name])
+        catalog.set_pack(name, attrs.evolve(update_row_from_files(catalog, objects, name), next_base=None))
+    return is_safe or not step.draft

@@ -49,7 +49,9 @@ def record_history(
                     _open(store, chains, feed_id, version) as file,
                     closing(resolve(FeedFile(file, checkpoint), settings, usual)) as reading,
                 ):
-                    record = find_record(reading, parts)
+                    record = find_record(reading, parts, is_quick=True)
+                    if record is None and (not later or later[1] is not None):  # before it counts as gone
+                        record = find_record(reading, parts, is_quick=False)
             except VersionNotFound:  # pruned meanwhile
                 continue
             except UnreadableRecords as error:

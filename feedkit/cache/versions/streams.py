@@ -89,10 +89,10 @@ def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
 
     tried = None
     while True:
-        content, entry, is_packed = store.read(look_up)
-        # A plain file that is in the trash must not be opened: on a network mount, it would vanish from the stream.
-        ways = [store.objects.open_unpacked, store.objects.open_sound]
-        for way in ways if is_packed else ways[::-1] if entry == tried else ways[1:]:
+        content, entry, is_only_packed = store.read(look_up)
+        plain, unpacked = store.objects.open_sound, store.objects.open_unpacked
+        # A plain file that is in the trash is the last resort: on a network mount, it would vanish from the stream.
+        for way in (unpacked, plain) if is_only_packed else (plain, unpacked):
             if stream := open_content(store, content, entry, way):
                 return stream
         if entry == tried:  # so it was neither pruned nor packed between the two steps
@@ -181,8 +181,10 @@ def staged_copy(store: Store, feed_id: str, number: int) -> Iterator[Staged]:
 def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
     found, wanted = None, f"{history!r:.80}"
     if isinstance(history, datetime.date) or (isinstance(history, str) and re.match(r"\s*\d{4}-", history)):
-        with suppress(ValueError):
+        try:
             found, wanted = _newest_at(catalog, feed_id, end_of(history)), f"as of {history!s:.80}"
+        except ValueError:
+            wanted += ", which is no valid time such as 2026-01-31 or 2026-01-31T03:10:00Z"
     elif isinstance(history, str):
         if by_id := re.fullmatch(r"[vV]([1-9][0-9]{0,17})", history):
             found = catalog.version(feed_id, int(by_id[1]))
@@ -199,7 +201,7 @@ def _pick(catalog: Catalog, feed_id: str, history: object) -> Version:
 def end_of(time: datetime.date | str) -> float:
     """The first moment after it. A date lasts all day, and a time without a fraction all of its second.
 
-    So a history entry's `date` names that version. Raises ValueError.
+    So a history entry's `date` names the last version of that second. Raises ValueError.
     """
     with suppress(ValueError):
         time = datetime.date.fromisoformat(time.strip()) if isinstance(time, str) else time
