@@ -34,6 +34,7 @@ from feedkit.cache.versions.serving import open_result, open_unless_due
 from feedkit.cache.versions.streams import HELD, FeedStream, History, rollback_target, staged_copy
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
+from feedkit.config.feeds_from import table_or_function
 from feedkit.config.server import ConfigServer
 from feedkit.download.probe.run import Findings, probe
 from feedkit.engine.executor import LocalExecutor, NewExecutor
@@ -101,6 +102,8 @@ class DownloadManager:
     Args:
         feed_cache: The cache folder, or a FeedCache.
         feeds: A mapping from feed id to a location or a table of settings. Or a callable that returns those, or None.
+        feeds_from: More feeds: a CSV or xlsx file with a column `id` and one for each setting, or a function (or
+            "module:function") that returns a mapping. A file is read again when it changes, a function every minute.
         defaults: Settings for every feed.
         callback: A callable or a URL. It gets the final status after each ACK, and of each new version.
         workers: How many downloads run at once.
@@ -127,6 +130,7 @@ class DownloadManager:
         feed_cache: str | os.PathLike[str] | FeedCache,
         feeds: Feeds | None = None,
         *,
+        feeds_from: str | os.PathLike[str] | Callable[[], Mapping[Any, Any]] | None = None,
         defaults: Mapping[str, Any] | None = None,
         callback: Callback | Service | None = None,
         workers: int = 32,
@@ -157,7 +161,8 @@ class DownloadManager:
         self._server = None
         if config_server is not None:
             self._server = ConfigServer(neighbours.neighbour("config_server", config_server, base))
-        self._feeds = FeedDirectory(feeds, defaults, self._server, base, tolerate_bad_feeds)
+        more_feeds = table_or_function(feeds_from, base)
+        self._feeds = FeedDirectory(feeds, more_feeds, defaults, self._server, base, tolerate_bad_feeds)
         self._subscribers = Subscribers.of(callback, dirigent, messaging, alerts, base)
         settings_of = partial(self._feeds.settings, uri=None)
         self._handed_over = HandedOverDownloads(store, settings_of, self._subscribers.function)
@@ -473,7 +478,7 @@ class DownloadManager:
         Raises:
             UnknownFeed: The id is neither configured nor stored.
         """
-        [summary] = self.list_feeds([feed_id])
+        [summary] = self._summaries([feed_id])
         if summary["status"]["state"] == "never_fetched" and not summary["paused"]:
             self._feeds.require(summary["feed_id"])
         return summary["status"]
@@ -509,15 +514,18 @@ class DownloadManager:
         """List the configured ids.
 
         Returns:
-            Those in a `feeds` mapping, then those in the config server's index. A callable's can't be listed.
+            Those in a `feeds` mapping, in `feeds_from`, and in the config server's index. Those of a `feeds` callable
+            can't be listed.
 
         Raises:
-            SourceUnavailable: The config server does not give its index.
+            SourceUnavailable: The config server does not give its index, or the function in `feeds_from` has never
+                answered.
+            ConfigError: The file in `feeds_from` has never been read.
         """
         return self._feeds.ids()
 
     def check_config(self, read_secrets: bool = True) -> list[ConfigProblem]:
-        """List all that is wrong with the feeds in a `feeds` mapping. It uses neither the cache nor the network.
+        """List all that is wrong with a `feeds` mapping, `feeds_from` and `alerts`. It asks neither cache nor server.
 
         Args:
             read_secrets: Also find what would fail only when a download starts, such as a secret that can't be read.
@@ -556,17 +564,10 @@ class DownloadManager:
 
         Returns:
             `{"feed_id", "status", "newest", "checked", "next_check", "paused", "failures", "failing_since",
-            "last_failure", "held", "hold"}` for each.
+            "last_failure", "held", "hold", "host", "moved", "moved_to", "configured"}` for each.
         """
-        self._carry_on_handed_over()
-        summaries = self.feed_cache.list_feeds(feed_ids)
-        if feed_ids is None:
-            unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
-            summaries = sorted(summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"])
-        self._feeds.mark_bad_feeds(summaries)
-        if engine := self._engines.peek():
-            for summary in summaries:
-                engine.show_live_counters(summary["status"])
+        summaries = self._summaries(feed_ids)
+        self._feeds.add_config(summaries)
         return summaries
 
     def list_running(self) -> list[InProgress]:
@@ -576,7 +577,7 @@ class DownloadManager:
             The `in_progress` status of each, in the order of the feeds' ids.
         """
         ids = sorted(feed.feed_id for feed in self._store.read(lambda catalog: catalog.running()))
-        return [one["status"] for one in self.list_feeds(ids) if one["status"]["state"] == "in_progress"]
+        return [one["status"] for one in self._summaries(ids) if one["status"]["state"] == "in_progress"]
 
     @contextmanager
     def _engine(self, *, while_closing: bool = False) -> Iterator[Engine]:
@@ -593,6 +594,19 @@ class DownloadManager:
             if in_uwsgi_master() and not engine.on_own_thread and not engine.inbox.closing:
                 engine.close(cancel=False)
                 self._engines.take()
+
+    def _summaries(self, feed_ids: FeedIds | None) -> list[Summary]:
+        """Without `configured`, which may take a look-up."""
+        self._carry_on_handed_over()
+        summaries = self.feed_cache.list_feeds(feed_ids)
+        if feed_ids is None:
+            unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
+            summaries = sorted(summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"])
+        self._feeds.mark_bad_feeds(summaries)
+        if engine := self._engines.peek():
+            for summary in summaries:
+                engine.show_live_counters(summary["status"])
+        return summaries
 
     def _download_and_open(self, feed_id: str, force: bool, uri: str | None, deadline: float | None) -> FeedStream:
         with self._engine() as engine:
@@ -651,7 +665,7 @@ class DownloadManager:
         deadline: float | None = None,
     ) -> FetchSpec:
         try:
-            if deadline is None or not self._server:
+            if deadline is None or not self._feeds.may_be_slow:
                 return self._spec(feed_id, force, uri, targets)
             looked_up = on_own_thread(partial(self._spec, feed_id, force, uri, targets), "look-up")
             return _result_by(deadline, looked_up, str(feed_id))

@@ -189,6 +189,8 @@ class ProbeResult(TypedDict):
     unread_lists: list[str]  # that look like records, and are not read
     encoding: str | None  # what it is decoded as, or else a suggestion
     head: str
+    moved: bool  # as in a Summary
+    moved_to: str | None
 
 
 class ConfigProblem(TypedDict):

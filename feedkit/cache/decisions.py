@@ -155,9 +155,8 @@ def baseline_for(catalog: Catalog, feed: Feed, settings: Settings) -> Baseline |
 
 def part_fingerprint(catalog: Catalog, feed: Feed, settings: Settings) -> str:
     """Tells which part of the source's file the feed is. Downloads of another part are not compared with it."""
-    return catalog.fingerprint(
-        ascii((settings.member, settings.unpack, record_settings(feed, settings).records)).encode()
-    )
+    records = record_settings(feed, settings).records or settings.page_records
+    return catalog.fingerprint(ascii((settings.member, settings.unpack, records)).encode())
 
 
 def judged_by(catalog: Catalog, settings: RecordSettings) -> str:

@@ -50,7 +50,7 @@ def _check_cache(args: Namespace) -> int:
 def _check_config(args: Namespace) -> int:
     if args.remove_strays:
         raise ConfigError("`check --config` leaves the cache alone, so it can't go with --remove-strays")
-    problems = list(_config_problems(Path(os.path.abspath(config_path(args)))))
+    problems = list(dict.fromkeys(_config_problems(Path(os.path.abspath(config_path(args))))))
     say(
         *map(with_options, problems),
         f"the config has {counted(len(problems), 'problem') if problems else 'no problems'}",
@@ -66,11 +66,12 @@ def _config_problems(path: Path) -> Iterator[str]:
     good_defaults, errors = parse_leniently(defaults, None, base)
     yield from map(str, errors)
     for key, value in config.items():
-        if key in config_file.KEYS and key not in ("feed_cache", "defaults", "feeds"):
+        if key in config_file.KEYS and key not in ("feed_cache", *config_file.FEED_KEYS):
             yield from _problems_with({key: value}, base)
-    yield from _problems_with(
-        {"feeds": config.get("feeds"), "defaults": {key: defaults[key] for key in good_defaults}}, base
-    )
+    for key in "feeds", "feeds_from":
+        yield from _problems_with(
+            {key: config.get(key), "defaults": {name: defaults[name] for name in good_defaults}}, base
+        )
 
 
 def _problems_with(arguments: dict[str, Any], base: Path) -> list[str]:

@@ -41,9 +41,7 @@ def open_manager(args: Namespace, **overrides: object) -> DownloadManager:
 
 
 def bad_ids(manager: DownloadManager) -> list[ConfigError]:
-    """The errors for rows whose id is not valid. No feed's status can show them."""
-    problems = manager.check_config(read_secrets=False)
-    return [ConfigError(problem["message"]) for problem in problems if problem["feed_id"] is None]
+    return list(manager._feeds.bad_ids())
 
 
 @contextmanager

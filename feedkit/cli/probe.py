@@ -58,6 +58,8 @@ def _facts(findings: Findings, result: ProbeResult) -> Iterator[tuple[str, str]]
         yield "source", str(settings.location)
     problem = with_options(problem_text(result["error"], WOULD_BE_HELD)) if result["error"] else ""
     yield "result", "ok" if result["ok"] else f"{result['error_code']}: {problem}"
+    if result["moved"]:
+        yield "moved", f"for good, to an address at {result['moved_to']}; ask the supplier for it, or see `curl -I`"
     if sizes := findings.transcript.members.values():
         members = zip(result["members"], sizes, strict=False)
         files = [f"{shortened(name)} ({display.size(size)})" for name, size in members]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from pathlib import Path
 
 from feedkit import ConfigError, DownloadManager, Status, Summary
 from feedkit._util import display
-from feedkit.settings.location import pasted_location
+from feedkit.settings.location import host_of
 
 
 def has_options(args: Namespace) -> bool:
@@ -37,7 +36,6 @@ def shown_status(feed: Summary) -> Status:
 def _host(text: str) -> str:
     """A pasted address will do too."""
     text = f"[{text}]" if text.count(":") > 1 and not set("[/").intersection(text) else text
-    try:
-        return pasted_location(text if "://" in text else f"https://{text.strip()}", Path()).host
-    except ValueError:
-        raise ConfigError("--host must be a host's name, such as shop.example") from None
+    if host := host_of(text if "://" in text else f"https://{text.strip()}"):
+        return host
+    raise ConfigError("--host must be a host's name, such as shop.example")

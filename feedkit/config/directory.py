@@ -1,54 +1,87 @@
-"""From a feed id to its settings: local config first, then the config server. Runs on the caller's thread."""
+"""From a feed id to its settings. Runs on the caller's thread.
+
+`feeds` is asked first, then `feeds_from`, then the config server. `feeds` and a function in `feeds_from` are local
+config. A table and the config server are not trusted with this machine's files, secrets and network.
+"""
 
 from __future__ import annotations
 
+import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from feedkit.config import problems
+from feedkit.config.feeds_from import FeedsFunction, TableFile
 from feedkit.config.server import ConfigServer, parse_untrusted
+from feedkit.config.table import FeedRow
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
 from feedkit.feed_state import Outcome
 from feedkit.settings import suppliers
 from feedkit.settings.feed import CREDENTIALS, DECLARED, Settings, config_error, feed_id_of, parse, public_headers
-from feedkit.settings.location import Location
+from feedkit.settings.location import Location, host_of
 from feedkit.settings.schedule import has_a_time
 from feedkit.status import Summary
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
+MOST_LOOK_UPS = 50  # for the `configured` of one list. Each may be a query or a request.
+_NONE: Mapping[Any, object] = {}
 _WITH_SECRETS = frozenset(key for key, declared in DECLARED.items() if declared.may_hold_secrets)
 _FOR_SOME_SCHEMES = frozenset(key for key, declared in DECLARED.items() if declared.schemes)
 
+log = logging.getLogger("feedkit")
+
 
 class FeedDirectory:
+    """An entry is what local config or a table says of one feed: a location, a table of settings, or a FeedRow."""
+
     def __init__(
-        self, feeds: Feeds | None, defaults: object, server: ConfigServer | None, base: Path, tolerate_bad_feeds: bool
+        self,
+        feeds: Feeds | None,
+        feeds_from: TableFile | FeedsFunction | None,
+        defaults: object,
+        server: ConfigServer | None,
+        base: Path,
+        tolerate_bad_feeds: bool,
     ) -> None:
         if not (feeds is None or isinstance(feeds, Mapping) or callable(feeds)):
             raise ConfigError("feeds must map feed ids to settings, or be a callable")
-        self._feeds, self._server, self._base = {} if feeds is None else feeds, server, base
+        self._feeds, self._feeds_from, self._server, self._base = (
+            {} if feeds is None else feeds,
+            feeds_from,
+            server,
+            base,
+        )
         self._defaults = parse({} if defaults is None else defaults, None, base)
-        errors = [error for key, raw in self._rows() if (error := self._first_error(key, raw))]
+        errors = [error for key, entry in self._fixed().items() if (error := self._first_error(key, entry))]
         if errors and not tolerate_bad_feeds:
             raise problems.as_one_error(errors)
         self._bad_at_start = {error.feed_id for error in errors}
+        self._found_good: dict[str, object] = {}  # entries of `feeds_from`, so that no list parses them again
+
+    @property
+    def may_be_slow(self) -> bool:
+        """Whether a look-up may wait for a server or a database."""
+        return self._server is not None or isinstance(self._feeds_from, FeedsFunction)
 
     def all_problems(self, read_secrets: bool) -> Iterator[FeedError]:
-        """Yield all that is wrong with the feeds of a mapping. The config server is not asked."""
+        """Yield all that is wrong with the entries. The config server is not asked."""
         unreadable_defaults = list(problems.unreadable(self._defaults, None)) if read_secrets else []
         yield from unreadable_defaults
-        for key, raw in self._rows():
-            try:
-                feed_id = feed_id_of(key)
-            except ConfigError as error:
-                yield error
-                continue
-            parsed, errors = problems.parse_leniently(raw, feed_id, self._base)
-            if read_secrets:
-                errors += problems.unreadable(parsed, feed_id)
+        try:
+            self._changing()
+        except FeedError as error:
+            yield error
+        yield from self.bad_ids()
+        for feed_id, entry in self._entries(tolerant=True).items():
+            errors: list[FeedError] = []
+            if isinstance(entry, FeedRow):
+                errors += filter(None, [self._first_error(feed_id, entry)])
+            else:
+                parsed, bad_values = problems.parse_leniently(entry, feed_id, self._base)
+                errors += [*bad_values, *(problems.unreadable(parsed, feed_id) if read_secrets else ())]
             yield from errors
             if read_secrets and not errors and not unreadable_defaults:
                 try:
@@ -56,23 +89,63 @@ class FeedDirectory:
                 except FeedError as error:
                     yield error
 
+    def bad_ids(self) -> Iterator[ConfigError]:
+        """The errors for entries whose id is not valid. No feed's status can show them."""
+        keys = list(self._fixed())
+        with suppress(FeedError):
+            keys += self._changing()
+            if isinstance(self._feeds_from, TableFile):
+                for row in self._feeds_from.table().rows_without_id:
+                    yield ConfigError(f"{self._place_of(row)}: {row.problem}")
+        for key in keys:
+            try:
+                feed_id_of(key)
+            except ConfigError as error:
+                yield error
+
     def mark_bad_feeds(self, summaries: Iterable[Summary]) -> None:
-        """Show each tolerated bad feed as failed, also if no call has recorded that yet."""
+        """Show each feed with bad settings as failed, also if no call has recorded that yet."""
+        fixed, changing = self._fixed(), _NONE
+        with suppress(FeedError):
+            changing = self._changing()
         for summary in summaries:
             feed_id, status = summary["feed_id"], summary["status"]
-            if feed_id not in self._bad_at_start or status["state"] == "in_progress":
+            if (entry := _entry_in(fixed, feed_id)) is not None:
+                may_be_bad = feed_id in self._bad_at_start
+            else:
+                entry = _entry_in(changing, feed_id)
+                may_be_bad = entry != self._found_good.get(feed_id)
+            if entry is None or not may_be_bad or status["state"] == "in_progress":
                 continue
-            raw = self._local(feed_id)  # the mapping may have been changed since
-            error = None if raw is None else self._first_error(feed_id, raw)
-            if error and status.get("error_message") != str(error):
+            if not (error := self._first_error(feed_id, entry)):
+                self._found_good[feed_id] = entry
+            elif status.get("error_message") != str(error):
                 summary["status"] = Outcome.failed(feed_id, "", time.time(), error).status
 
+    def add_config(self, summaries: Sequence[Summary]) -> None:
+        """Set `configured`, and the `host` that the config names now. A feed that can't be looked up counts as one."""
+        fixed, changing, in_doubt = self._fixed(), _NONE, callable(self._feeds)
+        served: set[str] = set()
+        try:
+            changing = self._changing()
+            if self._server and len(summaries) > MOST_LOOK_UPS:
+                served, in_doubt = set(self._server.ids()), in_doubt or not self._server.has_index
+        except FeedError:
+            in_doubt = True
+        for summary in summaries:
+            feed_id = summary["feed_id"]
+            if (entry := _entry_in(fixed, feed_id)) is not None or (entry := _entry_in(changing, feed_id)) is not None:
+                summary["configured"] = True
+                if (host := host_of(_location_in(entry))) is not None:
+                    summary["host"] = host or None
+            elif len(summaries) > MOST_LOOK_UPS:
+                summary["configured"] = in_doubt or feed_id in served
+            else:
+                summary["configured"] = self._may_have(feed_id)
+
     def ids(self, *, tolerant: bool = False) -> list[str]:
-        """The ids that can be listed: a callable's can't. If `tolerant`, a server that is down has none."""
-        ids = []
-        for key, _ in self._rows():
-            with suppress(ConfigError):  # no call can name a bad id; `all_problems` reports it
-                ids.append(feed_id_of(key))
+        """The ids that can be listed: a callable's can't. If `tolerant`, what can't be read now has none."""
+        ids = list(self._entries(tolerant))
         try:
             ids += self._server.ids() if self._server else []
         except SourceUnavailable:
@@ -82,20 +155,25 @@ class FeedDirectory:
 
     def require(self, feed_id: str) -> None:
         """Raise UnknownFeed unless the id is configured."""
-        if self._local(feed_id) is None and (not self._server or self._server.feed(feed_id) is None):
+        if self._entry(feed_id) is None and (not self._server or self._server.feed(feed_id) is None):
             raise _unknown(feed_id)
 
     def settings(self, feed_id: str, uri: str | None) -> Settings:
         """The feed's settings, with its secrets read. A `uri` on another origin gets none of its credentials."""
         defaults, found = self._defaults, None
-        if (raw := self._local(feed_id)) is not None:
-            found = parse(raw, feed_id, self._base)
-        elif self._server and (found := self._server.feed(feed_id)) is not None:
-            defaults = self._defaults_for_server()
-        elif uri is None:
-            raise _unknown(feed_id)
-        merged = self._merged(feed_id, defaults, found or {})
-        configured: Location | None = merged.get("location")
+        with self._naming_the_row(entry := self._entry(feed_id)):
+            if entry is not None:
+                found = self._parsed(feed_id, entry)
+            elif self._server:
+                found = self._server.feed(feed_id)
+            if found is None and uri is None:
+                raise _unknown(feed_id)
+            if found is not None and (entry is None or isinstance(entry, FeedRow)):
+                defaults = self._defaults_for_untrusted()
+            merged = self._merged(feed_id, defaults, found or {})
+            configured: Location | None = merged.get("location")
+            if configured is None and uri is None:
+                raise _no_location(feed_id)
         if uri is not None:
             other = self._read(feed_id, "location", uri, given_as="uri")
             if not (configured and configured.shares_login_with(other)):
@@ -103,8 +181,6 @@ class FeedDirectory:
             if other != configured:  # the checksum is that of another file
                 merged.pop("checksum_url", None)
             merged |= {"location": other, "trusted": True} | _login(other)
-        elif configured is None:
-            raise _no_location(feed_id)
         switched_off = frozenset(key for key, value in merged.items() if value is None)
         return Settings(
             **merged, configured=found is not None, configured_location=configured, switched_off=switched_off
@@ -113,16 +189,20 @@ class FeedDirectory:
     def settings_with(self, feed_id: str, overrides: Mapping[str, Any]) -> Settings:
         """The feed's settings with these on top. Another `location` gets none of its credentials, on any origin."""
         defaults, given = self._defaults, parse(overrides, feed_id, self._base)
-        if (raw := self._local(feed_id)) is not None:
-            if isinstance(raw, str):
-                raw = {"location": raw}
-            own, errors = problems.parse_leniently(raw, feed_id, self._base)
-            if errors and isinstance(raw, Mapping):  # an override may take the place of a bad value
-                parse({key: value for key, value in raw.items() if key not in given}, feed_id, self._base)
+        if isinstance(entry := self._entry(feed_id), FeedRow):
+            with self._naming_the_row(entry):
+                own = self._parsed(feed_id, entry.without(given))
+            defaults, given = self._defaults_for_untrusted(), parse_untrusted(feed_id, overrides, "a table")
+        elif entry is not None:
+            if isinstance(entry, str):
+                entry = {"location": entry}
+            own, errors = problems.parse_leniently(entry, feed_id, self._base)
+            if errors and isinstance(entry, Mapping):  # an override may take the place of a bad value
+                parse({key: value for key, value in entry.items() if key not in given}, feed_id, self._base)
             elif errors:
                 raise errors[0]
         elif self._server and (found := self._server.feed(feed_id)) is not None:
-            defaults, own, given = self._defaults_for_server(), found, parse_untrusted(feed_id, overrides)
+            defaults, own, given = self._defaults_for_untrusted(), found, parse_untrusted(feed_id, overrides)
         elif "location" in given:
             defaults, own = _without_credentials(defaults), {}
         else:
@@ -142,29 +222,71 @@ class FeedDirectory:
             raise _no_location(feed_id)
         return Settings(**merged, configured_location=merged["location"]).with_records_for_pages()
 
-    def _defaults_for_server(self) -> dict[str, Any]:
+    def _defaults_for_untrusted(self) -> dict[str, Any]:
         defaults = _without_credentials(self._defaults) | {"trusted": False, "from_config_server": True}
         for key in "location", "checksum_url":  # either may hold a key
             defaults.pop(key, None)
         return defaults
 
-    def _rows(self) -> list[tuple[object, object]]:
-        return list(self._feeds.items()) if isinstance(self._feeds, Mapping) else []
+    def _fixed(self) -> Mapping[Any, object]:
+        return self._feeds if isinstance(self._feeds, Mapping) else _NONE
 
-    def _first_error(self, key: object, raw: object) -> ConfigError | None:
+    def _changing(self) -> Mapping[Any, object]:
+        """Raises if `feeds_from` has never been read."""
+        return self._feeds_from.feeds() if self._feeds_from else _NONE
+
+    def _entries(self, tolerant: bool) -> dict[str, object]:
+        """By id, without those whose id is not valid."""
+        listed, entries = list(self._fixed().items()), dict[str, object]()
+        with suppress(FeedError) if tolerant else nullcontext():
+            listed += self._changing().items()
+        for key, entry in listed:
+            try:
+                entries.setdefault(feed_id_of(key), entry)
+            except ConfigError:
+                continue
+        return entries
+
+    def _entry(self, feed_id: str) -> object:
+        entry = _entry_in(self._feeds, feed_id) if isinstance(self._feeds, Mapping) else self._feeds(feed_id)
+        return _entry_in(self._changing(), feed_id) if entry is None else entry
+
+    def _may_have(self, feed_id: str) -> bool:
         try:
-            parse(raw, feed_id_of(key), self._base)
-        except ConfigError as error:
+            self.require(feed_id)
+        except UnknownFeed:
+            return False
+        except Exception:  # a list must not fail because the user's callable or the config server does
+            log.debug("feed %r could not be looked up", feed_id, exc_info=True)
+        return True
+
+    def _parsed(self, feed_id: str, entry: object) -> dict[str, Any]:
+        if not isinstance(entry, FeedRow):
+            return parse(entry, feed_id, self._base)
+        if entry.problem:
+            raise config_error(feed_id, entry.problem)
+        return parse_untrusted(feed_id, entry.settings(), "a table")
+
+    def _first_error(self, key: object, entry: object) -> FeedError | None:
+        try:
+            with self._naming_the_row(entry):
+                self._parsed(feed_id_of(key), entry)
+        except FeedError as error:
             return error
         return None
 
-    def _local(self, feed_id: str) -> object:
-        if not isinstance(self._feeds, Mapping):
-            return self._feeds(feed_id)
-        raw = self._feeds.get(feed_id)
-        if raw is None and feed_id.removeprefix("-").isdecimal() and str(int(feed_id)) == feed_id:
-            return self._feeds.get(int(feed_id))
-        return raw
+    @contextmanager
+    def _naming_the_row(self, entry: object) -> Iterator[None]:
+        try:
+            yield
+        except FeedError as error:
+            if isinstance(entry, FeedRow):
+                raise error.replace(finding=f"{self._place_of(entry)}: {error.finding}") from None
+            raise
+
+    def _place_of(self, row: FeedRow) -> str:
+        assert isinstance(self._feeds_from, TableFile)
+        return f"line {row.line} of {self._feeds_from.name}"
 
     def _merged(self, feed_id: str, defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         """A feed's own keys beat the login in its address, which beats the defaults."""
@@ -194,6 +316,20 @@ class FeedDirectory:
             return finish(value, self._base) if finish else value
         except ValueError as error:
             raise config_error(feed_id, f"{given_as or key} {error}") from None
+
+
+def _entry_in(entries: Mapping[Any, object], feed_id: str) -> object:
+    entry = entries.get(feed_id)
+    if entry is None and feed_id.removeprefix("-").isdecimal() and str(int(feed_id)) == feed_id:
+        return entries.get(int(feed_id))
+    return entry
+
+
+def _location_in(entry: object) -> str:
+    """Empty unless it stands there as text."""
+    settings = entry.cells if isinstance(entry, FeedRow) else entry
+    location = settings.get("location") if isinstance(settings, Mapping) else settings
+    return location if isinstance(location, str) else ""
 
 
 def _drop_replaced_defaults(merged: dict[str, Any], own: dict[str, Any]) -> None:

@@ -39,6 +39,9 @@ class TableFile:
         self._table: FeedTable | None = None
         self._settled: tuple[float, FeedTable] | None = None  # takes the table's place at that time
 
+    def feeds(self) -> Mapping[str, FeedRow]:
+        return self.table().rows
+
     def table(self) -> FeedTable:
         """Raises ConfigError if it has never been read."""
         with self._lock.get():
@@ -125,7 +128,7 @@ class FeedsFunction:
                 log.warning("%s; going on with its feeds as they were", self._failure)
 
 
-def feeds_from(value: object, base: Path) -> TableFile | FeedsFunction | None:
+def table_or_function(value: object, base: Path) -> TableFile | FeedsFunction | None:
     """For the manager's argument. It reads no file and calls no function."""
     if value is None:
         return None

@@ -18,7 +18,8 @@ else:
     import tomli as tomllib
 
 SERVICES = ("callback", "config_server", "dirigent", "messaging")  # each is an address, or a table with `url`
-KEYS = ("feed_cache", "feeds", "defaults", "workers", "per_host", "max_cache_size", "catalog", "broker", *SERVICES)
+FEED_KEYS = ("feeds", "feeds_from", "defaults")
+KEYS = ("feed_cache", *FEED_KEYS, "workers", "per_host", "max_cache_size", "catalog", "broker", "alerts", *SERVICES)
 
 
 def load(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from feedkit.errors import ConfigError
+from feedkit.errors import ConfigError, FeedError
 from feedkit.settings.feed import config_error, files_named_by, parse
 from feedkit.settings.suppliers import secrets_in
 
@@ -46,7 +46,7 @@ def unreadable(parsed: Mapping[str, Any], feed_id: str | None) -> Iterator[Confi
             yield config_error(feed_id, f"{key} names a file that cannot be read; check its path and permissions")
 
 
-def as_one_error(errors: list[ConfigError]) -> ConfigError:
+def as_one_error(errors: list[FeedError]) -> FeedError:
     """Join the errors of several feeds, one for each, into a message of bounded length."""
     if len(errors) == 1:
         return errors[0]

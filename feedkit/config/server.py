@@ -67,6 +67,10 @@ class ConfigServer:
             config.http(config.index)
         self._memory = PerProcess(lambda: _Memory(config.ttl))
 
+    @property
+    def has_index(self) -> bool:
+        return bool(self._config.index)
+
     def close(self) -> None:
         if memory := self._memory.peek():
             memory.connections.close()
@@ -196,12 +200,12 @@ def _ids(answer: Any) -> list[str]:
     return ids
 
 
-def parse_untrusted(feed_id: str, raw: Mapping[str, Any]) -> dict[str, Any]:
+def parse_untrusted(feed_id: str, raw: Mapping[str, Any], who: str = "the config server") -> dict[str, Any]:
     """Refuse all that would make us read this machine's files or environment."""
     parsed = parse(raw, feed_id, Path("/"))
     if any(secrets_in(parsed)) or any(files_named_by(key, value) for key, value in parsed.items()):
-        raise config_error(feed_id, "the config server may not name files or environment variables; use local config")
+        raise config_error(feed_id, f"{who} may not name files or environment variables; use local config")
     if any(isinstance(value, Location) and value.scheme == "file" for value in parsed.values()):
-        finding = "the config server may not name a file://"
+        finding = f"{who} may not name a file://"
         raise UntrustedSource(finding, feed_id, advice="use local config", own_fault=True)
     return parsed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,9 @@ class FeedRow:
     def settings(self) -> dict[str, Any]:
         """As a config server would give them."""
         return {key: _typed(key, text) for key, text in self.cells.items()}
+
+    def without(self, keys: Collection[str]) -> FeedRow:
+        return attrs.evolve(self, cells={key: text for key, text in self.cells.items() if key not in keys})
 
 
 @attrs.frozen

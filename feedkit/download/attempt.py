@@ -23,7 +23,7 @@ from functools import partial
 import attrs
 
 from feedkit.cache.decisions import Decision
-from feedkit.cache.files.objects import Objects, stamp
+from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged, stage
 from feedkit.cache.transitions import AttemptResult
 from feedkit.cache.versions.streams import FeedStream, usual_envelope
@@ -95,6 +95,8 @@ class DownloadAttempt:
             result = AttemptResult(error=SourceUnavailable(f"unexpected {type(error).__name__}", advice=advice))
         if self._scan:
             self._scan.close()
+        if self.job.moved_to is not None:
+            result = attrs.evolve(result, moved_to=self.job.moved_to)
         if result.error:
             addresses = [transfer.asked.location, *([transfer.reply.web.at] if transfer.reply.web else [])]
             secrets = Secrets(self.settings, Transcript(paths=[address.path for address in addresses]))
@@ -218,7 +220,7 @@ class DownloadAttempt:
         with ExitStack() as files:
 
             def open_stored(content: Content | None) -> FeedFile | None:
-                file = self.objects.open(content) if content else None
+                file = self.objects.open(content, checkpoint) if content else None
                 return FeedFile(files.enter_context(file), checkpoint) if file else None
 
             is_in_memory = self._staged and self._staged.content.size == len(self._last_chunk)
@@ -289,7 +291,7 @@ class DownloadAttempt:
         A file that has the stamp of the last check is not read again.
         """
         assert self._newest
-        seen = stamp(self.objects.path(self._newest.name))
+        seen = self.objects.plain_stamp(self._newest.name)
         return seen if seen == self.decision.last_check.stamp or self._is_sound(self._newest) else ""
 
     def _is_sound(self, content: Content) -> bool:

@@ -25,6 +25,7 @@ class Job:
         self.resumes = 0  # of a broken transfer, within one attempt; each uses up a retry
         self.transferring = True  # false once the source is closed, while the checks run
         self.validating = False  # it is in the checks that include the user's `validate`
+        self.moved_to: str | None = None  # from the first answer of the feed's own address; as in AttemptResult
         self.while_waiting: Callable[[], None] | None = None  # see `doing_while_waiting`
         # The actor writes these.
         self.queued = True

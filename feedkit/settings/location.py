@@ -48,6 +48,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _ESCAPED_AMPERSAND = re.compile(r"&(?:amp;|#0*38;|#x26;)+")
 _LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 _PATH_START = re.compile(r"[/?#]")
+_ORIGIN = re.compile(r"[a-z3]+://[^/?#]+")
+_ANY_FOLDER = Path("/")
 _HOST = re.compile(r"\[.+\]|[\w-]+(\.[\w-]+)*\.?")
 # A domain or an IPv4 address. A version, as in /data@1.2/, is neither.
 _HOST_AFTER_LOGIN = re.compile(r"@(([\w-]+\.)+[^\W\d][\w-]*\.?|[0-9]+(\.[0-9]+){3})(:[0-9]*)?/")
@@ -123,6 +125,15 @@ def pasted_location(text: str, base: Path) -> Location:
     if _login_may_be_split(text, location.host):
         raise ValueError(f"is ambiguous: write an @ after the host as %40; {_PASSWORD_HINT}")
     return location
+
+
+def host_of(text: str) -> str | None:
+    """The host of an address that a person entered: empty for a file, and None if it can't be told."""
+    origin = None if "@" in text else _ORIGIN.match(text)  # many feeds share one, which is then parsed once
+    try:
+        return pasted_location(origin[0] if origin else text, _ANY_FOLDER).host
+    except ValueError:
+        return None
 
 
 def _login_may_be_split(text: str, host: str) -> bool:

@@ -65,7 +65,7 @@ class Objects:
         self.folder = folder
         self._sound: dict[str, str] = {}
 
-    def path(self, name: str) -> str:
+    def _path(self, name: str) -> str:
         return f"{self.folder.objects}/{name}"
 
     # Reading
@@ -77,17 +77,17 @@ class Objects:
     def present(self, content: Content) -> bool:
         """Whether the plain file can be found and has its size. If not, a download repairs it or reports the cause."""
         try:
-            return os.stat(self.path(content.name)).st_size == content.size
+            return os.stat(self._path(content.name)).st_size == content.size
         except OSError:
             return False
 
     def plain_stamp(self, name: str) -> str:
-        return stamp(self.path(name))
+        return stamp(self._path(name))
 
     def open_plain(self, content: Content) -> io.FileIO | None:
         """The plain file, unverified; None if it is missing or has the wrong size."""
         with suppress(FileNotFoundError):
-            file = io.FileIO(self.path(content.name))
+            file = io.FileIO(self._path(content.name))
             if os.fstat(file.fileno()).st_size == content.size:
                 return file
             file.close()
@@ -128,7 +128,7 @@ class Objects:
     def chain_reader(self, checkpoint: Checkpoint = lambda: None, *, for_writer: bool = False) -> ChainReader:
         """A writer unpacks on the cache's own disk, which is made for files of this size."""
         return ChainReader(
-            lambda name: io.FileIO(self.path(name)), checkpoint, self.folder.work if for_writer else None
+            lambda name: io.FileIO(self._path(name)), checkpoint, self.folder.work if for_writer else None
         )
 
     def open_verified(self, content: Content, chains: ChainReader) -> io.FileIO:
@@ -142,7 +142,7 @@ class Objects:
     def plain_fault(self, content: Content) -> Unusable | None:
         """Reads all of the plain file."""
         try:
-            with io.FileIO(self.path(content.name)) as file:
+            with io.FileIO(self._path(content.name)) as file:
                 return None if md5_of(file.fileno()) == content.checksum else Unusable(content.name)
         except OSError as error:
             return Unusable(content.name, error)
@@ -150,7 +150,7 @@ class Objects:
     # Packed files
 
     def open_packed(self, name: str) -> io.FileIO:
-        return io.FileIO(self.path(name + SUFFIX))
+        return io.FileIO(self._path(name + SUFFIX))
 
     def packed_file(self, name: str) -> PackedFile | None:
         """None if there is none, or its start is damaged."""
@@ -236,7 +236,7 @@ class Objects:
     def _open_unverified(self, name: str) -> tuple[io.FileIO | None, str]:
         """The plain file with its stamp, or else an unpacked copy without one."""
         with suppress(FileNotFoundError):
-            file = io.FileIO(self.path(name))
+            file = io.FileIO(self._path(name))
             return file, stamp(file.fileno())
         if self.has_packed_file(name):
             with closing(self.chain_reader(for_writer=True)) as chains, suppress(Unusable):
@@ -244,13 +244,13 @@ class Objects:
         return None, ""
 
     def has_packed_file(self, name: str) -> bool:
-        return os.access(self.path(name + SUFFIX), os.F_OK)
+        return os.access(self._path(name + SUFFIX), os.F_OK)
 
     def place_plain(self, path: str, name: str) -> None:
-        os.replace(path, self.path(name))
+        os.replace(path, self._path(name))
 
     def place_packed(self, path: str, name: str) -> None:
-        os.replace(path, self.path(name + SUFFIX))
+        os.replace(path, self._path(name + SUFFIX))
 
     def sync(self) -> None:
         """Make the files that were placed survive a power cut."""
@@ -271,10 +271,10 @@ class Objects:
             for name in (name.removesuffix(SUFFIX) for name in listed if name not in others and name.endswith(SUFFIX)):
                 needed.update(itertools.takewhile(lambda link: link not in needed, self.chain(name)))
             others = {name for name in others if name.removesuffix(SUFFIX) not in needed}
-        return {name for name in others if os.path.isfile(self.path(name))}  # lost+found is a folder
+        return {name for name in others if os.path.isfile(self._path(name))}  # lost+found is a folder
 
     def remove_file(self, file_name: str) -> None:
-        files.remove(self.path(file_name))
+        files.remove(self._path(file_name))
 
 
 def readable_blocks(file: io.FileIO, size: int) -> Iterator[bytes]:

@@ -59,6 +59,7 @@ class Findings:
     record_settings: RecordSettings = NONE_SET  # with those that are stored for the feed
     transcript: Transcript = attrs.Factory(Transcript)
     error: FeedError | None = None
+    moved_to: str | None = None
     # These are set if a whole file arrived, also one that a check then refused.
     content: Content | None = None
     start: bytes = b""
@@ -93,6 +94,8 @@ class Findings:
             "unread_lists": _masked_names(found.unread_lists, in_content),
             "encoding": found.encoding,
             "head": shown,
+            "moved": bool(self.moved_to),
+            "moved_to": self.moved_to or None,
         }
 
 
@@ -191,7 +194,7 @@ class _Probe:
         attempt = DownloadAttempt(self._decision, job, self._objects, "probe", self._connections)
         try:
             result = attempt.run_and_keep_file()
-            findings.error = result.error
+            findings.error, findings.moved_to = result.error, result.moved_to
             if content := attempt.received:
                 with attempt.open_received() as file:
                     findings.content, findings.start = content, file.read(MOST_BYTES)

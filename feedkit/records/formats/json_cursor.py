@@ -134,7 +134,8 @@ class JsonCursor(Cursor):
             end = self._pass_to_sibling(step, are_lines, depth, longest) if may_go_on else None
         if not batch.raws:
             return None
-        self._record_size = size // len(batch.raws)
+        if step in (ITEM, ANY_KEY):  # another value's size says nothing of the records
+            self._record_size = size // len(batch.raws)
         return batch
 
     def pass_value(self, step: str, depth: int) -> None:

@@ -221,39 +221,45 @@ class NestedFormat(RecordFormat):
             name = as_setting((*path[:-1], here.last_step)) if here else ""
             return here, name, any(place.leads_through(path) for place in self._places)
 
-        def walk(path: NodePath) -> Iterator[RecordBatch]:
-            place, name, may_be_below = look_up(path)
-            if place:
-                offset = cursor.buffer.offset
-                if batch := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, known):
-                    batch.list_name = name
-                    yield batch
-                else:
-                    yield RecordBatch([b""], offset, problem=limits.TOO_LONG)
-                    yield from skip(path)
-            elif may_be_below and cursor.has_children():
-                for child in self._children(cursor, path):
-                    yield from walk((*path, child))
-            else:
-                yield from skip(path)
-
-        def skip(path: NodePath) -> Iterator[RecordBatch]:
-            """A fault outside the records costs none of them, and only makes the file lax."""
-            step = "".join(path[-1:])
-            if not (batch := cursor.take("" if step == ANY_KEY else step, len(path), SMALL_VALUE, NONE_KNOWN)):
-                for name in self._children(cursor, path):
-                    yield from skip((*path, name))
-            elif self.kind == "JSON":  # the checks parse all of an XML file anyway
-                faulty = (part for part in cursor.proved(batch, NONE_KNOWN) if part.problem or part.is_lax)
-                yield from (RecordBatch([], is_lax=True) for _ in faulty)
-
         cursor = self.cursor()
         cursor.begin()
-        for batch in _joined(walk(()), self.text.file.block // 4):
+        for batch in _joined(self._records_at((), cursor, look_up, known), self.text.file.block // 4):
             yield from cursor.proved(batch, known)
         cursor.end()
         if self._outline_error:
             raise self._outline_error
+
+    def _records_at(
+        self,
+        path: NodePath,
+        cursor: Cursor,
+        look_up: Callable[[NodePath], tuple[Place | None, str, bool]],
+        known: KnownRecords,
+    ) -> Iterator[RecordBatch]:
+        place, name, may_be_below = look_up(path)
+        if place:
+            offset = cursor.buffer.offset
+            if batch := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, known):
+                batch.list_name = name
+                yield batch
+            else:
+                yield RecordBatch([b""], offset, problem=limits.TOO_LONG)
+                yield from self._skip(path, cursor)
+        elif may_be_below and cursor.has_children():
+            for child in self._children(cursor, path):
+                yield from self._records_at((*path, child), cursor, look_up, known)
+        else:
+            yield from self._skip(path, cursor)
+
+    def _skip(self, path: NodePath, cursor: Cursor) -> Iterator[RecordBatch]:
+        """A fault outside the records costs none of them, and only makes the file lax."""
+        step = "".join(path[-1:])
+        if not (batch := cursor.take("" if step == ANY_KEY else step, len(path), SMALL_VALUE, NONE_KNOWN)):
+            for name in self._children(cursor, path):
+                yield from self._skip((*path, name), cursor)
+        elif self.kind == "JSON":  # the checks parse all of an XML file anyway
+            faulty = (part for part in cursor.proved(batch, NONE_KNOWN) if part.problem or part.is_lax)
+            yield from (RecordBatch([], is_lax=True) for _ in faulty)
 
     def as_one_list(self) -> None:
         """For JSON Lines, whose cursor shows the documents as the items of an array."""

@@ -131,7 +131,7 @@ class HttpSession(requests.Session):
         self._connections, self._settings = connections, settings
         has_users_headers = bool(settings.headers) or callable(settings.auth)
         self._state = wire.RequestState(job, settings.public_only, has_users_headers)
-        self.transcript = job.transcript
+        self.job, self.transcript = job, job.transcript
         self.access_token = ""  # if set, it is the login at the feed's origin
         self.proxy_name = ""  # of the proxy that the latest request went through, if any
         self.keeps_401_body = False  # the caller reads it, and limits its length

@@ -46,11 +46,16 @@ def follow(
             release(response)
             at = attrs.evolve(at, path=at.path.replace("[", "%5B").replace("]", "%5D"))
             continue
+        is_first_answer = session.job.moved_to is None
+        if is_first_answer:
+            session.job.moved_to = ""
         if not response.is_redirect:
             return Arrival(at, post, response)
         release(response)
         session.note_redirect_from(at)
         target = address_named_by(at, response.headers["Location"], "redirects to")
+        if is_first_answer and response.is_permanent_redirect:
+            session.job.moved_to = str(target)
         if not _repeats_a_post(response.status_code, at, target):
             post = None
         if post and not settings.location.shares_login_with(target):
