@@ -46,7 +46,7 @@ def test_a_zipped_csv_comes_back_unpacked_with_its_version(acme):
         ("start_download", "feed_id force_download=False uri=None callback=None"),
         ("status_download", "feed_id"),
         ("cancel_download", "feed_id"),
-        ("get_feed", "feed_id force_download=False uri=None history=None"),
+        ("get_feed", "feed_id force_download=False uri=None history=None wait=None stale_ok=False"),
         ("get_feed_history", "feed_id"),
         ("submit", "feed_id force_download=False uri=None"),
     ],

@@ -74,7 +74,6 @@ class FeedDirectory:
             self._changing()
         except FeedError as error:
             yield error
-        yield from self.bad_ids()
         for feed_id, entry in self._entries(tolerant=True).items():
             errors: list[FeedError] = []
             if isinstance(entry, FeedRow):
@@ -88,6 +87,7 @@ class FeedDirectory:
                     self.settings(feed_id, None)  # some problems show only in a secret's text, or with the defaults
                 except FeedError as error:
                     yield error
+        yield from self.bad_ids()
 
     def bad_ids(self) -> Iterator[ConfigError]:
         """The errors for entries whose id is not valid. No feed's status can show them."""

@@ -6,9 +6,9 @@ import importlib.util
 import json
 import logging
 import re
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -102,23 +102,24 @@ class AppriseAddress(AlertReceiver):
     def _service(self) -> Iterator[Any]:
         import apprise
 
-        logging.getLogger("apprise").addFilter(_is_of_other_code)
-        _using_apprise.now = True
+        for name in "apprise", "urllib3.connectionpool":
+            logging.getLogger(name).addFilter(_is_of_other_code)
+        token = _using_apprise.set(True)
         try:
             service = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
             if not service.add([self._url]):
                 raise ConfigError("Apprise does not know this kind of address, or it lacks a part")
             yield service
         finally:
-            _using_apprise.now = False
+            _using_apprise.reset(token)
 
 
-_using_apprise = threading.local()
+_using_apprise = ContextVar("using_apprise", default=False)  # Apprise copies the context to its threads
 
 
 def _is_of_other_code(record: logging.LogRecord) -> bool:
-    """Apprise's log quotes addresses, which hold tokens, and servers' answers."""
-    return not getattr(_using_apprise, "now", False)
+    """The logs of Apprise and urllib3 quote addresses, which hold tokens, and servers' answers."""
+    return not _using_apprise.get()
 
 
 def alert_receivers(alerts: object, base: Path) -> tuple[AlertReceiver, ...]:

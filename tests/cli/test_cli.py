@@ -294,7 +294,7 @@ def test_status_and_history_as_tables_and_json(run, configure):
 
 
 def test_history_shows_the_disk_use_and_follows_a_record_and_pack_reports(run, configure):
-    bodies = [csv(300) + b"x,%b,%d\n" % (HOSTILE.encode().replace(b"\n", b""), price) for price in (1, 1000, 2)]
+    bodies = [csv(300) + b"x,%b,%d\n" % (HOSTILE.encode().replace(b"\r\n", b""), price) for price in (1, 1000, 2)]
     configure({"acme": [*bodies, csv(300)]}, key="id")
     for _ in range(4):
         run("sync", "--force")

@@ -16,7 +16,7 @@ def test_a_paused_feed_is_no_failure_for_sync(run, configure, server):
     assert run("sync", "--force") == (0, "0 new, 0 unchanged, 0 skipped, 0 failed, 2 paused\n", "")
     assert [row[1] for row in cells(run("status").out)] == ["STATE", "paused", "paused"]
     assert (run("get", "acme").out.encode(), run("get", "new").code, len(server.requests)) == (csv(), 1, 2)
-    assert run("resume", "new", "new").out == "new: resumed\nnew: it was not paused\n"
+    assert [run("resume", "new").out for _ in range(2)] == ["new: resumed\n", "new: it was not paused\n"]
     assert run("sync").out.endswith("1 new, 0 unchanged, 0 skipped, 0 failed, 1 paused\n")
     assert run("pause", "acne").code == 2
 

@@ -46,6 +46,8 @@ def test_a_probe_describes_the_feed_and_leaves_no_trace(server, new_manager, fol
         "unread_lists": [],
         "encoding": "utf-8",
         "head": csv(500)[:2048].decode(),
+        "moved": False,
+        "moved_to": None,
     }
     assert (heard, folder.exists(), os.listdir(scratch)) == ([], False, [])
     assert [one.name for one in set(threading.enumerate()) - threads if "feedkit" in one.name] == []

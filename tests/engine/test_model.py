@@ -143,6 +143,7 @@ def catalog(any_catalog):
 
 @pytest.mark.parametrize("crowded", [False, True], ids=["sparse", "crowded"])
 def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, request, monkeypatch, crowded):
+    monkeypatch.setattr("feedkit.engine.packer.pack_queued", lambda *_: None)  # cache/test_packing.py has its model
     now = [1.7e9]
     monkeypatch.setattr(time, "time", lambda: now[0])
 
@@ -338,7 +339,7 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
                 assert found.get("error_code", found["state"]) == model.state
             kept = self.require_same_versions(self.manager)
             on_disk = set(os.listdir(self.folder / "objects")) if kept else set()
-            assert on_disk >= kept if self.catalog else on_disk == kept  # PostgreSQL has a grace period
+            assert (on_disk & kept if self.catalog else on_disk) == kept  # PostgreSQL has a grace period
 
     class Crowded(Machine):
         """Single steps seldom get as far as a replaced hold, a version to go back to, or a full budget."""

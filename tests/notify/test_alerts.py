@@ -117,7 +117,7 @@ def test_a_message_has_no_secret_and_no_markup(sweep, chat, caplog):
     [message] = chat.messages()
     assert "is 0 in 30 of 30" in message["message"]
     assert not [text for text in (*"<>*[]@`", "://", " _", "hunter2") if text in message["message"]]
-    assert "TOKEN" not in "".join(one.getMessage() for one in caplog.records if not one.name.startswith("urllib3"))
+    assert "TOKEN" not in caplog.text
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
