@@ -7,6 +7,7 @@ field.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
@@ -262,6 +263,19 @@ class Feed:
 
     def end_streak(self) -> None:
         self.streak, self.failing_since, self.last_failure = 0, "", None
+
+
+class Brief(NamedTuple):
+    """All that a list shows of a feed that is simply well: it is not running, failing, held, paused or moved.
+
+    Most feeds are, and this is read ten times as fast as a Feed.
+    """
+
+    host: str
+    succeeded_at: float
+    number: int  # of the newest version, as are the next two
+    date: float
+    size: int
 
 
 @attrs.define

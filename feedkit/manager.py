@@ -27,7 +27,7 @@ from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import on_own_thread
 from feedkit.cache.catalog.outbox import ON_VERSION
 from feedkit.cache.decisions import FetchSpec
-from feedkit.cache.feed_cache import FeedCache, FeedIds
+from feedkit.cache.feed_cache import FeedCache, FeedIds, id_list
 from feedkit.cache.files import reserve
 from feedkit.cache.maintenance.integrity import missing_cache
 from feedkit.cache.versions.serving import open_result, open_unless_due
@@ -35,6 +35,7 @@ from feedkit.cache.versions.streams import HELD, FeedStream, History, rollback_t
 from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.feeds_from import table_or_function
+from feedkit.config.listing import FeedListing
 from feedkit.config.server import ConfigServer
 from feedkit.download.probe.run import Findings, probe
 from feedkit.engine.executor import LocalExecutor, NewExecutor
@@ -478,7 +479,7 @@ class DownloadManager:
         Raises:
             UnknownFeed: The id is neither configured nor stored.
         """
-        [summary] = self._summaries([feed_id])
+        [summary] = self._listing().statuses([feed_id_of(feed_id)])
         if summary["status"]["state"] == "never_fetched" and not summary["paused"]:
             self._feeds.require(summary["feed_id"])
         return summary["status"]
@@ -566,9 +567,8 @@ class DownloadManager:
             `{"feed_id", "status", "newest", "checked", "next_check", "paused", "failures", "failing_since",
             "last_failure", "held", "hold", "host", "moved", "moved_to", "configured"}` for each.
         """
-        summaries = self._summaries(feed_ids)
-        self._feeds.add_config(summaries)
-        return summaries
+        listing = self._listing()
+        return list(listing.summaries(listing.all_ids() if feed_ids is None else id_list(feed_ids)))
 
     def list_running(self) -> list[InProgress]:
         """List the downloads that have a worker, in any process. It is quick however many feeds are stored or queued.
@@ -577,7 +577,7 @@ class DownloadManager:
             The `in_progress` status of each, in the order of the feeds' ids.
         """
         ids = sorted(feed.feed_id for feed in self._store.read(lambda catalog: catalog.running()))
-        return [one["status"] for one in self._summaries(ids) if one["status"]["state"] == "in_progress"]
+        return [one["status"] for one in self._listing().statuses(ids) if one["status"]["state"] == "in_progress"]
 
     @contextmanager
     def _engine(self, *, while_closing: bool = False) -> Iterator[Engine]:
@@ -595,18 +595,10 @@ class DownloadManager:
                 engine.close(cancel=False)
                 self._engines.take()
 
-    def _summaries(self, feed_ids: FeedIds | None) -> list[Summary]:
-        """Without `configured`, which may take a look-up."""
+    def _listing(self) -> FeedListing:
         self._carry_on_handed_over()
-        summaries = self.feed_cache.list_feeds(feed_ids)
-        if feed_ids is None:
-            unfetched = set(self._feeds.ids(tolerant=True)) - {summary["feed_id"] for summary in summaries}
-            summaries = sorted(summaries + self.feed_cache.list_feeds(unfetched), key=lambda one: one["feed_id"])
-        self._feeds.mark_bad_feeds(summaries)
-        if engine := self._engines.peek():
-            for summary in summaries:
-                engine.show_live_counters(summary["status"])
-        return summaries
+        engine = self._engines.peek()
+        return FeedListing(self._store, self._feeds, engine.show_live_counters if engine else lambda status: None)
 
     def _download_and_open(self, feed_id: str, force: bool, uri: str | None, deadline: float | None) -> FeedStream:
         with self._engine() as engine:

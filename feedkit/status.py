@@ -99,6 +99,7 @@ class Attempt(_AttemptAlways, total=False):
 
     count: int
     first_date: str
+    origin: Origin  # only if it was no download, but an `accept` or a `rollback`
 
 
 class Hold(TypedDict):

@@ -7,7 +7,7 @@ import time
 from datetime import datetime
 
 from feedkit.errors import problem_text
-from feedkit.status import Failed, Finished, HistoryEntry, InProgress, Status, Summary
+from feedkit.status import Attempt, Failed, Finished, HistoryEntry, InProgress, Status, Summary
 
 
 def plain(text: object) -> str:
@@ -43,8 +43,8 @@ def seconds_since(date: str) -> float:
     return max(0.0, time.time() - timestamp(date))
 
 
-def ago(date: str) -> str:
-    seconds = seconds_since(date)
+def ago(date: str | float) -> str:
+    seconds = seconds_since(date) if isinstance(date, str) else time.time() - date
     for unit, length in ("d", 86400), ("h", 3600), ("min", 60):
         if seconds >= length:
             return f"{seconds // length:.0f} {unit} ago"
@@ -87,6 +87,15 @@ def detail(status: Status) -> str:
 
 def success(finished: Finished) -> str:
     return f"{'new version' if finished['changed'] else 'unchanged at'} {finished['version']}"
+
+
+def result(attempt: Attempt, finished: Finished) -> str:
+    """As `success`, but it tells what an operator did from a download."""
+    if attempt.get("origin") == "accept":
+        return f"the held download was accepted as {finished['version']}"
+    if attempt.get("origin") == "rollback":
+        return f"rolled back; {finished['version']} has the earlier content"
+    return success(finished)
 
 
 def disk_usage(versions: list[HistoryEntry], on_disk: dict[str, int]) -> str:

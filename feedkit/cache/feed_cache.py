@@ -18,7 +18,7 @@ from feedkit.cache.maintenance import integrity
 from feedkit.cache.maintenance.backup import back_up
 from feedkit.cache.maintenance.packing import Progress, pack_all
 from feedkit.cache.store import Store
-from feedkit.cache.summaries import summaries
+from feedkit.cache.summaries import stored_feeds, summaries
 from feedkit.cache.versions import diffs
 from feedkit.cache.versions.record_history import record_history
 from feedkit.cache.versions.streams import FeedStream, History, open_version
@@ -145,7 +145,7 @@ class FeedCache:
         Returns:
             An iterator of updates, longest waiting first. It ends when there is none.
         """
-        wanted = None if feed_ids is None else frozenset(_ids(feed_ids))
+        wanted = None if feed_ids is None else frozenset(id_list(feed_ids))
         return updates.updates(self.store, Subscription(_reader_name(reader), wanted, bool(every_version)))
 
     def list_readers(self) -> list[ReaderLag]:
@@ -220,10 +220,10 @@ class FeedCache:
 
         Returns:
             `{"feed_id", "status", "newest", "checked", "next_check", "paused", "failures", "failing_since",
-            "last_failure", "held", "hold"}` for each. A feed whose row in the catalog is damaged is listed as failed,
-            with the code `cache_error`.
+            "last_failure", "held", "hold", "host", "moved", "moved_to", "configured"}` for each; the last is None.
+            A feed whose row in the catalog is damaged is listed as failed, with the code `cache_error`.
         """
-        return summaries(self.store, None if feed_ids is None else _ids(feed_ids))
+        return list(summaries(self.store, sorted(stored_feeds(self.store)) if feed_ids is None else id_list(feed_ids)))
 
     def check(self) -> list[str]:
         """Read all that is stored again, and look for damage. Safe while downloads run.
@@ -280,7 +280,7 @@ class FeedCache:
         return back_up(self.store, os.path.abspath(checked("folder", lambda: values.path(folder, Path()))))
 
 
-def _ids(feed_ids: FeedIds) -> list[str]:
+def id_list(feed_ids: FeedIds) -> list[str]:
     several: Iterable[object] = [feed_ids] if isinstance(feed_ids, str | bytes | int) else feed_ids
     return [feed_id_of(feed_id) for feed_id in several]
 

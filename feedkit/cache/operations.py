@@ -13,6 +13,7 @@ from feedkit.cache.files.staging import Staged
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import VersionNotFound
 from feedkit.feed_state import Baseline, Check, Claim, Feed, Outcome
+from feedkit.status import Origin
 
 Targets = Mapping[bytes, str]  # as in FetchSpec
 
@@ -47,7 +48,7 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
         validators=held.validators,
     )
     feed.due_at = max(held.scheduled_at, catalog.now + held.cooldown)
-    return _announce_version(changes, feed, claim, changed, budget)
+    return _announce_version(changes, feed, claim, "accept", changed, budget)
 
 
 def rollback(
@@ -83,14 +84,16 @@ def rollback(
         feed.check, feed.due_at = Check(validators=feed.check.notes), catalog.now
         if feed.held and feed.held.content == version.content:
             changes.drop_held(feed)
-    return _announce_version(changes, feed, changes.claim_without_download(targets), changed, budget)
+    return _announce_version(changes, feed, changes.claim_without_download(targets), "rollback", changed, budget)
 
 
-def _announce_version(changes: Transitions, feed: Feed, claim: Claim, changed: bool, budget: int | None) -> Outcome:
+def _announce_version(
+    changes: Transitions, feed: Feed, claim: Claim, origin: Origin, changed: bool, budget: int | None
+) -> Outcome:
     assert feed.newest
     outcome = Outcome.finished(feed.feed_id, claim.download_id, changes.catalog.now, feed.newest, changed)
     retention.prune(changes.catalog, feed)
-    changes.end(feed, claim, outcome, by_operator=True)
+    changes.end(feed, claim, outcome, origin)
     if changed:
         retention.make_room(changes.catalog, budget)
     return outcome

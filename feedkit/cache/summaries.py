@@ -3,26 +3,40 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from feedkit import errors, policy, status
 from feedkit.cache.catalog.feeds import Catalog, damaged
+from feedkit.cache.db.base import parts
 from feedkit.cache.store import Store
-from feedkit.feed_state import Feed, Outcome
+from feedkit.feed_state import Brief, Feed, Outcome
 from feedkit.status import Status, Summary
 
-
-def summaries(store: Store, feed_ids: list[str] | None) -> list[Summary]:
-    """One for each of these feeds; by default for all that are stored, in the order of their ids."""
-    found, unowned = store.read(lambda catalog: _read(catalog, feed_ids))
-    if unowned:  # an owner may have finished and left since the snapshot was taken, so look at those again
-        found |= store.read(lambda catalog: _read(catalog, unowned))[0]
-    return list(found.values())
+PAGE = 1000  # feeds in one transaction, so that a long list needs little memory
 
 
-def _read(catalog: Catalog, feed_ids: list[str] | None) -> tuple[dict[str, Summary], list[str]]:
+def summaries(store: Store, feed_ids: Sequence[str]) -> Iterator[Summary]:
+    for page in parts(list(dict.fromkeys(feed_ids)), PAGE):
+        found, unowned = store.read(partial(_read, page))
+        if unowned:  # an owner may have finished and left since the snapshot was taken, so look at those again
+            found |= store.read(partial(_read, unowned))[0]
+        yield from found.values()
+
+
+def stored_feeds(store: Store) -> dict[str, Brief | None]:
+    """Every stored feed by id, in no order. It is None if there is more to say than a Brief does."""
+    found: dict[str, Brief | None] = {}
+    after = ""
+    while True:
+        page, after = store.read(partial(Catalog.briefs, after=after, most=PAGE))
+        found |= page
+        if not after:
+            return found
+
+
+def _read(feed_ids: Sequence[str], catalog: Catalog) -> tuple[dict[str, Summary], list[str]]:
     """The summaries by id, and the ids of the feeds whose claim has no living owner."""
-    if feed_ids is None:
-        feed_ids = sorted(feed.feed_id for feed in catalog.all_feeds() if feed.stored)
     catalog.load(feed_ids)
     feeds = [catalog.feed(feed_id) for feed_id in feed_ids]
     unowned = [feed.feed_id for feed in feeds if feed.claim and not catalog.is_live(feed.claim)]

@@ -271,14 +271,14 @@ class Transitions:
             self.catalog.trash([feed.held.content.name])
         feed.held = None
 
-    def end(self, feed: Feed, claim: Claim, outcome: Outcome, *, by_operator: bool = False) -> None:
-        self._announce(feed, claim, outcome)
+    def end(self, feed: Feed, claim: Claim, outcome: Outcome, origin: Origin = "download") -> None:
+        self._announce(feed, claim, outcome, origin)
         feed.host = claim.host if claim.fingerprint else feed.host
         feed.last, feed.could_not_start = outcome.status, False
         if outcome.status["state"] == "failed" and outcome.error_code != DownloadCancelled.code:
             feed.failing_since = self.catalog.attempts.failing_since(feed) or outcome.status["date"]
             feed.streak, feed.last_failure = feed.streak + 1, outcome.status.copy()
-        if not by_operator:
+        if origin == "download":
             self._note_trouble(feed, outcome.status)
         self.set_claim(feed, None)
 
@@ -406,10 +406,10 @@ class Transitions:
         outcome = Outcome.failed(feed.feed_id, claim.download_id, self.catalog.now, damaged(feed.feed_id))
         self._announce(feed, claim, outcome)
 
-    def _announce(self, feed: Feed, claim: Claim, outcome: Outcome) -> None:
+    def _announce(self, feed: Feed, claim: Claim, outcome: Outcome, origin: Origin = "download") -> None:
         """Tell other processes through the log, receivers through the outbox, and the actor through the endings."""
         duration = round(max(0.0, self.catalog.now - claim.started_at), 3)
-        self.catalog.attempts.add(feed, outcome, duration, claim.bytes)
+        self.catalog.attempts.add(feed, outcome, duration, claim.bytes, origin)
         self.ended_downloads.append(EndedDownload(outcome, duration, claim.bytes))
         occasions = {ON_ACK, ON_DOWNLOAD, ON_VERSION} if outcome.changed else {ON_ACK, ON_DOWNLOAD}
         self._post(claim.targets, outcome, occasions)

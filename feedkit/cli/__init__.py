@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from feedkit import FeedError, __version__
-from feedkit.cli import check, commands, diff, fleet, history, probe, serve, sync, terminal
+from feedkit.cli import check, commands, diff, fleet, history, probe, serve, status, sync, terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -132,7 +132,7 @@ def _parser() -> argparse.ArgumentParser:
     on_top = "a setting on top of the feed's, such as member=*.csv; may be repeated"
     probe_command.add_argument("--set", dest="settings", metavar="KEY=VALUE", action="append", help=on_top)
     probe_command.add_argument("--json", action="store_true", help="print the result as a JSON object")
-    status = command(commands.status, "show how feeds are doing", "any")
+    status_command = command(status.status, "show how feeds are doing", "any")
     history_command = command(history.history, "list a feed's stored versions, or one record's changes", "one")
     record = "follow the record that has this key; for a key of several fields, repeat it"
     history_command.add_argument("--record", metavar="KEY", action="append", help=record)
@@ -153,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     since_or_last.add_argument("--last", action="store_true", help="the last 20 downloads, also unchanged ones")
     readers = command(fleet.readers, "show how far behind each importer is")
     readers.add_argument("--forget", metavar="NAME", help="drop this reader, and free the versions kept for it")
-    for table in status, history_command, attempts, readers:
+    for table in status_command, history_command, attempts, readers:
         table.add_argument("--json", action="store_true", help="print a JSON list")
     command(commands.cancel, "stop a feed's download, in whichever process it runs", "one")
     accept = command(commands.accept, "publish the download that a check has held")

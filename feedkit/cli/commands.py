@@ -9,7 +9,6 @@ import hashlib
 import os
 import re
 import secrets
-import shlex
 import shutil
 import sys
 from argparse import Namespace
@@ -20,13 +19,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
-from feedkit import ConfigError, DownloadManager, FeedError, Summary
+from feedkit import ConfigError, DownloadManager, FeedError
 from feedkit._util import display
 from feedkit.cli import url_settings
-from feedkit.cli.selection import selected, shown_status
-from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
+from feedkit.cli.terminal import say
 from feedkit.config import file as config_file
-from feedkit.errors import missing_extra, problem_text
+from feedkit.errors import missing_extra
 
 
 def config_path(args: Namespace) -> str:
@@ -132,57 +130,6 @@ def _output(name: str | None) -> Iterator[BinaryIO]:
         finally:
             with suppress(OSError):
                 draft.unlink()
-
-
-def status(args: Namespace) -> int:
-    with manager_for_reading(args) as manager:
-        feeds = selected(manager, args)
-        if not args.ids:
-            complain(*bad_ids(manager))
-    if args.json:
-        show_json([_as_json(feed, args) for feed in feeds])
-        return 0
-    if args.held:
-        say(*(line for feed in feeds for line in _hold_lines(feed)))
-        return 0
-    rows = []
-    for feed in feeds:
-        newest, checked = feed["newest"], feed["checked"]
-        stored = (newest["version"], display.size(newest["size"])) if newest else ("-", "-")
-        when = display.ago(checked) if checked else "-"
-        last = shown_status(feed)
-        detail = (f"{last['error_code']}: " if last["state"] == "failed" else "") + with_options(display.detail(last))
-        if hold := feed["hold"]:
-            detail += f" (held: {display.size(hold['size'])}, checksum {hold['checksum']})"
-        if feed["failures"] > 1 and display.lasting_failure(feed):
-            detail += f" (failing since {feed['failing_since']})"
-        if feed["moved"]:
-            detail += f" (moved for good to an address at {feed['moved_to']}; correct `location`)"
-        rows.append((feed["feed_id"], display.state(feed), *stored, when, detail.strip()))
-    show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), rows)
-    return 0
-
-
-def _as_json(feed: Summary, args: Namespace) -> dict[str, object]:
-    extras = {"hold": feed["hold"]} if args.held else {}
-    moved = {"moved": True, "moved_to": feed["moved_to"]} if feed["moved"] else {}
-    return {**(shown_status(feed) if args.failed else feed["status"]), **extras, **moved}
-
-
-def _hold_lines(feed: Summary) -> list[str]:
-    hold, newest, feed_id = feed["hold"], feed["newest"], shlex.quote(feed["feed_id"])
-    assert hold
-    served = "nothing is published yet"
-    if newest:
-        facts = f"which has {display.size(newest['size'])} and came {display.ago(newest['date'])}"
-        served = f"{newest['version']} is served, {facts}"
-    tries = f", after {feed['failures']} failed checks in a row" if feed["failures"] > 1 else ""
-    return [
-        f"{feed['feed_id']}: {with_options(problem_text(hold['error'], if_held=''))}",
-        f"  It has {display.size(hold['size'])} and came {display.ago(hold['date'])}{tries}; {served}.",
-        f"  Look:    feedkit diff {feed_id} --new held",
-        f"  Publish: feedkit accept {feed_id} --checksum {hold['checksum']}",
-    ]
 
 
 def cancel(args: Namespace) -> int:

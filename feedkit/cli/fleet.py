@@ -30,7 +30,7 @@ def pause(args: Namespace) -> int:
 def resume(args: Namespace) -> int:
     with open_manager(args) as manager:
         for feed_id in _ids(manager, args):
-            [summary] = manager.list_feeds([feed_id])
+            [summary] = manager._listing().statuses([feed_id])
             manager.resume(feed_id)
             say(f"{feed_id}: {'resumed' if summary['paused'] else 'it was not paused'}")
     return 0
@@ -39,7 +39,7 @@ def resume(args: Namespace) -> int:
 def _ids(manager: DownloadManager, args: Namespace) -> list[str]:
     if not (args.ids or has_options(args)):
         raise ConfigError("name the feeds, or select them with --failed, --held or --host")
-    if not (ids := [feed["feed_id"] for feed in selected(manager, args)]):
+    if not (ids := [feed_id for feed_id, _ in selected(manager, args)]):
         complain("no feed matches")
     return ids
 
@@ -84,7 +84,7 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
         first = f" (first at {attempt['first_date']})" if times > 1 else ""
         detail = f"{final['error_code']}: {with_options(display.detail(final))}{first}"
     else:
-        detail = display.success(final)
+        detail = display.result(attempt, final)
     return final["date"], final["state"], times, f"{attempt['duration']:.1f} s", display.size(attempt["bytes"]), detail
 
 

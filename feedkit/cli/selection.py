@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Iterator
 
 from feedkit import ConfigError, DownloadManager, Status, Summary
 from feedkit._util import display
+from feedkit.feed_state import Brief
 from feedkit.settings.location import host_of
 
 
@@ -13,18 +15,23 @@ def has_options(args: Namespace) -> bool:
     return bool(args.failed or args.held or args.host)
 
 
-def selected(manager: DownloadManager, args: Namespace) -> list[Summary]:
-    """Of the feeds that are named, or else of all, those that meet every option."""
+def selected(manager: DownloadManager, args: Namespace) -> Iterator[tuple[str, Brief | Summary]]:
+    """Of the feeds that are named, or else of all, those that meet every option. Each comes with its id."""
     hosts = set(map(_host, args.host or ()))
+
+    def meets_options(feed: Brief | Summary) -> bool:
+        if isinstance(feed, Brief):
+            return not (args.failed or args.held) and (not hosts or feed.host in hosts)
+        return (
+            (not args.failed or shown_status(feed)["state"] == "failed")
+            and (not args.held or feed["held"])
+            and (not hosts or feed["host"] in hosts)
+        )
+
     for feed_id in args.ids:
         manager.status_download(feed_id)  # raises for an unknown id
-    return [
-        feed
-        for feed in manager.list_feeds(args.ids or None)
-        if (not args.failed or shown_status(feed)["state"] == "failed")
-        and (not args.held or feed["hold"])
-        and (not hosts or feed["host"] in hosts)
-    ]
+    named = [(feed["feed_id"], feed) for feed in manager.list_feeds(args.ids)] if args.ids else None
+    return (pair for pair in named or manager._listing().overview() if meets_options(pair[1]))
 
 
 def shown_status(feed: Summary) -> Status:

@@ -86,7 +86,7 @@ class Sweep:
 
     def summaries(self, ids: list[str]) -> dict[str, Summary | None]:
         try:
-            return {summary["feed_id"]: summary for summary in self.manager.list_feeds(ids)} if ids else {}
+            return {summary["feed_id"]: summary for summary in self.manager._listing().statuses(ids)} if ids else {}
         except CacheError:  # each future reports this error too, and --watch must keep running
             return dict.fromkeys(ids)
 

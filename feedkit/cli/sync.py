@@ -14,6 +14,7 @@ from feedkit.cli.selection import has_options, selected
 from feedkit.cli.sweep import Sweep
 from feedkit.cli.watch import watch
 from feedkit.config import file as config_file
+from feedkit.feed_state import Brief
 from feedkit.notify.alerts import AlertFunction
 
 
@@ -41,7 +42,7 @@ def _open_sweep(args: Namespace) -> Sweep:
 
 def _ids(args: Namespace, manager: DownloadManager) -> list[str]:
     if has_options(args):
-        return [feed["feed_id"] for feed in selected(manager, args) if feed["configured"]]
+        return [feed_id for feed_id, feed in selected(manager, args) if isinstance(feed, Brief) or feed["configured"]]
     return list(dict.fromkeys(args.ids)) or manager.feed_ids()
 
 

@@ -13,8 +13,6 @@ import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len
-
 from feedkit import ConfigError, UnknownFeed, UriMissing
 from feedkit._util.display import plain
 from feedkit.status import date
@@ -102,6 +100,15 @@ def show_json(items: object) -> None:
     print(json.dumps(items, indent=2))
 
 
+def _width(text: str) -> int:
+    """In a terminal's columns."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
 def show_table(headings: Sequence[str], items: Iterable[Sequence[object]]) -> None:
     """Print a table. In a pipe each row is one line, for grep.
 
@@ -109,12 +116,12 @@ def show_table(headings: Sequence[str], items: Iterable[Sequence[object]]) -> No
     narrow column, and is slow with thousands of rows.
     """
     rows = [headings, *([plain(cell) for cell in item] for item in items)]
-    widths = [min(WIDEST_COLUMN, max(map(cell_len, column))) for column in zip(*rows, strict=True)]
+    widths = [min(WIDEST_COLUMN, max(map(_width, column))) for column in zip(*rows, strict=True)]
     on_terminal, room = sys.stdout.isatty(), max(20, shutil.get_terminal_size().columns)
     coloured = on_terminal and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
     for *first, last in rows:
-        cells = [cell + " " * (width - cell_len(cell)) for cell, width in zip(first, widths, strict=False)]
-        if on_terminal and last and cell_len("  ".join([*cells, last])) > room:
+        cells = [cell + " " * (width - _width(cell)) for cell, width in zip(first, widths, strict=False)]
+        if on_terminal and last and _width("  ".join([*cells, last])) > room:
             last = "".join(f"\n    {line}" for line in textwrap.wrap(last, room - 4, break_on_hyphens=False))
         if coloured and headings[1] == "STATE" and first[1] in COLOURS:
             cells[1] = f"\x1b[{COLOURS[first[1]]}m{cells[1]}\x1b[0m"

@@ -7,8 +7,7 @@ config. A table and the config server are not trusted with this machine's files,
 from __future__ import annotations
 
 import logging
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,10 @@ from feedkit.config.feeds_from import FeedsFunction, TableFile
 from feedkit.config.server import ConfigServer, parse_untrusted
 from feedkit.config.table import FeedRow
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
-from feedkit.feed_state import Outcome
 from feedkit.settings import suppliers
 from feedkit.settings.feed import CREDENTIALS, DECLARED, Settings, config_error, feed_id_of, parse, public_headers
 from feedkit.settings.location import Location, host_of
 from feedkit.settings.schedule import has_a_time
-from feedkit.status import Summary
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
 MOST_LOOK_UPS = 50  # for the `configured` of one list. Each may be a query or a request.
@@ -103,45 +100,29 @@ class FeedDirectory:
             except ConfigError as error:
                 yield error
 
-    def mark_bad_feeds(self, summaries: Iterable[Summary]) -> None:
-        """Show each feed with bad settings as failed, also if no call has recorded that yet."""
-        fixed, changing = self._fixed(), _NONE
-        with suppress(FeedError):
-            changing = self._changing()
-        for summary in summaries:
-            feed_id, status = summary["feed_id"], summary["status"]
-            if (entry := _entry_in(fixed, feed_id)) is not None:
-                may_be_bad = feed_id in self._bad_at_start
-            else:
-                entry = _entry_in(changing, feed_id)
-                may_be_bad = entry != self._found_good.get(feed_id)
-            if entry is None or not may_be_bad or status["state"] == "in_progress":
-                continue
-            if not (error := self._first_error(feed_id, entry)):
-                self._found_good[feed_id] = entry
-            elif status.get("error_message") != str(error):
-                summary["status"] = Outcome.failed(feed_id, "", time.time(), error).status
+    def errors(self, feed_ids: Iterable[str]) -> dict[str, FeedError]:
+        """Of those among these feeds whose entry is bad."""
+        if not (self._bad_at_start or self._feeds_from):
+            return {}
+        errors = {}
+        for feed_id, entry, is_fixed in self._entries_of(feed_ids):
+            if feed_id in self._bad_at_start if is_fixed else entry != self._found_good.get(feed_id):
+                if error := self._first_error(feed_id, entry):
+                    errors[feed_id] = error
+                else:
+                    self._found_good[feed_id] = entry
+        return errors
 
-    def add_config(self, summaries: Sequence[Summary]) -> None:
-        """Set `configured`, and the `host` that the config names now. A feed that can't be looked up counts as one."""
-        fixed, changing, in_doubt = self._fixed(), _NONE, callable(self._feeds)
-        served: set[str] = set()
-        try:
-            changing = self._changing()
-            if self._server and len(summaries) > MOST_LOOK_UPS:
-                served, in_doubt = set(self._server.ids()), in_doubt or not self._server.has_index
-        except FeedError:
-            in_doubt = True
-        for summary in summaries:
-            feed_id = summary["feed_id"]
-            if (entry := _entry_in(fixed, feed_id)) is not None or (entry := _entry_in(changing, feed_id)) is not None:
-                summary["configured"] = True
-                if (host := host_of(_location_in(entry))) is not None:
-                    summary["host"] = host or None
-            elif len(summaries) > MOST_LOOK_UPS:
-                summary["configured"] = in_doubt or feed_id in served
-            else:
-                summary["configured"] = self._may_have(feed_id)
+    def hosts(self, feed_ids: Collection[str]) -> dict[str, str | None]:
+        """Has those of these feeds that are configured, or may be. A host is None if no entry names it plainly."""
+        found = {feed_id: host_of(_location_in(entry)) for feed_id, entry, _ in self._entries_of(feed_ids)}
+        others = [feed_id for feed_id in feed_ids if feed_id not in found]
+        if len(others) <= MOST_LOOK_UPS:
+            return found | dict.fromkeys(filter(self._may_have, others))
+        with suppress(FeedError):
+            if not callable(self._feeds) and (not self._server or self._server.has_index):
+                others = list(set(self.ids()).intersection(others))
+        return found | dict.fromkeys(others)
 
     def ids(self, *, tolerant: bool = False) -> list[str]:
         """The ids that can be listed: a callable's can't. If `tolerant`, what can't be read now has none."""
@@ -247,6 +228,17 @@ class FeedDirectory:
                 continue
         return entries
 
+    def _entries_of(self, feed_ids: Iterable[str]) -> Iterator[tuple[str, object, bool]]:
+        """Those that take no look-up, each with whether it is in `feeds`."""
+        fixed, changing = self._fixed(), _NONE
+        with suppress(FeedError):
+            changing = self._changing()
+        for feed_id in feed_ids:
+            if (entry := _entry_in(fixed, feed_id)) is not None:
+                yield feed_id, entry, True
+            elif (entry := _entry_in(changing, feed_id)) is not None:
+                yield feed_id, entry, False
+
     def _entry(self, feed_id: str) -> object:
         entry = _entry_in(self._feeds, feed_id) if isinstance(self._feeds, Mapping) else self._feeds(feed_id)
         return _entry_in(self._changing(), feed_id) if entry is None else entry
@@ -327,8 +319,10 @@ def _entry_in(entries: Mapping[Any, object], feed_id: str) -> object:
 
 def _location_in(entry: object) -> str:
     """Empty unless it stands there as text."""
+    if isinstance(entry, str):
+        return entry
     settings = entry.cells if isinstance(entry, FeedRow) else entry
-    location = settings.get("location") if isinstance(settings, Mapping) else settings
+    location = settings.get("location") if isinstance(settings, Mapping) else None
     return location if isinstance(location, str) else ""
 
 
@@ -366,4 +360,4 @@ def _no_location(feed_id: str) -> UriMissing:
 
 
 def _unknown(feed_id: str) -> UnknownFeed:
-    return UnknownFeed("nobody configured this id", feed_id, advice="add it to `feeds`, or pass `uri`")
+    return UnknownFeed("nobody configured this id", feed_id, advice="add it to `feeds`, or pass `uri`", own_fault=True)

@@ -281,9 +281,9 @@ def _field_profile(values: list[Any]) -> FieldProfile:
     for blank in [value for value in counts if value is None or (type(value) is str and not value.strip())]:
         del counts[blank]
     numbers: list[float] = []
-    if any(_as_number(value) is not None for value in spread(list(counts), 6)):
+    if any(as_number(value) is not None for value in spread(list(counts), 6)):
         for value, count in counts.items():
-            if (number := _as_number(value)) is not None:
+            if (number := as_number(value)) is not None:
                 numbers += [number] * count
     not_zero = sorted(filter(None, numbers)) or [0]
     below, median, above = (not_zero[(len(not_zero) - 1) * tenths // 10] for tenths in (4, 5, 6))
@@ -305,7 +305,7 @@ def _field_profile(values: list[Any]) -> FieldProfile:
     )
 
 
-def _as_number(value: object) -> float | None:
+def as_number(value: object) -> float | None:
     """Without its sign. The last point or comma is the decimal mark, unless it is that of "1,200" or "1.200.000"."""
     if not isinstance(value, str):
         is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300

@@ -15,7 +15,7 @@ from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.db.base import Transaction, insert, parts
 from feedkit.errors import DownloadCancelled
 from feedkit.feed_state import Ending, Feed, Outcome
-from feedkit.status import Attempt
+from feedkit.status import Attempt, Origin
 
 ATTEMPTS_KEPT = 20
 
@@ -25,12 +25,14 @@ class AttemptLog:
         self._execute, self._events = transaction.execute, events
         self._new_rows: list[tuple[str, int, str | None]] = []
 
-    def add(self, feed: Feed, outcome: Outcome | None, duration: float = 0, received: int = 0) -> None:
+    def add(
+        self, feed: Feed, outcome: Outcome | None, duration: float = 0, received: int = 0, origin: Origin = "download"
+    ) -> None:
         """Call it before `feed.last` is changed. An entry without an outcome only has waiters decide again."""
         feed.attempts += 1
         attempt = None
         if outcome:
-            attempt = rows.attempt_json(outcome, duration, received)
+            attempt = rows.attempt_json(outcome, duration, received, origin)
             self._events.note(feed, outcome, attempt)
         self._new_rows.append((key(feed.feed_id), feed.attempts, attempt))
 

@@ -26,7 +26,7 @@ from feedkit.cache.catalog.usage import Usage, UsageCounter
 from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
 from feedkit.cache.db.migrations import TABLES
 from feedkit.errors import CacheError
-from feedkit.feed_state import Claim, Feed, Version
+from feedkit.feed_state import Brief, Claim, Feed, Version
 
 _FEEDS_WITH_NEWEST = "feeds f LEFT JOIN versions v ON v.feed_id = f.feed_id AND v.number = f.newest"
 _SAVE = """ON CONFLICT (feed_id) DO UPDATE SET state = excluded.state, newest = excluded.newest,
@@ -114,6 +114,18 @@ class Catalog:
 
     def all_feeds(self) -> list[Feed]:
         return self._select("1 = 1")
+
+    def briefs(self, after: str, most: int) -> tuple[dict[str, Brief | None], str]:
+        """The stored feeds among the next rows, and the `after` for the following ones, which is empty at the end."""
+        from feedkit.cache.catalog.briefs import read_brief  # msgspec takes 20 ms to load
+
+        sql = f"SELECT f.feed_id, state, number, date, size FROM {_FEEDS_WITH_NEWEST} WHERE f.feed_id > ?"
+        found, briefs = self.execute(f"{sql} ORDER BY f.feed_id LIMIT ?", [after, most]), {}
+        for stored_id, state, number, date, size in found:
+            feed_id, brief = rows.feed_id_of_key(stored_id), read_brief(state, number, date, size)
+            if brief or number or self._read_feed(feed_id, state, [None]).stored:
+                briefs[feed_id] = brief
+        return briefs, found[-1][0] if len(found) == most else ""
 
     def failing_feeds(self) -> list[Feed]:
         return self._select("state LIKE ?", ['%"last_failure":%'])

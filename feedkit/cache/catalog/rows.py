@@ -42,7 +42,7 @@ def key(feed_id: str) -> str:
 
 
 def feed_id_of_key(key: str) -> str:
-    return key.encode().decode("unicode_escape", "replace")
+    return key.encode().decode("unicode_escape", "replace") if "\\" in key else key
 
 
 # Writing
@@ -125,8 +125,9 @@ def position_row(position: Position) -> tuple[object, ...]:
     )
 
 
-def attempt_json(outcome: Outcome, duration: float, received: int) -> str:
-    return to_json({"status": outcome.status, "duration": duration, "bytes": received, **_retry_json(outcome)})
+def attempt_json(outcome: Outcome, duration: float, received: int, origin: Origin) -> str:
+    data = {"status": outcome.status, "duration": duration, "bytes": received, **_retry_json(outcome)}
+    return to_json(data if origin == "download" else data | {"origin": origin})
 
 
 def _retry_json(outcome: Outcome) -> Json:
@@ -242,7 +243,10 @@ def read_size(size: object) -> int:
 def read_attempt(text: str) -> Attempt:
     def read() -> Attempt:
         data = json.loads(text)
-        return {"status": _final(data["status"]), "duration": _time(data["duration"]), "bytes": _int(data["bytes"])}
+        attempt = Attempt(status=_final(data["status"]), duration=_time(data["duration"]), bytes=_int(data["bytes"]))
+        if data.get("origin") in ORIGINS:
+            attempt["origin"] = data["origin"]
+        return attempt
 
     return _guarded(read)
 
