@@ -11,7 +11,7 @@ from typing import Any
 
 from feedkit import Change, FeedCache, VersionNotFound
 from feedkit._util import display
-from feedkit.cache.versions.diffs import Overview, overview, unread_lists
+from feedkit.cache.versions.diffs import Overview, look_up, overview, unread_lists
 from feedkit.cache.versions.streams import HELD
 from feedkit.cli.commands import manager_for_reading
 from feedkit.cli.terminal import complain, listed, say, shortened
@@ -38,7 +38,11 @@ def diff(args: Namespace) -> int:
             if unread := unread_lists(cache.store, args.id, new):
                 complain(f"feed {args.id!r}: {_not_read(unread)}")
         else:
-            say(*_overview_lines(args.id, overview(cache.store, args.id, old, new, key, samples=3)))
+            say(
+                *_overview_lines(
+                    args.id, overview(cache.store, look_up(cache.store, args.id, old, new, key), samples=3)
+                )
+            )
     return 0
 
 

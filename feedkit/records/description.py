@@ -101,6 +101,10 @@ def extension_of(file: FeedFile) -> str:
     return "json" if syntax == "json" else "txt"
 
 
+def with_suggested_encoding(file: FeedFile, settings: RecordSettings) -> RecordSettings:
+    return attrs.evolve(settings, encoding=suggested_encoding(file, settings.encoding) or settings.encoding)
+
+
 def suggested_encoding(file: FeedFile, setting: str | None) -> str | None:
     """A guess from the first lines that are not ASCII. None for a file that needs none, or is no text."""
     if detect.syntax_of(file) in ("opaque", "workbook") or any(

@@ -1,15 +1,18 @@
 """A WSGI app with a JSON API, metrics and a status page. Needs the extra `web`.
 
-Each request runs on the server's request thread. Only comparisons.py starts threads.
+Each request runs on the server's request thread. Only background.py starts threads.
 
     app.py, access.py           routes and errors; who gets in
     api.py, content.py, metrics.py
                                 the JSON API; a stored version as a download; Prometheus
     page.py, rendering.py       which page a request asks for; its template
-    list_page.py, feed_page.py, plot.py
-                                what each page shows
+    list_page.py, feed_page.py  what each page shows
+    found_feeds.py              an action for all feeds that the list has found
     health.py, causes.py        a feed's state, and its failure in plain words
-    evidence.py, comparisons.py what changed between two files; the threads that work it out
+    evidence.py, changes.py     what changed between two files: in short; in full
+    record.py                   one record through all versions
+    background.py               the threads that work those three out
+    fields.py, plot.py          records as text; values over time
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ import importlib.util
 
 from feedkit.errors import missing_extra
 
-if not all(map(importlib.util.find_spec, ("jinja2", "prometheus_client", "werkzeug"))):
+if not all(map(importlib.util.find_spec, ("jinja2", "werkzeug"))):
     raise ImportError(str(missing_extra("feedkit.web", "web")))
 
 from feedkit.web.app import make_app

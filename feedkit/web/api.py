@@ -10,12 +10,14 @@ import json
 from werkzeug.exceptions import BadRequest, Conflict, NotFound
 from werkzeug.wrappers import Request, Response
 
-from feedkit import ConfigError, DownloadManager, VersionNotFound
+from feedkit import ConfigError, DownloadManager, HistoryEntry, ProbeResult, VersionNotFound
 from feedkit._util import display
+from feedkit.web import causes
 
 FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False}
 FORM_TYPES = "application/x-www-form-urlencoded", "multipart/form-data"
-SUMMARY_KEYS = "newest", "checked", "next_check", "paused", "failures", "failing_since", "last_failure", "held", "hold"
+PROBE_SECONDS = 25  # gunicorn kills a worker whose request takes 30
+PROBE_KEYS = "ok", "error_code", "error_message", "error", "size", "checksum", "records", "moved", "moved_to"
 
 
 def as_json(value: object, status: int = 200) -> Response:
@@ -34,8 +36,10 @@ def known_id(manager: DownloadManager, feed_id: str) -> str:
 
 
 def feeds(manager: DownloadManager, request: Request) -> Response:
-    summaries = manager.list_feeds()
-    return as_json([{**one["status"], **{key: one.get(key) for key in SUMMARY_KEYS}} for one in summaries])
+    listing = manager._listing()
+    flat = ({**one["status"], **one} for one in listing.summaries(listing.all_ids()))
+    texts = [json.dumps({key: value for key, value in one.items() if key != "status"}) for one in flat]
+    return Response(f"[{', '.join(texts)}]", mimetype="application/json")
 
 
 def status(manager: DownloadManager, request: Request, feed_id: str) -> Response:
@@ -66,6 +70,26 @@ def start(manager: DownloadManager, request: Request, feed_id: str) -> Response:
     if (force := FLAGS.get(str(options.get("force_download", False)).lower())) is None:
         raise BadRequest("`force_download` must be true or false")
     return as_json(manager.start_download(feed_id, force), 202)
+
+
+def probe(manager: DownloadManager, request: Request, feed_id: str) -> Response:
+    """Without the feed's contents, which the caller may not be allowed to see."""
+    result = manager.probe(feed_id, deadline=PROBE_SECONDS, retries=0)
+    answer = {key: value for key, value in result.items() if key in PROBE_KEYS}
+    return as_json(answer | {"message": display.plain(_verdict(result, manager.get_feed_history(feed_id)[:1]))})
+
+
+def _verdict(result: ProbeResult, newest: list[HistoryEntry]) -> str:
+    if error := result["error"]:
+        if error["setting"] == "deadline":
+            return (
+                f"The feed did not arrive within {PROBE_SECONDS} s. For the operator: feedkit probe has no such limit."
+            )
+        return f"The export is still bad. {causes.explain(result['error_code'] or '', error).sentence}"
+    if newest and newest[0]["checksum"] == result["checksum"]:
+        return f"The export is good, and is the same as {newest[0]['version']}."
+    records = "" if result["records"] is None else f"{result['records']:,} records in "
+    return f"The export passes the checks. It has {records}{display.size(result['size'] or 0)}. Nothing was published."
 
 
 def cancel(manager: DownloadManager, request: Request, feed_id: str) -> Response:

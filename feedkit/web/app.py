@@ -48,6 +48,7 @@ API_ROUTES: list[tuple[str, str, Callable[..., Response]]] = [
     ("GET", "/feeds/<id:feed_id>", api.status),
     ("POST", "/feeds/<id:feed_id>/download", api.start),
     ("DELETE", "/feeds/<id:feed_id>/download", api.cancel),
+    ("POST", "/feeds/<id:feed_id>/probe", api.probe),
     ("GET", "/feeds/<id:feed_id>/history", api.history),
     ("GET", "/feeds/<id:feed_id>/attempts", api.attempts),
     ("POST", "/feeds/<id:feed_id>/accept", api.accept),
@@ -99,8 +100,10 @@ class WebApp:
 
     def __init__(self, manager: DownloadManager, access: Access, timings: Timings) -> None:
         self._manager, self._access = manager, access
+        page = StatusPage(manager, access, timings)
         rules = [
-            Rule("/", methods=["GET"], endpoint=StatusPage(manager, access, timings).show),
+            Rule("/", methods=["GET"], endpoint=page.show),
+            Rule("/found/<any(download, pause, resume):action>", methods=["POST"], endpoint=page.act_on_found),
             Rule("/static/<any('page.css', 'page.js'):name>", methods=["GET"], endpoint=rendering.asset),
             *(Rule(path, methods=[method], endpoint=partial(view, manager)) for method, path, view in API_ROUTES),
         ]
@@ -141,6 +144,8 @@ class WebApp:
 def _error_response(request: Request, status: int, code: str, error: FeedError) -> Response:
     """JSON for a program. A person, who has followed a link or pressed a button, gets plain words."""
     cause, message, feed_id = causes.explain(code, error.fields()), str(error), error.feed_id
+    if isinstance(error, UnknownFeed):
+        cause = causes.Cause(causes.NOT_CONFIGURED, cause.advice)
     if _from_page_script(request):
         message = cause.sentence
         if status == 503:  # no feed's page records this fault, so the reason would be lost

@@ -44,6 +44,8 @@ OWN_FAULTS = {
     "not_found": "There is no such page",
 }
 
+NOT_CONFIGURED = "This feed is not configured on our side."
+
 # As `repr` writes it. The apostrophe in "version's" opens no quote.
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
 
@@ -52,13 +54,14 @@ _QUOTED = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
 class Cause:
     sentence: str  # names no setting, and can be passed on to the supplier
     advice: str  # the rest of the message, for whoever looks after the config
+    is_ours: bool = False  # so only the advice says what has happened
 
 
 def explain(code: str, error: ErrorFields) -> Cause:
     if code not in SUPPLIER_FAULTS:
-        return Cause(OWN_FAULTS.get(code, "Something went wrong") + ".", problem_text(error))
+        return Cause(OWN_FAULTS.get(code, "Something went wrong") + ".", problem_text(error), is_ours=True)
     if error["own_fault"]:
-        return Cause("There is a fault on our side.", problem_text(error))
+        return Cause("There is a fault on our side.", problem_text(error), is_ours=True)
     finding = '"'.join(split_outside_quotes(error["finding"], "`"))
     return Cause(f"{SUPPLIER_FAULTS[code]}: {finding}.", problem_text({**error, "finding": ""}))
 

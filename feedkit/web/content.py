@@ -8,7 +8,7 @@ from urllib.parse import quote
 from werkzeug.wrappers import Request, Response
 from werkzeug.wsgi import FileWrapper
 
-from feedkit import DownloadManager
+from feedkit import DownloadManager, HistoryEntry, VersionNotFound
 from feedkit._util import display
 from feedkit.records.description import extension_of
 from feedkit.records.text import FeedFile
@@ -20,6 +20,9 @@ def download(manager: DownloadManager, request: Request, feed_id: str) -> Respon
     """Stream a stored version. This never starts a download, because any site can make a browser send a GET."""
     stream = manager.get_feed(feed_id, history=display.version_choice(request.args.get("history") or "0"))
     version = stream.version
+    if request.args.get("checksum", version["checksum"]).lower() != version["checksum"]:
+        stream.close()
+        raise VersionNotFound("another file has replaced the one with that checksum", feed_id)
     etag = f"{version['version']}-{version['checksum']}"  # two contents can share an MD5
     if request.if_match and not request.if_match.contains(etag):  # Werkzeug would send a range, or the whole body
         stream.close()
@@ -30,8 +33,7 @@ def download(manager: DownloadManager, request: Request, feed_id: str) -> Respon
     response.set_etag(etag)
     response.accept_ranges = "bytes"
     try:
-        name = f"{_file_stem(feed_id)}-{version['version']}.{extension_of(FeedFile(stream))}"
-        response.headers["Content-Disposition"] = _attachment(name)
+        response.headers["Content-Disposition"] = attachment(version, f".{extension_of(FeedFile(stream))}")
         other_conditions = request.environ | {"HTTP_IF_MATCH": ""}
         return response.make_conditional(other_conditions, _should_serve_range(request, response), version["size"])
     except BaseException:
@@ -45,8 +47,9 @@ def _file_stem(feed_id: str) -> str:
     return stem.encode()[:LONGEST_STEM].decode(errors="ignore").lstrip(". ") or "feed"
 
 
-def _attachment(name: str) -> str:
+def attachment(version: HistoryEntry, ending: str) -> str:
     """A Content-Disposition with the exact name, and a plain ASCII one for clients that know only that (RFC 6266)."""
+    name = f"{_file_stem(version['feed_id'])}-{version['version']}{ending}"
     ascii_name = re.sub(r"[^\w.-]", "_", name, flags=re.A)
     header = f'attachment; filename="{ascii_name}"'
     return header if name == ascii_name else f"{header}; filename*=UTF-8''{quote(name, safe='')}"

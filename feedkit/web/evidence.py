@@ -1,55 +1,56 @@
 """Works out what a person needs to judge a file: its first lines, and how its records differ from an earlier one's.
 
-`compare` reads both files whole, so it runs on a thread of comparisons.py. The rest runs on the request thread.
+The task reads both files whole, so it runs on a thread of background.py. The rest runs on the request thread.
 All results are cut to a size that is fit to show and to keep in memory.
 """
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 import attrs
 
-from feedkit import FeedCache, FeedError, HistoryEntry, InvalidContent
+from feedkit import FeedCache, HistoryEntry, InvalidContent
 from feedkit._util import display
 from feedkit.cache.versions import diffs
-from feedkit.cache.versions.streams import HELD, open_entry
+from feedkit.cache.versions.streams import HELD, how_to_read, open_entry
 from feedkit.checks.values import field_changes
 from feedkit.errors import problem_text
 from feedkit.records.description import suggested_encoding
 from feedkit.records.detect import syntax_of_head
 from feedkit.records.formats.base import Record
-from feedkit.records.keys import changed_fields, without
 from feedkit.records.profile import FieldProfile, Profile, profile
-from feedkit.records.settings import RecordSettings
 from feedkit.records.text import Checkpoint, FeedFile, start_as_text
 from feedkit.status import Change
+from feedkit.web.background import Task
+from feedkit.web.fields import short, shown_change, text_of
 
 FIRST_BYTES, FIRST_LINES = 2048, 10
 MOST_FIELDS = 12
-LONGEST_VALUE = 120
-BEFORE_DIFFERENCE = 30  # characters of a long value that are shown before the first one that changed
 
 
 @attrs.frozen
 class FilePair:
     """A version or the held download, and the version to compare it with."""
 
-    old: HistoryEntry | None
-    new: HistoryEntry
-    settings: RecordSettings
+    versions: diffs.VersionPair
     held_field: str | None = None  # that the download is held for
 
     @property
-    def key(self) -> str:
-        """The same for all pairs that have the same findings."""
-        contents = self.old and self.old["checksum"], self.new["checksum"]
-        identity = ascii((self.new["feed_id"], contents, self.settings, self.held_field))
-        return hashlib.blake2s(identity.encode(), digest_size=12).hexdigest()
+    def old(self) -> HistoryEntry | None:
+        return self.versions.old
+
+    @property
+    def new(self) -> HistoryEntry:
+        return self.versions.new
+
+    @property
+    def inputs(self) -> object:
+        """Equal for all pairs of a feed that have the same changes."""
+        return self.old and self.old["checksum"], self.new["checksum"], self.versions.settings
 
     @property
     def size(self) -> int:
@@ -82,27 +83,30 @@ class PairFindings:
 
 def file_pair(cache: FeedCache, old: HistoryEntry | None, new: HistoryEntry) -> FilePair:
     feed = cache.store.read(lambda catalog: catalog.feed(new["feed_id"]))
-    return FilePair(old, new, feed.record_settings, feed.held.field if feed.held and new["version"] == HELD else None)
+    held_field = feed.held.field if feed.held and new["version"] == HELD else None
+    return FilePair(diffs.VersionPair(old, new, *how_to_read(feed)), held_field)
 
 
 def first_lines(cache: FeedCache, pair: FilePair) -> list[str] | None:
     """The start of the new file, or None if it is binary. Raises VersionNotFound or CacheError."""
     with open_entry(cache.store, pair.new) as stream:
         start = stream.read(FIRST_BYTES)
-    text, _ = start_as_text(start, pair.settings.encoding or suggested_encoding(FeedFile(start), None))
+    text, _ = start_as_text(start, pair.versions.settings.encoding or suggested_encoding(FeedFile(start), None))
     is_markup = text.lstrip().startswith("<")  # a web page has no records, but can be read
     if syntax_of_head(text.encode(errors="replace")) == "opaque" and not is_markup:
         return None
     return ["\t".join(map(display.plain, line.split("\t"))) for line in text.splitlines()[:FIRST_LINES]]
 
 
-def compare(cache: FeedCache, pair: FilePair, checkpoint: Checkpoint) -> PairFindings:
-    """Raises VersionNotFound if one of the files has gone, or CacheError."""
-    feed_id, old = pair.new["feed_id"], pair.old and pair.old["version"]
+def task(cache: FeedCache, pair: FilePair) -> Task[PairFindings]:
+    return Task(pair.new["feed_id"], (pair.inputs, pair.held_field), pair.size, partial(_compare, cache, pair))
+
+
+def _compare(cache: FeedCache, pair: FilePair, checkpoint: Checkpoint) -> PairFindings:
     try:
-        findings = _findings(diffs.overview(cache.store, feed_id, old, pair.new["version"], checkpoint=checkpoint))
+        findings = _findings(diffs.overview(cache.store, pair.versions, checkpoint=checkpoint))
     except InvalidContent as error:
-        findings = unreadable(error)
+        findings = PairFindings(problem=problem_text(error.fields()))
     if findings.problem or pair.held_field:
         before, after = (entry and _profile(cache, entry, checkpoint) for entry in (pair.old, pair.new))
         if findings.problem:
@@ -115,7 +119,7 @@ def compare(cache: FeedCache, pair: FilePair, checkpoint: Checkpoint) -> PairFin
 
 
 def _findings(overview: diffs.Overview) -> PairFindings:
-    key_field = _short(display.key_name(overview.key)) if overview.key else None
+    key_field = short(display.key_name(overview.key)) if overview.key else None
     return PairFindings(
         records_before=overview.records_before,
         records_after=overview.records_after,
@@ -123,19 +127,15 @@ def _findings(overview: diffs.Overview) -> PairFindings:
         key_is_guessed=overview.key_is_guessed,
         guessed_encoding=overview.guessed_encoding,
         left_out=str(overview.left_out) if overview.left_out.count else None,
-        unread_lists=tuple(map(_short, overview.unread_lists[:MOST_FIELDS])),
+        unread_lists=tuple(map(short, overview.unread_lists[:MOST_FIELDS])),
         counts={"removed": overview.removed, "added": overview.added, "changed": overview.changed},
         samples={
             "removed": _table_of_records([one["old"] or {} for one in overview.samples["removed"]]),
             "added": _table_of_records([one["new"] or {} for one in overview.samples["added"]]),
             "changed": _table_of_changes(overview.samples["changed"], key_field or "", overview.ignored_fields),
         },
-        changed_fields={_short(name): count for name, count in itertools.islice(overview.fields.items(), MOST_FIELDS)},
+        changed_fields={short(name): count for name, count in itertools.islice(overview.fields.items(), MOST_FIELDS)},
     )
-
-
-def unreadable(error: FeedError) -> PairFindings:
-    return PairFindings(problem=problem_text(error.fields()))
 
 
 def _profile(cache: FeedCache, entry: HistoryEntry, checkpoint: Checkpoint) -> Profile | None:
@@ -158,43 +158,24 @@ def _table_of_field(name: str, before: Profile, after: Profile) -> SampleTable |
         return {label: f"{count / records.sampled:.0%}" for label, count in shares.items()} | {
             "Median of the other numbers": f"{field.median:,.10g}" if field.median else "",
             "Different values": f"{len(field.values):,} in {records.sampled:,} records",
-            "Most frequent": _short(" · ".join(field.examples)),
+            "Most frequent": short(" · ".join(field.examples)),
         }
 
     old, new = figures(change.old, before), figures(change.new, after)
     rows = [[label, old[label], new[label]] for label in old if {old[label], new[label]} - {"", "0%"}]
-    return SampleTable([_short(name), "Before", "After"], rows)
+    return SampleTable([short(name), "Before", "After"], rows)
 
 
 def _table_of_records(records: list[Record]) -> SampleTable:
     names = list(dict.fromkeys(name for record in records for name in record))[:MOST_FIELDS]
-    rows = [[_short(_text(record, name)) for name in names] for record in records]
-    return SampleTable([_short(name) for name in names], rows)
+    rows = [[short(text_of(record.get(name, ""))) for name in names] for record in records]
+    return SampleTable([short(name) for name in names], rows)
 
 
 def _table_of_changes(changes: list[Change], key_field: str, ignored: tuple[str, ...]) -> SampleTable:
-    rows = []
-    for change in changes:
-        old, new = change["old"] or {}, change["new"] or {}
-        for name in changed_fields(without(old, ignored), without(new, ignored))[:MOST_FIELDS]:
-            before, after = _from_difference(_text(old, name), _text(new, name))
-            rows.append([_short(text) for text in (display.key_name(change["key"]), name, before, after)])
-    return SampleTable([_short(key_field), "Field", "Before", "After"], rows)
-
-
-def _text(record: Record, name: str) -> str:
-    value = record.get(name, "")
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _from_difference(before: str, after: str) -> tuple[str, str]:
-    """Leave out the start of two long values if their difference would otherwise be cut off."""
-    equal_length = display.common_start(before, after)
-    if equal_length < LONGEST_VALUE - BEFORE_DIFFERENCE:
-        return before, after
-    start = equal_length - BEFORE_DIFFERENCE
-    return "…" + before[start:], "…" + after[start:]
-
-
-def _short(text: str) -> str:
-    return display.plain(text[:LONGEST_VALUE]) + ("…" if len(text) > LONGEST_VALUE else "")
+    rows = [
+        [short(display.key_name(change["key"])), *difference]
+        for change in changes
+        for difference in shown_change(change["old"], change["new"], ignored).differences[:MOST_FIELDS]
+    ]
+    return SampleTable([key_field, "Field", "Before", "After"], rows)

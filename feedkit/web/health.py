@@ -10,7 +10,8 @@ from feedkit._util import display
 from feedkit.status import Failed, Status
 from feedkit.web.causes import Cause, explain
 
-STATES = "failed", "held", "running", "queued", "paused", "never fetched", "finished"  # in the order of the list
+# In the order of the list.
+STATES = "failed", "held", "running", "queued", "paused", "not configured", "never fetched", "finished"
 
 
 def state(feed: Summary) -> str:
@@ -21,6 +22,8 @@ def state(feed: Summary) -> str:
         return "held"
     if last_failure(feed):
         return "failed"
+    if not feed["configured"]:
+        return "not configured"
     return "finished" if feed["newest"] else "never fetched"
 
 

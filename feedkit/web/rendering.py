@@ -30,7 +30,7 @@ class Visitor:
 def page_address(**query: object) -> str:
     """The address of a page, without the app's prefix. Empty values are left out."""
     given = {name: value for name, value in query.items() if value}
-    return "/?" + urlencode(given, errors="replace") if given else "/"
+    return "/?" + urlencode(given, doseq=True, errors="replace")
 
 
 def api_address(name: str, feed_id: str, **options: object) -> str:
@@ -63,10 +63,17 @@ def _time_until(date: str) -> str:
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("feedkit.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"page_address": page_address, "api_address": api_address, "health": health}
+_templates.globals |= {
+    "page_address": page_address,
+    "api_address": api_address,
+    "health": health,
+    "urlencode": urlencode,
+}
 _templates.filters |= {
     "plain": display.plain,
     "size": display.size,
+    "result": lambda attempt: display.result(attempt, attempt["status"]).capitalize(),
+    "key_name": display.key_name,
     "ago": display.ago,
     "progress": display.progress,
     "number": "{:,}".format,

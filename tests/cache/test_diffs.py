@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedkit import CacheError, ConfigError, FeedEmpty, InvalidContent, VersionNotFound
-from feedkit.cache.versions.diffs import overview
+from feedkit.cache.versions.diffs import look_up, overview
 from tests.support import cases
 from tests.support.children import exit_code, forked
 from tests.support.exports import catalogue, json_lines, json_list, json_object, products, rss, table
@@ -538,7 +538,11 @@ def test_a_record_may_have_10_mb(records_of, start, unit, end):
 
 def test_an_overview_counts_changes_and_guesses_the_key(publish, cache):
     new = [*products(4, start=1), *products(5, start=5, price="1"), *products(2, start=10)]
-    found = overview(cache.store, publish(table(products(10), ["name", "id", "price"]), table(new)), 1, 0, samples=1)
+    found = overview(
+        cache.store,
+        look_up(cache.store, publish(table(products(10), ["name", "id", "price"]), table(new)), 1, 0, None),
+        samples=1,
+    )
     assert (found.old["version"], found.new["version"], found.key, found.key_is_guessed) == ("v1", "v2", "id", True)
     assert (found.records_before, found.records_after, found.added, found.changed, found.removed) == (10, 11, 2, 5, 1)
     assert found.fields == {"price": 5}
@@ -550,7 +554,9 @@ def test_an_overview_counts_changes_and_guesses_the_key(publish, cache):
 
 
 def test_an_overview_guesses_no_key_that_is_set_or_tells_too_few_apart(publish, cache):
-    keyed = overview(cache.store, publish(table(products(2)), key="name"), None, 0)
+    keyed = overview(cache.store, look_up(cache.store, publish(table(products(2)), key="name"), None, 0, None))
     assert (keyed.old, keyed.key, keyed.key_is_guessed, keyed.added) == (None, "name", False, 2)
-    repeated = overview(cache.store, publish('[{"id": 1, "n": [1]}, {"id": 1, "n": [2]}]'), None, 0)
+    repeated = overview(
+        cache.store, look_up(cache.store, publish('[{"id": 1, "n": [1]}, {"id": 1, "n": [2]}]'), None, 0, None)
+    )
     assert (repeated.key, repeated.key_is_guessed, repeated.added) == (None, False, 2)

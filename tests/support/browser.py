@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 
 from selenium import webdriver
@@ -10,11 +11,28 @@ from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.wrappers import Request, Response
 
-from tests.support import until
-from tests.support.daemons import program
+from tests.support import ROOT, until
+from tests.support.daemons import open_folder, program
+from tests.support.nginx import Nginx
 
 FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 PREFIX = "/ops/feeds"
+PHONE = 380
+FETCH, CANCEL, ACCEPT = "[id^=fetch]", "[id^=cancel]", "[id^=accept]"
+STATE = "#state .badge"
+
+
+def fetch(manager, *feed_ids):
+    for future in [manager.submit(feed_id, force_download=True) for feed_id in feed_ids or ["acme"]]:
+        future.exception()
+
+
+@contextlib.contextmanager
+def behind_nginx(url):
+    """With the manual's config."""
+    [locations] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/web.md").read_text(), re.S)
+    with open_folder() as folder, Nginx(folder, locations.replace("http://127.0.0.1:8000", url)) as nginx:
+        yield nginx.url
 
 
 def chromium():

@@ -29,4 +29,4 @@ def texts(response, xpath):
 
 
 def listed(response):
-    return texts(response, "//td[@class='id']")
+    return texts(response, "//a[@class='id']")

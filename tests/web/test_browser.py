@@ -1,13 +1,10 @@
 """The status page in headless Chromium, mounted under a prefix and behind a Basic login."""
 
-import contextlib
 import io
-import re
 import threading
 import zipfile
 from urllib.parse import urljoin
 
-import attrs
 import pytest
 import requests
 from selenium.webdriver import Keys
@@ -16,70 +13,12 @@ from werkzeug.wrappers import Response
 
 from feedkit.cache.versions import diffs
 from feedkit.web import make_app
-from feedkit.web.access import Access
-from feedkit.web.app import WebApp
-from feedkit.web.page import Timings
-from tests.support import ROOT, csv, md5, until
-from tests.support.browser import PREFIX, Site, Tab, chromium
-from tests.support.daemons import open_folder
+from tests.support import csv, md5, until
+from tests.support.browser import ACCEPT, CANCEL, FETCH, PHONE, PREFIX, STATE, behind_nginx, fetch
 from tests.support.http import Stall, ok, status
-from tests.support.nginx import Nginx
-from tests.support.web import BEARER, TOKEN
-from tests.support.wsgi import serving
+from tests.support.web import BEARER
 
 pytestmark = pytest.mark.services
-
-# Refreshes are quick, and nothing times out unless a test asks for it.
-TIMINGS = Timings(
-    shortest_pause=0.05, longest_pause=0.1, typing_pause=0.02, warn_after=99, refresh_timeout=99, show_message=99
-)
-PHONE = 380
-FETCH, CANCEL, ACCEPT = "[id^=fetch]", "[id^=cancel]", "[id^=accept]"
-STATE = "#state .badge"
-
-
-@pytest.fixture(scope="module")
-def driver():
-    with chromium() as driver:
-        yield driver
-
-
-@pytest.fixture
-def visit(driver):
-    """Opens the page of a manager. With `authorize`, the browser has no token. `proxy` gets the site's address."""
-    with contextlib.ExitStack() as stack:
-
-        def visit(manager, query="", width=1200, authorize=None, proxy=None, **timings):
-            site = Site(WebApp(manager, Access(TOKEN, authorize), attrs.evolve(TIMINGS, **timings)))
-            url = stack.enter_context(serving(site))
-            tab = Tab(driver, site, (stack.enter_context(proxy(url)) if proxy else url) + PREFIX + "/")
-            stack.callback(driver.get, "about:blank")
-            size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-            driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-            driver.get_log("browser")
-            driver.get((tab.root if authorize else tab.root.replace("://", f"://staff:{TOKEN}@")) + query)
-            return tab
-
-        yield visit
-
-
-@pytest.fixture
-def fleet(new_manager, server):
-    """A manager whose feeds follow these steps, by id. Each has been fetched `fetches` times."""
-
-    def make(steps, fetches=1, **settings):
-        feeds = {name: server.script(f"/{number}", *steps[name]) for number, name in enumerate(steps)}
-        manager = new_manager(feeds, defaults={"cooldown": "1h", **settings})
-        for _ in range(fetches):
-            fetch(manager, *steps)
-        return manager
-
-    return make
-
-
-def fetch(manager, *feed_ids):
-    for future in [manager.submit(feed_id, force_download=True) for feed_id in feed_ids or ["acme"]]:
-        future.exception()
 
 
 def checksums(manager, feed_id="acme"):
@@ -93,7 +32,7 @@ def test_a_double_click_on_accept_publishes_one_feed(visit, fleet):
     manager = fleet({"acme": [csv(100), csv(5)], "beta": [csv(100), csv(5)]}, fetches=2)
     tab = visit(manager)
     assert tab.texts("main button") == ["Fetch now", "Fetch now"]
-    tab.click(".id a")
+    tab.click(".id")
     tab.says(".figures", "Removed")
     [place] = tab.boxes(ACCEPT)
     tab.click_at(place)
@@ -187,7 +126,7 @@ def test_a_held_feed_shows_its_evidence_also_after_a_later_failure(visit, fleet)
     manager = fleet({"acme": [csv(90), csv(100), smaller, status(404)]}, fetches=4, key="id", max_shrink=0.5)
     tab = visit(manager, "?state=held")
     tab.says(".detail", "answered 404")
-    tab.click(".id a")
+    tab.click(".id")
     tab.shows(".figures dd", "100", "6", "95", "1", "1")
     tab.says("#hold .cause", "it shrank from")
     tab.says("#failure", "answered 404")
@@ -247,8 +186,8 @@ def test_a_running_feed_stays_on_its_page_of_the_list(visit, fleet):
     manager = fleet({f"shop-{number:03}": [Stall(csv())] for number in range(102)}, fetches=0)
     tab = visit(manager, "?page=2")
     tab.click(FETCH)
-    tab.shows(".badge", "running", "never fetched", "never fetched")
-    assert tab.texts(".id") == ["shop-100", "shop-101", "shop-099"]
+    tab.shows(".badge", "running", "never fetched")
+    assert tab.texts(".id") == ["shop-100", "shop-101"]
 
 
 def test_a_phone_tells_the_first_failure_from_the_last_success(visit, fleet, clock):
@@ -262,7 +201,7 @@ def test_a_phone_tells_the_first_failure_from_the_last_success(visit, fleet, clo
     tab = visit(manager, width=PHONE)
     tab.says(".note", f"Failing since {first_failure} UTC")
     tab.shows("td.checked", "Last success 5 h ago")
-    tab.click(".id a")
+    tab.click(".id")
     tab.says("#failing-since", f"{first_failure} UTC 3 h ago, 2 times in a row")
     tab.says("#failures", f"2 times since {first_failure} UTC The feed's file was not found")
 
@@ -287,7 +226,7 @@ def test_fetch_survives_a_second_click_and_a_cancel_changes_no_state(visit, flee
 def test_a_version_is_saved_under_the_feeds_name(visit, fleet, tmp_path):
     tab = visit(fleet({"Müller & Söhne": [csv()]}))
     tab.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
-    tab.click(".id a")
+    tab.click(".id")
     tab.shows("#download-v1", "Download")
     tab.click("#download-v1")
     saved = tmp_path / "Müller & Söhne-v1.csv"
@@ -306,9 +245,9 @@ def test_a_read_only_user_gets_no_buttons(visit, fleet):
     manager.start_download("acme", force_download=True)
     tab = visit(manager, authorize=lambda request: request.method == "GET")
     assert (tab.texts(".id"), tab.texts("button")) == (["acme"], [])
-    tab.click(".id a")
+    tab.click(".id")
     tab.says(".figures", "Removed 95")
-    assert tab.texts("button") == []
+    assert tab.texts("[data-action]") == []
 
 
 def test_a_pruned_version_is_explained_in_words(visit, fleet):
@@ -352,7 +291,7 @@ def test_the_keyboard_focus_survives_buttons_searches_and_new_counts(visit, flee
 def test_the_pager_comes_before_the_rows(visit, new_manager):
     tab = visit(new_manager({f"shop-{number:03}": {} for number in range(101)}))
     tab.focus("[name=q]")
-    for key in Keys.TAB, Keys.TAB, Keys.TAB, Keys.ENTER:  # past two filters
+    for key in *[Keys.TAB] * 11, Keys.ENTER:  # past the filters and Previous
         tab.press(key)
     tab.shows(".id", "shop-100")
 
@@ -473,7 +412,7 @@ def test_on_a_phone_buttons_fit_a_finger_and_markup_stays_text(visit, fleet):
     tab.click(FETCH)
     tab.says(".detail", "<img src=y>")
     check_layout()
-    tab.click(".id a")
+    tab.click(".id")
     tab.shows("h1", markup)
     tab.says("#findings", "<img src=z>")
     check_layout()
@@ -491,14 +430,6 @@ def test_another_sites_form_cannot_use_the_remembered_login(visit, acme, other_s
     assert manager.status_download("acme")["state"] == "never_fetched"
 
 
-@contextlib.contextmanager
-def behind_nginx(url):
-    """With the manual's config."""
-    [locations] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/web.md").read_text(), re.S)
-    with open_folder() as folder, Nginx(folder, locations.replace("http://127.0.0.1:8000", url)) as nginx:
-        yield nginx.url
-
-
 def test_it_works_behind_nginx(visit, fleet):
     feed_id = "a/../Müller & Söhne"
     manager = fleet({feed_id: [csv(100), csv(5)]} | {f"shop-{number}": [csv()] for number in range(110)}, fetches=0)
@@ -507,7 +438,7 @@ def test_it_works_behind_nginx(visit, fleet):
         tab.click(FETCH)
         tab.shows("tr:first-child .badge", state)
         tab.site.wait_for_refresh()
-    tab.click(".id a")
+    tab.click(".id")
     tab.says(".figures", "Removed 95")
     tab.click(ACCEPT)
     tab.shows(".version", "v2", "v1")

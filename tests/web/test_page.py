@@ -1,5 +1,7 @@
 """The status page's HTML: the list, a feed's page, causes in plain words, and the evidence for a decision."""
 
+import contextlib
+import csv as csv_module
 import io
 import json
 import re
@@ -10,14 +12,21 @@ import pytest
 from werkzeug.exceptions import abort
 
 import feedkit
+from feedkit.config.listing import FeedListing
 from feedkit.errors import BY_CODE, CacheError
 from feedkit.web.causes import OWN_FAULTS, SUPPLIER_FAULTS, explain
 from feedkit.web.list_page import MANY_FEEDS
 from tests.support import csv, free_port, md5, read, until
+from tests.support.any_site import new_site
 from tests.support.http import Stall, status
 from tests.support.web import listed, texts, visitor
 
 BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+
+
+@pytest.fixture
+def catalog(any_catalog):
+    return any_catalog
 
 
 def refreshed(ask, response):
@@ -30,7 +39,7 @@ def compared(ask, address="/?feed=acme"):
 
     def finished():
         response = ask(address)
-        return response if 'id="findings"' in response.text else None
+        return None if 'class="working"' in response.text else response
 
     return until(finished)
 
@@ -87,17 +96,16 @@ def test_a_long_list_is_paged_and_read_once_for_many_requests_but_its_rows_are_l
 
 def test_a_request_reuses_a_long_list_that_another_is_reading_again(new_manager, monkeypatch):
     manager = new_manager({f"shop-{number:04}": {} for number in range(MANY_FEEDS)})
-    ask, list_feeds, full_reads = visitor(manager, reuse_listing=0), manager.list_feeds, []
+    ask, overview, full_reads = visitor(manager, reuse_listing=0), FeedListing.overview, []
     ask("/")
 
-    def list_feeds_during_another_request(feed_ids=None):
-        if feed_ids is None:
-            full_reads.append(feed_ids)
-            assert len(full_reads) == 1
-            assert listed(ask("/"))[0] == "shop-0000"
-        return list_feeds(feed_ids)
+    def overview_during_another_request(listing):
+        full_reads.append(listing)
+        assert len(full_reads) == 1
+        assert listed(ask("/"))[0] == "shop-0000"
+        return overview(listing)
 
-    monkeypatch.setattr(manager, "list_feeds", list_feeds_during_another_request)
+    monkeypatch.setattr(FeedListing, "overview", overview_during_another_request)
     ask("/")
     assert len(full_reads) == 1
 
@@ -107,7 +115,7 @@ def test_a_long_list_is_read_again_after_a_read_has_failed(new_manager, monkeypa
     ask = visitor(manager, reuse_listing=0)
     ask("/")
     with monkeypatch.context() as patches:
-        patches.setattr(manager, "list_feeds", Mock(side_effect=CacheError("the catalog is locked")))
+        patches.setattr(FeedListing, "overview", Mock(side_effect=CacheError("the catalog is locked")))
         assert ask("/").status_code == 503
     manager.pause("shop-0007")
     assert listed(ask("/?state=paused")) == ["shop-0007"]
@@ -122,7 +130,7 @@ def test_a_refresh_keeps_the_rows_on_screen_and_adds_new_ones_at_the_end(new_man
     manager.submit("a").exception()
     manager.forget("b")
     second = refreshed(ask, first)
-    assert texts(second, "//tbody/tr/td[1]") == ["This feed has been removed.", "c", "a"]
+    assert texts(second, "//tbody/tr/td[@colspan] | //a[@class='id']") == ["This feed has been removed.", "c", "a"]
     [address] = texts(second, "//a[@id='sort-again']/@href")
     assert listed(ask(address)) == ["a", "c"]
 
@@ -140,6 +148,58 @@ def test_a_cancelled_download_is_no_failure(acme):
     manager.cancel_download("acme")
     assert listed(visitor(manager)("/?state=never+fetched")) == ["acme"]
     assert texts(visitor(manager)("/?feed=acme"), "//*[@id='failures']//tbody/tr") == ["None."]
+
+
+def for_all(ask, query, action):
+    [address] = texts(ask(f"/?{query}"), f"//*[@id='all-{action}']/@data-action")
+    return lambda: ask(address, "POST")
+
+
+def test_an_action_for_all_takes_only_the_feeds_that_were_asked_about_and_are_allowed(new_manager, server):
+    feeds = dict.fromkeys(["a-1", "a-2", "b"], server.url)
+    ask = visitor(manager := new_manager(feeds), lambda request: request.args.get("id") != "a-2")
+    pause = for_all(ask, "q=a-", "pause")
+    feeds["a-3"] = server.url
+    ask("/")
+    assert pause().status_code == 409
+    assert (
+        for_all(ask, "q=a-", "pause")().json["message"] == "Paused 2 feeds. Left alone: 1 not allowed with your login."
+    )
+    assert [feed["feed_id"] for feed in manager.list_feeds() if feed["paused"]] == ["a-1", "a-3"]
+    assert texts(ask("/"), "//*[@id='for-all']") == []
+
+
+def test_the_list_and_the_metrics_agree_with_the_summaries_in_every_state(new_manager, server, tmp_path):
+    steps = {
+        "well": [csv()],
+        "failed": [csv(), status(404)],
+        "held": [csv(50), csv(2)],
+        "paused": [csv()],
+        "bad": [csv()],
+    }
+    steps |= {"retired": [csv()], "forgotten": [csv()], "running": [csv(), csv(), Stall(csv())]}
+    feeds = {name: server.script(f"/{name}", *steps[name]) for name in steps}
+    with new_manager(feeds) as first:
+        for name in [*steps] * 2:
+            first.submit(name, force_download=True).exception()
+        first.pause("paused")
+        first.forget("forgotten")
+    del feeds["retired"], feeds["forgotten"]
+    manager = new_manager(feeds | {"bad": {"retries": "x"}, "new": "https://bücher.example/"}, tolerate_bad_feeds=True)
+    manager.start_download("running", force_download=True)
+    until(manager.list_running)
+    ask = visitor(manager)
+    expected = {
+        "finished": ["well"],
+        "failed": ["bad", "failed"],
+        "not configured": ["retired"],
+        "never fetched": ["new"],
+    }
+    expected |= {name: [name] for name in ("held", "paused", "running")}
+    assert {state: listed(ask(f"/?state={state}")) for state in expected} == expected
+    assert listed(ask("/?q=Bücher.example")) == ["new"]
+    streaks = dict(re.findall(r'streak\{feed_id="(.*)"\} (\d+)', ask("/metrics").text))
+    assert streaks == {feed["feed_id"]: str(feed["failures"]) for feed in manager.list_feeds()}
 
 
 # A feed's page
@@ -174,7 +234,7 @@ def test_only_the_buttons_that_authorize_admits_are_offered(held):
         return request.method == "GET" or (request.method, request.path) == ("POST", "/feeds/-/download")
 
     ask = visitor(held(csv(100), csv(5)), authorize)
-    assert texts(ask("/?feed=acme"), "//main//button") == texts(ask("/"), "//main//button") == ["Fetch now"]
+    assert texts(ask("/?feed=acme"), "//button[@data-action]") == texts(ask("/"), "//main//button") == ["Fetch now"]
 
 
 def test_a_browser_gets_errors_as_a_page(acme):
@@ -245,6 +305,37 @@ def test_a_config_server_that_is_down_is_a_fault_on_our_side(new_manager):
 
 def test_every_error_code_has_a_sentence():
     assert BY_CODE.keys() - SUPPLIER_FAULTS.keys() - OWN_FAULTS.keys() == set()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "settings", "sentence"),
+    [
+        ("ftp", {"password": "WRONG"}, "The login was not accepted"),
+        ("ftp", {"name": "KEY.csv"}, "The feed's file was not found"),
+        ("ftpes", {"verify": True}, "The connection is not safe"),
+        ("sftp", {"password": "WRONG"}, "The login was not accepted"),
+        ("sftp", {"host_key": "SHA256:" + "A" * 43}, "The connection is not safe"),
+        ("https", {}, "The connection is not safe"),
+    ],
+)
+def test_failures_of_ftp_sftp_and_tls_are_put_in_words_without_secrets(
+    request, new_manager, scheme, settings, sentence
+):
+    with contextlib.ExitStack() as stack:
+        if scheme == "https":
+            feed = {"location": request.getfixturevalue("tls_server").script("/KEY", csv())}
+        else:
+            feed = stack.enter_context(new_site(request, scheme)).feed(**settings)
+        (manager := new_manager({"acme": feed})).submit("acme").exception()
+    ask = visitor(manager)
+    for page in ask("/?q=127.0.0.1"), ask("/?feed=acme"):
+        [cause] = texts(page, "//*[@class='cause']")
+        assert (cause.startswith(f"{sentence}: "), f"{scheme}://127.0.0.1" in cause, "`" in cause) == (
+            True,
+            True,
+            False,
+        )
+        assert not re.search("WRONG|KEY", page.text)
 
 
 # Evidence
@@ -321,13 +412,54 @@ def test_contents_stay_text(held):
     assert "\u202e" not in response.text
 
 
+def test_the_pages_of_changes_and_of_a_record_keep_contents_as_text(publish, new_manager):
+    feed_id = publish(*(f'"<img a>","<img b>"\n"<img c>",{value}\n' for value in ("1", "2", "<img d>")), key="<img a>")
+    for query in "changes=v3&key=<img", "record=<img c>&plot=<img e>", "record=<img f>":
+        response = compared(visitor(new_manager()), f"/?feed={feed_id}&{query}")
+        assert ("&lt;img" in response.text, "<img" in response.text) == (True, False)
+
+
+def test_no_cell_of_the_changes_can_become_a_formula(publish, new_manager):
+    cells = ["=1+1", "+a", "-a", "@a", " =a", "\t=a", "a;=b", 'a;"=b', "a\n=b", "\uff1da", "-5", "-1.5", "a=b"]
+    feed_id = publish(json.dumps([{"id": cell, cell: cell} for cell in cells]), key="id")
+    saved = visitor(new_manager())(f"/?feed={feed_id}&changes=v1&format=csv")
+    assert saved.headers["Content-Disposition"] == f'attachment; filename="{feed_id}-v1-changes.csv"'
+    rows = list(csv_module.reader(io.StringIO(saved.data.decode("utf-8-sig"))))[2::2]
+    safe = [
+        "'=1+1",
+        "'+a",
+        "'-a",
+        "'@a",
+        "' =a",
+        "\t'=a",
+        "a;'=b",
+        "a;'\"=b",
+        "a\n'=b",
+        "'\uff1da",
+        "-5",
+        "-1.5",
+        "a=b",
+    ]
+    assert rows == [["added", cell, cell, "", cell] for cell in safe]
+
+
+def test_a_record_with_a_key_of_several_fields_can_be_typed_or_linked(publish, new_manager):
+    feed_id = publish(*(f"shop,sku,price\n1,a,9\n2,a,{price}\n" for price in ("5", "-7")), key=["shop", "sku"])
+    ask = visitor(new_manager())
+    [linked] = texts(compared(ask, f"/?feed={feed_id}&changes=v2"), "//*[@class='key']/a/@href")
+    for address in linked, f"/?feed={feed_id}&record=2,+a":
+        assert texts(compared(ask, address), "//circle") == ["v1: 5", "v2: -7"]
+
+
 @pytest.mark.parametrize("refused", ["held", "v1"])
 def test_contents_are_shown_only_to_those_who_may_download_both_files(held, refused):
     ask = visitor(held(csv(100, "secret"), csv(5, "secret")), lambda request: request.args.get("history") != refused)
     response = ask("/?feed=acme")
     assert "does not allow you to see" in response.text
     assert "secret" not in response.text
-    assert ("secret" in ask("/?feed=acme&changes=v1").text) == (refused == "held")
+    for query in "changes=v1", "changes=v1&format=csv", "record=1":
+        assert ("secret" in compared(ask, f"/?feed=acme&{query}").text) == (refused == "held")
+    assert ask("/?feed=acme&changes=held&format=csv").status_code == 403
 
 
 def test_a_version_is_compared_with_the_one_before_if_that_is_stored(acme):

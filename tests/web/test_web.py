@@ -146,7 +146,17 @@ def test_a_download_from_start_to_history(acme):
     assert finished["download_id"] == started.json["download_id"]
     assert (ask("/feeds/acme").json, ask("/feeds/acme/history").json) == (finished, versions)
     assert [attempt["status"] for attempt in ask("/feeds/acme/attempts").json] == [finished]
-    more = {"newest": versions[0], "checked": finished["date"], "failures": 0, "held": False, "hold": None}
+    more = {
+        "newest": versions[0],
+        "checked": finished["date"],
+        "failures": 0,
+        "held": False,
+        "hold": None,
+        "host": "127.0.0.1",
+        "moved": False,
+        "moved_to": None,
+        "configured": True,
+    }
     more |= {"paused": False, "failing_since": None, "last_failure": None}
     more["next_check"] = manager.list_feeds("acme")[0]["next_check"]
     assert ask("/feeds").json == [finished | more]

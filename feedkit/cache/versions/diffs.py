@@ -17,7 +17,7 @@ from feedkit.cache.store import Store
 from feedkit.cache.versions import streams
 from feedkit.cache.versions.streams import History
 from feedkit.errors import CacheError, InvalidContent
-from feedkit.records.description import left_out_by_key, suggested_encoding
+from feedkit.records.description import left_out_by_key, with_suggested_encoding
 from feedkit.records.diff import Diff, LeftOut, UnreadableSide
 from feedkit.records.key_guess import guess_key
 from feedkit.records.keys import changed_fields, without
@@ -85,41 +85,42 @@ def with_key(settings: RecordSettings, key: KeyArgument) -> RecordSettings:
     return settings if key is None else attrs.evolve(settings, key=checked("key", lambda: values.key(key)))
 
 
-def overview(
-    store: Store,
-    feed_id: str,
-    old: History | None,
-    new: History,
-    key: KeyArgument = None,
-    *,
-    samples: int = 5,
-    checkpoint: Checkpoint = lambda: None,
-) -> Overview:
+@contextmanager
+def for_people(
+    store: Store, pair: VersionPair, checkpoint: Checkpoint
+) -> Iterator[tuple[Diff, Reading, RecordSettings]]:
+    """A diff that guesses a missing key and encoding, with the new version's records, and the settings it has used."""
+    with opened(store, pair, checkpoint, may_guess_encoding=True) as (before, after):
+        key = pair.settings.key or guess_key([before, after] if before else [after])
+        guessed = {one.settings.encoding for one in (before, after) if one} - {pair.settings.encoding}
+        old, new = (one and one.with_settings(attrs.evolve(one.settings, key=key)) for one in (before, after))
+        assert new
+        with closing(Diff(old, new)) as found:
+            found.compare()
+            encoding = min(filter(None, guessed), default=pair.settings.encoding)
+            yield found, after, attrs.evolve(pair.settings, key=key, encoding=encoding)
+
+
+def overview(store: Store, pair: VersionPair, *, samples: int = 5, checkpoint: Checkpoint = lambda: None) -> Overview:
     """Raises as `FeedCache.diff` does. `checkpoint` is called now and then, and may raise to cancel."""
-    pair = look_up(store, feed_id, old, new, key)
     counts: Counter[str] = Counter()
     fields: Counter[str] = Counter()
     first_changes: dict[str, list[Change]] = {kind: [] for kind in KINDS}
     ignored = pair.settings.ignore_fields or ()
-    with opened(store, pair, checkpoint, may_guess_encoding=True) as (before, after):
-        guessed_key = None if pair.settings.key else guess_key([before, after] if before else [after])
-        settings = attrs.evolve(after.settings, key=pair.settings.key or guessed_key)
-        with closing(Diff(before and before.with_settings(settings), after.with_settings(settings))) as found:
-            found.compare()
-            for change in found.changes():
-                counts[change["change"]] += 1
-                if counts[change["change"]] <= samples:
-                    first_changes[change["change"]].append(change)
-                if change["old"] and change["new"]:
-                    names = changed_fields(without(change["old"], ignored), without(change["new"], ignored))
-                    fields.update(name for name in names if name in fields or len(fields) < MOST_COUNTED_FIELDS)
-        encodings = {one.settings.encoding for one in (before, after) if one} - {pair.settings.encoding}
+    with for_people(store, pair, checkpoint) as (found, after, settings):
+        for change in found.changes():
+            counts[change["change"]] += 1
+            if counts[change["change"]] <= samples:
+                first_changes[change["change"]].append(change)
+            if change["old"] and change["new"]:
+                names = changed_fields(without(change["old"], ignored), without(change["new"], ignored))
+                fields.update(name for name in names if name in fields or len(fields) < MOST_COUNTED_FIELDS)
         return Overview(
             old=pair.old,
             new=pair.new,
             key=settings.key,
-            key_is_guessed=guessed_key is not None,
-            guessed_encoding=min(filter(None, encodings), default=None),
+            key_is_guessed=settings.key != pair.settings.key,
+            guessed_encoding=None if settings.encoding == pair.settings.encoding else settings.encoding,
             records_before=found.counts[OLD],
             records_after=found.counts[NEW],
             ignored_fields=ignored,
@@ -172,9 +173,8 @@ def opened(
         }
 
         def reading_of(side: int) -> Reading:
-            file, settings = FeedFile(files[side], checkpoint), pair.settings
-            if may_guess_encoding and (encoding := suggested_encoding(file, settings.encoding)):
-                settings = attrs.evolve(settings, encoding=encoding)
+            file = FeedFile(files[side], checkpoint)
+            settings = with_suggested_encoding(file, pair.settings) if may_guess_encoding else pair.settings
             try:
                 return cleanup.enter_context(closing(resolve(file, settings, pair.usual)))
             except UnreadableRecords as error:

@@ -15,10 +15,11 @@ from feedkit.cache.versions.streams import HowToRead, how_to_read, open_version
 from feedkit.errors import ConfigError, VersionNotFound
 from feedkit.feed_state import Version
 from feedkit.records import keys
+from feedkit.records.description import with_suggested_encoding
 from feedkit.records.formats.base import Record
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.lookup import find_record
-from feedkit.records.reading import resolve
+from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import RecordSettings
 from feedkit.records.text import Checkpoint, FeedFile
 from feedkit.status import RecordChange
@@ -27,17 +28,30 @@ log = logging.getLogger("feedkit")
 
 
 def record_history(
-    store: Store, feed_id: str, key: object, since: float, checkpoint: Checkpoint = lambda: None
+    store: Store,
+    feed_id: str,
+    key: object,
+    since: float,
+    checkpoint: Checkpoint = lambda: None,
+    for_people: RecordSettings | None = None,
 ) -> Iterator[RecordChange]:
-    """The versions are read newest first, since each packed one needs the next."""
+    """The versions are read newest first, since each packed one needs the next.
+
+    Settings `for_people` take the place of the feed's, and a missing encoding is then guessed.
+    """
 
     def look_up(catalog: Catalog) -> tuple[list[Version], HowToRead]:
         return catalog.versions(feed_id), how_to_read(catalog.sound_feed(feed_id))
 
     versions, (settings, usual) = store.read(look_up)
+    settings = for_people or settings
     if not versions:
         return iter(())
     parts, ignored = _parts(key, settings, feed_id), settings.ignore_fields or ()
+
+    def read(file: FeedFile) -> Reading:
+        return resolve(file, with_suggested_encoding(file, settings) if for_people else settings, usual)
+
     changes: list[RecordChange] = []
     later: tuple[Version, Record | None] | None = None  # the last version that was read, with its record
     with closing(store.objects.chain_reader(checkpoint)) as chains:
@@ -47,7 +61,7 @@ def record_history(
             try:
                 with (
                     _open(store, chains, feed_id, version) as file,
-                    closing(resolve(FeedFile(file, checkpoint), settings, usual)) as reading,
+                    closing(read(FeedFile(file, checkpoint))) as reading,
                 ):
                     record = find_record(reading, parts, is_quick=True)
                     if record is None and (not later or later[1] is not None):  # before it counts as gone

@@ -1,10 +1,8 @@
 // Keeps the page current, and sends its buttons' requests. All HTML comes from the server.
 "use strict";
 
-const main = document.querySelector("main");
-const search = document.querySelector("input[name=q]");
-const outOfDate = document.querySelector("#out-of-date");
-const message = document.querySelector("#message");
+const [main, search, outOfDate, message] = ["main", "[name=q]", "#out-of-date", "#message"].map((selector) =>
+  document.querySelector(selector));
 const root = document.body.dataset.root;
 const timings = JSON.parse(document.body.dataset.timings); // in seconds; see Timings in page.py
 
@@ -12,7 +10,8 @@ const NO_ANSWER = "The server does not answer.";
 const LOGGED_OUT = "Your login has ended.";
 
 let refreshAddress = main.dataset.refresh;
-let refreshTimer, messageTimer;
+let awaited = ""; // the part of a query that asks how the last Fetch now has ended
+let refreshTimer, messageTimer, firstClicked;
 let latestRefresh = 0; // the answer to any earlier one is dropped
 const pressedButtons = new Set(); // those whose result is not on screen yet
 
@@ -63,14 +62,12 @@ function pauseAfter(problem, secondsTaken) {
 // Returns the page, or else the reason why there is none.
 async function fetchPage() {
   try {
-    const response = await send("GET", refreshAddress, timings.refresh_timeout);
+    const response = await send("GET", refreshAddress + awaited, timings.refresh_timeout);
     if (isRefused(response)) return { problem: LOGGED_OUT };
-    if (response.headers.get("Content-Type") === "application/json") {
-      return { problem: (await response.json()).error_message ?? NO_ANSWER };
-    }
+    const isJson = response.headers.get("Content-Type") === "application/json";
+    if (isJson) return { problem: (await response.json()).error_message ?? NO_ANSWER };
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const isOurs = page.querySelector("body[data-timings] > main[data-refresh]");
-    return isOurs ? { page } : { problem: NO_ANSWER };
+    return page.querySelector("body[data-timings] > main[data-refresh]") ? { page } : { problem: NO_ANSWER };
   } catch {
     return { problem: NO_ANSWER };
   }
@@ -86,12 +83,15 @@ function showOutOfDate(problem) {
 
 function show(page) {
   const aroundFocus = [];
-  for (let element = document.activeElement; main.contains(element); element = element.parentElement) {
-    aroundFocus.push(element);
-  }
+  for (let one = document.activeElement; main.contains(one); one = one.parentElement) aroundFocus.push(one);
+  // A row is as tall as its first text needs. It stays so, or the rows below it would move.
+  const rows = [...main.querySelectorAll("#feeds tr[id]:not([style])")];
+  for (const [row, box] of rows.map((row) => [row, row.getBoundingClientRect()])) row.style.height = `${box.height}px`;
   document.title = page.title;
   update(main, page.querySelector("main"));
   refreshAddress = main.dataset.refresh;
+  if (main.dataset.outcome) showMessage(main.dataset.outcome, main.dataset.kind);
+  if (main.dataset.outcome) awaited = "";
   if (aroundFocus.length && !aroundFocus[0].isConnected) {
     // The focused element has gone, so the focus goes to what is left around it, and the next Tab goes on from there.
     const nearest = aroundFocus.find((element) => element.isConnected);
@@ -113,8 +113,8 @@ function update(node, fresh) {
 
 function updateAttributes(element, fresh) {
   for (const name of element.getAttributeNames()) {
-    const keepsFocus = name === "tabindex" && element === document.activeElement;
-    if (!fresh.hasAttribute(name) && !keepsFocus) element.removeAttribute(name);
+    const isOurs = name === "style" || (name === "tabindex" && element === document.activeElement);
+    if (!fresh.hasAttribute(name) && !isOurs) element.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (element.getAttribute(name) !== value) element.setAttribute(name, value);
@@ -143,17 +143,21 @@ refreshAfter(timings.shortest_pause);
 
 // Buttons
 
+const isInside = ({ x, y }, box) => x >= box.left - 1 && x <= box.right && y >= box.top - 1 && y <= box.bottom;
+
 main.addEventListener("click", async (event) => {
   // By the second click of a double-click, something else may be under the pointer.
-  if (event.detail > 1) return event.preventDefault();
+  if (event.detail > 1 && (!firstClicked || isInside(event, firstClicked))) return event.preventDefault();
+  firstClicked = event.target.getBoundingClientRect();
   const button = event.target.closest("button[data-action]");
   if (!button || button.hasAttribute("aria-disabled") || pressedButtons.has(button)) return;
-  const { method, action, question, done } = button.dataset;
+  const { method, action, question, busy, done } = button.dataset;
   if (question && !confirm(question)) return;
   pressedButtons.add(button);
-  showMessage("");
-  const error = await act(method, action);
-  showMessage(error ?? done, error ? "error" : "done");
+  showMessage(busy, "done");
+  const answer = await act(method, action);
+  showMessage(answer.message ?? answer.error_message ?? done, answer.error_message ? "error" : "done");
+  if (answer.result === "started") awaited = `&awaited=${answer.download_id}:${encodeURIComponent(answer.feed_id)}`;
   await refresh();
   pressedButtons.delete(button);
 });
@@ -161,14 +165,13 @@ main.addEventListener("click", async (event) => {
 // A key that is held down presses a button only once.
 main.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 
-// Returns what went wrong, or null.
 async function act(method, address) {
-  const unknown = "The server did not answer, so this may or may not have been done.";
+  const unknown = { error_message: "The server did not answer, so this may or may not have been done." };
   try {
     const response = await send(method, address, timings.action_timeout);
-    if (isRefused(response)) return "Nothing was done: your login has ended, or does not allow this.";
+    if (isRefused(response)) return { error_message: "Nothing was done: your login has ended, or does not allow this." };
     const answer = await response.json();
-    return response.ok ? null : (answer.error_message ?? unknown);
+    return response.ok || answer.error_message ? answer : unknown;
   } catch {
     return unknown;
   }
@@ -188,12 +191,9 @@ message.querySelector("button").addEventListener("click", () => showMessage(""))
 
 function showSearch(delay) {
   const current = new URLSearchParams(location.search);
-  const query = new URLSearchParams({ q: search.value });
-  if (current.get("state")) query.set("state", current.get("state"));
-  refreshAddress = `/?${query}`;
+  refreshAddress = `/?${new URLSearchParams({ q: search.value, state: current.get("state") ?? "" })}`;
   // A search from a feed's page leaves that page, so Back must return to it.
-  const record = current.has("feed") ? "pushState" : "replaceState";
-  history[record](null, "", new URL(root + refreshAddress, document.URL));
+  history[current.has("feed") ? "pushState" : "replaceState"](null, "", new URL(root + refreshAddress, document.URL));
   refreshAfter(delay);
 }
 
@@ -205,6 +205,6 @@ search.form.addEventListener("submit", (event) => {
 
 addEventListener("popstate", () => {
   search.value = new URLSearchParams(location.search).get("q") ?? "";
-  refreshAddress = `/${location.search}`;
+  refreshAddress = `/?${location.search.slice(1)}`;
   refreshAfter(0);
 });
