@@ -3,6 +3,9 @@
 A call that changes something becomes a command (engine/messages.py) for the actor (engine/actor.py), and waits on a
 future for its answer. A call that only reads goes straight to the cache, so it never queues. In a web
 server's worker, either kind may first restart the downloads of an earlier worker (engine/handover.py).
+
+Cron scripts pay for imports at every call. So what only some calls need is imported inside them, here and in the
+modules that this one imports. tests/test_structure.py lists what a cached answer must not load.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
@@ -36,9 +39,6 @@ from feedkit.config import file
 from feedkit.config.directory import FeedDirectory, Feeds
 from feedkit.config.feeds_from import table_or_function
 from feedkit.config.listing import FeedListing
-from feedkit.config.server import ConfigServer
-from feedkit.download.probe.run import Findings, probe
-from feedkit.engine.executor import LocalExecutor, NewExecutor
 from feedkit.engine.futures import FeedFuture
 from feedkit.engine.handover import HandedOverDownloads, in_server_worker, occasion_after_ack
 from feedkit.engine.lifecycle import Engine
@@ -84,6 +84,10 @@ from feedkit.status import (
     Status,
     Summary,
 )
+
+if TYPE_CHECKING:
+    from feedkit.download.probe.run import Findings
+    from feedkit.engine.executor import NewExecutor
 
 T = TypeVar("T")
 Self = TypeVar("Self", bound="DownloadManager")
@@ -161,6 +165,8 @@ class DownloadManager:
         self._store = store = feed_cache.store
         self._server = None
         if config_server is not None:
+            from feedkit.config.server import ConfigServer
+
             self._server = ConfigServer(neighbours.neighbour("config_server", config_server, base))
         more_feeds = table_or_function(feeds_from, base)
         self._feeds = FeedDirectory(feeds, more_feeds, defaults, self._server, base, tolerate_bad_feeds)
@@ -637,6 +643,8 @@ class DownloadManager:
             self._handed_over.carry_on(self._engines.get().send)
 
     def _probe(self, feed_id: str, settings: Mapping[str, Any]) -> Findings:
+        from feedkit.download.probe.run import probe
+
         return probe(self._store, feed_id, partial(self._feeds.settings_with, feed_id, settings))
 
     def _spec(self, feed_id: str | int, force: bool, uri: str | None, targets: Mapping[bytes, str]) -> FetchSpec:
@@ -699,9 +707,9 @@ def _result_by(deadline: float | None, future: Future[T], feed_id: str) -> T:
     return future.result()
 
 
-def _executor_for(broker: str | None) -> NewExecutor:
+def _executor_for(broker: str | None) -> NewExecutor | None:
     if broker is None:
-        return LocalExecutor
+        return None
     try:
         from feedkit.cluster.dispatch import CeleryExecutor
     except ImportError:

@@ -2,12 +2,14 @@
 
 import ast
 import inspect
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
 
 import feedkit
-from tests.support import ROOT
+from tests.support import ROOT, csv
 
 MODULES = {path: ast.parse(path.read_text()) for path in (ROOT / "feedkit").rglob("*.py")}
 
@@ -28,3 +30,13 @@ def test_every_public_call_documents_its_arguments_and_result(public):
             signature, text = inspect.signature(method), inspect.getdoc(public if name == "__init__" else method)
             assert [one for one in signature.parameters if one != "self" and f"{one}:" not in text] == [], name
             assert signature.return_annotation == "None" or "Returns:" in text, name
+
+
+def test_an_answer_from_the_cache_loads_nothing_for_downloads_or_records(server, tmp_path):
+    (tmp_path / "feedkit.toml").write_text(f'feed_cache = "cache"\nfeeds.acme = "{server.script("/feed", csv())}"')
+    code = "import sys, feedkit.cli; feedkit.cli.main(['get', 'acme', '-o', 'out']); print(*sys.modules)"
+    slow = {"requests", "urllib3", "regex", "feedkit.checks", "feedkit.records.reading", "feedkit.engine.actor"}
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split() for _ in "12"
+    )
+    assert ("requests" in first, (slow | {"lxml", "msgspec", "rich"}).intersection(second)) == (True, set())

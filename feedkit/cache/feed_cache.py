@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import datetime
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,12 +15,8 @@ from feedkit.cache.importers import updates
 from feedkit.cache.importers.readers import Subscription
 from feedkit.cache.importers.update import Update
 from feedkit.cache.maintenance import integrity
-from feedkit.cache.maintenance.backup import back_up
-from feedkit.cache.maintenance.packing import Progress, pack_all
 from feedkit.cache.store import Store
 from feedkit.cache.summaries import stored_feeds, summaries
-from feedkit.cache.versions import diffs
-from feedkit.cache.versions.record_history import record_history
 from feedkit.cache.versions.streams import FeedStream, History, open_version
 from feedkit.errors import ConfigError
 from feedkit.settings import values
@@ -83,7 +79,7 @@ class FeedCache:
         return open_version(self.store, feed_id_of(feed_id), history)
 
     def diff(
-        self, feed_id: str | int, old: History | None = 1, new: History = 0, key: diffs.KeyArgument = None
+        self, feed_id: str | int, old: History | None = 1, new: History = 0, key: str | Sequence[str] | None = None
     ) -> Iterator[Change]:
         """Compare two stored versions, record by record. Applied to the old records, the changes give the new ones.
 
@@ -105,6 +101,8 @@ class FeedCache:
             CacheError: A version's file is damaged or missing, or the system's temporary folder is full.
             ConfigError: `key` is neither a field's name nor a list of such.
         """
+        from feedkit.cache.versions import diffs
+
         return diffs.diff(self.store, feed_id_of(feed_id), old, new, key)
 
     def record_history(
@@ -127,6 +125,8 @@ class FeedCache:
             ConfigError: The feed has no `key`, or one of another number of fields.
             CacheError: A version's file is damaged or missing.
         """
+        from feedkit.cache.versions.record_history import record_history
+
         seconds = 0 if since is None else checked("since", lambda: values.moment(since))
         return record_history(self.store, feed_id_of(feed_id), key, seconds)
 
@@ -246,7 +246,7 @@ class FeedCache:
         """
         return integrity.remove_strays(self.store)
 
-    def pack(self, progress: Progress | None = None) -> PackReport:
+    def pack(self, progress: Callable[[int, int], object] | None = None) -> PackReport:
         """Pack all older versions now. It needs write access, and is safe while downloads run.
 
         Managers pack a feed whenever it changes, so this is only for a cache that an earlier release has filled.
@@ -260,6 +260,8 @@ class FeedCache:
         Raises:
             CacheError: The folder holds no cache, or can't be written.
         """
+        from feedkit.cache.maintenance.packing import pack_all
+
         return pack_all(self.store, progress or (lambda done, total: None))
 
     def backup(self, folder: str | os.PathLike[str]) -> BackupReport:
@@ -277,6 +279,8 @@ class FeedCache:
             CacheError: There is no cache, `folder` holds something else or can't be written, or something in the
                 cache is damaged. In the last case, all the rest has been backed up.
         """
+        from feedkit.cache.maintenance.backup import back_up
+
         return back_up(self.store, os.path.abspath(checked("folder", lambda: values.path(folder, Path()))))
 
 

@@ -11,10 +11,11 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 
 from feedkit import FeedError, __version__
-from feedkit.cli import check, commands, diff, fleet, history, probe, serve, status, sync, terminal
+from feedkit.cli import terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     # SIGTERM raises SystemExit, so that leaving the manager's `with` block interrupts its downloads.
     # That is the normal way to end --watch and serve, so they exit with 0.
-    endless = getattr(args, "watch", False) or args.run is serve.serve
+    endless = getattr(args, "watch", False) or args.run == "serve.serve"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
     logging.lastResort = terminal.OneLineLogHandler(logging.WARNING)
     debug = getattr(args, "debug", False)
@@ -50,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be unable to encode a feed id
     try:
-        code: int = args.run(args)
+        module, _, function = args.run.partition(".")
+        code: int = getattr(import_module(f"feedkit.cli.{module}"), function)(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
@@ -94,8 +96,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"feedkit {__version__}")
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(run: Callable[[argparse.Namespace], int], text: str, ids: str | None = None) -> argparse.ArgumentParser:
-        sub = group.add_parser(run.__name__, help=text, description=text, parents=[config])
+    def command(run: str, text: str, ids: str | None = None) -> argparse.ArgumentParser:
+        """`run` names a module and a function in it. Only that of the chosen command is imported."""
+        sub = group.add_parser(run.partition(".")[2], help=text, description=text, parents=[config])
         sub.set_defaults(run=run)
         if ids == "one":
             sub.add_argument("id", metavar="ID", help="the feed's id")
@@ -108,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--host", metavar="NAME", action="append", help="only feeds on this host; may be repeated")
         return sub
 
-    get = command(commands.get, "download a feed if it is due, and write out its bytes")
+    get = command("commands.get", "download a feed if it is due, and write out its bytes")
     get.add_argument("id", metavar="ID|URL", help="a URL needs no config, and is always rechecked")
     get.add_argument("-o", "--output", metavar="FILE", help="replace this file atomically (default: standard output)")
     setting = "a setting for a URL, such as member=*.csv or unpack=false; may be repeated"
@@ -117,7 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     history_or_force.add_argument(
         "--history", metavar="N", help="a stored version: 0 is the newest; also v3, a checksum, a date, or held"
     )
-    sync_command = command(sync.sync, "download all feeds that are due", "any")
+    sync_command = command("sync.sync", "download all feeds that are due", "any")
     sync_command.add_argument(
         "--watch", action="store_true", help="keep going until SIGTERM; SIGHUP rereads the config"
     )
@@ -126,18 +129,18 @@ def _parser() -> argparse.ArgumentParser:
     for forcible in history_or_force, sync_command:
         forcible.add_argument("--force", action="store_true", help="skip cooldown, schedule, back-off and validators")
     probe_command = command(
-        probe.probe, "try a feed without storing it, and tell what it is and which settings it needs"
+        "probe.probe", "try a feed without storing it, and tell what it is and which settings it needs"
     )
     probe_command.add_argument("id", metavar="ID|URL", help="a URL needs no config")
     on_top = "a setting on top of the feed's, such as member=*.csv; may be repeated"
     probe_command.add_argument("--set", dest="settings", metavar="KEY=VALUE", action="append", help=on_top)
     probe_command.add_argument("--json", action="store_true", help="print the result as a JSON object")
-    status_command = command(status.status, "show how feeds are doing", "any")
-    history_command = command(history.history, "list a feed's stored versions, or one record's changes", "one")
+    status_command = command("status.status", "show how feeds are doing", "any")
+    history_command = command("history.history", "list a feed's stored versions, or one record's changes", "one")
     record = "follow the record that has this key; for a key of several fields, repeat it"
     history_command.add_argument("--record", metavar="KEY", action="append", help=record)
     history_command.add_argument("--since", metavar="WHEN", help="with --record: such as 2026-01-31, or 7d")
-    diff_command = command(diff.diff, "show which records differ between two versions", "one")
+    diff_command = command("diff.diff", "show which records differ between two versions", "one")
     diff_command.add_argument("--old", metavar="N", help="as --new, or none (default: the one before --new)")
     diff_command.add_argument(
         "--new", metavar="N", default="0", help="0 (the default) is the newest; also v3, a date, or held"
@@ -145,31 +148,31 @@ def _parser() -> argparse.ArgumentParser:
     key = "the field that identifies a record; repeat it for several (default: `key`)"
     diff_command.add_argument("--key", metavar="FIELD", action="append", help=key)
     diff_command.add_argument("--json", action="store_true", help="print JSON Lines, also on a terminal")
-    attempts = command(fleet.attempts, "list a feed's failures and new versions of the last 30 days", "one")
+    attempts = command("fleet.attempts", "list a feed's failures and new versions of the last 30 days", "one")
     since_or_last = attempts.add_mutually_exclusive_group()
     since_or_last.add_argument(
         "--since", metavar="WHEN", default="30d", help="such as 2026-01-31, or 12h for hours ago"
     )
     since_or_last.add_argument("--last", action="store_true", help="the last 20 downloads, also unchanged ones")
-    readers = command(fleet.readers, "show how far behind each importer is")
+    readers = command("fleet.readers", "show how far behind each importer is")
     readers.add_argument("--forget", metavar="NAME", help="drop this reader, and free the versions kept for it")
     for table in status_command, history_command, attempts, readers:
         table.add_argument("--json", action="store_true", help="print a JSON list")
-    command(commands.cancel, "stop a feed's download, in whichever process it runs", "one")
-    accept = command(commands.accept, "publish the download that a check has held")
+    command("commands.cancel", "stop a feed's download, in whichever process it runs", "one")
+    accept = command("commands.accept", "publish the download that a check has held")
     accept.add_argument("id", metavar="ID|URL", help="the feed's id, or the URL that `get` was given")
     accept.add_argument("--checksum", metavar="MD5", help="publish it only if it has this checksum")
-    command(fleet.pause, "stop a feed's downloads until `resume`; its stored version is still served", "some")
-    command(fleet.resume, "end a pause", "some")
-    rollback = command(fleet.rollback, "publish an earlier version again, and pause the feed", "one")
+    command("fleet.pause", "stop a feed's downloads until `resume`; its stored version is still served", "some")
+    command("fleet.resume", "end a pause", "some")
+    rollback = command("fleet.rollback", "publish an earlier version again, and pause the feed", "one")
     rollback.add_argument(
         "--history", metavar="N", default="1", help="1 (the default) is the one before; also v3, or a date"
     )
     rollback.add_argument("--newest", metavar="VERSION", help="roll back only if this is still the newest version")
-    command(commands.forget, "drop all that is stored for a retired feed", "one")
+    command("commands.forget", "drop all that is stored for a retired feed", "one")
     checks = "re-read the whole cache and report damage; with --config alone, check the config in its place"
     check_command = group.add_parser("check", help=checks, description=checks, parents=[log])
-    check_command.set_defaults(run=check.check, config_only=False)
+    check_command.set_defaults(run="check.check", config_only=False)
     check_command.add_argument("-c", dest="config", metavar="FILE", default=argparse.SUPPRESS, help=where)
     either = "alone: list the config's problems, and leave the cache alone; with FILE: the same as -c FILE"
     check_command.add_argument(
@@ -179,12 +182,12 @@ def _parser() -> argparse.ArgumentParser:
     check_command.add_argument("--test-alerts", action="store_true", help=test_alert)
     strays = "delete the stored files that belong to no version"
     check_command.add_argument("--remove-strays", action="store_true", help=strays)
-    backup = command(commands.backup, "copy the cache into a folder, or bring an earlier backup up to date")
+    backup = command("commands.backup", "copy the cache into a folder, or bring an earlier backup up to date")
     backup.add_argument("folder", metavar="DIR")
-    command(history.pack, "pack all older versions now, as in a cache that an earlier release has filled")
-    serve_command = command(serve.serve, "serve the status page and the JSON API on loopback")
+    command("history.pack", "pack all older versions now, as in a cache that an earlier release has filled")
+    serve_command = command("serve.serve", "serve the status page and the JSON API on loopback")
     serve_command.add_argument("--port", type=int, default=8040, help="0 picks a free one (default: 8040)")
-    worker = command(commands.worker, "run downloads as a Celery worker")
+    worker = command("commands.worker", "run downloads as a Celery worker")
     worker.add_argument("--concurrency", type=int, metavar="N", help="downloads at once (default: `workers`)")
-    command(commands.migrate, "move the cache's SQLite catalog to the PostgreSQL database in `catalog`")
+    command("commands.migrate", "move the cache's SQLite catalog to the PostgreSQL database in `catalog`")
     return parser

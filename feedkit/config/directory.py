@@ -10,17 +10,20 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feedkit.config import problems
 from feedkit.config.feeds_from import FeedsFunction, TableFile
-from feedkit.config.server import ConfigServer, parse_untrusted
-from feedkit.config.table import FeedRow
+from feedkit.config.problems import parse_untrusted
+from feedkit.config.table_rows import FeedRow
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
 from feedkit.settings import suppliers
 from feedkit.settings.feed import CREDENTIALS, DECLARED, Settings, config_error, feed_id_of, parse, public_headers
 from feedkit.settings.location import Location, host_of
 from feedkit.settings.schedule import has_a_time
+
+if TYPE_CHECKING:
+    from feedkit.config.server import ConfigServer
 
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
 MOST_LOOK_UPS = 50  # for the `configured` of one list. Each may be a query or a request.

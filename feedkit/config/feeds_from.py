@@ -17,7 +17,7 @@ from typing import Any
 
 from feedkit._util.fork import PerProcess
 from feedkit.cache.files.objects import stamp
-from feedkit.config.table import LARGEST, FeedRow, FeedTable, read_table
+from feedkit.config.table_rows import FeedRow, FeedTable
 from feedkit.errors import ConfigError, SourceUnavailable
 from feedkit.settings import values
 from feedkit.settings.feed import checked
@@ -57,10 +57,12 @@ class TableFile:
             return self._table
 
     def _read_again(self, seen: str) -> None:
+        from feedkit.config.table import read_table
+
         self._settled, last = None, self._table
         try:
             with open(self._path, "rb") as file:
-                table, changed_at = read_table(file.read(LARGEST + 1)), os.fstat(file.fileno()).st_mtime
+                table, changed_at = read_table(file), os.fstat(file.fileno()).st_mtime
         except (OSError, ConfigError) as cause:
             error = cause if isinstance(cause, ConfigError) else ConfigError(f"it cannot be read ({cause.strerror})")
             error = error.replace(finding=f"feeds_from {self._path!r}: {error.finding}")

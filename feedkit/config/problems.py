@@ -1,4 +1,4 @@
-"""Finds all that is wrong with a feed's settings, where `parse` stops at the first. Runs on the caller's thread."""
+"""Finds what is wrong with a feed's settings: all of it, or what only local config may say. Any thread may use it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from feedkit.errors import ConfigError, FeedError
-from feedkit.settings.feed import config_error, files_named_by, parse
+from feedkit.errors import ConfigError, FeedError, UntrustedSource
+from feedkit.settings.feed import DECLARED, config_error, files_named_by, parse
+from feedkit.settings.location import Location
 from feedkit.settings.suppliers import secrets_in
 
 # The error for several bad feeds explains the first ones, names some more, and counts the rest.
 MOST_EXPLAINED, MOST_NAMED = 20, 500
+SERVED_KEYS = {key for key, declared in DECLARED.items() if not declared.local_only}  # for a table or the config server
 
 
 def parse_leniently(raw: object, feed_id: str | None, base: Path) -> tuple[dict[str, Any], list[ConfigError]]:
@@ -60,3 +62,14 @@ def as_one_error(errors: list[FeedError]) -> FeedError:
     joined = ConfigError("\n".join(lines))
     joined.feed_id = errors[0].feed_id  # set afterwards, as the message is about more than this feed
     return joined
+
+
+def parse_untrusted(feed_id: str, raw: Mapping[str, Any], who: str = "the config server") -> dict[str, Any]:
+    """Refuse all that would make us read this machine's files or environment."""
+    parsed = parse(raw, feed_id, Path("/"))
+    if any(secrets_in(parsed)) or any(files_named_by(key, value) for key, value in parsed.items()):
+        raise config_error(feed_id, f"{who} may not name files or environment variables; use local config")
+    if any(isinstance(value, Location) and value.scheme == "file" for value in parsed.values()):
+        finding = f"{who} may not name a file://"
+        raise UntrustedSource(finding, feed_id, advice="use local config", own_fault=True)
+    return parsed

@@ -9,10 +9,9 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -21,20 +20,18 @@ import cachetools
 
 from feedkit._util.fork import PerProcess
 from feedkit._util.future import InterruptSafeFuture
+from feedkit.config.problems import SERVED_KEYS, parse_untrusted
 from feedkit.download.job import stopped_after
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import read_small
-from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable, UntrustedSource
-from feedkit.settings.feed import DECLARED, config_error, feed_id_of, files_named_by, parse
-from feedkit.settings.location import Location
+from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable
+from feedkit.settings.feed import feed_id_of
 from feedkit.settings.neighbours import TIMEOUT, Neighbour
-from feedkit.settings.suppliers import secrets_in
 
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
 REST = 5  # seconds after a failure in which we don't ask again
 ALL = ""  # stands for every URL in `resting`, when the whole server is silent
-SERVED_KEYS = {key for key, declared in DECLARED.items() if not declared.local_only}
 
 _UNKNOWN = object()
 log = logging.getLogger("feedkit")
@@ -198,14 +195,3 @@ def _ids(answer: Any) -> list[str]:
     if left_out := len(answer) - len(ids):
         log.warning("%d of the entries in the config server's index are no feed ids, and are left out", left_out)
     return ids
-
-
-def parse_untrusted(feed_id: str, raw: Mapping[str, Any], who: str = "the config server") -> dict[str, Any]:
-    """Refuse all that would make us read this machine's files or environment."""
-    parsed = parse(raw, feed_id, Path("/"))
-    if any(secrets_in(parsed)) or any(files_named_by(key, value) for key, value in parsed.items()):
-        raise config_error(feed_id, f"{who} may not name files or environment variables; use local config")
-    if any(isinstance(value, Location) and value.scheme == "file" for value in parsed.values()):
-        finding = f"{who} may not name a file://"
-        raise UntrustedSource(finding, feed_id, advice="use local config", own_fault=True)
-    return parsed

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import closing, suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from contextlib import closing
+from typing import BinaryIO
 
 import attrs
 
-from feedkit.config.file import parse_value
-from feedkit.config.server import SERVED_KEYS
+from feedkit.config.problems import SERVED_KEYS
+from feedkit.config.table_rows import FeedRow, FeedTable
 from feedkit.errors import ConfigError
 from feedkit.records.description import MOST_COMMON_ENCODING, suggested_encoding
 from feedkit.records.formats.base import RecordBatch
@@ -20,38 +19,16 @@ from feedkit.records.limits import UndecodableText, UnreadableRecords
 from feedkit.records.reading import resolve
 from feedkit.records.settings import RecordSettings
 from feedkit.records.text import FeedFile
-from feedkit.settings.feed import DECLARED, feed_id_of
+from feedkit.settings.feed import feed_id_of
 
 LARGEST = 64 << 20  # bytes
 
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _INVISIBLE = "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"  # as pasted with an id or an address
 
 
-@attrs.frozen
-class FeedRow:
-    line: int
-    cells: dict[str, str]  # by setting, without the empty ones
-    problem: str = ""  # with the row as a whole
-
-    def settings(self) -> dict[str, Any]:
-        """As a config server would give them."""
-        return {key: _typed(key, text) for key, text in self.cells.items()}
-
-    def without(self, keys: Collection[str]) -> FeedRow:
-        return attrs.evolve(self, cells={key: text for key, text in self.cells.items() if key not in keys})
-
-
-@attrs.frozen
-class FeedTable:
-    rows: dict[str, FeedRow]  # by id, in the file's order
-    rows_without_id: tuple[FeedRow, ...] = ()
-    ends_in_line_break: bool = True
-
-
-def read_table(data: bytes) -> FeedTable:
+def read_table(source: BinaryIO) -> FeedTable:
     """Raises ConfigError if it is no table of feeds."""
-    if len(data) > LARGEST:
+    if len(data := source.read(LARGEST + 1)) > LARGEST:
         raise ConfigError(f"it is larger than {LARGEST >> 20} MiB")
     file = FeedFile(data)
     # Excel saves CSV in this encoding in the West. Any other guess could turn an id into another.
@@ -113,27 +90,3 @@ def _key_of(column: str) -> str:
 def _cleaned(key: str, cell: str) -> str:
     """A password may begin or end with a space."""
     return cell if key == "password" and cell.strip() else cell.strip().strip(_INVISIBLE).strip()
-
-
-def _typed(key: str, text: str) -> object:
-    """The first meaning of the cell that its setting takes. If it takes none, the text gives the best message."""
-    declared = DECLARED[key]
-    if declared.can_be_off and text.lower() == "false":
-        return False
-    if text[0] in "[{":  # a list or a table, as in TOML
-        with suppress(ValueError, RecursionError):
-            if isinstance(value := parse_value(text), dict) or not declared.is_credential:
-                return value
-    meanings: list[object] = [text]
-    if re.fullmatch(r"[0-9]{1,18}", text):
-        meanings.append(int(text))
-    if re.fullmatch(r"0,[0-9]{1,18}", text):
-        meanings.append(text.replace(",", "."))
-    if text.lower() in _FLAGS:
-        meanings.append(_FLAGS[text.lower()])
-    meanings.append([name.strip() for name in text.split(",")] if key == "require" else text)
-    for meaning in meanings:
-        with suppress(ValueError):
-            declared.parse(meaning, Path("/"))
-            return meaning
-    return text

@@ -14,24 +14,24 @@ import weakref
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from feedkit._util.fork import PerProcess
 from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import daemon_thread
-from feedkit.cache.owner import Owner
+from feedkit.cache.db.connections import without_fork
 from feedkit.cache.store import Store
 from feedkit.download.job import Job
-from feedkit.engine.actor import Actor
-from feedkit.engine.committer import Committer
-from feedkit.engine.executor import NewExecutor
 from feedkit.engine.futures import Replies
 from feedkit.engine.handover import in_multiprocessing_child, in_server_worker
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Call, Cancel, Get
-from feedkit.engine.packer import Packer
 from feedkit.notify.dispatcher import Dispatcher
 from feedkit.status import Status
+
+if TYPE_CHECKING:
+    from feedkit.engine.executor import NewExecutor
 
 ABORT_SECONDS = 0.8  # how long `close(cancel=True)` waits for the actor
 EXIT_POLL = 0.01
@@ -43,19 +43,11 @@ _running: PerProcess[set[Engine]] = PerProcess(set)
 class Engine:
     """Safe from any thread. Making one starts nothing."""
 
-    def __init__(self, store: Store, new_executor: NewExecutor, dispatcher: Dispatcher, limits: Limits) -> None:
-        self._store, self._dispatcher = store, dispatcher
+    def __init__(self, store: Store, new_executor: NewExecutor | None, dispatcher: Dispatcher, limits: Limits) -> None:
+        """Without `new_executor`, the downloads run in this process."""
+        self._store, self._new_executor, self._dispatcher, self._limits = store, new_executor, dispatcher, limits
         self.inbox = Inbox()
-        self._executor = executor = new_executor(store.objects, self.inbox, self)
         self._live_jobs: dict[str, Job] = {}
-        replies = Replies(self.inbox, self)
-        owner = Owner(store)
-        self._packer = packer = Packer(store, self.inbox, limits.max_cache_size, self)
-        committer = Committer(
-            owner, self.inbox, packer, dispatcher.alerted, executor.delegates, limits.max_cache_size, self
-        )
-        self._actor = Actor(store, self.inbox, limits, executor, replies, dispatcher, owner, committer, self._live_jobs)
-        self._pools = [*executor.pools, replies.threads, committer.thread]
         self._thread: threading.Thread | None = None  # the actor's
         self._starting = threading.RLock()
         self._sending_threads: set[int] = set()
@@ -131,13 +123,14 @@ class Engine:
         try:
             with self._starting:
                 if not (self._thread or self.inbox.closing):
+                    without_fork(self._build)  # a child would wait for ever for an import that was under way
                     for pool in self._pools:
                         pool.start()
                     self._dispatcher.start()
                     _running.get().add(self)
                     self._thread = threading.current_thread()
         except BaseException as error:
-            started.set_exception(error)
+            started.set_exception(self._store.folder.error(error) if isinstance(error, OSError) else error)
             return
         started.set_result(None)
         if self._thread is threading.current_thread():
@@ -146,6 +139,23 @@ class Engine:
                 self._packer.finish()
             finally:
                 self._stop_threads()
+
+    def _build(self) -> None:
+        """These modules, with requests and the checks, take longer to load than all that a cached answer needs."""
+        from feedkit.cache.owner import Owner
+        from feedkit.engine.actor import Actor
+        from feedkit.engine.committer import Committer
+        from feedkit.engine.executor import LocalExecutor
+        from feedkit.engine.packer import Packer
+
+        store, inbox, dispatcher, budget = self._store, self.inbox, self._dispatcher, self._limits.max_cache_size
+        self._executor = executor = (self._new_executor or LocalExecutor)(store.objects, inbox, self)
+        self._packer, replies, owner = Packer(store, inbox, budget, self), Replies(inbox, self), Owner(store)
+        committer = Committer(owner, inbox, self._packer, dispatcher.alerted, executor.delegates, budget, self)
+        self._actor = Actor(
+            store, inbox, self._limits, executor, replies, dispatcher, owner, committer, self._live_jobs
+        )
+        self._pools = [*executor.pools, replies.threads, committer.thread]
 
     def _stop_threads(self) -> None:
         self._dispatcher.stop()

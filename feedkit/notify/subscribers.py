@@ -13,8 +13,7 @@ from feedkit.cache.catalog.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION
 from feedkit.notify.alerts import AlertReceiver, alert_receivers
 from feedkit.notify.bus import Bus
 from feedkit.notify.receiver import Receiver
-from feedkit.notify.webhook import Webhook
-from feedkit.settings.neighbours import neighbour
+from feedkit.settings.neighbours import Neighbour, neighbour
 from feedkit.status import Callback
 
 
@@ -28,7 +27,7 @@ class Subscribers:
     @classmethod
     def of(cls, callback: object, dirigent: object, messaging: object, alerts: object, base: Path) -> Subscribers:
         urls = {"callback": None if callable(callback) else callback, "dirigent": dirigent}
-        webhooks = tuple(Webhook(neighbour(name, url, base)) for name, url in urls.items() if url is not None)
+        webhooks = tuple(_webhook(neighbour(name, url, base)) for name, url in urls.items() if url is not None)
         buses = () if messaging is None else (Bus(neighbour("messaging", messaging, base)),)
         return cls(callback if callable(callback) else None, webhooks, buses, alert_receivers(alerts, base))
 
@@ -45,3 +44,9 @@ class Subscribers:
         """Each receiver's identity, with the occasion on which it gets a message about this call."""
         webhooks = {webhook.identity: ON_ACK if acknowledged else ON_VERSION for webhook in self.webhooks}
         return webhooks | {bus.identity: ON_DOWNLOAD for bus in self.buses}
+
+
+def _webhook(config: Neighbour) -> Receiver:
+    from feedkit.notify.webhook import Webhook  # requests is slow to load
+
+    return Webhook(config)

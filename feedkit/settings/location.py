@@ -16,8 +16,6 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import attrs
-from urllib3.exceptions import LocationParseError
-from urllib3.util import parse_url
 
 from feedkit.settings.day_format import formatted_day
 
@@ -48,6 +46,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _ESCAPED_AMPERSAND = re.compile(r"&(?:amp;|#0*38;|#x26;)+")
 _LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 _PATH_START = re.compile(r"[/?#]")
+_PLAIN_SERVER = re.compile(r"([A-Za-z0-9.-]+)(?::([0-9]{1,5}))?")
 _ORIGIN = re.compile(r"[a-z3]+://[^/?#]+")
 _ANY_FOLDER = Path("/")
 _HOST = re.compile(r"\[.+\]|[\w-]+(\.[\w-]+)*\.?")
@@ -195,14 +194,24 @@ def _server(scheme: str, authority: str) -> Location:
     """Parse the login, host and port that stand between an address's scheme and its path."""
     try:
         parts = urlsplit(f"//{authority}")
-        address = parse_url(f"http://{authority.rpartition('@')[2]}")
-    except (ValueError, LocationParseError):
+        host, port = _host_and_port(authority.rpartition("@")[2])
+    except ValueError:
         raise ValueError(f"has an invalid host or port; {_PASSWORD_HINT}") from None
-    if not address.host or address.path or address.port == 0 or not _HOST.fullmatch(address.host):
+    if port == 0 or not _HOST.fullmatch(host):
         raise ValueError("has no valid host name")
     login = [None if part is None else unquote(part) for part in (parts.username, parts.password)]
     _refuse_control_characters("".join(filter(None, login)))
-    return Location(scheme, address.host.strip("[]"), address.port or SCHEMES[scheme].port, "", *login)
+    return Location(scheme, host.strip("[]"), port or SCHEMES[scheme].port, "", *login)
+
+
+def _host_and_port(text: str) -> tuple[str, int | None]:
+    """Most need no urllib3. Loading it would add a third to the time of a `feedkit get` that downloads nothing."""
+    if (plain := _PLAIN_SERVER.fullmatch(text)) and int(plain[2] or 0) < 65536:
+        return plain[1].lower(), int(plain[2]) if plain[2] else None
+    from urllib3.util import parse_url
+
+    address = parse_url(f"http://{text}")  # its errors are ValueErrors
+    return "" if address.path else address.host or "", address.port
 
 
 def _refuse_control_characters(text: str) -> None:

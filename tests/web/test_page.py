@@ -206,6 +206,7 @@ def test_the_list_and_the_metrics_agree_with_the_summaries_in_every_state(new_ma
 
 
 @pytest.mark.parametrize(("gaps", "middle"), [((10_000, 30_000), 230), ((0, 0), 360)])
+@pytest.mark.parametrize("catalog", [None])  # PostgreSQL has its own clock
 def test_a_feeds_page_has_versions_a_plot_and_attempts(acme, monkeypatch, gaps, middle):
     manager, now = acme(b"a" * 100, b"b" * 50, b"c" * 200, status(404)), 1.7e9
     monkeypatch.setattr("time.time", lambda: now)

@@ -5,20 +5,22 @@ from __future__ import annotations
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files import reserve
 from feedkit.cache.importers import readers
 from feedkit.cache.importers.readers import Subscription, Taken
 from feedkit.cache.store import Store
-from feedkit.cache.versions import diffs
 from feedkit.cache.versions.streams import FeedStream, open_version
 from feedkit.errors import CacheError, InvalidContent, VersionNotFound
 from feedkit.feed_state import Position
 from feedkit.status import Change, HistoryEntry
+
+if TYPE_CHECKING:
+    from feedkit.cache.versions.diffs import VersionPair
 
 T = TypeVar("T")
 
@@ -85,6 +87,8 @@ class Update:
             return False
         if self._taken.diffed_by:  # so it has been read with these settings
             return True
+        from feedkit.cache.versions import diffs
+
         # A feed without records, such as an image, keeps its `previous`, since nobody asks it for a diff.
         is_readable = partial(diffs.is_readable, self._store, how_to_read=self._taken.how_to_read)
         return is_readable(previous) or not is_readable(self.version)
@@ -116,7 +120,7 @@ class Update:
         self._may_have_written = True
         return open_version(self._store, self.feed_id, self.version["version"])
 
-    def diff(self, key: diffs.KeyArgument = None) -> Iterator[Change]:
+    def diff(self, key: str | Sequence[str] | None = None) -> Iterator[Change]:
         """Compare the version with `previous`, as `FeedCache.diff` does. Without one, all records are added.
 
         After a crash the same changes come again, so apply each in such a way that applying it twice does no harm.
@@ -132,6 +136,8 @@ class Update:
             VersionNotFound: The last diff had another key. The feed's next update has no `previous`.
             CacheError: A version's file is damaged or missing.
         """
+        from feedkit.cache.versions import diffs
+
         self._require_current()
         stored_settings, usual = self._taken.how_to_read
         pair = diffs.VersionPair(self.previous, self.version, diffs.with_key(stored_settings, key), usual)
@@ -156,8 +162,10 @@ class Update:
         if self._run and not self._store.read(self._position):
             self._start_afresh()
 
-    def _changes(self, pair: diffs.VersionPair, written_key: str) -> Iterator[Change]:
+    def _changes(self, pair: VersionPair, written_key: str) -> Iterator[Change]:
         """The diff. If `previous` does not fit the key that was passed, it raises and has the feed start afresh."""
+        from feedkit.cache.versions import diffs
+
         next_time = "the next call of `updates` starts this feed afresh"
         used = set(self._taken.diffed_by) - {json.dumps(None)}
         if pair.old and pair.settings.key and used and written_key not in used and not self._diffed_by:

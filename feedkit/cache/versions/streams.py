@@ -17,11 +17,8 @@ from feedkit.cache.files.staging import Staged, stage
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError, FeedError, InvalidContent, VersionNotFound
 from feedkit.feed_state import Baseline, Content, Feed, Version
-from feedkit.records.limits import UnreadableRecords
-from feedkit.records.reading import resolve
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.shape import Shape
-from feedkit.records.text import FeedFile
 from feedkit.settings.values import moment
 from feedkit.status import HistoryEntry
 
@@ -59,6 +56,10 @@ class FeedStream(io.BufferedReader):
         return itertools.chain.from_iterable(self._lists_of_records())
 
     def _lists_of_records(self) -> Iterator[list[dict[str, Any]]]:
+        from feedkit.records.limits import UnreadableRecords
+        from feedkit.records.reading import resolve
+        from feedkit.records.text import FeedFile
+
         try:
             with closing(resolve(FeedFile(self), *self._how_to_read())) as reading:
                 yield from map(reading.format.parse, reading.batches())
