@@ -7,6 +7,7 @@ from benchmarks import race
 from benchmarks.site import nginx
 
 SUITES = [
+    "every_call",
     "large",
     "checks",
     "diffs",

@@ -1,7 +1,7 @@
 """feedkit keeps data feeds fresh."""
 
 from feedkit.cache.feed_cache import FeedCache
-from feedkit.cache.importers.update import Update
+from feedkit.cache.importers.updates import Update
 from feedkit.cache.versions.streams import FeedStream
 from feedkit.errors import (
     BrokenPipe,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypedDict, TypeVar
 
 E = TypeVar("E", bound="FeedError")
 
-HELD = "it is held, and `accept` publishes it"
+HELD_ADVICE = "it is held, and `accept` publishes it"
 
 
 class ErrorFields(TypedDict):
@@ -81,7 +81,7 @@ class FeedError(Exception):
         return self.replace(advice=f"{self.advice}; {more}" if self.advice else more)
 
 
-def problem_text(error: ErrorFields, if_held: str = HELD) -> str:
+def problem_text(error: ErrorFields, if_held: str = HELD_ADVICE) -> str:
     """An error's message without the feed's id."""
     return "; ".join(filter(None, (error["finding"], error["advice"], if_held if error["held"] else "")))
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import attrs
 
 from feedkit import status
-from feedkit._util.frozen import frozen_for_mypy
 from feedkit.errors import BY_CODE, ErrorFields, FeedError, problem_text
 from feedkit.records.settings import NONE_SET, RecordSettings
 
@@ -29,7 +28,9 @@ class Content:
     def checksum(self) -> str:
         return self.name[:32]
 
-    def entry(self, feed_id: str, version: str, date: float, origin: status.Origin = "download") -> status.HistoryEntry:
+    def entry(
+        self, feed_id: str, version: str, date: float, origin: status.PublishedBy = "download"
+    ) -> status.HistoryEntry:
         return {
             "feed_id": feed_id,
             "version": version,
@@ -47,7 +48,7 @@ class Version:
     number: int
     date: float
     content: Content
-    origin: status.Origin = "download"
+    origin: status.PublishedBy = "download"
     replaced_at: float | None = attrs.field(default=None, eq=False)  # the next one's date; formats 1 and 2 lack it
 
     def entry(self, feed_id: str) -> status.HistoryEntry:
@@ -125,8 +126,8 @@ class Ending:
 NOTE_PREFIX = "note:"
 
 
-@frozen_for_mypy
-class Check:
+@attrs.frozen
+class SourceCheck:
     """The last successful check of the source with one set of settings, and the failures since."""
 
     fingerprint: str = ""  # of those settings
@@ -148,7 +149,7 @@ class Check:
         return {key: value for key, value in self.validators.items() if key.startswith(NOTE_PREFIX)}
 
 
-@frozen_for_mypy
+@attrs.frozen
 class Claim:
     """The right to download a feed. It lasts while its owner, or its runner, is alive."""
 
@@ -232,7 +233,7 @@ class Feed:
 
     feed_id: str
     newest: Version | None = None
-    check: Check = attrs.Factory(Check)
+    check: SourceCheck = attrs.Factory(SourceCheck)
     claim: Claim | None = None
     held: Held | None = None
     baseline: Baseline | None = None

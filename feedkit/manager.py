@@ -27,7 +27,7 @@ import attrs
 
 from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit._util.future import InterruptSafeFuture
-from feedkit._util.threads import on_own_thread
+from feedkit._util.threads import in_background
 from feedkit.cache.catalog.outbox import ON_VERSION
 from feedkit.cache.decisions import FetchSpec
 from feedkit.cache.feed_cache import FeedCache, FeedIds, id_list
@@ -42,7 +42,6 @@ from feedkit.config.listing import FeedListing
 from feedkit.engine.futures import FeedFuture
 from feedkit.engine.handover import HandedOverDownloads, in_server_worker, occasion_after_ack
 from feedkit.engine.lifecycle import Engine
-from feedkit.engine.limits import Limits
 from feedkit.engine.messages import (
     Accept,
     Call,
@@ -56,6 +55,7 @@ from feedkit.engine.messages import (
     Start,
     Submit,
 )
+from feedkit.engine.scheduler import Limits
 from feedkit.errors import (
     CacheError,
     ConfigError,
@@ -69,7 +69,7 @@ from feedkit.errors import (
 from feedkit.notify.bus import broker_name
 from feedkit.notify.dispatcher import Dispatcher
 from feedkit.notify.subscribers import Subscribers
-from feedkit.settings import neighbours, values
+from feedkit.settings import services, values
 from feedkit.settings.feed import checked, feed_id_of
 from feedkit.status import (
     Ack,
@@ -86,7 +86,7 @@ from feedkit.status import (
 )
 
 if TYPE_CHECKING:
-    from feedkit.download.probe.run import Findings
+    from feedkit.download.probe.run import ProbeReport
     from feedkit.engine.executor import NewExecutor
 
 T = TypeVar("T")
@@ -156,18 +156,18 @@ class DownloadManager:
         budget = None if max_cache_size is None else checked("max_cache_size", partial(values.size, max_cache_size))
         limits = Limits(workers, per_host, budget)
         if not isinstance(feed_cache, FeedCache):
-            feed_cache = FeedCache(feed_cache, None if catalog is None else neighbours.text("catalog", catalog, base))
+            feed_cache = FeedCache(feed_cache, None if catalog is None else services.text("catalog", catalog, base))
         elif catalog is not None:
             raise ConfigError("give `catalog` to the FeedCache, or give a path as `feed_cache`")
         self.feed_cache = feed_cache
         self.workers, self.per_host = workers, per_host
-        self.broker = None if broker is None else neighbours.text("broker", broker, base)
+        self.broker = None if broker is None else services.text("broker", broker, base)
         self._store = store = feed_cache.store
         self._server = None
         if config_server is not None:
             from feedkit.config.server import ConfigServer
 
-            self._server = ConfigServer(neighbours.neighbour("config_server", config_server, base))
+            self._server = ConfigServer(services.service_config("config_server", config_server, base))
         more_feeds = table_or_function(feeds_from, base)
         self._feeds = FeedDirectory(feeds, more_feeds, defaults, self._server, base, tolerate_bad_feeds)
         self._subscribers = Subscribers.of(callback, dirigent, messaging, alerts, base)
@@ -597,7 +597,7 @@ class DownloadManager:
             yield engine
         finally:
             # A uWSGI master may fork at any moment after the call, and must have no threads of ours then.
-            if in_uwsgi_master() and not engine.on_own_thread and not engine.inbox.closing:
+            if in_uwsgi_master() and not engine.is_engine_thread and not engine.inbox.closing:
                 engine.close(cancel=False)
                 self._engines.take()
 
@@ -642,7 +642,7 @@ class DownloadManager:
         if in_server_worker() and not in_uwsgi_master():
             self._handed_over.carry_on(self._engines.get().send)
 
-    def _probe(self, feed_id: str, settings: Mapping[str, Any]) -> Findings:
+    def _probe(self, feed_id: str, settings: Mapping[str, Any]) -> ProbeReport:
         from feedkit.download.probe.run import probe
 
         return probe(self._store, feed_id, partial(self._feeds.settings_with, feed_id, settings))
@@ -667,7 +667,7 @@ class DownloadManager:
         try:
             if deadline is None or not self._feeds.may_be_slow:
                 return self._spec(feed_id, force, uri, targets)
-            looked_up = on_own_thread(partial(self._spec, feed_id, force, uri, targets), "look-up")
+            looked_up = in_background(partial(self._spec, feed_id, force, uri, targets), "look-up")
             return _result_by(deadline, looked_up, str(feed_id))
         except DownloadStillRunning:
             raise

@@ -7,7 +7,7 @@ from typing import Literal
 
 from feedkit import status
 from feedkit.errors import FeedError, FeedNotChanged, NotReadyYet, SourceUnavailable
-from feedkit.feed_state import Check, Feed, Outcome, Version
+from feedkit.feed_state import Feed, Outcome, SourceCheck, Version
 from feedkit.settings import schedule
 from feedkit.settings.feed import Settings
 
@@ -21,18 +21,18 @@ LONGEST_FAULT = 30.0
 FAULT_RETRY = 0.25  # seconds between tries meanwhile
 
 
-def valid_check(feed: Feed, fingerprint: str, on_disk: bool) -> Check:
+def valid_check(feed: Feed, fingerprint: str, on_disk: bool) -> SourceCheck:
     """The feed's check record if it counts for these settings, or else one that has only its notes."""
     check = feed.check
     current = not check.version or (on_disk and feed.newest is not None and feed.newest.number == check.version)
-    return check if current and check.fingerprint == fingerprint else Check(fingerprint, validators=check.notes)
+    return check if current and check.fingerprint == fingerprint else SourceCheck(fingerprint, validators=check.notes)
 
 
 def cooldown(settings: Settings) -> float:
     return DEFAULT_COOLDOWN if settings.cooldown is None else settings.cooldown
 
 
-def due_at(check: Check, settings: Settings) -> float:
+def due_at(check: SourceCheck, settings: Settings) -> float:
     """When the last successful check stops answering calls. 0 if there was none."""
     if not check.version:
         return 0
@@ -47,7 +47,7 @@ def waits_after(began_at: float, settings: Settings) -> tuple[float, float]:
     return schedule.next_time(settings.schedule, settings.timezone, began_at), settings.cooldown or 0
 
 
-def decide(check: Check, *, running: bool, force: bool, due_at: float, now: float) -> Verdict:
+def decide(check: SourceCheck, *, running: bool, force: bool, due_at: float, now: float) -> Verdict:
     # The lower bounds make a clock that was set back end a wait instead of stretching it.
     if running:
         return "running"
@@ -60,11 +60,11 @@ def decide(check: Check, *, running: bool, force: bool, due_at: float, now: floa
     return "due"
 
 
-def backing_off(check: Check, now: float) -> bool:
+def backing_off(check: SourceCheck, now: float) -> bool:
     return check.failure is not None and check.failed_at <= now < check.retry_at
 
 
-def stored_failure(check: Check, now: float) -> Outcome:
+def stored_failure(check: SourceCheck, now: float) -> Outcome:
     """The answer to a call during a back-off: the last failure, with what is left of the server's Retry-After."""
     assert check.failure
     left = max(0, math.ceil(check.failed_at + check.failure.retry_after - now))
@@ -94,7 +94,7 @@ def backoff(failures: int, cooldown: float, retry_after: float) -> float:
     return max(min(doubled, max(cooldown, 3600)), min(retry_after, LONGEST_RETRY_AFTER))
 
 
-def outcome(feed_id: str, check: Check, version: Version, settings: Settings, changed: bool) -> Outcome:
+def outcome(feed_id: str, check: SourceCheck, version: Version, settings: Settings, changed: bool) -> Outcome:
     """What a successful check comes to: `finished`, unless the content has been the same for too long."""
     if settings.stale_after is not None and check.checked_at - version.date > settings.stale_after:
         error = FeedNotChanged(

@@ -74,7 +74,7 @@ Status = InProgress | Finished | Failed | NeverFetched
 Callback = Callable[[Final], object]
 
 
-Origin = Literal["download", "accept", "rollback"]
+PublishedBy = Literal["download", "accept", "rollback"]
 
 
 class HistoryEntry(TypedDict):
@@ -85,7 +85,7 @@ class HistoryEntry(TypedDict):
     date: str
     checksum: str
     size: int
-    origin: Origin
+    origin: PublishedBy
 
 
 class _AttemptAlways(TypedDict):
@@ -99,7 +99,7 @@ class Attempt(_AttemptAlways, total=False):
 
     count: int
     first_date: str
-    origin: Origin  # only if it was no download, but an `accept` or a `rollback`
+    origin: PublishedBy  # only if it was no download, but an `accept` or a `rollback`
 
 
 class Hold(TypedDict):

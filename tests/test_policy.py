@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedkit import SourceUnavailable, policy
-from feedkit.feed_state import Check, Content, Feed, Version
+from feedkit.feed_state import Content, Feed, SourceCheck, Version
 
 TIMES = st.integers(0, 200)
 SPANS = st.floats(0, 10**7)
 CHECKS = st.builds(
-    Check,
+    SourceCheck,
     fingerprint=st.sampled_from("ab"),
     version=st.integers(0, 2),
     checked_at=TIMES,
@@ -39,7 +39,7 @@ def test_a_record_serves_a_cooldown_only_for_its_settings_and_the_newest_version
     valid = policy.valid_check(feed, "a", on_disk)
     if policy.decide(valid, running=False, force=False, due_at=1000, now=now) == "cooldown":
         assert (check.fingerprint, check.version, on_disk) == ("a", 2, True)
-    assert valid in (check, Check("a"))
+    assert valid in (check, SourceCheck("a"))
 
 
 @given(st.integers(1, 10**6), SPANS, SPANS)

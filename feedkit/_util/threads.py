@@ -30,7 +30,7 @@ def daemon_thread(target: Callable[[], object], name: str, engine: object = None
     return thread
 
 
-def on_own_thread(work: Callable[[], T], name: str) -> Future[T]:
+def in_background(work: Callable[[], T], name: str) -> Future[T]:
     """For a caller that may stop waiting for it."""
     future = InterruptSafeFuture[T]()
 

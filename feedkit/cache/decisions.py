@@ -8,16 +8,15 @@ from functools import partial
 import attrs
 
 from feedkit import policy
-from feedkit._util.frozen import frozen_for_mypy
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.objects import Objects
 from feedkit.errors import FeedPaused
-from feedkit.feed_state import Baseline, Check, Claim, Content, Feed, Held, Outcome, Version
+from feedkit.feed_state import Baseline, Claim, Content, Feed, Held, Outcome, SourceCheck, Version
 from feedkit.records.settings import NONE_SET, RECORD_KEYS, RecordSettings
 from feedkit.settings.feed import Settings
 
 
-@frozen_for_mypy
+@attrs.frozen
 class FetchSpec:
     """What a caller asks for."""
 
@@ -39,7 +38,7 @@ class Decision:
     spec: FetchSpec
     verdict: policy.Verdict
     newest: Version | None
-    last_check: Check  # if due, it has its notes, and other validators only if they can be trusted
+    last_check: SourceCheck  # if due, it has its notes, and other validators only if they can be trusted
     claim: Claim | None = None  # if running. If due, `Transitions.begin` sets it.
     joinable: bool = False  # if running: that download would give this caller the right bytes
     outcome: Outcome | None = None  # if in cooldown or back-off, or paused: the answer
@@ -78,7 +77,7 @@ def decide(catalog: Catalog, objects: Objects, spec: FetchSpec) -> Decision:
     joinable = claim is not None and claim.fingerprint == fingerprint and (claim.forced or not spec.force)
     trusts = partial(policy.trusts_validators, force=spec.force, revalidate_after=settings.revalidate_after, now=now)
     if not trusts(check.transferred_at):
-        check = Check(fingerprint, validators=check.notes)
+        check = SourceCheck(fingerprint, validators=check.notes)
     held = feed.held
     if held and not (held.validators and held.fingerprint == fingerprint and trusts(held.transferred_at)):
         held = None

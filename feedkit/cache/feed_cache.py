@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from feedkit.cache.importers import updates
 from feedkit.cache.importers.readers import Subscription
-from feedkit.cache.importers.update import Update
+from feedkit.cache.importers.updates import Update
 from feedkit.cache.maintenance import integrity
 from feedkit.cache.store import Store
 from feedkit.cache.summaries import stored_feeds, summaries

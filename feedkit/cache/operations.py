@@ -12,8 +12,8 @@ from feedkit.cache import retention
 from feedkit.cache.files.staging import Staged
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import VersionNotFound
-from feedkit.feed_state import Baseline, Check, Claim, Feed, Outcome
-from feedkit.status import Origin
+from feedkit.feed_state import Baseline, Claim, Feed, Outcome, SourceCheck
+from feedkit.status import PublishedBy
 
 Targets = Mapping[bytes, str]  # as in FetchSpec
 
@@ -38,7 +38,7 @@ def accept(changes: Transitions, feed_id: str, checksum: str | None, targets: Ta
     changes.drop_held(feed)
     feed.trouble = "accepted" if feed.trouble == "held" else feed.trouble  # so that the next hold is told
     claim = changes.claim_without_download(targets)
-    feed.check = Check(
+    feed.check = SourceCheck(
         held.fingerprint,
         feed.newest.number,
         claim.download_id,
@@ -81,14 +81,14 @@ def rollback(
         feed.rolled_back = tuple(rolled_back[:MOST_ROLLED_BACK])
         feed.baseline = Baseline(feed.baseline.part if feed.baseline else "", version.content, shape=None)
         # The validators are those of the content that was rolled back, so a 304 would say nothing about this version.
-        feed.check, feed.due_at = Check(validators=feed.check.notes), catalog.now
+        feed.check, feed.due_at = SourceCheck(validators=feed.check.notes), catalog.now
         if feed.held and feed.held.content == version.content:
             changes.drop_held(feed)
     return _announce_version(changes, feed, changes.claim_without_download(targets), "rollback", changed, budget)
 
 
 def _announce_version(
-    changes: Transitions, feed: Feed, claim: Claim, origin: Origin, changed: bool, budget: int | None
+    changes: Transitions, feed: Feed, claim: Claim, origin: PublishedBy, changed: bool, budget: int | None
 ) -> Outcome:
     assert feed.newest
     outcome = Outcome.finished(feed.feed_id, claim.download_id, changes.catalog.now, feed.newest, changed)

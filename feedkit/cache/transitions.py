@@ -18,7 +18,6 @@ import attrs
 from attrs import evolve
 
 from feedkit import errors, policy
-from feedkit._util.frozen import frozen_for_mypy
 from feedkit.cache import retention
 from feedkit.cache.catalog import alerts
 from feedkit.cache.catalog.alerts import StoredAlert
@@ -37,12 +36,12 @@ from feedkit.cache.files.journal import JournalWriter
 from feedkit.cache.files.objects import Objects
 from feedkit.cache.files.staging import Staged
 from feedkit.errors import CacheError, DownloadCancelled, FeedError
-from feedkit.feed_state import Baseline, Check, Claim, Content, Ending, Feed, Held, Outcome, Version
+from feedkit.feed_state import Baseline, Claim, Content, Ending, Feed, Held, Outcome, SourceCheck, Version
 from feedkit.settings.feed import Settings
-from feedkit.status import Final, Origin
+from feedkit.status import Final, PublishedBy
 
 
-@frozen_for_mypy
+@attrs.frozen
 class AttemptResult:
     """What one attempt came to.
 
@@ -240,7 +239,7 @@ class Transitions:
         self.catalog.note_plain(content.name)
         return content, stamp
 
-    def publish(self, feed: Feed, content: Content, origin: Origin) -> bool:
+    def publish(self, feed: Feed, content: Content, origin: PublishedBy) -> bool:
         """Make `content` the newest version. False if it already is, as when a damaged file was repaired."""
         if feed.newest and feed.newest.content == content:
             return False
@@ -271,7 +270,7 @@ class Transitions:
             self.catalog.trash([feed.held.content.name])
         feed.held = None
 
-    def end(self, feed: Feed, claim: Claim, outcome: Outcome, origin: Origin = "download") -> None:
+    def end(self, feed: Feed, claim: Claim, outcome: Outcome, origin: PublishedBy = "download") -> None:
         self._announce(feed, claim, outcome, origin)
         feed.host = claim.host if claim.fingerprint else feed.host
         feed.last, feed.could_not_start = outcome.status, False
@@ -340,7 +339,7 @@ class Transitions:
         transferred_at, validators = before.transferred_at, before.validators
         if result.validators is not None:
             transferred_at, validators = now, result.validators
-        feed.check = Check(
+        feed.check = SourceCheck(
             claim.fingerprint,
             feed.newest.number,
             claim.download_id,
@@ -406,7 +405,7 @@ class Transitions:
         outcome = Outcome.failed(feed.feed_id, claim.download_id, self.catalog.now, damaged(feed.feed_id))
         self._announce(feed, claim, outcome)
 
-    def _announce(self, feed: Feed, claim: Claim, outcome: Outcome, origin: Origin = "download") -> None:
+    def _announce(self, feed: Feed, claim: Claim, outcome: Outcome, origin: PublishedBy = "download") -> None:
         """Tell other processes through the log, receivers through the outbox, and the actor through the endings."""
         duration = round(max(0.0, self.catalog.now - claim.started_at), 3)
         self.catalog.attempts.add(feed, outcome, duration, claim.bytes, origin)

@@ -22,7 +22,7 @@ from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.shape import Shape
 from feedkit.records.text import END, FeedFile, codec_despite_errors, codecs_to_try, decodes, narrowed
-from feedkit.unpack.packed_files import sizes_of_files
+from feedkit.unpack.whole_archives import sizes_of_files
 
 LONGEST_SEARCH = 4_000_000  # bytes of a feed without a final line break that are searched for a cut line
 

@@ -10,7 +10,7 @@ import attrs
 
 from feedkit.checks import notices, refusals, rules, values
 from feedkit.checks.examination import Examination, Examiner, ends_inside_old_line
-from feedkit.checks.rules import Finding
+from feedkit.checks.rules import HoldReason
 from feedkit.checks.scan import ScanResult
 from feedkit.errors import FeedEmpty, FeedHeld, InvalidContent
 from feedkit.records import keys
@@ -38,7 +38,7 @@ class LastVersion:
 
 @attrs.frozen
 class Judgement:
-    finding: Finding | None  # the reason to hold it
+    finding: HoldReason | None  # the reason to hold it
     shape: str | None  # to be stored with the version
     has_records: bool  # whether later downloads are to be compared with it
 
@@ -76,7 +76,7 @@ class Judge:
         if only_a_header and not settings.strict:
             raise only_a_header
         shrinkage = refusals.shrinkage(file.size, self.newest_size, settings)
-        too_small = Finding(shrinkage) if shrinkage else None
+        too_small = HoldReason(shrinkage) if shrinkage else None
         if not reads_records(settings):
             return Judgement(too_small, shape=None, has_records=bool(file.head))
 
@@ -88,7 +88,7 @@ class Judge:
             finding = None
             if settings.strict:
                 self._refuse_cut_or_error(examiner, new, old)
-                finding = Finding(only_a_header) if old and only_a_header else self._first_finding(new, old)
+                finding = HoldReason(only_a_header) if old and only_a_header else self._first_finding(new, old)
             if not (finding and isinstance(finding.error, FeedEmpty)):
                 finding = too_small or finding or self._lacks_required(examiner)
             if settings.strict and not finding:
@@ -101,8 +101,8 @@ class Judge:
         """The parts of a shape that the file does not show."""
         return {"match_date": match_date, "has_next_page": self.has_next_page, "is_joined": self.settings.joins_pages}
 
-    def _first_finding(self, new: Examination, old: Examination | None) -> Finding | None:
-        return rules.first_finding(new, old, self.settings, self.record_settings.ignore_fields or ())
+    def _first_finding(self, new: Examination, old: Examination | None) -> HoldReason | None:
+        return rules.first_finding(new, old, self.settings, self.record_settings.ignored)
 
     def _examine(
         self, examiner: Examiner, match_date: float | None, cleanup: ExitStack
@@ -144,7 +144,7 @@ class Judge:
         if has_keys and not self.settings.delta:
             new_names = {one.name: one.new_name for one in values.field_changes(new.profile, old.profile)}
             fields = [one if self.record_settings.key else new_names.get(one, one) for one in old.profile.key_fields]
-            if self.record_settings.key or not any(keys.find_name(fields, one) for one in self._ignored):
+            if self.record_settings.key or not any(keys.find_name(fields, one) for one in self.record_settings.ignored):
                 enough = int(len(old.profile.keys) * values.KEPT_SHARE) + 1
                 kept = count_kept(now.reading, new.profile, old.profile, tuple(fields), enough)
         return attrs.evolve(new, kept_keys=kept, ends_inside_old_line=ends_inside_old_line(now.reading, before.reading))
@@ -152,10 +152,6 @@ class Judge:
     @property
     def _usual(self) -> Envelope | None:
         return self.baseline.shape.envelope if self.baseline and self.baseline.shape else None
-
-    @property
-    def _ignored(self) -> tuple[str, ...]:
-        return self.record_settings.ignore_fields or ()
 
     def _refuse_cut_or_error(self, examiner: Examiner, new: Examination, old: Examination | None) -> None:
         if _is_cut(examiner, new):
@@ -168,7 +164,7 @@ class Judge:
         if examiner.reading and notices.calls_itself_an_error(examiner.reading.format, usual_fields):
             raise refusals.error_message()
 
-    def _lacks_required(self, examiner: Examiner) -> Finding | None:
+    def _lacks_required(self, examiner: Examiner) -> HoldReason | None:
         missing = list(self.settings.require)
         if missing and (reading := examiner.reading):
             format = reading.format
@@ -183,7 +179,7 @@ class Judge:
             missing = fields_without_values(reading, missing)
         return _lacks(missing)
 
-    def cannot_be_imported(self, file: FeedFile) -> Finding | None:
+    def cannot_be_imported(self, file: FeedFile) -> HoldReason | None:
         """With a key, what is published can be imported. So the file is read just as a diff will read it."""
         if not self.record_settings.key or not file.head:
             return None
@@ -192,14 +188,14 @@ class Judge:
                 left_out_by_key(reading)
         except (UnreadableRecords, UnreadableSide) as error:
             cause = error.error if isinstance(error, UnreadableSide) else error
-            return Finding(FeedHeld(f"a diff could not read it: {cause.finding}", advice=cause.advice, held=True))
+            return HoldReason(FeedHeld(f"a diff could not read it: {cause.finding}", advice=cause.advice, held=True))
         return None
 
 
-def _lacks(fields: list[str]) -> Finding | None:
+def _lacks(fields: list[str]) -> HoldReason | None:
     names = ", ".join(map(repr, fields))
     error = FeedHeld(f"its records lack {names}", advice="see `require`", setting="require", held=True)
-    return Finding(error, fields[0]) if fields else None
+    return HoldReason(error, fields[0]) if fields else None
 
 
 def _has_similar_count(new: Examination, old: Examination) -> bool:
@@ -210,7 +206,8 @@ def _has_similar_count(new: Examination, old: Examination) -> bool:
 def _is_cut(examiner: Examiner, new: Examination) -> bool:
     if new.shape.format == "xml":
         return bool(examiner.scanned and examiner.scanned.xml_is_cut)
-    if not (examiner.reading and new.profile and isinstance(error := new.profile.error, BadSyntax)):
+    # In this order, so that the records of a first download are not even opened.
+    if not (new.profile and isinstance(error := new.profile.error, BadSyntax) and examiner.reading):
         return False
     if isinstance(error, CutOff) and not (new.profile.damaged or new.shape.has_nul_run or new.shape.has_diagnostics):
         return True

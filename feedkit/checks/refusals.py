@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO
 
-from feedkit.checks import pages
-from feedkit.checks.ends import BLANK, FileEnds
+from feedkit.checks.file_ends import BLANK, FileEnds, is_page, is_php_error
 from feedkit.errors import FeedEmpty, FeedHeld, FeedShrank, InvalidContent
 from feedkit.records.detect import syntax_of_head
 from feedkit.records.formats import xml_parser
@@ -37,17 +36,17 @@ def inspect(file: FeedFile, settings: Settings) -> None:
     ends = FileEnds.of(file)
     if not settings.allow_empty:
         _refuse_blank(file, ends)
-    is_php_error, is_page = pages.is_php_error(ends), pages.is_page(ends)
-    if is_php_error and not settings.allow_html:
+    has_php_error, is_web_page = is_php_error(ends), is_page(ends)
+    if has_php_error and not settings.allow_html:
         finding = "it begins or ends with a PHP error message"
         raise InvalidContent(finding, advice="ask the supplier to repair the export")
-    if is_page and not settings.allow_html:
+    if is_web_page and not settings.allow_html:
         raise _web_page(settings.location)
     if _LFS_POINTER.fullmatch(ends.head):
         advice = "use the address of the file itself, which at GitHub has /raw/ after the repository's name"
         raise InvalidContent("it is a Git LFS pointer, and not the file", advice=advice, setting="location")
     _refuse_http_chunks(file, ends)
-    if not (is_page or is_php_error) and _is_unclosed_xml(ends, file.size):
+    if not (is_web_page or has_php_error) and _is_unclosed_xml(ends, file.size):
         raise cut_off("XML")
 
 

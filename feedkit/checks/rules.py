@@ -74,18 +74,18 @@ RULES: list[Rule | FieldRule] = [
 
 
 @attrs.frozen
-class Finding:
+class HoldReason:
     error: FeedError
     field: str | None = None  # of the last version, if the finding is about one
 
 
-def held_for(evidence: str, field: str | None = None) -> Finding:
-    return Finding(FeedHeld(evidence, held=True), field)
+def held_for(evidence: str, field: str | None = None) -> HoldReason:
+    return HoldReason(FeedHeld(evidence, held=True), field)
 
 
 def first_finding(
     new: Examination, old: Examination | None, settings: Settings, ignored: tuple[str, ...]
-) -> Finding | None:
+) -> HoldReason | None:
     """`old` is the last version that had records, or was binary."""
     if old is None:
         return held_for(evidence) if (evidence := structure.new_diagnostics(new, None)) else None
@@ -96,7 +96,7 @@ def first_finding(
     if is_empty_export(new, old):
         finding, advice = "it has no records, and the last version had", "set `allow_empty` if that is normal"
         error = FeedEmpty(finding, advice=advice, setting="allow_empty", held=True)
-        return None if settings.allow_empty else Finding(error)
+        return None if settings.allow_empty else HoldReason(error)
     met = _conditions(new, old, settings)
     fields = list(values.field_changes(new.profile, old.profile, ignored)) if new.profile and old.profile else []
     for rule in (rule for rule in RULES if rule.when in met):
@@ -106,7 +106,7 @@ def first_finding(
                     return held_for(evidence, field=change.name)
         elif evidence := rule.evidence(new, old):
             field = old.profile.key_fields[0] if rule.evidence is values.new_keys and old.profile else None
-            return Finding(rule.error(evidence, advice=rule.advice, setting=rule.setting, held=True), field)
+            return HoldReason(rule.error(evidence, advice=rule.advice, setting=rule.setting, held=True), field)
     return None
 
 

@@ -5,12 +5,15 @@ Where that can't be told, the download counts as changed, which loses nothing.
 
 from __future__ import annotations
 
+import codecs
+import io
 import logging
+import re
 from contextlib import ExitStack, closing
+from typing import BinaryIO
 
 import attrs
 
-from feedkit.checks.noise import same_but_for_noise
 from feedkit.errors import FeedTooLarge, InvalidContent
 from feedkit.records import keys
 from feedkit.records.diff import Diff, UnreadableSide
@@ -20,14 +23,19 @@ from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import RecordSettings
 from feedkit.records.text import FeedFile
+from feedkit.settings import patterns
 from feedkit.settings.feed import Settings
 from feedkit.unpack.formats import HEAD, identify
-from feedkit.unpack.packed_files import packed_files
+from feedkit.unpack.streams import Chunks, part
 from feedkit.unpack.turns import Turn
+from feedkit.unpack.whole_archives import member_hashes
 
 SMALL_FEED = 1_000_000  # bytes; larger ones are compared in turns, as each comparison may take 30 MB
 
 log = logging.getLogger("feedkit")
+
+
+WINDOW = 4096
 
 
 def is_same_feed(new: FeedFile, stored: FeedFile, settings: Settings, record_settings: RecordSettings) -> bool:
@@ -60,7 +68,7 @@ def _has_same_files(new: FeedFile, stored: FeedFile, max_size: int) -> bool:
     """False unless both are archives."""
     if any(identify(one.read(0, HEAD)) is None for one in (new, stored)):
         return False
-    return packed_files(new.view(), max_size, new.checkpoint) == packed_files(stored.view(), max_size, new.checkpoint)
+    return member_hashes(new.view(), max_size, new.checkpoint) == member_hashes(stored.view(), max_size, new.checkpoint)
 
 
 def _has_same_content(new: FeedFile, stored: FeedFile, settings: RecordSettings) -> bool:
@@ -84,7 +92,7 @@ def _has_same_content(new: FeedFile, stored: FeedFile, settings: RecordSettings)
 
 def _sum_by_list(reading: Reading) -> int:
     """A checksum that changes if a record moves to another list, and not if it moves within its own."""
-    ignored = reading.settings.ignore_fields or ()
+    ignored = reading.settings.ignored
     return sum(
         hash(batch.list_name + keys.canonical(keys.without(record, ignored)))  # the hashes of tuples can cancel out
         for batch in reading.batches()
@@ -118,7 +126,7 @@ def _first_difference_is_a_change(before: Reading, after: Reading) -> bool:
     pair = next(((old, new) for old, new in zip(old_raws, new_raws, strict=False) if old != new), None)
     if pair is None:
         return False
-    ignored = after.settings.ignore_fields or ()
+    ignored = after.settings.ignored
     old, new = (
         keys.without(one.format.parse(RecordBatch([raw]))[0], ignored)
         for one, raw in zip((before, after), pair, strict=True)
@@ -129,3 +137,42 @@ def _first_difference_is_a_change(before: Reading, after: Reading) -> bool:
     field = most_telling_field(first_records)
     is_id = len({str(record.get(field)) for record in first_records}) == len(first_records) > 1
     return is_id and old.get(field) == new.get(field)
+
+
+def same_but_for_noise(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -> bool:
+    """False also if the pattern is too slow: the download then counts as changed, which loses nothing."""
+    try:
+        return _same_without_noise(one, other, noise)
+    except TimeoutError:
+        log.warning("an `ignore` pattern took over %g s and was not applied; simplify it", patterns.SEARCH_SECONDS)
+        return False
+
+
+def _same_without_noise(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]) -> bool:
+    # Noise of another length shifts all that follows, so the chunks of the two don't line up.
+    others, pending = _without_noise(other, noise), b""
+    for chunk in _without_noise(one, noise):
+        while len(pending) < len(chunk) and (more := next(others, None)) is not None:
+            pending += more
+        if not pending.startswith(chunk):
+            return False
+        pending = pending[len(chunk) :]
+    return not pending and not any(others)
+
+
+def _without_noise(file: BinaryIO, noise: re.Pattern[bytes]) -> Chunks:
+    """The file without the matches that lie wholly in its first or last 4 KiB."""
+    size, position = file.seek(0, io.SEEK_END), 0
+    for start in 0, max(0, size - WINDOW):
+        # With a byte of context on each side, ^ and $ don't match at a window's edge.
+        offset = max(0, start - 1)
+        text = b"".join(part(file, offset, start - offset + WINDOW + 1))
+        # For ^ and $, a BOM and Windows' CR count as line ends.
+        text = text.replace(codecs.BOM_UTF8, b"\n" * 3)
+        if not re.search(rb"\r|\\r", noise.pattern):
+            text = text.replace(b"\r", b"\n")
+        for match_start, match_end in patterns.spans(noise, text, max(start, position) - offset):
+            if match_start < match_end and offset + match_end <= start + WINDOW:
+                yield from part(file, position, offset + match_start - position)
+                position = offset + match_end
+    yield from part(file, position, size - position)

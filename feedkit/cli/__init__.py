@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # That is the normal way to end --watch and serve, so they exit with 0.
     endless = getattr(args, "watch", False) or args.run == "serve.serve"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if endless else 128 + signal.SIGTERM))
-    logging.lastResort = terminal.OneLineLogHandler(logging.WARNING)
+    logging.lastResort = terminal.LogHandler(logging.WARNING)
     debug = getattr(args, "debug", False)
     if debug or getattr(args, "verbose", False):
         terminal.show_log(tracebacks=debug)

@@ -38,10 +38,6 @@ def open_manager(args: Namespace, **overrides: object) -> DownloadManager:
     return DownloadManager.from_config(config_path(args), tolerate_bad_feeds=True, **overrides)
 
 
-def bad_ids(manager: DownloadManager) -> list[ConfigError]:
-    return list(manager._feeds.bad_ids())
-
-
 @contextmanager
 def manager_for_reading(args: Namespace) -> Iterator[DownloadManager]:
     """Open a manager for a read-only command. It closes without waiting to deliver other runs' messages."""

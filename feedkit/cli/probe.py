@@ -12,7 +12,7 @@ from feedkit.cli import url_settings
 from feedkit.cli.commands import config_path, is_url, manager_for_reading, url_cache_folder, url_feed_id
 from feedkit.cli.suggestions import suggested_table
 from feedkit.cli.terminal import listed, say, shortened, show_json, with_options
-from feedkit.download.probe.run import WOULD_BE_HELD, Findings
+from feedkit.download.probe.run import WOULD_BE_HELD, ProbeReport
 from feedkit.errors import problem_text
 from feedkit.settings.feed import feed_id_of
 
@@ -33,13 +33,13 @@ def probe(args: Namespace) -> int:
     return 0 if result["ok"] else 1
 
 
-def _probe_url(url: str, settings: dict[str, object]) -> Findings:
+def _probe_url(url: str, settings: dict[str, object]) -> ProbeReport:
     feed_id = url_feed_id(url)
     with DownloadManager(url_cache_folder(), {feed_id: url}) as manager:
         return manager._probe(feed_id, settings)  # the public result lacks what the advice needs
 
 
-def _probe_id(args: Namespace, settings: dict[str, object]) -> Findings:
+def _probe_id(args: Namespace, settings: dict[str, object]) -> ProbeReport:
     no_scheme = "to try an address, begin it with its scheme, such as https:// or file:"
     try:
         config_path(args)
@@ -52,7 +52,7 @@ def _probe_id(args: Namespace, settings: dict[str, object]) -> Findings:
             raise UnknownFeed("no feed has that id", advice=no_scheme) from None
 
 
-def _facts(findings: Findings, result: ProbeResult) -> Iterator[tuple[str, str]]:
+def _facts(findings: ProbeReport, result: ProbeResult) -> Iterator[tuple[str, str]]:
     settings, found = findings.settings, findings.description
     if settings:
         yield "source", str(settings.location)

@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from feedkit import Summary
 from feedkit._util import display
-from feedkit.cli.commands import bad_ids, manager_for_reading
+from feedkit.cli.commands import manager_for_reading
 from feedkit.cli.selection import selected, shown_status
 from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
 from feedkit.errors import problem_text
@@ -18,14 +18,15 @@ def status(args: Namespace) -> int:
     with manager_for_reading(args) as manager:
         feeds = selected(manager, args)
         if not args.ids:
-            complain(*bad_ids(manager))
+            complain(*manager._feeds.unlisted())
+        is_incomplete = not args.ids and manager._feeds.unreadable_source()
         if args.json:
             show_json([_as_json(feed, args) for feed in manager._listing().statuses([feed_id for feed_id, _ in feeds])])
         elif args.held:
             say(*(line for _, feed in feeds if not isinstance(feed, Brief) for line in _hold_lines(feed)))
         else:
             show_table(("FEED", "STATE", "VERSION", "SIZE", "LAST SUCCESS", "DETAIL"), (_row(*one) for one in feeds))
-    return 0
+    return 2 if is_incomplete else 0
 
 
 def _row(feed_id: str, feed: Brief | Summary) -> tuple[str, ...]:

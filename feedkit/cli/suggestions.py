@@ -14,7 +14,7 @@ from typing import NamedTuple
 from feedkit import ProbeResult
 from feedkit.config.file import is_secret
 from feedkit.download.masking import MASK
-from feedkit.download.probe.run import Findings
+from feedkit.download.probe.run import ProbeReport
 from feedkit.download.secrets import may_be_secret, may_hold_a_key
 from feedkit.settings.feed import DECLARED
 
@@ -44,7 +44,9 @@ class _Line(NamedTuple):
         return line if self.is_active else f"# {line}"
 
 
-def suggested_table(findings: Findings, result: ProbeResult, given: Mapping[str, object], url: str | None) -> list[str]:
+def suggested_table(
+    findings: ProbeReport, result: ProbeResult, given: Mapping[str, object], url: str | None
+) -> list[str]:
     """For a URL, a whole feed. For an id, the settings to add to its table. `given` are those from --set."""
     name = _name_for(findings) if url else findings.feed_id
     prefix = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_")
@@ -67,14 +69,14 @@ def suggested_table(findings: Findings, result: ProbeResult, given: Mapping[str,
     return [f"# {purpose}", *heading, *map(str, lines.values())]
 
 
-def _name_for(findings: Findings) -> str:
+def _name_for(findings: ProbeReport) -> str:
     """An id from the host's name: shop for www.shop.example."""
     labels = findings.settings.location.host.split(".") if findings.settings else []
     names = [label for label in labels[:-1] if label not in ("www", "ftp", "sftp", "co", "com")]
     return names[-1] if names and not names[-1].isdecimal() else "feed"
 
 
-def _given_line(findings: Findings, key: str, value: object, prefix: str) -> _Line:
+def _given_line(findings: ProbeReport, key: str, value: object, prefix: str) -> _Line:
     settings, declared = findings.settings, DECLARED[key]
     if key == "username":  # without a password, it may be a key
         return _Line(key, _toml(value)) if settings and settings.password else _Line(key, '"..."', "as you gave it")
@@ -105,7 +107,7 @@ def _variable(*words: str) -> dict[str, str]:
     return {"env": re.sub(r"[^A-Z0-9]+", "_", "_".join(words).upper())}
 
 
-def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator[_Line]:
+def _for_error(findings: ProbeReport, result: ProbeResult, prefix: str) -> Iterator[_Line]:
     error, settings = findings.error, findings.settings
     if not (error and (key := error.setting)):
         return
@@ -138,7 +140,7 @@ def _for_error(findings: Findings, result: ProbeResult, prefix: str) -> Iterator
         yield _Line(key, error.value, "" if is_certain else "see the result above", is_certain)
 
 
-def _for_content(findings: Findings, result: ProbeResult) -> Iterator[_Line]:
+def _for_content(findings: ProbeReport, result: ProbeResult) -> Iterator[_Line]:
     found, settings = findings.description, findings.record_settings
     if not found or result["error_code"] == "invalid_content":
         return

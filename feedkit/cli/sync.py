@@ -9,7 +9,7 @@ from pathlib import Path
 from feedkit import Alert, DownloadManager
 from feedkit.cli import terminal
 from feedkit.cli.bars import bars
-from feedkit.cli.commands import bad_ids, config_path, open_manager
+from feedkit.cli.commands import config_path, open_manager
 from feedkit.cli.selection import has_options, selected
 from feedkit.cli.sweep import Sweep
 from feedkit.cli.watch import watch
@@ -35,7 +35,7 @@ def sync(args: Namespace) -> int:
 
 def _open_sweep(args: Namespace) -> Sweep:
     sweep = Sweep(_open_quiet_manager(args) if args.quiet else open_manager(args), args.quiet)
-    errors = [] if args.ids else bad_ids(sweep.manager)
+    errors = [] if args.ids else list(sweep.manager._feeds.unlisted())
     sweep.counts["failed"], sweep.exit_code = len(errors), terminal.complain(*errors)
     return sweep
 
@@ -43,6 +43,8 @@ def _open_sweep(args: Namespace) -> Sweep:
 def _ids(args: Namespace, manager: DownloadManager) -> list[str]:
     if has_options(args):
         return [feed_id for feed_id, feed in selected(manager, args) if isinstance(feed, Brief) or feed["configured"]]
+    if not args.ids and manager._feeds.unreadable_source():  # that has been reported, and must not stop the others
+        return manager._feeds.ids(tolerant=True)
     return list(dict.fromkeys(args.ids)) or manager.feed_ids()
 
 

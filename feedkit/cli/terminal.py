@@ -1,6 +1,6 @@
 """Prints the command line's messages and tables, with control characters escaped and colour only on a terminal.
 
-Runs on the main thread, except that any thread may log through OneLineLogHandler.
+Runs on the main thread, except that any thread may log through LogHandler.
 """
 
 from __future__ import annotations
@@ -64,27 +64,19 @@ def exit_code_for(error: object) -> int:
     return 2 if isinstance(error, ConfigError | UnknownFeed | UriMissing) else 1
 
 
-class OneLineLogHandler(logging.Handler):
-    """Prints a log record, such as a library's warning, as one escaped line with no traceback."""
+class LogHandler(logging.Handler):
+    """Prints a record, such as a library's warning, as one escaped line; if it `is_verbose`, with its time."""
 
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            complain(record.getMessage())
-        except OSError:
-            self.handleError(record)
-
-
-class _VerboseLogHandler(logging.Handler):
-    def __init__(self, tracebacks: bool) -> None:
-        super().__init__()
-        self._tracebacks = tracebacks
+    def __init__(self, level: int, *, is_verbose: bool = False, tracebacks: bool = False) -> None:
+        super().__init__(level)
+        self._is_verbose, self._tracebacks = is_verbose, tracebacks
 
     def emit(self, record: logging.LogRecord) -> None:
         lines = [f"{date(record.created)} {record.levelname} {record.getMessage()}"]
         if self._tracebacks and record.exc_info:
             lines += logging.Formatter().formatException(record.exc_info).split("\n")
         try:
-            say(*lines, error=True)
+            say(*lines if self._is_verbose else [f"feedkit: {with_options(record.getMessage())}"], error=True)
         except OSError:
             self.handleError(record)
 
@@ -93,7 +85,7 @@ def show_log(*, tracebacks: bool) -> None:
     """Print all of feedkit's log. A traceback may show an address with its key."""
     log = logging.getLogger("feedkit")
     log.setLevel(logging.DEBUG)
-    log.addHandler(_VerboseLogHandler(tracebacks))
+    log.addHandler(LogHandler(logging.DEBUG, is_verbose=True, tracebacks=tracebacks))
 
 
 def show_json(items: object) -> None:

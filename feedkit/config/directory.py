@@ -70,10 +70,6 @@ class FeedDirectory:
         """Yield all that is wrong with the entries. The config server is not asked."""
         unreadable_defaults = list(problems.unreadable(self._defaults, None)) if read_secrets else []
         yield from unreadable_defaults
-        try:
-            self._changing()
-        except FeedError as error:
-            yield error
         for feed_id, entry in self._entries(tolerant=True).items():
             errors: list[FeedError] = []
             if isinstance(entry, FeedRow):
@@ -87,21 +83,30 @@ class FeedDirectory:
                     self.settings(feed_id, None)  # some problems show only in a secret's text, or with the defaults
                 except FeedError as error:
                     yield error
-        yield from self.bad_ids()
+        yield from self.unlisted()
 
-    def bad_ids(self) -> Iterator[ConfigError]:
-        """The errors for entries whose id is not valid. No feed's status can show them."""
+    def unlisted(self) -> Iterator[FeedError]:
+        """The errors that no feed's status can show: for an id that is not valid, or an unreadable `feeds_from`."""
         keys = list(self._fixed())
         with suppress(FeedError):
             keys += self._changing()
             if isinstance(self._feeds_from, TableFile):
                 for row in self._feeds_from.table().rows_without_id:
                     yield ConfigError(f"{self._place_of(row)}: {row.problem}")
+        yield from filter(None, [self.unreadable_source()])
         for key in keys:
             try:
                 feed_id_of(key)
             except ConfigError as error:
                 yield error
+
+    def unreadable_source(self) -> FeedError | None:
+        """Why `feeds_from` has given no feeds yet."""
+        try:
+            self._changing()
+        except FeedError as error:
+            return error
+        return None
 
     def errors(self, feed_ids: Iterable[str]) -> dict[str, FeedError]:
         """Of those among these feeds whose entry is bad."""
@@ -165,10 +170,7 @@ class FeedDirectory:
             if other != configured:  # the checksum is that of another file
                 merged.pop("checksum_url", None)
             merged |= {"location": other, "trusted": True} | _login(other)
-        switched_off = frozenset(key for key, value in merged.items() if value is None)
-        return Settings(
-            **merged, configured=found is not None, configured_location=configured, switched_off=switched_off
-        ).with_records_for_pages()
+        return _finished(merged, configured=found is not None, configured_location=configured)
 
     def settings_with(self, feed_id: str, overrides: Mapping[str, Any]) -> Settings:
         """The feed's settings with these on top. Another `location` gets none of its credentials, on any origin."""
@@ -204,10 +206,10 @@ class FeedDirectory:
         merged = self._merged(feed_id, defaults, own | given | {"headers": headers})
         if "location" not in merged:
             raise _no_location(feed_id)
-        return Settings(**merged, configured_location=merged["location"]).with_records_for_pages()
+        return _finished(merged, configured_location=merged["location"])
 
     def _defaults_for_untrusted(self) -> dict[str, Any]:
-        defaults = _without_credentials(self._defaults) | {"trusted": False, "from_config_server": True}
+        defaults = _without_credentials(self._defaults) | {"trusted": False, "from_untrusted_config": True}
         for key in "location", "checksum_url":  # either may hold a key
             defaults.pop(key, None)
         return defaults
@@ -311,6 +313,11 @@ class FeedDirectory:
             return finish(value, self._base) if finish else value
         except ValueError as error:
             raise config_error(feed_id, f"{given_as or key} {error}") from None
+
+
+def _finished(merged: dict[str, Any], **origin: Any) -> Settings:
+    switched_off = frozenset(key for key, value in merged.items() if value is None)
+    return Settings(**merged, **origin, switched_off=switched_off).with_records_for_pages()
 
 
 def _entry_in(entries: Mapping[Any, object], feed_id: str) -> object:

@@ -36,6 +36,7 @@ class TableFile:
         self._path, self.name = path, os.path.basename(path)
         self._lock = PerProcess(threading.RLock)
         self._stamp: str | None = None
+        self._failed_stamp: str | None = None
         self._table: FeedTable | None = None
         self._settled: tuple[float, FeedTable] | None = None  # takes the table's place at that time
 
@@ -59,7 +60,7 @@ class TableFile:
     def _read_again(self, seen: str) -> None:
         from feedkit.config.table import read_table
 
-        self._settled, last = None, self._table
+        last = self._table
         try:
             with open(self._path, "rb") as file:
                 table, changed_at = read_table(file), os.fstat(file.fileno()).st_mtime
@@ -68,9 +69,13 @@ class TableFile:
             error = error.replace(finding=f"feeds_from {self._path!r}: {error.finding}")
             if last is None:
                 raise error from None
-            log.warning("%s", error.with_advice("going on with its feeds as they were"))
+            if seen != self._failed_stamp:
+                log.warning("%s", error.with_advice("going on with its feeds as they were"))
+            self._failed_stamp = seen
+            if isinstance(cause, OSError):  # it may pass although the file stays the same
+                return
         else:
-            self._table = table
+            self._table, self._settled = table, None
             if last and (lost := _lost_end(last, table)):
                 is_cut_in_a_row = last.ends_in_line_break and not table.ends_in_line_break
                 wait = SETTLE_IF_CUT_IN_A_ROW if is_cut_in_a_row or not table.rows else SETTLE

@@ -26,7 +26,7 @@ from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import read_small
 from feedkit.errors import ConfigError, FeedError, FeedNotFound, FeedTooLarge, SourceUnavailable
 from feedkit.settings.feed import feed_id_of
-from feedkit.settings.neighbours import TIMEOUT, Neighbour
+from feedkit.settings.services import TIMEOUT, ServiceConfig
 
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
@@ -54,7 +54,7 @@ class _Memory:
 class ConfigServer:
     """Safe from any thread."""
 
-    def __init__(self, config: Neighbour) -> None:
+    def __init__(self, config: ServiceConfig) -> None:
         self._config = config
         self._login, other = (config.http(config.url.replace("{feed_id}", digit)) for digit in "12")
         self._home = self._login.location

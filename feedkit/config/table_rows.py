@@ -53,7 +53,8 @@ def _typed(key: str, text: str) -> object:
         meanings.append(text.replace(",", "."))
     if text.lower() in _FLAGS:
         meanings.append(_FLAGS[text.lower()])
-    meanings.append([name.strip() for name in text.split(",")] if key == "require" else text)
+    if key in ("require", "ignore_fields"):
+        meanings.insert(0, [name.strip() for name in text.split(",")])
     for meaning in meanings:
         with suppress(ValueError):
             declared.parse(meaning, Path("/"))

@@ -29,7 +29,7 @@ from feedkit.cache.transitions import AttemptResult
 from feedkit.cache.versions.streams import FeedStream, usual_envelope
 from feedkit.checks import next_page, refusals
 from feedkit.checks.judge import Judge, Judgement, LastVersion, reads_records, refusal_for
-from feedkit.checks.rules import Finding
+from feedkit.checks.rules import HoldReason
 from feedkit.checks.sameness import has_same_records, is_same_feed
 from feedkit.checks.scan import TransferScan
 from feedkit.download.job import Job
@@ -244,7 +244,7 @@ class DownloadAttempt:
             if any(self._repeats(new, content, open_stored(content)) for content in decision.rolled_back):
                 finding, advice = "it is the content that was rolled back", "wait for a corrected export"
                 reason = FeedHeld(finding, advice=advice, held=True)
-            return attrs.evolve(judgement, finding=Finding(reason)) if reason else judgement
+            return attrs.evolve(judgement, finding=HoldReason(reason)) if reason else judgement
 
     def _refuse_or_validate(self, file: FeedFile) -> FeedHeld | None:
         """Raises if the file is refused. Returns the reason, if the feed's `validate` holds it."""

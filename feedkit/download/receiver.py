@@ -12,9 +12,9 @@ from feedkit.download.job import Job
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.sources.transfer import StartOver, Transfer
 from feedkit.errors import BrokenPipe
-from feedkit.unpack.packed_files import sizes_of_files
 from feedkit.unpack.streams import Chunks
 from feedkit.unpack.unpack import Unpacker
+from feedkit.unpack.whole_archives import sizes_of_files
 
 T = TypeVar("T")
 

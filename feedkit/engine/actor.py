@@ -72,8 +72,8 @@ from feedkit.engine.committer import Committed, Committer
 from feedkit.engine.executor import Executor
 from feedkit.engine.futures import Replies
 from feedkit.engine.inbox import Inbox
-from feedkit.engine.limits import Limits
 from feedkit.engine.messages import AttemptEnded, Call, Cancel, Fetch, Finish, Get, Pause, RunCallback, Start
+from feedkit.engine.scheduler import Limits
 from feedkit.engine.waiters import Waiters
 from feedkit.errors import CacheError, FeedError
 from feedkit.feed_state import Ending, Outcome

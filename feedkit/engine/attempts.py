@@ -22,9 +22,8 @@ from feedkit.engine.active import ActiveDownload, State
 from feedkit.engine.backlog import Backlog
 from feedkit.engine.executor import Executor
 from feedkit.engine.hung_hosts import HungHosts
-from feedkit.engine.limits import Limits
 from feedkit.engine.messages import AttemptEnded, Finish
-from feedkit.engine.scheduler import Scheduler
+from feedkit.engine.scheduler import Limits, Scheduler
 from feedkit.errors import FeedError, InvalidContent, SourceUnavailable
 
 LOOK_AGAIN = 0.05  # seconds between tries, while another manager has the host or an earlier attempt is in `validate`

@@ -25,8 +25,8 @@ from feedkit.download.job import Job
 from feedkit.engine.futures import Replies
 from feedkit.engine.handover import in_multiprocessing_child, in_server_worker
 from feedkit.engine.inbox import Inbox
-from feedkit.engine.limits import Limits
 from feedkit.engine.messages import Call, Cancel, Get
+from feedkit.engine.scheduler import Limits
 from feedkit.notify.dispatcher import Dispatcher
 from feedkit.status import Status
 
@@ -55,12 +55,12 @@ class Engine:
         self.exiting = False
 
     @property
-    def on_own_thread(self) -> bool:
+    def is_engine_thread(self) -> bool:
         """Whether the caller is a callback, or other user code on one of this engine's threads."""
         return getattr(threading.current_thread(), "engine", None) is self
 
     def require_open(self) -> None:
-        self.inbox.require_open(while_closing=self.on_own_thread)
+        self.inbox.require_open(while_closing=self.is_engine_thread)
 
     def start(self) -> None:
         """Start the threads, unless they run. The actor's thread starts the others, where no Ctrl-C can strike."""
@@ -74,13 +74,13 @@ class Engine:
         caller = threading.current_thread()
         if self.exiting and caller.daemon and not getattr(caller, "engine", None):
             raise RuntimeError("the interpreter is exiting")  # or such a thread could delay the exit for ever
-        if self.on_own_thread and caller.name in ("feedkit-actor", "feedkit-commit"):  # it would wait for itself
+        if self.is_engine_thread and caller.name in ("feedkit-actor", "feedkit-commit"):  # it would wait for itself
             raise RuntimeError("a log handler can't have the manager change anything; use a callback")
         self.start()
         ident = threading.get_ident()
         try:
             self._sending_threads.add(ident)
-            self.inbox.send(call, while_closing=self.on_own_thread or isinstance(call, Cancel))
+            self.inbox.send(call, while_closing=self.is_engine_thread or isinstance(call, Cancel))
         finally:
             self._sending_threads.discard(ident)
 
@@ -107,7 +107,7 @@ class Engine:
         if cancel:
             self._dispatcher.stop(0)
         # A signal handler may call this in the middle of `send`, while its thread has the inbox's lock.
-        would_wait_for_itself = self.on_own_thread or threading.get_ident() in self._sending_threads
+        would_wait_for_itself = self.is_engine_thread or threading.get_ident() in self._sending_threads
         if not self._thread or would_wait_for_itself:
             return
         try:

@@ -20,7 +20,7 @@ from feedkit.download.job import Job
 from feedkit.engine.active import ActiveDownload
 from feedkit.errors import FeedError
 from feedkit.feed_state import Claim
-from feedkit.notify.receiver import Receiver
+from feedkit.notify.delivery import Receiver
 from feedkit.status import Callback
 
 

@@ -22,6 +22,13 @@ URGENT = -(2**62)  # added to an urgent item's rank
 EXTRA_AFTER = 1.0  # seconds
 
 
+@attrs.frozen
+class Limits:
+    workers: int
+    per_host: int
+    max_cache_size: int | None
+
+
 @attrs.frozen(eq=False)
 class _Entry(Generic[T]):
     item: T

@@ -20,15 +20,21 @@ def for_programs(alert: StoredAlert) -> Alert:
     return {"feed_id": alert["feed_id"], "event": alert["event"], "message": message}
 
 
+def still_true(alerts: list[StoredAlert]) -> list[StoredAlert]:
+    """Without a recovery after which the feed has failed again. Grouped, it could come last and mislead."""
+    last = {alert["feed_id"]: alert for alert in alerts}
+    return [alert for alert in alerts if alert["event"] != "recovered" or last[alert["feed_id"]] is alert]
+
+
 def title(alerts: list[StoredAlert]) -> str:
     counts = Counter(event for event, _ in dict.fromkeys((alert["event"], alert["feed_id"]) for alert in alerts))
     return "feedkit: " + ", ".join(f"{counted(count, 'feed')} {event}" for event, count in counts.items())
 
 
 def body(alerts: list[StoredAlert]) -> str:
-    """A paragraph for each event, host and cause, in the order in which they began."""
+    """A paragraph for each event, host and cause, in the order in which they began. Recoveries come last."""
     groups: dict[tuple[str, str, str], list[StoredAlert]] = {}
-    for alert in alerts:
+    for alert in sorted(alerts, key=lambda alert: alert["event"] == "recovered"):
         code = alert["status"]["error_code"] if alert["status"]["state"] == "failed" else ""
         groups.setdefault((alert["event"], alert["host"], code), []).append(alert)
     largest = sorted(groups, key=lambda name: -len(groups[name]))[:MOST_GROUPS]

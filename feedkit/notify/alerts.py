@@ -15,7 +15,7 @@ from typing import Any
 from feedkit.cache.catalog.alerts import StoredAlert
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, missing_extra
 from feedkit.notify import alert_text
-from feedkit.settings import neighbours
+from feedkit.settings import services
 from feedkit.status import Alert
 
 TEST_MESSAGE = "This is a test. Alerts about feeds will come here."
@@ -78,6 +78,7 @@ class AppriseAddress(AlertReceiver):
         self.name = f"address {number} of `alerts`" + (f" ({scheme[0]})" if scheme else "")
 
     def send(self, alerts: list[StoredAlert]) -> None:
+        alerts = alert_text.still_true(alerts)
         is_good_news = all(alert["event"] == "recovered" for alert in alerts)
         self._notify(alert_text.title(alerts), alert_text.body(alerts), "success" if is_good_news else "failure")
 
@@ -130,7 +131,7 @@ def alert_receivers(alerts: object, base: Path) -> tuple[AlertReceiver, ...]:
     receivers: dict[bytes, AlertReceiver] = {}
     for number, one in enumerate(given, 1):
         if not isinstance(one, AlertReceiver):
-            one = AlertFunction(one) if callable(one) else _address(neighbours.text("alerts", one, base), number)
+            one = AlertFunction(one) if callable(one) else _address(services.text("alerts", one, base), number)
         receivers.setdefault(one.identity, one)
     return tuple(receivers.values())
 

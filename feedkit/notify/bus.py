@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from feedkit._util.fork import PerProcess
 from feedkit.errors import ConfigError, SourceUnavailable, missing_extra
-from feedkit.settings.neighbours import TIMEOUT, Neighbour
+from feedkit.settings.services import TIMEOUT, ServiceConfig
 
 SCHEMES = ("redis", "rediss", "amqp", "amqps")
 
@@ -56,7 +56,7 @@ def broker_options(url: str) -> dict[str, Any]:
 class Bus:
     """The Receiver for the `messaging` setting. It keeps its connection open between deliveries."""
 
-    def __init__(self, config: Neighbour) -> None:
+    def __init__(self, config: ServiceConfig) -> None:
         self.name = f"messaging {broker_name('messaging', config.url)}"
         self._url, self._queue, self._amqp = config.url, config.queue, config.url.startswith("amqp")
         if len(config.queue.encode()) > 255:

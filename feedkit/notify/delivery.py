@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.catalog.outbox import Message, Outbox
@@ -17,7 +18,6 @@ from feedkit.cache.db.base import LONGEST_LOCK_WAIT, LockState, OwnerLock
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError, FeedError
-from feedkit.notify.receiver import Receiver
 
 BATCH = 100
 MOST_ALERTS = 50_000  # in one message
@@ -26,6 +26,17 @@ LONGEST_WAIT = 30  # before a refused message is tried again
 LONGEST_REST = 5  # before a receiver that seems to be down gets any message
 
 log = logging.getLogger("feedkit")
+
+
+class Receiver(Protocol):
+    identity: bytes  # tells it from other receivers; only its salted hash is stored
+    name: str  # safe to log
+
+    def deliver(self, body: str) -> None:
+        """Return once the receiver has the message, else raise a FeedError. Never blocks for long."""
+
+    def hang_up(self) -> None:
+        """Close the connection; the next delivery opens a new one. Safe while a delivery runs, which may then fail."""
 
 
 class Delivery:

@@ -17,8 +17,7 @@ from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.store import Store
 from feedkit.errors import CacheError
 from feedkit.notify.alerts import AlertReceiver
-from feedkit.notify.delivery import AlertDelivery, Delivery
-from feedkit.notify.receiver import Receiver
+from feedkit.notify.delivery import AlertDelivery, Delivery, Receiver
 
 GIVE_UP_AFTER = 3.0  # `stop` waits no longer than this for the next delivery
 LONGEST_FLUSH = 20.0

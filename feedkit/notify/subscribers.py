@@ -12,8 +12,8 @@ import attrs
 from feedkit.cache.catalog.outbox import ON_ACK, ON_DOWNLOAD, ON_VERSION
 from feedkit.notify.alerts import AlertReceiver, alert_receivers
 from feedkit.notify.bus import Bus
-from feedkit.notify.receiver import Receiver
-from feedkit.settings.neighbours import Neighbour, neighbour
+from feedkit.notify.delivery import Receiver
+from feedkit.settings.services import ServiceConfig, service_config
 from feedkit.status import Callback
 
 
@@ -27,8 +27,8 @@ class Subscribers:
     @classmethod
     def of(cls, callback: object, dirigent: object, messaging: object, alerts: object, base: Path) -> Subscribers:
         urls = {"callback": None if callable(callback) else callback, "dirigent": dirigent}
-        webhooks = tuple(_webhook(neighbour(name, url, base)) for name, url in urls.items() if url is not None)
-        buses = () if messaging is None else (Bus(neighbour("messaging", messaging, base)),)
+        webhooks = tuple(_webhook(service_config(name, url, base)) for name, url in urls.items() if url is not None)
+        buses = () if messaging is None else (Bus(service_config("messaging", messaging, base)),)
         return cls(callback if callable(callback) else None, webhooks, buses, alert_receivers(alerts, base))
 
     @property
@@ -46,7 +46,7 @@ class Subscribers:
         return webhooks | {bus.identity: ON_DOWNLOAD for bus in self.buses}
 
 
-def _webhook(config: Neighbour) -> Receiver:
+def _webhook(config: ServiceConfig) -> Receiver:
     from feedkit.notify.webhook import Webhook  # requests is slow to load
 
     return Webhook(config)

@@ -11,13 +11,13 @@ from feedkit._util.fork import PerProcess
 from feedkit.download.job import Job, stopped_after
 from feedkit.download.sources.http.client import Connections, HttpSession, release
 from feedkit.errors import FeedError, SourceUnavailable
-from feedkit.settings.neighbours import TIMEOUT, Neighbour
+from feedkit.settings.services import TIMEOUT, ServiceConfig
 
 
 class Webhook:
     """The Receiver for the Dirigent or a callback URL. It signs each body with HMAC-SHA256 if it has a `secret`."""
 
-    def __init__(self, config: Neighbour) -> None:
+    def __init__(self, config: ServiceConfig) -> None:
         self._settings, self._secret = config.http(config.url), config.secret
         self._connections = PerProcess(Connections)
         self._jobs: PerProcess[set[Job]] = PerProcess(set)

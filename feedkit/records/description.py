@@ -9,6 +9,7 @@ import attrs
 
 from feedkit.records import detect
 from feedkit.records.diff import Diff, LeftOut, UnreadableSide
+from feedkit.records.formats.base import RecordBatch
 from feedkit.records.key_guess import guess_key
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import Reading, resolve
@@ -16,6 +17,7 @@ from feedkit.records.settings import NONE_SET, Envelope, KeySetting, RecordSetti
 from feedkit.records.text import ANY_BYTES, END, FeedFile, codecs_to_try, decodes
 
 MOST_FIELDS = 1000
+ALL_FIELDS_UP_TO = 2_000_000  # bytes; after those, only every 50th record is looked at for more fields
 MOST_COMMON_ENCODING = "cp1252"
 
 
@@ -55,12 +57,13 @@ def describe(file: FeedFile, settings: RecordSettings, usual: Envelope | None = 
 
 def _with_records(known: Description, reading: Reading) -> Description:
     format = reading.format
-    count, fields = 0, dict.fromkeys(format.columns)
+    count, size, fields = 0, 0, dict.fromkeys(format.columns)
     try:
         for batch in reading.batches():
-            count += len(batch.raws)
+            count, size = count + len(batch.raws), size + sum(map(len, batch.raws))
             if len(fields) < MOST_FIELDS:
-                fields |= dict.fromkeys(itertools.chain.from_iterable(format.parse(batch)))
+                some = batch if size <= ALL_FIELDS_UP_TO else RecordBatch(batch.raws[::50])
+                fields |= dict.fromkeys(itertools.chain.from_iterable(format.parse(some)))
     except UnreadableRecords as error:
         return attrs.evolve(known, fields=tuple(fields)[:MOST_FIELDS], problem=str(error))
     key, key_problem, left_out = reading.settings.key, None, LeftOut()

@@ -291,7 +291,7 @@ class Diff:
         return self._changes_from(self._old) if self._old else itertools.chain.from_iterable(self._all_as_added())
 
     def _changes_from(self, old_side: _DiffSide) -> Iterator[Change]:
-        has_key, ignored = bool(self._settings.key), self._settings.ignore_fields or ()
+        has_key, ignored = bool(self._settings.key), self._settings.ignored
         pairs = (pair for pair in self._store.pairs() if _may_differ(pair[1], pair[2], has_key, self._is_spelled_alike))
         for some in _in_blocks(pairs, lambda pair: len(pair[1] or b"") + len(pair[2] or b"")):
             self._checkpoint()

@@ -33,7 +33,11 @@ DEEPEST_HOLDER = 3
 
 _ADDRESS = re.compile(r"https?://|[/?]|[\w./-]+\?", re.I)
 _DATE_OR_WORDS = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d|.*\s")  # as in "next": "2026-01-31", the next export
-_NAMES_OF_NEXT = re.compile(rb'next\w{0,12}"\s*:'), re.compile(rb'has_?more"\s*:'), re.compile(rb'"rel"\s*:\s*"next"')
+_NAMES_OF_NEXT = (
+    re.compile(rb'next[\w-]{0,12}"\s*:'),
+    re.compile(rb'has[_-]?more"\s*:'),
+    re.compile(rb'"rel"\s*:\s*"next"'),
+)
 
 
 class Paging(NamedTuple):

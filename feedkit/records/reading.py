@@ -1,7 +1,7 @@
 """Opens a file as records. `resolve` is the only place that guesses its format, encoding, dialect, header and lists.
 
 To add a format, write a RecordFormat in formats/, and add its name to FormatName, its syntax to detect.py, and a row to
-FORMATS.
+OPENERS.
 """
 
 from __future__ import annotations
@@ -41,13 +41,13 @@ def _open_text(wanted: _FileToOpen) -> RecordFormat:
     if key_fields != (lines.FIELD,) and detect.is_json_below_comments(text.head):
         line = text.line_at(text.buffer().from_first_data().offset)
         raise UnreadableRecords("a comment stands above the JSON, which allows none", line)
-    if isinstance(wanted.first_page, lines.PlainList):
-        return lines.PlainList(text)
+    if isinstance(wanted.first_page, lines.PlainText):
+        return lines.PlainText(text)
     layout = find_layout(text.head, key_fields, wanted.settings.separator)
     if isinstance(wanted.first_page, Table):
         return Table(text, continued_layout(wanted.first_page.layout, wanted.first_page.text.head, layout, text.head))
     wants_lines = key_fields == (lines.FIELD,) and not (layout and layout.width > 1 and lines.FIELD in layout.header)
-    return lines.PlainList(text) if wants_lines or not layout else Table(text, layout)
+    return lines.PlainText(text) if wants_lines or not layout else Table(text, layout)
 
 
 def _open_workbook(wanted: _FileToOpen) -> RecordFormat:
@@ -65,7 +65,7 @@ def _open_json(wanted: _FileToOpen) -> RecordFormat:
     return JsonDocument(FeedText(wanted.file, wanted.codec), wanted.settings, wanted.usual, is_lines)
 
 
-FORMATS: dict[detect.Syntax, Callable[[_FileToOpen], RecordFormat]] = {
+OPENERS: dict[detect.Syntax, Callable[[_FileToOpen], RecordFormat]] = {
     "text": _open_text,
     "workbook": _open_workbook,
     "xml": _open_xml,
@@ -93,13 +93,13 @@ def resolve(
     if first_page and first_page.lists and not settings.records:
         settings = attrs.evolve(settings, records=first_page.lists)
     syntax = detect.syntax_of(file)
-    if syntax not in FORMATS:
+    if syntax not in OPENERS:
         raise UnreadableRecords("it is a binary file or a web page")
     if not codec and syntax != "workbook":
         *earlier, last = codecs_to_try(file, settings.encoding)
         codec = next((one for one in earlier if decodes(file, one)), last)
     with ExitStack() as cleanup:
-        format = FORMATS[syntax](_FileToOpen(file, codec, settings, usual, is_lenient, first_page, cleanup))
+        format = OPENERS[syntax](_FileToOpen(file, codec, settings, usual, is_lenient, first_page, cleanup))
         cleanup.callback(format.close)
         return Reading(format, settings, cleanup.pop_all())
 

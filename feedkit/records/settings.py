@@ -21,6 +21,10 @@ class RecordSettings:
     max_left_out: float | None = None
 
     @property
+    def ignored(self) -> tuple[str, ...]:
+        return self.ignore_fields or ()
+
+    @property
     def key_fields(self) -> tuple[str, ...]:
         return (self.key,) if isinstance(self.key, str) else self.key or ()
 

@@ -12,11 +12,9 @@ from typing import Any, BinaryIO, TypeVar
 
 import attrs
 
-from feedkit._util.frozen import frozen_for_mypy
 from feedkit.errors import ConfigError
 from feedkit.records.settings import KeySetting
 from feedkit.settings import suppliers, values
-from feedkit.settings.declaration import Declaration, setting
 from feedkit.settings.location import HTTP_SCHEMES, PAGE, Location, pasted_location, with_day
 from feedkit.settings.schedule import expression as schedule_expression
 from feedkit.settings.suppliers import ClientCertificate, OAuth2Client, ProxySetting
@@ -26,6 +24,37 @@ DEFAULT_MAX_SIZE = 10 * 1000**3
 
 # These two follow every redirect; all other headers count as credentials.
 PUBLIC_HEADERS = ("user-agent", "accept")
+
+
+@attrs.frozen(kw_only=True)
+class Declaration:
+    default: object
+    parse: Callable[[Any, Path], object]  # gets the raw value and the config's folder, and leaves secrets unread
+    can_be_off: bool = False  # `false` means None, so that a feed can switch off a default
+    may_hold_secrets: bool = False  # it takes {env = ...} or {file = ...}, which are read at each call
+    finish: Callable[[Any, Path], object] | None = None  # completes the parsing, once the secrets are read
+    is_credential: bool = False  # it belongs to the origin of `location`, and goes nowhere else
+    is_public: bool = False  # a credential that is no secret
+    never_shown: bool = False  # a bad value may be an address with a key
+    names_files: bool = False  # of this machine, as its text or as Paths in its table; the config server may not
+    local_only: bool = False  # it is ignored if the config server gives it
+    schemes: tuple[str, ...] = ()  # if there are any, `location` must have one of them
+    # Whether it is part of the feed's fingerprint, unless it has its default. A function gets the Settings, and returns
+    # that part or None.
+    identity: bool | Callable[[Any], object] = False
+
+    @property
+    def may_be_shown(self) -> bool:
+        """Whether a message may quote the value."""
+        return self.is_public or not (self.may_hold_secrets or self.is_credential or self.never_shown)
+
+
+def setting(
+    default: object, parse: Callable[[Any], object] | None = None, *, with_base: Any = None, **more: Any
+) -> Any:
+    """A field of Settings that users can set. A parser `with_base` also gets the folder that paths are relative to."""
+    declaration = Declaration(default=default, parse=(lambda value, _: parse(value)) if parse else with_base, **more)
+    return attrs.field(default=default, metadata={"declaration": declaration})
 
 
 def _name(thing: Any) -> object:
@@ -96,7 +125,7 @@ def _timezone_identity(settings: Settings) -> object:
     return str(settings.timezone) if settings.location.is_dated else None
 
 
-@frozen_for_mypy(repr=False, kw_only=True)
+@attrs.frozen(repr=False, kw_only=True)
 class Settings:
     """Checked values, with durations in seconds, sizes in bytes and secrets read.
 
@@ -195,7 +224,7 @@ class Settings:
     # Users can't set these. They say where the settings came from.
     configured: bool = True  # false when only `uri=` names the feed
     trusted: bool = True  # false when the config server gave the location
-    from_config_server: bool = False  # unlike `trusted`, a `uri=` does not change it
+    from_untrusted_config: bool = False  # unlike `trusted`, a `uri=` does not change it
     configured_location: Location | None = None  # it stays when `uri=` replaces `location`
     switched_off: frozenset[str] = frozenset()  # the keys that were set to false, rather than left out
 
@@ -240,7 +269,7 @@ class Settings:
             changes |= dict.fromkeys(CREDENTIALS) | {"headers": public_headers(self.headers)}
         if at.username is not None:
             changes |= {"username": at.username, "password": at.password}
-        return attrs.evolve(self, location=at, trusted=not self.from_config_server, **changes)
+        return attrs.evolve(self, location=at, trusted=not self.from_untrusted_config, **changes)
 
     def identity(self) -> bytes:
         """All that decides which bytes a download yields. It holds secrets; only its salted hash is stored."""

@@ -17,7 +17,11 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import attrs
 
-from feedkit.settings.day_format import formatted_day
+_MONTHS = "January February March April May June July August September October November December"
+_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+# What these codes stand for in the C locale, at midnight.
+_SPELLED_OUT = {"c": "%a %b %e %T %Y", "x": "%m/%d/%y", "X": "%T", "r": "%I:%M:%S AM", "p": "AM", "P": "am", "h": "%b"}
+_CODE = re.compile(r"%(?P<flags>[-_^#0-9]*)[EO]?(?P<letter>.)")  # E and O ask for the locale's eras and digits
 
 
 class Scheme(NamedTuple):
@@ -38,7 +42,7 @@ SCHEMES = {
 }
 HTTP_SCHEMES = tuple(name for name, scheme in SCHEMES.items() if scheme.source == "http.source")
 NETWORK_SCHEMES = tuple(name for name, scheme in SCHEMES.items() if scheme.port)
-LONGEST = 16384
+LONGEST_ADDRESS = 16384
 PAGE = "{page}"
 
 _BRACKETS = {"<>", '""', "''", "\u201c\u201d", "\u2018\u2019", "``"}
@@ -164,8 +168,8 @@ def parse_location(text: str) -> Location:
 def relative_address(text: str) -> str:
     """Check and escape a path that a person entered, for `Location.joined`."""
     text = _trimmed(text)
-    if not text or len(text) > LONGEST or _CONTROL.search(unquote(_DATE.sub("", text))):
-        raise ValueError(f"must be one line of 1 to {LONGEST} characters")
+    if not text or len(text) > LONGEST_ADDRESS or _CONTROL.search(unquote(_DATE.sub("", text))):
+        raise ValueError(f"must be one line of 1 to {LONGEST_ADDRESS} characters")
     if text.startswith("//") or re.match(r"[\w+.-]+:", text):
         raise ValueError("must be a whole address with its scheme, or a path that is relative to `location`")
     return _escaped_around_placeholders(text)
@@ -176,8 +180,8 @@ def _parsed(text: str, escape: Callable[[str], str]) -> Location:
     scheme = scheme.lower()
     if not separator or scheme not in NETWORK_SCHEMES:
         raise ValueError("must begin with one of " + ", ".join(f"{known}://" for known in SCHEMES))
-    if len(text) > LONGEST or _CONTROL.search(text):
-        raise ValueError(f"must be one line of at most {LONGEST} characters")
+    if len(text) > LONGEST_ADDRESS or _CONTROL.search(text):
+        raise ValueError(f"must be one line of at most {LONGEST_ADDRESS} characters")
     authority = _PATH_START.split(rest, maxsplit=1)[0]
     server, path = _server(scheme, authority), rest.removeprefix(authority)
     if scheme in HTTP_SCHEMES:
@@ -252,3 +256,17 @@ def _escaped_around_placeholders(path: str) -> str:
 def with_day(path: str, midnight: datetime.datetime) -> str:
     """Fill in each date of a path."""
     return _DATE.sub(lambda date: quote(formatted_day(date[1], midnight), safe="/:*"), path)
+
+
+def formatted_day(format: str, midnight: datetime.datetime) -> str:
+    month, weekday = _MONTHS.split()[midnight.month - 1], _WEEKDAYS.split()[midnight.weekday()]
+    texts = {"B": month, "b": month[:3], "A": weekday, "a": weekday[:3], "s": f"{midnight.timestamp():.0f}"}
+
+    def formatted(code: re.Match[str]) -> str:
+        flags, letter = code["flags"], code["letter"]
+        if letter not in texts and letter not in _SPELLED_OUT:
+            return midnight.strftime(f"%{flags}{letter}")
+        text = texts.get(letter) or formatted_day(_SPELLED_OUT[letter], midnight)
+        return text.upper() if "^" in flags or "#" in flags else text
+
+    return _CODE.sub(formatted, format)

@@ -18,7 +18,7 @@ import regex
 
 LONGEST_PATTERN = 2000  # bytes
 MOST_PARTS = 2000  # once its repeats are written out
-LONGEST_SEARCH = 0.5  # seconds
+SEARCH_SECONDS = 0.5  # seconds
 
 _re_parser = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 _FLAG_NAMES = "IGNORECASE", "LOCALE", "MULTILINE", "DOTALL", "VERBOSE", "ASCII"
@@ -60,7 +60,7 @@ def _with_time_limit(pattern: re.Pattern[bytes]) -> regex.Pattern[bytes]:
 
 def spans(pattern: re.Pattern[bytes], text: bytes, start: int) -> list[tuple[int, int]]:
     """Where the pattern matches. Raises TimeoutError if the search takes too long or too much memory."""
-    matches = _with_time_limit(pattern).finditer(text, start, concurrent=True, timeout=LONGEST_SEARCH)
+    matches = _with_time_limit(pattern).finditer(text, start, concurrent=True, timeout=SEARCH_SECONDS)
     try:
         return [match.span() for match in matches]
     except MemoryError:

@@ -11,17 +11,17 @@ import zlib
 
 from feedkit.errors import InvalidContent
 from feedkit.unpack import compression
-from feedkit.unpack.formats import HEAD, Format, first_control_byte, identify
+from feedkit.unpack.formats import HEAD, Packing, first_control_byte, identify
 from feedkit.unpack.streams import CHUNK
 
 READABLE = ("gzip", "deflate", "zlib")
 _ZLIB_STREAM, _RAW_DEFLATE = 15, -15  # values of zlib's `wbits`
-_GZIP = Format("gzip", b"", compression.gunzip)
-_ZLIB = Format("zlib", b"", compression.unzlib)
-_DEFLATE = Format("deflate", b"", compression.inflate)
+_GZIP = Packing("gzip", b"", compression.gunzip)
+_ZLIB = Packing("zlib", b"", compression.unzlib)
+_DEFLATE = Packing("deflate", b"", compression.inflate)
 
 
-def compression_of(head: bytes, label: str) -> Format | None:
+def compression_of(head: bytes, label: str) -> Packing | None:
     """Return the compression of a body which begins with `head`, or None if the body is not encoded."""
     if head.startswith(b"\x1f\x8b"):
         return _GZIP

@@ -14,7 +14,7 @@ from feedkit.errors import FeedNotFound, FeedTooLarge, InvalidContent, MultipleF
 from feedkit.settings.feed import DEFAULT_MAX_SIZE, Settings
 from feedkit.unpack import codings, zips
 from feedkit.unpack.archives import Member
-from feedkit.unpack.formats import HEAD, Format, identify
+from feedkit.unpack.formats import HEAD, Packing, identify
 from feedkit.unpack.streams import Chunks, part, peek, unsupported
 from feedkit.unpack.turns import Turn
 
@@ -125,7 +125,7 @@ class Unpacker:
                 stream, self.sealed = self._decompressed(stream, format), True
         return stream
 
-    def _decompressed(self, stream: Chunks, format: Format) -> Chunks:
+    def _decompressed(self, stream: Chunks, format: Packing) -> Chunks:
         assert format.decompress
         if format.needs_turn:
             return self._limited(self._turn.run(format.decompress(_from_start(self._spooled(stream)))))
@@ -163,7 +163,7 @@ class Unpacker:
         return files[0].open() if files else iter(())
 
 
-def _identified(stream: Chunks) -> tuple[Format | None, Chunks]:
+def _identified(stream: Chunks) -> tuple[Packing | None, Chunks]:
     """Return the stream's format, if any, and the stream without any text that precedes the packed data."""
     head, stream = peek(stream, HEAD)
     if not (found := identify(head)):

@@ -12,6 +12,7 @@ from werkzeug.wrappers import Request, Response
 
 from feedkit import ConfigError, DownloadManager, HistoryEntry, ProbeResult, VersionNotFound
 from feedkit._util import display
+from feedkit.settings.feed import feed_id_of
 from feedkit.web import causes
 
 FLAGS = {"true": True, "1": True, "on": True, "false": False, "0": False}
@@ -27,11 +28,10 @@ def as_json(value: object, status: int = 200) -> Response:
 def known_id(manager: DownloadManager, feed_id: str) -> str:
     """Return `feed_id` if the manager knows it. Raise UnknownFeed if not, or NotFound if it is malformed."""
     try:
-        manager.status_download(feed_id)
+        feed_id_of(feed_id)
     except ConfigError as error:
-        if error.feed_id is None:  # the id itself is invalid, rather than the feed's settings
-            raise NotFound(str(error)) from None
-        raise
+        raise NotFound(str(error)) from None
+    manager.status_download(feed_id)
     return feed_id
 
 

@@ -121,7 +121,8 @@ class WebApp:
             if error.code == 401 and self._access.token and not _from_page_script(request):
                 response.headers["WWW-Authenticate"] = 'Basic realm="feedkit", charset="UTF-8"'
         except FeedError as error:
-            response = _error_response(request, STATUS_CODES.get(type(error), 422), error.code, error)
+            status = next((status for kind, status in STATUS_CODES.items() if isinstance(error, kind)), 422)
+            response = _error_response(request, status, error.code, error)
         response.headers.update(HEADERS)
         return response(environ, start_response)
 

@@ -72,7 +72,7 @@ def _csv_chunks(cache: FeedCache, pair: FilePair, search: str) -> Generator[byte
             writer = csv.writer(text := io.StringIO())
             for change in some:
                 key = _no_formula(_key_text(change))
-                for difference in fields.differences(change["old"], change["new"], settings.ignore_fields or ()):
+                for difference in fields.differences(change["old"], change["new"], settings.ignored):
                     writer.writerow([change["change"], key, *map(_no_formula, difference)])
             yield text.getvalue().encode(errors="replace")
 
@@ -104,5 +104,5 @@ def _key_text(change: Change) -> str:
 def _listed(change: Change, settings: RecordSettings) -> ListedChange:
     key, text = change["key"], _key_text(change)
     parts = ["" if part is None else fields.text_of(part) for part in (key if isinstance(key, tuple) else [key])]
-    shown = fields.shown_change(change["old"], change["new"], settings.ignore_fields or ())
+    shown = fields.shown_change(change["old"], change["new"], settings.ignored)
     return ListedChange(fields.short(text), parts if 0 < len(text) <= LONGEST_LINKED_KEY else [], shown)

@@ -84,6 +84,7 @@ class ListPage:
             "matching": len(matching),
             "matching_key": _key_of_all(matching) if query.search.strip() or query.state else "",
             "most_at_once": MOST_FEEDS,
+            "unreadable_source": self._manager._feeds.unreadable_source(),
             "start": start,
             "previous": start and page_address(**here, after=start > ROWS and matching[start - ROWS - 1].place),
             "next": has_next and page_address(**here, after=last),

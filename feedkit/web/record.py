@@ -71,7 +71,7 @@ def _guessed_key(cache: FeedCache, feed_id: str, checkpoint: Checkpoint) -> tupl
 def _story(
     changes: list[RecordChange], newest: HistoryEntry, stored: RecordSettings, names: tuple[str, ...]
 ) -> RecordStory:
-    ignored = stored.ignore_fields or ()
+    ignored = stored.ignored
     shown = [
         DatedChange(one["version"], one["date"], fields.shown_change(one["old"], one["new"], ignored))
         for one in changes

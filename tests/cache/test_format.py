@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import re
 import signal
 import sqlite3
 import time
@@ -26,10 +27,13 @@ WRITTEN_AT = 1.7e9
 
 def write_sample(number, folder, catalog=None):
     (folder / "objects").mkdir(parents=True)
-    for rows in 1, 2, 9:
+    text = (ROOT / f"tests/formats/{number}.sql").read_text()
+    for rows in (1, 2, 9) if number < 3 else (1, 3, 33, 60):
         (folder / "objects" / md5(csv(rows))).write_bytes(csv(rows))
+    for name, digits in re.findall(r"^-- (objects/\S+) (\w+)$", text, re.M):
+        (folder / name).write_bytes(bytes.fromhex(digits))
     with closing(sqlite3.connect(":memory:" if catalog else folder / "catalog.sqlite3")) as sample:
-        sample.executescript((ROOT / f"tests/formats/{number}.sql").read_text() + "PRAGMA journal_mode = wal;")
+        sample.executescript(text + "PRAGMA journal_mode = wal;")
         if catalog:
             copy_to_postgres(sample, catalog)
             (folder / "catalog.postgresql").write_text(sample.execute("SELECT salt FROM meta").fetchone()[0])
@@ -100,6 +104,39 @@ def test_format_2(folder, any_catalog, requests_mock, monkeypatch):
         manager.resume("paused")
         requests_mock.get(SHOP + "p", content=csv(2))
         assert "rolled back" in str(manager.submit("paused").exception())
+
+
+def test_format_3(folder, any_catalog, requests_mock, monkeypatch):
+    write_sample(3, folder, any_catalog)
+    monkeypatch.setattr(time, "time", lambda: WRITTEN_AT + 10)
+    monkeypatch.setattr("feedkit.cache.db.postgres._META", f"SELECT format, salt, {time.time()}::float8 FROM meta")
+    feeds, told = {"acme": {"location": SHOP + "a", "key": ["id", "name"], "ignore_fields": ["time"]}}, []
+    with DownloadManager(folder, feeds, catalog=any_catalog, alerts=told.extend) as manager:
+        cache = manager.feed_cache
+        assert (cache.check(), read(manager), requests_mock.called) == ([], csv(33), False)
+        assert [read(manager, history=f"v{number}") for number in (1, 2, 3)] == [csv(30), csv(31), csv(32)]
+        assert [[change["key"] for change in one.diff()] for one in cache.updates("db", "acme")] == [
+            [("31", "a-31"), ("32", "a-32")]
+        ]
+        assert [one["origin"] for one in cache.get_feed_history("paused")] == ["rollback", "download", "download"]
+        assert [(one["host"], one["paused"], one["held"]) for one in cache.list_feeds(["bücher", "paused"])] == [
+            ("shop.example", False, True),
+            ("shop.example", True, False),
+        ]
+        assert (manager.accept("bücher")["checksum"], cache.check()) == (md5(csv(1)), [])
+    assert [(alert["feed_id"], alert["event"]) for alert in told] == [("bücher", "held")]
+
+
+def test_a_backup_of_format_2_opens_and_is_brought_up_to_date(folder, cache, tmp_path, requests_mock):
+    for one in folder, tmp_path / "backup":
+        write_sample(2, one)
+    (tmp_path / "backup" / "feedkit-backup").write_text(cache.store.read(lambda catalog: catalog.salt))
+    requests_mock.get(SHOP + "a", content=csv(3))
+    with DownloadManager(folder, {"acme": SHOP + "a"}) as manager, FeedCache(tmp_path / "backup") as backup:
+        assert (backup.open("acme").read(), stored_format(backup)) == (csv(2), 2)
+        read(manager, force_download=True)
+        assert cache.backup(backup.path)["copied"] == 1
+        assert ([backup.open("acme", one).read() for one in range(3)], backup.check()) == ([csv(3), csv(2), csv(1)], [])
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -332,7 +332,7 @@ def test_what_an_importer_writes_after_a_takeover_is_repaired(publish, cache, ca
 
 
 def test_a_long_diff_notes_a_takeover_before_its_end(publish, cache, monkeypatch):
-    monkeypatch.setattr("feedkit.cache.importers.update.LOOK_FOR_TAKEOVER", -1)
+    monkeypatch.setattr("feedkit.cache.importers.updates.LOOK_FOR_TAKEOVER", -1)
     publish({"kettle": 1, "pan": 1, "pot": 1})
     [update] = cache.updates("db")
     next(changes := update.diff())

@@ -42,6 +42,7 @@ PAGES = [
 ]
 PHP_ERRORS = [
     "<br />\n<b>Fatal error</b>:  Allowed memory size exhausted in <b>/feed.php</b><br />\n",
+    "<br />\n<b>Recoverable fatal error</b>:  No string<br />\nid,name\n1,a\n",
     "<br />\n<b>Warning</b>:  Undefined index<br />\nid,name\n1,a\n",
     "\nFatal error: Uncaught Error in /feed.php:3\nStack trace:\n#0 {main}\n  thrown in /feed.php on line 3\n",
     "id,name\n1,a\n2,<br />\n<b>Fatal error</b>:  Maximum execution time in <b>/a.php</b> on line <b>9</b><br />\n",

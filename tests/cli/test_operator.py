@@ -105,3 +105,10 @@ def test_serve_reads_a_changed_config_again_and_keeps_the_old_one_if_it_is_bad(c
     Path("feedkit.toml").write_text("[feeds")
     assert fetch_now() == "finished"
     assert "going on with the config as it was" in process.stderr.readline()
+
+
+def test_an_unreadable_table_is_reported_once_and_stops_no_other_feed(run, server):
+    Path("feedkit.toml").write_text(f'feed_cache = "c"\nfeeds_from = "m.csv"\nfeeds.a = "{server.script("/a", csv())}"')
+    for command, text in ("sync", "1 new"), ("status", "finished"):
+        code, out, err = run(command)
+        assert (code, text in out, err.count("m.csv")) == (2, True, 1)

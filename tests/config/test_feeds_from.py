@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from unittest.mock import Mock
 
 import pytest
 
@@ -152,3 +153,13 @@ def test_a_function_is_called_every_minute_and_its_last_answer_outlasts_a_failur
     monkeypatch.setattr("feedkit.config.feeds_from.CALL_EVERY", 60)
     answers += [{"new": server.url}, {"later": server.url}]
     assert [manager.feed_ids(), manager.feed_ids()] == [["new"], ["new"]]
+
+
+def test_a_change_is_not_lost_to_a_passing_read_error(manager, table, monkeypatch):
+    table.write_text("id,ignore_fields\na,\n")
+    assert manager.feed_ids() == ["a"]
+    table.write_text('id,ignore_fields,location\na,,\nb,"date, time",https://b.example/\n')
+    with monkeypatch.context() as patches:
+        patches.setattr("feedkit.config.table.read_table", Mock(side_effect=OSError(24, "Too many open files")))
+        assert manager.feed_ids() == ["a"]
+    assert (manager.feed_ids(), settings(manager, "b").ignore_fields) == (["a", "b"], ("date", "time"))

@@ -510,6 +510,8 @@ def test_a_304_does_not_hide_a_new_next_page(acme, server):
         ({"meta": {"next_page": 2}}, True),
         ({"nextPageToken": "CgA"}, True),
         ({"has_more": True}, True),
+        ({"has-more": True}, True),
+        ({"next-page": "/b"}, True),
         ({"has_more": False, "next": "/b"}, False),
         ({"next": None, "next_page": 0, "next_cursor": ""}, False),
         ({"next": "2026-01-31T03:00:00Z"}, False),

@@ -293,3 +293,8 @@ def test_names_that_the_request_has_too_are_left_alone(new_manager, server):
 def test_a_path_that_is_read_as_a_field_is_masked(new_manager, server):
     result = new_manager().probe("new", location=server.script("/open-sesame", b"/open-sesame,sorry\n1,2\n3,4\n"))
     assert (result["fields"], "sesame" in str(result)) == (["***", "sorry"], False)
+
+
+def test_a_probe_knows_that_a_stored_key_was_switched_off(acme, server):
+    read(acme(csv(), key="id"))
+    assert acme(csv().replace(b"\n1,", b"\n0,"), key=False).probe("acme")["ok"]

@@ -177,3 +177,9 @@ def test_addresses_are_checked_and_tested_without_being_shown(new_manager, chat,
     for bad in "", 7, [len, print], {"env": "UNSET"}:
         with pytest.raises(feedkit.ConfigError, match="alerts"):
             new_manager(alerts=bad)
+
+
+def test_a_message_never_ends_on_a_recovery_that_is_over(sweep, chat):
+    sweep(status(404), csv(), status(404), alerts=chat.address)
+    [message] = chat.messages()
+    assert (message["title"], "recovered" in message["message"]) == ("feedkit: 1 feed failed", False)

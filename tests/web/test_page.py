@@ -12,8 +12,9 @@ import pytest
 from werkzeug.exceptions import abort
 
 import feedkit
+from feedkit.cache.db.base import CatalogBusy
 from feedkit.config.listing import FeedListing
-from feedkit.errors import BY_CODE, CacheError
+from feedkit.errors import BY_CODE
 from feedkit.web.causes import OWN_FAULTS, SUPPLIER_FAULTS, explain
 from feedkit.web.list_page import MANY_FEEDS
 from tests.support import csv, free_port, md5, read, until
@@ -115,7 +116,7 @@ def test_a_long_list_is_read_again_after_a_read_has_failed(new_manager, monkeypa
     ask = visitor(manager, reuse_listing=0)
     ask("/")
     with monkeypatch.context() as patches:
-        patches.setattr(FeedListing, "overview", Mock(side_effect=CacheError("the catalog is locked")))
+        patches.setattr(FeedListing, "overview", Mock(side_effect=CatalogBusy()))
         assert ask("/").status_code == 503
     manager.pause("shop-0007")
     assert listed(ask("/?state=paused")) == ["shop-0007"]
@@ -508,3 +509,8 @@ def test_the_page_tells_what_is_left_out_and_which_encoding_it_guessed(held):
     assert texts(page, "//*[@id='left-out']")[0].startswith("1 record is left out, on line 32")
     assert "cp1252" in texts(page, "//*[@id='guessed-encoding']")[0]
     assert "Größe" in texts(page, "//*[@id='first-lines']")[0]
+
+
+def test_an_unreadable_table_is_not_taken_for_an_empty_list_or_an_unknown_feed(new_manager, tmp_path):
+    ask = visitor(new_manager(feeds_from=tmp_path / "merchants.csv"))
+    assert ("merchants.csv" in texts(ask("/"), "//*[@id='incomplete']")[0], ask("/feeds/a").status_code) == (True, 422)

@@ -15,7 +15,7 @@ from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.db.base import Transaction, insert, parts
 from feedkit.errors import DownloadCancelled
 from feedkit.feed_state import Ending, Feed, Outcome
-from feedkit.status import Attempt, Origin
+from feedkit.status import Attempt, PublishedBy
 
 ATTEMPTS_KEPT = 20
 
@@ -26,7 +26,12 @@ class AttemptLog:
         self._new_rows: list[tuple[str, int, str | None]] = []
 
     def add(
-        self, feed: Feed, outcome: Outcome | None, duration: float = 0, received: int = 0, origin: Origin = "download"
+        self,
+        feed: Feed,
+        outcome: Outcome | None,
+        duration: float = 0,
+        received: int = 0,
+        origin: PublishedBy = "download",
     ) -> None:
         """Call it before `feed.last` is changed. An entry without an outcome only has waiters decide again."""
         feed.attempts += 1
@@ -62,13 +67,11 @@ class AttemptLog:
         return dates[: feed.streak][-1] if dates else None
 
     def stored_rows(self, feed_id: str) -> list[Any]:
-        """As they are stored, for `replace`."""
+        """As they are stored, for `add_stored`."""
         sql = "SELECT feed_id, number, attempt FROM attempts WHERE feed_id = ? ORDER BY number"
         return self._execute(sql, [key(feed_id)])
 
-    def replace(self, feed_id: str, stored_rows: list[Any]) -> None:
-        """Make these all of the feed's rows. Call `flush` first."""
-        self._execute("DELETE FROM attempts WHERE feed_id = ?", [key(feed_id)])
+    def add_stored(self, stored_rows: list[Any]) -> None:
         self._new_rows += stored_rows
 
     def position(self) -> int:

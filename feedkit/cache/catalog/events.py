@@ -107,16 +107,14 @@ class Events:
         return [entry for entry in entries if entry["status"]["date"] >= earliest]
 
     def stored_rows(self, feed_id: str) -> list[Any]:
-        """As they are stored, for `replace`."""
+        """As they are stored, for `add_stored`."""
         if self._format == 1:
             sql = f"SELECT feed_id, number, attempt, 1, NULL, NULL, NULL FROM attempts WHERE {IS_EVENT} AND feed_id = ?"
         else:
             sql = f"SELECT {TABLES['events']} FROM events WHERE feed_id = ?"
         return self._execute(sql, [key(feed_id)])
 
-    def replace(self, feed_id: str, stored_rows: Sequence[Any]) -> None:
-        self.flush()
-        self._execute("DELETE FROM events WHERE feed_id = ?", [key(feed_id)])
+    def add_stored(self, stored_rows: Sequence[Any]) -> None:
         insert(self._execute, "events", stored_rows)
 
 

@@ -64,7 +64,7 @@ class Positions:
         """Read these feeds' positions in few statements, so that `of_feed` needs none."""
         missing = [feed_id for feed_id in feed_ids if feed_id not in self._by_feed]
         self._by_feed |= {feed_id: {} for feed_id in missing}
-        for part in parts(missing if missing and self.readers() else [], MOST_VALUES):
+        for part in parts(missing if self._format > 1 and self._readers != {} else [], MOST_VALUES):
             for position in self._select(f"feed_id IN ({marks(len(part))})", [key(feed_id) for feed_id in part]):
                 self._by_feed[position.feed_id][position.reader] = position
 

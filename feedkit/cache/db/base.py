@@ -109,6 +109,6 @@ def parts(items: Sequence[T], most: int) -> Iterator[Sequence[T]]:
 
 def insert(execute: Execute, table: str, new_rows: Sequence[Sequence[object]], suffix: str = "") -> None:
     """Insert the rows in few statements."""
-    for part in parts(new_rows, MOST_VALUES // len(new_rows[0]) if new_rows else 1):
+    for part in parts(new_rows, MOST_VALUES // len(new_rows[0])) if new_rows else ():
         tuples = ",".join([f"({marks(len(part[0]))})"] * len(part))
         execute(f"INSERT INTO {table} VALUES {tuples} {suffix}", [value for row in part for value in row])

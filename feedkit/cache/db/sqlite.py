@@ -276,12 +276,12 @@ def _begin(connection: Connection, write: bool, durable: bool, wait: float) -> t
     started = time.monotonic()
     while True:
         try:
-            if write and connection.durable != durable:
-                level = "FULL" if durable else "NORMAL"
+            if write and connection.durable is None:  # only once, as it discards the prepared statements
                 connection.executescript(
-                    f"PRAGMA synchronous={level}; PRAGMA fullfsync=ON; "
-                    f"PRAGMA wal_autocheckpoint=0; PRAGMA journal_size_limit={LONGEST_WAL}"
+                    f"PRAGMA fullfsync=ON; PRAGMA wal_autocheckpoint=0; PRAGMA journal_size_limit={LONGEST_WAL}"
                 )
+            if write and connection.durable != durable:
+                connection.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
                 connection.durable = durable
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             for found, salt in connection.rows("SELECT format, salt FROM meta"):

@@ -74,6 +74,8 @@ def stage(
     newest: Content | None,
     checkpoint: Callable[[], None],
     on_write: Callable[[bytes], None] = lambda chunk: None,
+    *,
+    syncs: bool = True,
 ) -> Staged | None:
     """Write `chunks` to `path`; but while they equal `newest`, write and hash nothing. None if they all do.
 
@@ -81,7 +83,7 @@ def stage(
     """
     rest = iter(chunks)
     if not newest or not (stored := objects.open_plain(newest)):
-        return _write(rest, objects, path, on_write)
+        return _write(rest, objects, path, on_write, syncs)
     with stored:
         fd, same, crc = stored.fileno(), 0, 0
         seen = stamp(fd)
@@ -95,10 +97,12 @@ def stage(
             if (same, crc) == (newest.size, newest.crc):
                 objects.remember_sound(newest, seen)
                 return None
-        return _write(itertools.chain(blocks(fd, same, checkpoint), rest), objects, path, on_write)
+        return _write(itertools.chain(blocks(fd, same, checkpoint), rest), objects, path, on_write, syncs)
 
 
-def _write(chunks: Iterator[bytes], objects: Objects, path: str, on_write: Callable[[bytes], None]) -> Staged:
+def _write(
+    chunks: Iterator[bytes], objects: Objects, path: str, on_write: Callable[[bytes], None], syncs: bool
+) -> Staged:
     """MD5 is the slowest step, so it runs on a second thread. A third syncs the file as it grows."""
     md5 = hashlib.md5(usedforsecurity=False)
     size = crc = 0
@@ -114,7 +118,8 @@ def _write(chunks: Iterator[bytes], objects: Objects, path: str, on_write: Calla
                     size += len(chunk)
                     if size % SYNC_EVERY < len(chunk):
                         syncer.put(fd, wait=False)
-                folder.sync(fd)
+                if syncs:
+                    folder.sync(fd)
         finally:
             os.close(fd)
     except BaseException:

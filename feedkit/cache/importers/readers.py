@@ -92,17 +92,21 @@ def take(catalog: Catalog, wanted: Subscription, feed_id: str, holder: str) -> T
     if not position or position.since is None or catalog.alive(position.holder):
         return None
     feed, first, last = catalog.feed(feed_id), position.previous, position.taken
-    following = catalog.first_version(feed_id, position.finished + 1)
-    version = following if following and wanted.every_version else catalog.version_before_newest(feed_id, 0)
-    if not version or not (following or position.afresh or position.taken):
+    following = catalog.first_version(feed_id, position.finished + 1) if wanted.every_version else None
+    version = following or feed.newest or catalog.version_before_newest(feed_id, 0)  # the feed's row may be damaged
+    if not version or not (version.number > position.finished or position.afresh or position.taken):
         return None
     # A price may have gone from 10 to 12 in the unfinished diff, and back since. No diff from `previous` would tell.
     if position.afresh or position.unfinished not in (0, version.number):
         position.previous, position.unfinished, position.afresh = 0, 0, False
     position.holder, position.taken = holder, version.number
     catalog.positions.save(position)
-    retention.follow_readers(catalog, feed, first, max(last, version.number))
-    return Taken(version, catalog.version(feed_id, position.previous), position.diffed_by, how_to_read(feed), holder)
+    if (
+        first or last or position.every_version or version != feed.newest
+    ):  # otherwise only the newest is concerned, which stays anyway
+        retention.follow_readers(catalog, feed, first, max(last, version.number))
+    previous = catalog.version(feed_id, position.previous) if position.previous else None
+    return Taken(version, previous, position.diffed_by, how_to_read(feed), holder)
 
 
 def begin(catalog: Catalog, position: Position) -> None:
@@ -126,14 +130,15 @@ def finish(
     catalog: Catalog, position: Position, wanted: Subscription, number: int, diffed_by: tuple[str, ...] | None
 ) -> None:
     """`diffed_by` is None if the version is skipped. Nobody knows then which records the importer has."""
-    feed_id, first = position.feed_id, position.previous
+    feed_id, first, had_every_version = position.feed_id, position.previous, position.every_version
     following = catalog.first_version(feed_id, number + 1)
     position.holder, position.taken, position.unfinished = "", 0, 0
     position.finished, position.every_version = number, wanted.every_version
     position.previous, position.diffed_by = (0, ()) if diffed_by is None else (number, diffed_by)
     position.since = following.date if following else catalog.now if position.afresh else None
     catalog.positions.save(position)
-    retention.follow_readers(catalog, catalog.feed(feed_id), first, number)
+    if first or following or had_every_version:  # as in `take`
+        retention.follow_readers(catalog, catalog.feed(feed_id), first, number)
 
 
 def _follow_readers(catalog: Catalog, feed_ids: Collection[str]) -> None:

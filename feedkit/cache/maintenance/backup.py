@@ -30,7 +30,7 @@ from feedkit.cache.maintenance.packing import update_row_from_files
 from feedkit.cache.store import BACKUP_MARK, Store
 from feedkit.cache.transitions import Transitions
 from feedkit.errors import CacheError
-from feedkit.feed_state import Check, Content, Feed, Version
+from feedkit.feed_state import Content, Feed, SourceCheck, Version
 from feedkit.status import BackupReport
 
 PAGE = 200  # feeds
@@ -65,7 +65,7 @@ class _StoredFeed:
         if self.feed.held and self.feed.held.content in missing:
             self.feed.held = None
         if self.feed.newest and self.feed.newest.content in missing:
-            self.feed.newest, self.feed.check = next(iter(self.versions), None), Check()
+            self.feed.newest, self.feed.check = next(iter(self.versions), None), SourceCheck()
 
 
 def back_up(source: Store, path: str) -> BackupReport:
@@ -131,6 +131,8 @@ class _Backup:
         self._source, self._target = source, target
         self._report: BackupReport = {"feeds": 0, "versions": 0, "copied": 0, "copied_bytes": 0}
         self._problems: list[str] = []
+        self._had_ids = set(target.read(Catalog.feed_ids_in_any_table))
+        self._unsynced: list[str] = []  # the objects of this page that were copied as plain files
         self._packed: set[str] = set()  # the objects of this page whose packed files are verified, with all their bases
 
     def run(self, salt: str, feed_ids: list[str]) -> BackupReport:
@@ -142,7 +144,8 @@ class _Backup:
         for page in parts(feed_ids, PAGE):
             snapshots = self._source.read(partial(_read_feeds, page))
             copied = [self._copy_files(feed_id, stored) for feed_id, stored in zip(page, snapshots, strict=True)]
-            target.objects.sync()
+            target.objects.sync_with_files(self._unsynced)
+            self._unsynced.clear()
             target.write(partial(self._write_rows, page, [stored for stored in copied if stored]))
             self._packed.clear()
         target.clean_up([f"work/{name}" for name in folder.names(target.folder.work)])
@@ -227,12 +230,15 @@ class _Backup:
             return False
         objects = self._target.objects
         with original:
-            staged = stage(readable_blocks(original, content.size), objects, self._new_path(), None, lambda: None)
+            staged = stage(
+                readable_blocks(original, content.size), objects, self._new_path(), None, lambda: None, syncs=False
+            )
         assert staged
         if staged.content != attrs.evolve(content, name=content.checksum):
             staged.discard()
             return False
-        objects.place_plain(staged.path, content.name)
+        objects.place_plain(staged.path, content.name)  # after a power cut, the next run finds it unsound
+        self._unsynced.append(content.name)
         self._report["copied"] += 1
         self._report["copied_bytes"] += content.size
         return True
@@ -243,10 +249,12 @@ class _Backup:
     def _write_rows(self, feed_ids: Sequence[str], feeds: list[_StoredFeed], transitions: Transitions) -> None:
         catalog, objects = transitions.catalog, transitions.objects
         for stored in feeds:
-            catalog.replace_feed(stored.feed, stored.versions, stored.attempts, stored.events)
+            write = catalog.replace_feed if stored.feed.feed_id in self._had_ids else catalog.add_feed
+            write(stored.feed, stored.versions, stored.attempts, stored.events)
         catalog.flush()
-        names = {version.content.name for feed_id in feed_ids for version in catalog.versions(feed_id)}
-        names |= {stored.feed.held.content.name for stored in feeds if stored.feed.held}
+        names = {content.name for stored in feeds for content in stored.files()}
+        for feed_id in set(feed_ids) - {stored.feed.feed_id for stored in feeds}:  # these keep their earlier rows
+            names |= {version.content.name for version in catalog.versions(feed_id)}
         for name in names | self._packed:
             if objects.has_packed_file(name):
                 pack, has_file = update_row_from_files(catalog, objects, name), bool(objects.plain_stamp(name))

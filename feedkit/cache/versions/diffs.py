@@ -106,7 +106,7 @@ def overview(store: Store, pair: VersionPair, *, samples: int = 5, checkpoint: C
     counts: Counter[str] = Counter()
     fields: Counter[str] = Counter()
     first_changes: dict[str, list[Change]] = {kind: [] for kind in KINDS}
-    ignored = pair.settings.ignore_fields or ()
+    ignored = pair.settings.ignored
     with for_people(store, pair, checkpoint) as (found, after, settings):
         for change in found.changes():
             counts[change["change"]] += 1

@@ -47,7 +47,7 @@ def record_history(
     settings = for_people or settings
     if not versions:
         return iter(())
-    parts, ignored = _parts(key, settings, feed_id), settings.ignore_fields or ()
+    parts, ignored = _parts(key, settings, feed_id), settings.ignored
 
     def read(file: FeedFile) -> Reading:
         return resolve(file, with_suggested_encoding(file, settings) if for_people else settings, usual)

@@ -35,14 +35,14 @@ from feedkit.download.secrets import Secrets
 from feedkit.download.sources.http.client import Connections
 from feedkit.download.transcript import MOST_BYTES, Transcript
 from feedkit.errors import CacheError, FeedError, SourceUnavailable, UntrustedSource, problem_text
-from feedkit.feed_state import Baseline, Check, Content, Feed
+from feedkit.feed_state import Baseline, Content, Feed, SourceCheck
 from feedkit.records.description import Description, describe
 from feedkit.records.limits import PastLimit
 from feedkit.records.settings import NONE_SET, KeySetting, RecordSettings
 from feedkit.records.text import FeedFile
 from feedkit.settings.feed import Settings
 from feedkit.status import ProbeResult
-from feedkit.unpack.packed_files import sizes_of_files
+from feedkit.unpack.whole_archives import sizes_of_files
 
 MOST_MEMBERS = 1000
 LONGEST_NAME = 1000  # of a field or a member
@@ -51,7 +51,7 @@ WOULD_BE_HELD = "a download would be held for `accept`"
 
 
 @attrs.define(repr=False)
-class Findings:
+class ProbeReport:
     """All that a probe found out. `result` is the part that the public call returns."""
 
     feed_id: str
@@ -109,12 +109,12 @@ def _masked_names(names: Iterable[str], secrets: set[str]) -> list[str]:
     return [masker.masked(name[: 2 * LONGEST_NAME], LONGEST_NAME) for name in names]
 
 
-def probe(store: Store, feed_id: str, get_settings: Callable[[], Settings]) -> Findings:
+def probe(store: Store, feed_id: str, get_settings: Callable[[], Settings]) -> ProbeReport:
     """Raises only for a bad config. What `get_settings` raises about the config server is a finding."""
     try:
         settings = get_settings()
     except (SourceUnavailable, UntrustedSource) as error:
-        return Findings(feed_id, error=error)
+        return ProbeReport(feed_id, error=error)
     decision = _decision(store, FetchSpec(feed_id, settings, force=True))
     with tempfile.TemporaryDirectory(prefix="feedkit-probe-", ignore_cleanup_errors=True) as path:
         folder = Folder(path)
@@ -127,7 +127,7 @@ def _decision(store: Store, spec: FetchSpec) -> Decision:
     """A forced download's view of the feed, whether or not it is paused or running."""
 
     def decision_for(feed: Feed, baseline: Baseline | None) -> Decision:
-        check, reads_by = Check(validators=feed.check.notes), record_settings(feed, spec.settings)
+        check, reads_by = SourceCheck(validators=feed.check.notes), record_settings(feed, spec.settings)
         return Decision(
             spec, "due", feed.newest, check, baseline=baseline, rolled_back=feed.rolled_back, record_settings=reads_by
         )
@@ -148,9 +148,9 @@ class _Probe:
         self._connections = Connections()
         self._give_up_at = time.monotonic() + self._settings.deadline
         self._stopped = threading.Event()
-        self._findings = Findings(decision.spec.feed_id, self._settings, decision.record_settings)
+        self._findings = ProbeReport(decision.spec.feed_id, self._settings, decision.record_settings)
 
-    def run(self) -> Findings:
+    def run(self) -> ProbeReport:
         ended = InterruptSafeFuture[None]()
 
         def work() -> None:
@@ -189,7 +189,7 @@ class _Probe:
 
     def _attempt(self) -> FeedError | None:
         job = self._job
-        self._findings = findings = Findings(self._findings.feed_id, self._settings, self._decision.record_settings)
+        self._findings = findings = ProbeReport(self._findings.feed_id, self._settings, self._decision.record_settings)
         job.transcript = findings.transcript
         attempt = DownloadAttempt(self._decision, job, self._objects, "probe", self._connections)
         try:

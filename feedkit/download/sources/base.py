@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from feedkit._util.frozen import frozen_for_mypy
 from feedkit.download.job import Job
 from feedkit.errors import PermissionDenied
 from feedkit.settings.feed import Settings
@@ -30,7 +29,7 @@ class DeniedOrMissing(PermissionDenied):
     """The source gives one answer for a file that we may not read and for one that is not there."""
 
 
-@frozen_for_mypy
+@attrs.frozen
 class SourceRequest:
     """What a source is asked to fetch."""
 
@@ -48,7 +47,7 @@ class SourceRequest:
     cookies: Any = None  # from an earlier WebAnswer of the same origin
 
 
-@frozen_for_mypy(kw_only=True)
+@attrs.frozen(kw_only=True)
 class WebAnswer:
     """What it takes to go on from an HTTP answer, to its next page, a link in it, or its checksum."""
 
@@ -58,7 +57,7 @@ class WebAnswer:
     may_lead_to_private: Callable[[], bool]  # whether an address that it names may be private
 
 
-@frozen_for_mypy(kw_only=True)
+@attrs.frozen(kw_only=True)
 class SourceReply:
     """An open transfer. `chunks` raises a transient FeedError if it breaks off or the file changes meanwhile."""
 

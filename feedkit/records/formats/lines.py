@@ -17,7 +17,7 @@ FIELD = "line"
 _COMMENT = re.compile(rb"\s*(?:#+|!|;|//)(?:\s|\Z)")
 
 
-class PlainList(RecordFormat):
+class PlainText(RecordFormat):
     name = "list"
     extension = "txt"
     has_field_names = False

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedkit
-from feedkit.settings.day_format import formatted_day
+from feedkit.settings.location import formatted_day
 from tests.support import csv, read
 from tests.support.any_site import new_site
 from tests.support.daemons import program

@@ -104,15 +104,17 @@ def test_a_link_gets_the_login_only_on_the_feeds_origin(acme, server, other_serv
         assert [name in request.headers for name in ("Authorization", "X-Key", "Cookie")] == [has_them] * 3
 
 
-@pytest.mark.parametrize("from_config_server", [False, True])
+@pytest.mark.parametrize("from_untrusted_config", [False, True])
 def test_a_public_page_cannot_link_to_a_private_address(
-    new_manager, server, other_server, monkeypatch, from_config_server
+    new_manager, server, other_server, monkeypatch, from_untrusted_config
 ):
     verdicts = [True]  # the page's host is public, and nothing after it
     monkeypatch.setattr(network, "is_public", lambda address: bool(verdicts and verdicts.pop()))
     settings = {"location": server.script("/feed", page(other_server.script("/p.csv", BODY))), "link": "*.csv"}
     server.script("/acme", json.dumps(settings).encode())
-    manager = new_manager(None if from_config_server else {"acme": settings}, config_server=server.url + "/{feed_id}")
+    manager = new_manager(
+        None if from_untrusted_config else {"acme": settings}, config_server=server.url + "/{feed_id}"
+    )
     with pytest.raises(feedkit.UntrustedSource, match="`allow_private`"):
         read(manager)
     assert (server.requests[-1].target, other_server.requests) == ("/feed", [])

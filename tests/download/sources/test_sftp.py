@@ -14,7 +14,7 @@ import pytest
 from paramiko import sftp as codes
 
 from feedkit import ConfigError, FeedNotFound, LoginFailed, PermissionDenied, SourceUnavailable, UntrustedSource
-from feedkit.download.sources.sftp import known_hosts
+from feedkit.download.sources.sftp import connect
 from tests.support import ROOT, csv, read, until
 from tests.support.any_site import fetcher, new_site
 from tests.support.children import child
@@ -27,7 +27,7 @@ FEED = csv(8000)
 @pytest.fixture
 def site(request, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(known_hosts, "FILES", known_hosts.FILES[:1])
+    monkeypatch.setattr(connect, "FILES", connect.FILES[:1])
     (tmp_path / ".ssh").mkdir()
     before = set(threading.enumerate())
     with new_site(request, "sftp") as site:

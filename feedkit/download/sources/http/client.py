@@ -24,7 +24,7 @@ from requests.structures import CaseInsensitiveDict
 from feedkit.download.job import Job
 from feedkit.download.sources import failures, network, tls
 from feedkit.download.sources.http import login, proxy, wire
-from feedkit.download.sources.http.refusals import note_refusal
+from feedkit.download.sources.http.error_body import note_error_body
 from feedkit.download.sources.http.tokens import TokenStore
 from feedkit.download.sources.s3.keys import KeptKeys
 from feedkit.errors import FeedError
@@ -129,8 +129,7 @@ class HttpSession(requests.Session):
         self.stream = True
         self.trust_env = False
         self._connections, self._settings = connections, settings
-        has_users_headers = bool(settings.headers) or callable(settings.auth)
-        self._state = wire.RequestState(job, settings.public_only, has_users_headers)
+        self._state = wire.RequestState(job, settings.public_only)
         self.job, self.transcript = job, job.transcript
         self.access_token = ""  # if set, it is the login at the feed's origin
         self.proxy_name = ""  # of the proxy that the latest request went through, if any
@@ -241,7 +240,7 @@ class HttpSession(requests.Session):
     def _release_challenge(self, response: requests.Response, **_: object) -> None:
         """Drop a 401's body, which requests' auth objects would read into memory however long it is."""
         if response.status_code == 401 and not self.keeps_401_body:
-            note_refusal(response, self.transcript)
+            note_error_body(response, self.transcript)
             release(response)
 
 

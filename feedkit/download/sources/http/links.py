@@ -14,7 +14,7 @@ from feedkit.download.sources.http import login
 from feedkit.errors import FeedNotFound, InvalidContent, SourceUnavailable
 from feedkit.records.formats import xml_parser
 from feedkit.records.text import start_as_text
-from feedkit.settings.location import LONGEST, Location
+from feedkit.settings.location import LONGEST_ADDRESS, Location
 
 LONGEST_PAGE = 8 << 20
 MOST_LINKS = 100_000
@@ -60,7 +60,7 @@ class _Hrefs:
         href = re.sub(r"[\t\r\n]", "", attributes.get("href", "")).strip().partition("#")[0]
         if tag == "base" and self.base is None:
             self.base = href
-        elif tag == "a" and 0 < len(href) <= LONGEST and len(self.found) <= MOST_LINKS:
+        elif tag == "a" and 0 < len(href) <= LONGEST_ADDRESS and len(self.found) <= MOST_LINKS:
             self.found[href] = None
 
     def close(self) -> None:

@@ -19,8 +19,8 @@ from feedkit.download.sources import failures
 from feedkit.download.sources.base import CHUNK, SourceReply, SourceRequest, WebAnswer
 from feedkit.download.sources.http import headers, oauth2, redirects
 from feedkit.download.sources.http.client import HttpSession, release
+from feedkit.download.sources.http.error_body import note_error_body, read_error_body
 from feedkit.download.sources.http.redirects import Arrival, Post
-from feedkit.download.sources.http.refusals import note_refusal, read_refusal
 from feedkit.download.sources.http.wire import unmocked_response
 from feedkit.errors import FeedError, LoginFailed, SourceUnavailable
 from feedkit.settings.feed import Settings
@@ -90,7 +90,7 @@ def fetch(request: SourceRequest) -> Iterator[SourceReply | None]:
             if not (range_failed or validators_failed):
                 if _asks_for_certificate(arrival, session):
                     raise failures.wants_certificate(arrival.at, request.settings)
-                note_refusal(response, session.transcript)
+                note_error_body(response, session.transcript)
                 raise error
         finally:
             release(response)
@@ -123,7 +123,7 @@ def _ask(session: HttpSession, request: SourceRequest) -> Arrival:
 def _asks_for_certificate(arrival: Arrival, session: HttpSession) -> bool:
     """nginx completes the handshake without a good client certificate, and then answers 400."""
     may_ask = arrival.response.status_code == 400 and arrival.at.scheme == "https"
-    return may_ask and bool(_NGINX_ABOUT_CERTIFICATE.search(read_refusal(arrival.response, session.transcript)))
+    return may_ask and bool(_NGINX_ABOUT_CERTIFICATE.search(read_error_body(arrival.response, session.transcript)))
 
 
 def _refusal(arrival: Arrival, session: HttpSession) -> FeedError:

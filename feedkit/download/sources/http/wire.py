@@ -8,23 +8,18 @@ from __future__ import annotations
 import http.client
 import queue
 import socket
-from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import attrs
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.util import wait_for_read
 
 from feedkit.download.job import Job
 from feedkit.download.sources import network
 
 MOST_HEADER_BYTES = 1 << 18
-BUFFER = 1 << 16  # bytes; a small feed then arrives in one read, with its headers
 CLOSING_SECONDS = 0.2  # how long to watch for surplus bytes after a body, if the server has said it will close
 # These have one value, in which a comma is text. If one comes twice with different values, neither can be trusted.
 SINGLE_HEADERS = {"location", "last-modified", "etag", "date", "content-range"}
@@ -32,11 +27,10 @@ SINGLE_HEADERS = {"location", "last-modified", "etag", "date", "content-range"}
 
 @attrs.define
 class RequestState:
-    """Shared by a session and its connection. The session sets the first four fields, the connection the rest."""
+    """Shared by a session and its connection. The session sets the first three fields, the connection the rest."""
 
     job: Job
     public_only: bool
-    has_users_headers: bool  # from the settings, or from an `auth` object
     target: str = ""  # for the request line; urllib3 would change its escapes, which breaks a signed address
     peer: str = ""  # the address that answered
     at_proxy: bool = False  # a proxy is being connected to, or asked for a tunnel
@@ -57,9 +51,7 @@ class TolerantResponse(http.client.HTTPResponse):
     has_several_lengths = False  # so nobody can tell where the body ends (RFC 9112, 6.3)
 
     def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
-        # http.client only calls the socket's `makefile`, with a small buffer. This stand-in gives it a large one.
-        stand_in: Any = SimpleNamespace(makefile=partial(sock.makefile, buffering=BUFFER))
-        super().__init__(stand_in, *args, **kwargs)
+        super().__init__(sock, *args, **kwargs)
         self.socket = sock
 
     def begin(self) -> None:
@@ -115,12 +107,7 @@ class TolerantResponse(http.client.HTTPResponse):
 
     def _surplus(self) -> bytes:
         """What has come after the body. Call it last, as this response can't be read afterwards."""
-        if self.will_close:
-            self.socket.settimeout(CLOSING_SECONDS)
-        elif _may_have_unread_bytes(self.socket):
-            self.socket.settimeout(0)
-        else:  # None means "no data yet", so `peek` gives only its buffer. That saves changing the time-out twice.
-            self.fp.raw.readinto = lambda _: None  # type: ignore[method-assign]
+        self.socket.settimeout(CLOSING_SECONDS if self.will_close else 0)
         return self.fp.peek(1)
 
 
@@ -136,13 +123,6 @@ def _header_table(fields: list[tuple[str, str]]) -> urllib3.HTTPHeaderDict:
     for name in contradicted:
         del table[name]
     return table
-
-
-def _may_have_unread_bytes(sock: object) -> bool:
-    if not isinstance(sock, socket.socket):  # TLS inside a proxy's TLS
-        return True
-    has_decrypted_bytes = hasattr(sock, "pending") and sock.pending()
-    return has_decrypted_bytes or wait_for_read(sock, timeout=0)
 
 
 def unmocked_response(raw: urllib3.HTTPResponse) -> TolerantResponse | None:
@@ -174,26 +154,11 @@ class _StoppableHttpConnection(HTTPConnection):
         state.reused = self.used and self.sock is not None
         if state.reused:
             state.job.watch(self.sock, final=isinstance(self.sock, socket.socket))
-        if method == "GET" and not state.has_users_headers:
-            self._send_plain_get(state.target, headers)
-        else:
-            super().request(method, state.target, body, headers, **kwargs)
+        super().request(method, state.target, body, headers, **kwargs)
         state.peer, state.at_proxy, self.used = self.peer, False, True
 
-    def _send_plain_get(self, target: str, headers: Mapping[str, str]) -> None:
-        """Use http.client alone, at half the cost. It too refuses a line break in a header.
-
-        What urllib3 adds is needed only for a body, or for a user's headers, such as Host or a SKIP_HEADER value.
-        """
-        if self.sock:
-            self.sock.settimeout(self.timeout)
-        http.client.HTTPConnection.putrequest(self, "GET", target, skip_accept_encoding="Accept-Encoding" in headers)
-        for name, value in headers.items():
-            http.client.HTTPConnection.putheader(self, name, value)
-        self.endheaders()
-
     def getresponse(self) -> urllib3.HTTPResponse:  # type: ignore[override]
-        """The body is left unread. urllib3's own method would check and copy the headers again."""
+        """The body is left unread. urllib3's own method expects the headers of the standard parser."""
         if work := current.get().job.while_waiting:
             work()
         response: Any = http.client.HTTPConnection.getresponse(self)

@@ -16,7 +16,7 @@ from feedkit.download.sources import pickup
 from feedkit.download.sources.base import DeniedOrMissing, SourceRequest
 from feedkit.download.sources.http import headers
 from feedkit.download.sources.http.client import HttpSession, release
-from feedkit.download.sources.http.refusals import read_refusal
+from feedkit.download.sources.http.error_body import read_error_body
 from feedkit.errors import FeedError, FeedNotFound, LoginFailed, PermissionDenied, SourceUnavailable
 from feedkit.feed_state import NOTE_PREFIX
 from feedkit.settings.location import Location
@@ -57,7 +57,7 @@ class Bucket:
             if response.status_code in (200, 206, 416):
                 return response
             try:
-                body = read_refusal(response, session.transcript)
+                body = read_error_body(response, session.transcript)
             finally:
                 release(response)
             region = response.headers.get("X-Amz-Bucket-Region") or _element(body, "Region")

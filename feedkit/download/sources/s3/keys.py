@@ -31,7 +31,7 @@ class KeptKeys:
         if settings.username or settings.password:
             advice = "set `username` to the access key's id, and `password` to its secret"
             raise LoginFailed(f"{settings.location} needs both parts of a key", advice=advice, setting="username")
-        if settings.from_config_server:  # a merchant must not read what this machine may read
+        if settings.from_untrusted_config:  # a merchant must not read what this machine may read
             return None
         with job.holding(self._lock, settings.timeout):
             return self._usual_keys()

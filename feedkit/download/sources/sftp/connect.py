@@ -10,12 +10,17 @@ The type is also noted with the feed, for the next process.
 
 from __future__ import annotations
 
+import base64
+import fnmatch
+import hmac
 import io
 import logging
+import os
 import socket
 import threading
-from collections.abc import Collection
-from contextlib import ExitStack, nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, nullcontext, suppress
+from pathlib import Path
 
 import attrs
 import cachetools
@@ -27,10 +32,10 @@ from feedkit._util.fork import PerProcess
 from feedkit.download.job import Job
 from feedkit.download.sources import failures, network
 from feedkit.download.sources.base import SourceRequest
-from feedkit.download.sources.sftp.known_hosts import known_keys
 from feedkit.errors import SourceUnavailable, UntrustedSource
 from feedkit.feed_state import NOTE_PREFIX
 from feedkit.settings.feed import Settings
+from feedkit.settings.location import Location
 
 WINDOW, READ_AHEAD = 1 << 24, 1 << 18
 KEY_TYPE_NOTE = f"{NOTE_PREFIX}host key type"
@@ -39,6 +44,9 @@ LONGEST_WAIT_FOR_A_SEARCH = 5  # seconds; the server may be silent, and then eac
 
 # paramiko logs a traceback for each failure that it also raises.
 logging.getLogger("feedkit.ssh").setLevel(logging.CRITICAL)
+
+
+FILES = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
 
 
 @attrs.define
@@ -148,3 +156,32 @@ class _TolerantPacketizer(Packetizer):
 
     def start_handshake(self, timeout: float) -> None:
         """Start no timer: its thread would outlive a failed handshake, and `start_client` has its own time-out."""
+
+
+def known_keys(at: Location) -> dict[str, str]:
+    """The keys on record for a server, in base64, each with its type."""
+    host = at.host if at.port == 22 else f"[{at.host}]:{at.port}"
+    keys, revoked = {}, set()
+    for fields in _lines():
+        match fields:
+            case ["@revoked", _, _, key, *_]:
+                revoked.add(key)
+            case [names, key_type, key, *_] if names[0] not in "#@":
+                hits = [name for name in names.split(",") if _is_host(name.removeprefix("!"), host)]
+                if hits and not any(name.startswith("!") for name in hits):
+                    keys[key] = key_type
+    return {key: key_type for key, key_type in keys.items() if key not in revoked}
+
+
+def _lines() -> Iterator[list[str]]:
+    for path in FILES:
+        with suppress(OSError):
+            yield from map(str.split, Path(os.path.expanduser(path)).read_text("latin-1").split("\n"))
+
+
+def _is_host(name: str, host: str) -> bool:
+    if name.startswith("|1|"):
+        with suppress(ValueError):
+            salt, digest = map(base64.b64decode, name[3:].split("|"))
+            return hmac.digest(salt, host.encode(), "sha1") == digest
+    return fnmatch.fnmatchcase(host, name.lower().replace("[", "[[]"))

@@ -1,6 +1,6 @@
 """Parses the settings of the services that feedkit talks to. Any thread may call it.
 
-These neighbours are the config server, the Dirigent, callback URLs, messaging, and the cluster's servers.
+They are the config server, the Dirigent, callback URLs, messaging, and the cluster's servers.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _KEYS = {
 
 
 @attrs.frozen(repr=False)
-class Neighbour:
+class ServiceConfig:
     """One service's settings. `name` is its key in the config, and _KEYS says which other fields it may set."""
 
     name: str
@@ -52,7 +52,7 @@ def text(name: str, value: object, base: Path) -> str:
     return checked(name, lambda: values.reveal(values.secret(value, base)))
 
 
-def neighbour(name: str, raw: object, base: Path) -> Neighbour:
+def service_config(name: str, raw: object, base: Path) -> ServiceConfig:
     """Parse the setting `name`, given as an address or as a table with `url`. Raises ConfigError."""
     table: Any = raw if isinstance(raw, Mapping) and not raw.keys() & {"env", "file"} else {"url": raw}
     keys = "url", *_KEYS[name]
@@ -70,4 +70,4 @@ def neighbour(name: str, raw: object, base: Path) -> Neighbour:
         parsed[key] = checked(label, partial(parsers[key], value)) if key in parsers else text(label, value, base)
         if parsed[key] == "":  # an unset variable in a deploy script must not turn signing off
             raise ConfigError(f"{label} is empty")
-    return Neighbour(name, **parsed)
+    return ServiceConfig(name, **parsed)

@@ -1,4 +1,4 @@
-"""Recognises web pages and PHP's error output by a file's two ends. Runs on a worker thread.
+"""A file's two ends as text, and the web pages and PHP errors that they show. Runs on a worker thread.
 
 A parser is no help here: an HTML parser accepts any text.
 """
@@ -7,7 +7,12 @@ from __future__ import annotations
 
 import re
 
-from feedkit.checks.ends import BLANK, FileEnds
+import attrs
+
+from feedkit.records.text import END, PHP_LEVEL, FeedFile, narrowed
+
+BLANK = " \t\r\n\f\v\x1a"  # with DOS's end-of-file mark
+
 
 _PROLOG = re.compile(r"\s+|<\?.*?\?>|<!--.*?-->|<!DOCTYPE(?!\s*html)[^\[>]*(?:\[.*?\]\s*)?>", re.S | re.I | re.A)
 _WHOLE_PAGE = re.compile(r"<!DOCTYPE\s*html|<html[\s>]", re.I)
@@ -18,8 +23,36 @@ _FRAGMENT = re.compile(
     r"|frameset|img|br|b|strong|a)[\s/>]",
     re.I,
 )
-_PHP_ERROR = re.compile(r"(<br\s*/?>\s*)?<b>(Warning|Notice|Deprecated|(Fatal|Parse) error)</b>:")
+_PHP_ERROR = re.compile(rf"(<br\s*/?>\s*)?<b>{PHP_LEVEL.decode()}</b>:")
 _PHP_DEATH = re.compile(r"^(PHP |<b>)?(Fatal|Parse) error(</b>)?: .* on line (<b>)?\d+(</b><br ?/?>)?\Z", re.M | re.S)
+
+
+@attrs.frozen
+class FileEnds:
+    """Each character of `head` and `tail` stands for one byte, without NULs and BOMs."""
+
+    head: str
+    tail: str
+
+    @classmethod
+    def of(cls, file: FeedFile) -> FileEnds:
+        head = _as_text(file.read(0, END))
+        if file.size <= END:
+            return cls(head, head)
+        tail = file.read((file.size - END) // 4 * 4, END + 4)
+        return cls(head, _as_text(file.first_bytes[:4] + tail)[4:])  # the first bytes give the encoding
+
+    def ending(self) -> str:
+        """The tail without the comments and white space after the last data."""
+        text = self.tail.rstrip(BLANK)
+        while text.endswith("-->") and (start := text.rfind("<!--")) >= 0:
+            text = text[:start].rstrip(BLANK)
+        return text
+
+
+def _as_text(data: bytes) -> str:
+    text = b"".join(narrowed([data])).replace(b"\0", b"").decode("latin-1")
+    return text.replace("\xef\xbb\xbf", "")  # after decoding, this costs nothing for ASCII
 
 
 def is_php_error(ends: FileEnds) -> bool:

@@ -15,13 +15,13 @@ from feedkit.download.transcript import MOST_BYTES, Transcript
 LONGEST_READ = 3  # seconds. The status is known by then, so a slow or endless body is not worth more.
 
 
-def note_refusal(response: requests.Response, transcript: Transcript | None) -> None:
+def note_error_body(response: requests.Response, transcript: Transcript | None) -> None:
     """For a body that only a probe has use for."""
     if transcript:
-        read_refusal(response, transcript)
+        read_error_body(response, transcript)
 
 
-def read_refusal(response: requests.Response, transcript: Transcript | None) -> bytes:
+def read_error_body(response: requests.Response, transcript: Transcript | None) -> bytes:
     """It is empty if the response is closed. The caller must `release` the response."""
     raw, body = response.raw, b""
     if raw.closed:

@@ -21,7 +21,7 @@ from feedkit.unpack.turns import Turn
 from feedkit.unpack.unpack import is_data_file
 
 
-def packed_files(file: BinaryIO, max_size: int, checkpoint: Callable[[], None]) -> list[tuple[str, bytes]]:
+def member_hashes(file: BinaryIO, max_size: int, checkpoint: Callable[[], None]) -> list[tuple[str, bytes]]:
     """The names and hashes, by name. Raises InvalidContent or FeedTooLarge if some file can't be read."""
     with _members(file, max_size, checkpoint) as members:
         files = [(one.name, _hash(one.open())) for one in members if one.size or not one.name.endswith("/")]
@@ -40,7 +40,7 @@ def sizes_of_files(file: BinaryIO, checkpoint: Callable[[], None]) -> dict[str, 
 @contextmanager
 def _members(file: BinaryIO, max_size: int, checkpoint: Callable[[], None]) -> Iterator[list[Member]]:
     """A compressed file that is no archive, such as a .csv.gz, has one member without a name."""
-    limit = max(max_size, DEFAULT_MAX_SIZE)  # nothing is kept, so a low `max_size` does not apply
+    limit = max(max_size, DEFAULT_MAX_SIZE)  # `max_size` is for the archive. Only a tar is kept, in a temporary file.
     size, turn = 0, Turn(checkpoint)
 
     def limited(chunks: Chunks) -> Chunks:
