@@ -10,6 +10,7 @@ from flask import Flask, send_file
 import feedkit
 
 app = application = Flask(__name__)
+app.config["FEED_WAIT"] = 5  # seconds
 manager = feedkit.DownloadManager.from_config(os.environ.get("FEEDKIT_CONFIG", "feedkit.toml"))
 
 
@@ -30,7 +31,12 @@ def status(feed_id):
 
 @app.get("/feeds/<feed_id>/content")
 def content(feed_id):
-    return send_file(manager.get_feed(feed_id), "application/octet-stream")
+    """If the download fails or takes long, answers with the newest stored version."""
+    stream = manager.get_feed(feed_id, wait=app.config["FEED_WAIT"], stale_ok=True)
+    response = send_file(stream, "application/octet-stream")
+    if stream.error:
+        response.headers["Feed-Error"] = stream.error.code
+    return response
 
 
 @app.errorhandler(feedkit.FeedError)

@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -19,7 +20,7 @@ from tests.support import ROOT, csv, free_port, until
 from tests.support.catalog import write_lock
 from tests.support.children import child
 from tests.support.daemons import Daemon, open_folder, program, unprivileged
-from tests.support.http import Stall
+from tests.support.http import Stall, status
 
 pytestmark = pytest.mark.slow
 
@@ -31,6 +32,7 @@ from flask_app import app, manager
 manager.get_feed("boot").close()
 manager.submit("boot", force_download=True)
 application = app
+app.config["FEED_WAIT"] = 60  # for a busy machine
 
 @app.after_request
 def sign(response):
@@ -129,6 +131,26 @@ def test_a_module_level_manager_just_works(server, site, name):
     assert feedkit.FeedCache(site / "cache").check() == []
 
 
+def test_the_example_serves_the_stored_version_while_the_supplier_fails_or_is_silent(server, site, monkeypatch):
+    server.script("/json", csv(1), status(404), Stall(csv(2), after=5))
+    server.script("/slow", Stall(csv(2), after=5))
+    monkeypatch.setenv("FEEDKIT_CONFIG", str(site / "feedkit.toml"))
+    example = runpy.run_path(str(site / "flask_app.py"))
+
+    def get(feed_id, wait):
+        example["app"].config["FEED_WAIT"] = wait
+        with example["app"].test_client().get(f"/feeds/{feed_id}/content") as answer:
+            return answer.status_code, answer.data, answer.headers.get("Feed-Error")
+
+    try:
+        assert get("json", 60) == (200, csv(1), None)
+        assert get("json", 60) == (200, csv(1), "feed_not_found")
+        assert get("json", 0.1) == (200, csv(1), "download_still_running")
+        assert get("slow", 0.1)[0] == 409  # nothing is stored
+    finally:
+        example["manager"].close(cancel=True)
+
+
 @contextlib.contextmanager
 def apache(site, directives):
     """Yields the address. mod_wsgi runs the system's Python as another user, so it gets copies of our packages."""
@@ -169,7 +191,8 @@ def test_it_works_in_apache_with_mod_wsgi_and_two_apps_per_process(server, site,
                 server.script(f"/{name}", body)
                 answer = requests.get(f"{url}/feeds/{name}/content", timeout=20).content
                 may_lack_lxml = name == "xml" and rows > 30_000 and not one_interpreter
-                assert answer == body or (may_lack_lxml and b"WSGIApplicationGroup %{GLOBAL}" in answer)
+                cause = requests.get(f"{url}/feeds/{name}", timeout=20).json().get("error_message", "")
+                assert answer == body or (may_lack_lxml and "WSGIApplicationGroup %{GLOBAL}" in cause)
 
 
 @pytest.mark.services
