@@ -1,12 +1,15 @@
-"""The recipes in docs/recipes.md run, with their paths in a temporary folder and their merchants on loopback."""
+"""The recipes, the first steps and the README's commands run, in a temporary folder and against loopback."""
 
 import configparser
 import json
 import os
+import pty
 import re
 import shlex
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -48,7 +51,9 @@ def blocks(server, tmp_path, monkeypatch):
 def run_crontab(line):
     """Returns what cron would mail."""
     command = line.split(maxsplit=5)[5].replace(r"\%", "%")
-    return subprocess.run(command, shell=True, env={"PATH": "/usr/bin:/bin"}, capture_output=True, text=True).stderr
+    env = {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, shell=True, env=env, capture_output=True, text=True)
+    return done.stdout + done.stderr
 
 
 def run_console(session):
@@ -57,6 +62,58 @@ def run_console(session):
         output = subprocess.getoutput(command)
         for line in expected:
             assert re.search("^" + re.escape(line).replace(r"\.\.\.", ".*") + "$", output, re.M), (command, output)
+
+
+def catalogue(changed=False, broken=False):
+    rows = {f"A-{n}": (f"Item {n}", f"{5 + n % 90}.90") for n in range(1, 1201)} | {"A-17": ("Kettle", "24.90")}
+    if changed:
+        rows |= {"A-17": ("Kettle", "19.90"), "A-1201": ("Toaster", "34.50")}
+        del rows["A-90"]
+    lines = (f"{sku},{name},{'0.00' if broken else price}\n" for sku, (name, price) in rows.items())
+    return f"sku,name,price\n{''.join(lines)}".encode()
+
+
+def test_the_readme_shows_what_the_commands_print(blocks, server):
+    server.script("/products.csv", catalogue(), catalogue(changed=True), catalogue(changed=True, broken=True))
+    Path("feedkit.toml").write_text(Path("feedkit.toml").read_text().replace('schedule = "@hourly"', "cooldown = 0"))
+    for _ in range(2):
+        subprocess.check_call(["feedkit", "sync"])
+    [session] = re.findall(r"^```console\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
+    held, _, diff = session.partition("$ feedkit diff acme\n")
+    run_console(held)
+    screen, terminal = pty.openpty()  # to a pipe, `diff` prints JSON
+    with open(screen, "rb", buffering=0) as output, open(terminal, "wb"):
+        subprocess.check_call(["feedkit", "diff", "acme"], stdout=terminal, env=os.environ | {"NO_COLOR": "1"})
+        os.write(terminal, b"\0")
+        shown = b"".join(iter(lambda: output.read(1), b"\0")).decode().replace("\r", "")
+    assert re.sub(r"\(2.*?Z\)", "", shown) == re.sub(r"\(2.*?Z\)", "", diff)
+
+
+def test_getting_started_leads_to_an_importer_with_alerts(blocks, server, other_server, tmp_path):
+    page = (ROOT / "docs/getting-started.md").read_text().replace("https://acme.example", server.url)
+    page = page.replace("/opt/feedkit/bin", str(BIN)).replace("/srv/feeds", str(tmp_path))
+    page = re.sub(r'mailtos://[^"]+', other_server.script("/chat", status(200)).replace("http", "json"), page)
+    probe, config, sync, importer, alerts, cron = re.findall(r"^```(?!sh)\w+\n(.*?)^```", page, re.S | re.M)
+
+    def export_and_run_cron(**state):
+        server.script("/products.csv.zip", zipped({"products.csv": catalogue(**state)}))
+        mail = run_crontab(cron)
+        with closing(sqlite3.connect("products.db")) as db:
+            prices = dict(db.execute("SELECT sku, price FROM products"))
+        return mail, len(prices), prices["A-17"]
+
+    server.script("/products.csv.zip", zipped({"products.csv": catalogue()}))
+    Path("feedkit.toml").write_text(config)
+    run_console(probe + sync)
+    Path("import.py").write_text(importer)
+    Path("feedkit.toml").write_text(alerts + config.replace('schedule = "@hourly"', "cooldown = 0"))
+    subprocess.check_call(["feedkit", "check", "--test-alerts"])
+    assert export_and_run_cron() == ("", 1200, "24.90")
+    assert export_and_run_cron(changed=True) == ("", 1200, "19.90")
+    mail, *table = export_and_run_cron(changed=True, broken=True)
+    assert ("it is held" in mail, table) == (True, [1200, "19.90"])
+    assert export_and_run_cron(changed=True, broken=True) == ("", 1200, "19.90")
+    assert len(other_server.requests) == 2  # the test, and the hold
 
 
 def test_cron_and_backup(blocks, server, tmp_path):
@@ -127,7 +184,7 @@ def test_prometheus_fires_each_alert_for_the_right_feeds(blocks, server, tmp_pat
             for name, labels in firing.items()
         ],
     }
-    (tmp_path / "rules.yml").write_text(*blocks("Alerts", "yaml"))
+    (tmp_path / "rules.yml").write_text(*blocks("Prometheus", "yaml"))
     (tmp_path / "test.yml").write_text(
         json.dumps({"rule_files": ["rules.yml"], "evaluation_interval": "1h", "tests": [case]})
     )
