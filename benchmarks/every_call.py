@@ -7,12 +7,14 @@ A generated XML file of 74 MB is always added. $FLEET_SIZES is "50,50000" by def
 
 import contextlib
 import io
+import json
 import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlencode
 
 import feedkit
 from benchmarks.exports import write_export
@@ -116,11 +118,14 @@ def run_calls(title, folder, kind, key=""):
     print(f"\n{title:<44}{'library':>20}{'command':>20}{'web':>20}")
     took = {}
     for name, (function, command, request) in (FILE_CALLS if kind == "file" else FLEET_CALLS).items():
-        words = [key if word == "KEY" else word for word in (command or "").split()]
+        words = [
+            (json.dumps(key) if isinstance(key, tuple) else str(key)) if word == "KEY" else word
+            for word in (command or "").split()
+        ]
         took[name] = [
             function and python(library_call, kind, name, key)(folder),
             command and process(folder, "-c", COMMAND, *words, exit_codes=(0, int(command == "sync"))),
-            request and python(web_call, request.replace("KEY", key))(folder),
+            request and python(web_call, request.replace("record=KEY", urlencode({"record": key}, doseq=True)))(folder),
         ]
         cells = (f"{one[0]:.3f} s {one[1]:4.0f} MB" if one else "" for one in took[name])
         print(f"  {name:<42}" + "".join(f"{cell:>20}" for cell in cells), flush=True)
@@ -136,9 +141,9 @@ def run_file(site, title, old, new):
             manager.get_feed("a", True, url).close()
         field = manager.probe("a", location=url)["key"]
         key = next(manager.feed_cache.diff("a", None, key=field))["key"]
-    (folder / "feedkit.toml").write_text(CONFIG.format(defaults=f'key = "{field}"', feeds=f'a = "{url}"'))
+    (folder / "feedkit.toml").write_text(CONFIG.format(defaults=f"key = {json.dumps(field)}", feeds=f'a = "{url}"'))
     process(folder, "-c", COMMAND, "get", "a")
-    took = run_calls(f"{title}, {new.stat().st_size / 1e6:.2f} MB", folder, "file", str(key))
+    took = run_calls(f"{title}, {new.stat().st_size / 1e6:.2f} MB", folder, "file", key)
     report("probe", took["probe"][0][0], "a diff of that file", took["diff"][0][0])
     peer = min(process(folder, "-c", "import requests")[0] for _ in range(5))
     ours = min(process(folder, "-c", COMMAND, "get", "a")[0] for _ in range(5))

@@ -100,9 +100,8 @@ class FieldChange:
 
     def evidence(self, state: str, now: int, before: int) -> str:
         total = self.new_records.count
-        counts = (
-            f"{_scaled(now, self.new_records)} of {total:,} records, and was in {_scaled(before, self.old_records)}"
-        )
+        earlier = _scaled(before, self.old_records) if before else "none"
+        counts = f"{_scaled(now, self.new_records)} of {total:,} records, and was in {earlier}"
         return f"{_quoted(self.name)} is {state} in {counts}"
 
     @property

@@ -5,6 +5,7 @@ On SIGHUP, a manager with the new config takes over. The old one stays open unti
 
 from __future__ import annotations
 
+import gc
 import heapq
 import math
 import random
@@ -48,6 +49,7 @@ def watch(open_sweep: Callable[[], Sweep], list_ids: ListIds, named: list[str], 
                     if not (current.sweep.pending or earlier):
                         time.sleep(min(current.seconds_until_due(), SHORTEST_WAIT))
             hangups.clear()
+            gc.collect()  # a closed manager's parts refer to each other, and Python seldom looks at such old objects
             try:
                 reopened = open_sweep()
             except FeedError as error:

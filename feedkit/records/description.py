@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 
 import attrs
 
 from feedkit.records import detect
 from feedkit.records.diff import Diff, LeftOut, UnreadableSide
-from feedkit.records.formats.base import RecordBatch
-from feedkit.records.key_guess import guess_key
+from feedkit.records.formats.base import NONE_KNOWN, KnownRecords, RecordBatch
+from feedkit.records.key_guess import guess_key_and_misses
 from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import NONE_SET, Envelope, KeySetting, RecordSettings
@@ -50,35 +51,52 @@ def describe(file: FeedFile, settings: RecordSettings, usual: Envelope | None = 
             encoding = settings.encoding if needs_encoding else own
             known = attrs.evolve(known, format=format, encoding=encoding, needs_encoding=needs_encoding)
         with closing(resolve(file, settings, usual)) as reading:
-            return _with_records(attrs.evolve(known, format=reading.format.name), reading)
+            return _with_records(attrs.evolve(known, format=reading.format.name), _CountingReading(reading))
     except UnreadableRecords as error:
         return attrs.evolve(known, problem=str(error))
 
 
-def _with_records(known: Description, reading: Reading) -> Description:
-    format = reading.format
-    count, size, fields = 0, 0, dict.fromkeys(format.columns)
-    try:
-        for batch in reading.batches():
+class _CountingReading(Reading):
+    """Notes the records and their fields on the way, so that trying a key spares a pass for those."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading.format, reading.settings, ExitStack())
+        self.count: int | None = None  # until a pass has reached the end
+        self.fields = dict.fromkeys(reading.format.columns)
+        self._noted_bytes = 0
+
+    def batches(self, known: KnownRecords = NONE_KNOWN) -> Iterator[RecordBatch]:
+        count = size = 0
+        for batch in super().batches(known):
             count, size = count + len(batch.raws), size + sum(map(len, batch.raws))
-            if len(fields) < MOST_FIELDS:
+            if size > self._noted_bytes and len(self.fields) < MOST_FIELDS:
                 some = batch if size <= ALL_FIELDS_UP_TO else RecordBatch(batch.raws[::50])
-                fields |= dict.fromkeys(itertools.chain.from_iterable(format.parse(some)))
-    except UnreadableRecords as error:
-        return attrs.evolve(known, fields=tuple(fields)[:MOST_FIELDS], problem=str(error))
+                self.fields |= dict.fromkeys(itertools.chain.from_iterable(self.format.parse(some)))
+                self._noted_bytes = size
+            yield batch
+        self.count = count
+
+
+def _with_records(known: Description, reading: _CountingReading) -> Description:
     key, key_problem, left_out = reading.settings.key, None, LeftOut()
     try:
         left_out = left_out_by_key(reading) if key else left_out
     except UnreadableSide as error:
         key, key_problem = None, str(error.error)
-    if not key and (key := guess_key([reading])):
-        left_out = left_out_by_key(reading.with_settings(attrs.evolve(reading.settings, key=key, max_left_out=1)))
+    if not key:
+        key, misses = guess_key_and_misses([reading])
+        if misses:
+            left_out = left_out_by_key(reading.with_settings(attrs.evolve(reading.settings, key=key, max_left_out=1)))
+    try:
+        count = sum(len(batch.raws) for batch in reading.batches()) if reading.count is None else reading.count
+    except UnreadableRecords as error:
+        return attrs.evolve(known, fields=tuple(reading.fields)[:MOST_FIELDS], problem=str(error))
     return attrs.evolve(
         known,
         records=count,
-        fields=tuple(fields)[:MOST_FIELDS],
-        lists=format.lists,
-        unread_lists=tuple(format.unread_lists()),
+        fields=tuple(reading.fields)[:MOST_FIELDS],
+        lists=reading.format.lists,
+        unread_lists=tuple(reading.format.unread_lists()),
         key=key,
         key_problem=key_problem,
         left_out=left_out,

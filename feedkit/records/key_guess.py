@@ -65,14 +65,20 @@ def most_telling_field(records: Sequence[Record]) -> str:
 
 def guess_key(readings: Sequence[Reading]) -> KeySetting | None:
     """A field, or several, that tell nearly all records of each file apart. None for a plain list."""
+    return guess_key_and_misses(readings)[0]
+
+
+def guess_key_and_misses(readings: Sequence[Reading]) -> tuple[KeySetting | None, int]:
+    """Also how many different records that key does not tell apart."""
     with suppress(UnreadableRecords):
         columns = next(filter(None, map(_sample, reversed(readings))), None)
         if columns and all(reading.format.name != "list" for reading in readings):
             candidates = dict.fromkeys(_candidates(columns, readings[-1].settings.key_fields))
             for key in itertools.islice(candidates, MOST_TRIES):
-                if all(_tells_apart(reading, key) for reading in readings):
-                    return key
-    return None
+                misses = list(itertools.takewhile(lambda count: count >= 0, (_misses(one, key) for one in readings)))
+                if len(misses) == len(readings):
+                    return key, sum(misses)
+    return None, 0
 
 
 def _first_fields(records: Sequence[Record], nested: bool) -> list[str]:
@@ -151,7 +157,8 @@ def _completed(parts: list[str], fields: Sequence[str], columns: Columns) -> Ite
         yield tuple(sorted(parts, key=list(columns).index))
 
 
-def _tells_apart(reading: Reading, key: KeySetting) -> bool:
+def _misses(reading: Reading, key: KeySetting) -> int:
+    """How many different records the key does not tell apart, or -1 if it won't do."""
     with_key = reading.with_settings(attrs.evolve(reading.settings, key=key))
     records, different_keys = HashCounter(), HashCounter()
     try:
@@ -159,7 +166,8 @@ def _tells_apart(reading: Reading, key: KeySetting) -> bool:
             records.add(hash((batch.list_name, raw)) for raw in batch.raws)
             different_keys.add([hash(one) for one in with_key.keys(batch) if one is not None])
     except UnreadableRecords:
-        return False
+        return -1
     count = records.count_different()
     is_id = isinstance(key, tuple) or _rank(key) < len(_ID_NAMES)
-    return different_keys.count_different() >= (_nearly_all(count) if is_id else count)
+    told_apart = different_keys.count_different()
+    return max(0, count - told_apart) if told_apart >= (_nearly_all(count) if is_id else count) else -1

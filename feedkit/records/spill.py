@@ -96,7 +96,9 @@ class RecordStore:
 
     def _rows(self, query: str, *arguments: object) -> Iterator[Any]:
         with self._errors():
-            yield from self._database.execute(query, arguments)
+            # With `yield from`, a reader that stops early would close the cursor, perhaps after its database.
+            for row in self._database.execute(query, arguments):  # noqa: UP028
+                yield row
 
     def _insert(self, statement: str, rows: Iterable[tuple[object, ...]]) -> None:
         with self._errors():

@@ -36,7 +36,7 @@ each_format = pytest.mark.parametrize(
 )
 
 FAULTS = cases(
-    zero=(shop(200, price=always("0,00 EUR")), "price", "`price` is 0 in 200 of 200 records, and was in 0"),
+    zero=(shop(200, price=always("0,00 EUR")), "price", "`price` is 0 in 200 of 200 records, and was in none"),
     a_quarter_zero=(shop(200, price=lambda n, old: old if n < 150 else "0"), "price", "is 0 in 50 of 200"),
     cents=(shop(200, price=lambda _, old: old.replace(",", "")), "price", "the median of `price` is 100 times the"),
     a_tenth=(shop(200, price=lambda _, old: f"{old[0]}.{old[1]}"), "price", "the median of `price` is 1/10 of the"),

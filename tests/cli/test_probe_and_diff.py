@@ -219,7 +219,7 @@ def test_status_held_has_the_evidence_and_a_command_that_works(run, configure, s
     run("sync")
     run("sync", "--force")
     first, facts, _, publish = run("status", "--held").out.splitlines()
-    assert first == "my shop: `price` is 0 in 30 of 30 records, and was in 0"
+    assert first == "my shop: `price` is 0 in 30 of 30 records, and was in none"
     assert "v1 is served" in facts
     assert [one["hold"]["field"] for one in json.loads(run("status", "--held", "--json").out)] == ["price"]
     assert run(*shlex.split(publish)[2:]).out == "my shop: published v2\n"

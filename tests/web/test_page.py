@@ -484,7 +484,7 @@ def test_another_process_of_the_server_does_not_compare_what_is_on_screen(held):
 def test_a_hold_shows_its_field_before_and_after(held):
     page = compared(visitor(held(csv(30), csv(30).replace(b"9.99", b"0.00"))))
     assert texts(page, "//*[@id='hold-cause']") == [
-        'The new file looks wrong: "price" is 0 in 30 of 30 records, and was in 0.'
+        'The new file looks wrong: "price" is 0 in 30 of 30 records, and was in none.'
     ]
     rows = texts(page, "//table[@id='held-field']//*[self::th or self::td]")
     assert rows[:3] + rows[9:15] == [
