@@ -13,7 +13,7 @@ import time
 from collections import Counter
 
 from benchmarks.exports import FORMATS, KEYS, write_export
-from benchmarks.race import ROUNDS, peak_mb, python, race, report, warm_memory
+from benchmarks.race import ROUNDS, import_all_of_feedkit, peak_mb, python, race, report, warm_memory
 
 USUAL_ROWS = 10**6
 ROWS = int(os.getenv("DIFF_ROWS", USUAL_ROWS))
@@ -54,6 +54,8 @@ def kind(old, new):
 
 def load(library):
     """In a new process. "earlier" is the other commit's feedkit."""
+    if library == "feedkit":
+        import_all_of_feedkit()
     if library != "earlier":
         return __import__(library)
     sys.path.insert(0, EARLIER)

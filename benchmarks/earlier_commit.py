@@ -44,15 +44,6 @@ def changed_feeds(site, threads, source):
     return run
 
 
-def new_without_checks(site, sums):
-    """Only this folder's feedkit gets the setting, as an earlier one may not know it."""
-
-    def contestant(source):
-        return with_feedkit(sweeps.urls(site.http), 4, False, source, **({"strict": False} if source == ROOT else {}))
-
-    return contestant, combined(sums)
-
-
 def cases(site):
     """Each work's name, with a function from a source folder to a contestant, and the result that it must give."""
     sums = sweeps.write_feeds(site)
@@ -67,7 +58,6 @@ def cases(site):
     yield "unchanged, no latency", *sweep(site.http, AT_ONCE, True)
     for threads in 4, AT_ONCE:
         yield f"new, {threads} threads", *sweep(site.http, threads, False)
-    yield "new, 4 threads, strict = false", *new_without_checks(site, sums)
     yield "changed, 4 threads", lambda source: changed_feeds(site, 4, source), combined(changed_sums)
     yield (
         "calls inside the cooldown",

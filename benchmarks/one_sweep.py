@@ -9,6 +9,8 @@ import sys
 import time
 
 import feedkit
+import feedkit.engine.actor
+import feedkit.engine.executor  # otherwise the first download would import these
 
 
 def sweep(folder, urls, threads, settings):

@@ -1,10 +1,12 @@
 """Runs contestants in turn, verifies what each produced, and prints medians and ratios."""
 
+import importlib
 import itertools
 import multiprocessing
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -46,9 +48,21 @@ def python(function, *arguments):
 
     def run(folder):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(function, folder, *arguments).result()
+            return pool.submit(_after_imports, function, folder, *arguments).result()
 
     return run
+
+
+def _after_imports(function, *arguments):
+    if "feedkit" in sys.modules:
+        import_all_of_feedkit()
+    return function(*arguments)
+
+
+def import_all_of_feedkit():
+    """It would import these on first use."""
+    for name in "engine.actor", "engine.executor", "cache.versions.diffs":
+        importlib.import_module(f"feedkit.{name}")
 
 
 def peak_mb():

@@ -79,7 +79,7 @@ class _RunningTask:
             self.slept_at = time.monotonic()
 
 
-class _State:
+class _Tasks:
     """The lock guards the rest."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class Background:
 
     def __init__(self, abandon_after: float = 15) -> None:
         self._abandon_after = abandon_after
-        self._states = PerProcess(_State)
+        self._states = PerProcess(_Tasks)
 
     def answer(self, task: Task[R], keys_on_screen: list[str]) -> Answer[R]:
         """Ask again until it is ready. What is on screen may be from another process, and is not worked out again."""
@@ -122,7 +122,7 @@ class Background:
             return state.known(key) or Answer(key)
 
 
-def _run(state: _State, task: Task[R], running: _RunningTask) -> None:
+def _run(state: _Tasks, task: Task[R], running: _RunningTask) -> None:
     answer = None
     try:
         answer = Answer(task.key, task.run(running.checkpoint))
