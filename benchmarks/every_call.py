@@ -1,7 +1,7 @@
 """Times each feature through the library, the command line and the web app, on small and large inputs.
 
 Each call runs in a new process. A command's time is that of its whole process; the others leave out starting Python,
-imports and making the manager. $HISTORIES names real feeds, as for history.py, of which the smallest and the largest are taken.
+imports and making the manager. $HISTORIES names real feeds, as for history.py. The smallest and the largest are taken.
 A generated XML file of 74 MB is always added. $FLEET_SIZES is "50,50000" by default.
 """
 

@@ -27,6 +27,7 @@ import attrs
 
 from feedkit._util.fork import PerProcess, in_uwsgi_master
 from feedkit._util.future import InterruptSafeFuture
+from feedkit._util.lazy import load
 from feedkit._util.threads import in_background
 from feedkit.cache.catalog.outbox import ON_VERSION
 from feedkit.cache.decisions import FetchSpec
@@ -643,6 +644,7 @@ class DownloadManager:
             self._handed_over.carry_on(self._engines.get().send)
 
     def _probe(self, feed_id: str, settings: Mapping[str, Any]) -> ProbeReport:
+        load("feedkit.download.probe.run")
         from feedkit.download.probe.run import probe
 
         return probe(self._store, feed_id, partial(self._feeds.settings_with, feed_id, settings))

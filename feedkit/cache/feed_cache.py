@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from feedkit._util.lazy import load
 from feedkit.cache.importers import updates
 from feedkit.cache.importers.readers import Subscription
 from feedkit.cache.importers.updates import Update
@@ -101,6 +102,7 @@ class FeedCache:
             CacheError: A version's file is damaged or missing, or the system's temporary folder is full.
             ConfigError: `key` is neither a field's name nor a list of such.
         """
+        load("feedkit.cache.versions.diffs")
         from feedkit.cache.versions import diffs
 
         return diffs.diff(self.store, feed_id_of(feed_id), old, new, key)
@@ -125,6 +127,7 @@ class FeedCache:
             ConfigError: The feed has no `key`, or one of another number of fields.
             CacheError: A version's file is damaged or missing.
         """
+        load("feedkit.cache.versions.record_history")
         from feedkit.cache.versions.record_history import record_history
 
         seconds = 0 if since is None else checked("since", lambda: values.moment(since))
@@ -260,6 +263,7 @@ class FeedCache:
         Raises:
             CacheError: The folder holds no cache, or can't be written.
         """
+        load("feedkit.cache.maintenance.packing")
         from feedkit.cache.maintenance.packing import pack_all
 
         return pack_all(self.store, progress or (lambda done, total: None))
@@ -279,6 +283,7 @@ class FeedCache:
             CacheError: There is no cache, `folder` holds something else or can't be written, or something in the
                 cache is damaged. In the last case, all the rest has been backed up.
         """
+        load("feedkit.cache.maintenance.backup")
         from feedkit.cache.maintenance.backup import back_up
 
         return back_up(self.store, os.path.abspath(checked("folder", lambda: values.path(folder, Path()))))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from feedkit import errors, policy, status
+from feedkit._util.lazy import load
 from feedkit.cache.catalog.feeds import Catalog, damaged
 from feedkit.cache.db.base import parts
 from feedkit.cache.store import Store
@@ -26,6 +27,7 @@ def summaries(store: Store, feed_ids: Sequence[str]) -> Iterator[Summary]:
 
 def stored_feeds(store: Store) -> dict[str, Brief | None]:
     """Every stored feed by id, in no order. It is None if there is more to say than a Brief does."""
+    load("feedkit.cache.catalog.briefs")
     found: dict[str, Brief | None] = {}
     after = ""
     while True:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from feedkit._util.fork import PerProcess
+from feedkit._util.lazy import load
 from feedkit.cache.files.objects import stamp
 from feedkit.config.table_rows import FeedRow, FeedTable
 from feedkit.errors import ConfigError, SourceUnavailable
@@ -58,6 +59,7 @@ class TableFile:
             return self._table
 
     def _read_again(self, seen: str) -> None:
+        load("feedkit.config.table")
         from feedkit.config.table import read_table
 
         last = self._table

@@ -17,6 +17,8 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import attrs
 
+from feedkit._util.lazy import load
+
 _MONTHS = "January February March April May June July August September October November December"
 _WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 # What these codes stand for in the C locale, at midnight.
@@ -212,6 +214,7 @@ def _host_and_port(text: str) -> tuple[str, int | None]:
     """Most need no urllib3. Loading it would add a third to the time of a `feedkit get` that downloads nothing."""
     if (plain := _PLAIN_SERVER.fullmatch(text)) and int(plain[2] or 0) < 65536:
         return plain[1].lower(), int(plain[2]) if plain[2] else None
+    load("urllib3.util")
     from urllib3.util import parse_url
 
     address = parse_url(f"http://{text}")  # its errors are ValueErrors

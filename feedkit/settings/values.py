@@ -20,6 +20,8 @@ from typing import Any
 
 import attrs
 
+from feedkit._util.lazy import load
+
 SECONDS = {"": 1, "ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 BYTES = {"": 1, "b": 1}
 BYTES |= {f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)}
@@ -110,6 +112,7 @@ def pattern(value: object) -> re.Pattern[bytes]:
         value, flags = value.pattern, value.flags & ~re.UNICODE
     if not isinstance(value, str | bytes):
         raise ValueError("must be a regular expression")
+    load("feedkit.settings.patterns")
     from feedkit.settings import patterns  # `regex` is slow to load
 
     return patterns.checked_pattern(value.encode() if isinstance(value, str) else value, flags | re.MULTILINE)

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from feedkit._util.lazy import load
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, OwnerLock
 from feedkit.cache.files import reserve
@@ -91,6 +92,7 @@ class Update:
             return False
         if self._taken.diffed_by:  # so it has been read with these settings
             return True
+        load("feedkit.cache.versions.diffs")
         from feedkit.cache.versions import diffs
 
         # A feed without records, such as an image, keeps its `previous`, since nobody asks it for a diff.
@@ -140,6 +142,7 @@ class Update:
             VersionNotFound: The last diff had another key. The feed's next update has no `previous`.
             CacheError: A version's file is damaged or missing.
         """
+        load("feedkit.cache.versions.diffs")
         from feedkit.cache.versions import diffs
 
         self._require_current()
@@ -168,6 +171,7 @@ class Update:
 
     def _changes(self, pair: VersionPair, written_key: str) -> Iterator[Change]:
         """The diff. If `previous` does not fit the key that was passed, it raises and has the feed start afresh."""
+        load("feedkit.cache.versions.diffs")
         from feedkit.cache.versions import diffs
 
         next_time = "the next call of `updates` starts this feed afresh"

@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from feedkit import status
+from feedkit._util.lazy import load
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.objects import blocks
 from feedkit.cache.files.staging import Staged, stage
@@ -56,6 +57,7 @@ class FeedStream(io.BufferedReader):
         return itertools.chain.from_iterable(self._lists_of_records())
 
     def _lists_of_records(self) -> Iterator[list[dict[str, Any]]]:
+        load("feedkit.records.reading")
         from feedkit.records.limits import UnreadableRecords
         from feedkit.records.reading import resolve
         from feedkit.records.text import FeedFile
