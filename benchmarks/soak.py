@@ -22,6 +22,7 @@ import traceback
 from pathlib import Path
 
 import feedkit
+from benchmarks.race import import_all_of_feedkit
 from feedkit.cache.db import base
 from feedkit.cache.db.postgres import RECONNECT_SECONDS
 from feedkit.engine import packer
@@ -207,5 +208,6 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=2000)
     parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server, in place of SQLite")
     args = parser.parse_args()
+    import_all_of_feedkit()  # once, in place of once for each process that replaces a killed one
     with open_folder() as data, Postgres(data) if args.postgres else contextlib.nullcontext() as daemon:
         raise SystemExit(soak(args.calls, args.kills, daemon))

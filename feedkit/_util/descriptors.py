@@ -36,4 +36,6 @@ def are_to_blame(error: BaseException) -> bool:
 
 
 def _means_none_left(error: BaseException) -> bool:
+    if isinstance(error, ImportError):  # of an extension module, from the system's loader
+        return os.strerror(errno.EMFILE) in str(error)
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)

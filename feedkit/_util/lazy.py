@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
+from feedkit._util import descriptors
 from feedkit._util.threads import in_background
 
 T = TypeVar("T")
@@ -25,7 +26,8 @@ def load(name: str) -> None:
         importing = in_background(partial(import_module, name), "import")
     except RuntimeError:  # no new threads at interpreter exit
         return
-    importing.result()
+    if error := importing.exception():
+        raise descriptors.OutOfDescriptors() if descriptors.are_to_blame(error) else error
     _loaded.add(name)
 
 

@@ -262,7 +262,10 @@ class FeedDirectory:
             return parse(entry, feed_id, self._base)
         if entry.problem:
             raise config_error(feed_id, entry.problem)
-        return parse_untrusted(feed_id, entry.settings(), "a table")
+        try:
+            return parse_untrusted(feed_id, entry.settings(), "a table")
+        except ValueError as error:
+            raise config_error(feed_id, str(error)) from None
 
     def _first_error(self, key: object, entry: object) -> FeedError | None:
         try:

@@ -23,7 +23,7 @@ class FeedRow:
     problem: str = ""  # with the row as a whole
 
     def settings(self) -> dict[str, Any]:
-        """As a config server would give them."""
+        """As a config server would give them. Raises ValueError for a cell with two meanings."""
         return {key: _typed(key, text) for key, text in self.cells.items()}
 
     def without(self, keys: Collection[str]) -> FeedRow:
@@ -56,7 +56,11 @@ def _typed(key: str, text: str) -> object:
     if key in ("require", "ignore_fields"):
         meanings.insert(0, [name.strip() for name in text.split(",")])
     for meaning in meanings:
-        with suppress(ValueError):
-            declared.parse(meaning, Path("/"))
-            return meaning
+        try:
+            parsed = declared.parse(meaning, Path("/"))
+        except ValueError:
+            continue
+        if isinstance(parsed, int | float) and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text):
+            raise ValueError(f"{key} = {text} may be a fraction or thousands; leave out the point, or add a unit")
+        return meaning
     return text

@@ -65,6 +65,7 @@ class DownloadAttempt:
     _scan: TransferScan | None = None  # of the staged file
     _last_chunk: bytes = b""  # of the staged file. If that is all of it, the checks need not open the file.
     _has_next_link: bool = False  # in the headers of the latest answer
+    _stated_total: int | None = None  # of the records on all pages, likewise
 
     @property
     def settings(self) -> Settings:
@@ -173,6 +174,7 @@ class DownloadAttempt:
         """Stage the unpacked bytes. True if they are proven whole."""
         web = receiver.transfer.reply.web
         self._has_next_link = bool(web and headers.next_page(web.headers))
+        self._stated_total = headers.total(web.headers) if web else None
         receiver.receive(self._stage)
         if not self.settings.unpack:
             with self.open_received() as file:
@@ -192,7 +194,9 @@ class DownloadAttempt:
         A first page is staged even then if a header names a new next page, so that it can be held.
         """
         self.discard_staged()
-        may_be_held = self._has_next_link and next_page.would_hold(self.settings, self._last_shape, None)
+        may_be_held = self._has_next_link and next_page.would_hold(
+            self.settings, self.decision.record_settings, self._last_shape, None
+        )
         path = f"{self.objects.folder.work}/{self.owner}.{next(_numbers)}"
         on_write = partial(self._note_chunk, self._new_scan())
         equal_to = None if may_be_held else self._newest
@@ -232,9 +236,11 @@ class DownloadAttempt:
             if baseline := decision.baseline:
                 file = newest if baseline.content == self._newest else open_stored(baseline.content)
                 last = LastVersion(file, baseline.content.size, self._last_shape)
-            further = None if settings.joins_pages else next_page.next_page_of(new, self._has_next_link)
+            reads_by, further = decision.record_settings, None
+            if not settings.joins_pages:
+                further = next_page.next_page_of(new, reads_by, self._has_next_link, self._stated_total)
             reason = held_by_user
-            if further and next_page.would_hold(settings, self._last_shape, last.file if last else None):
+            if further and next_page.would_hold(settings, reads_by, self._last_shape, last.file if last else None):
                 reason = reason or next_page.reason_to_hold(further, settings)
             elif newest and is_same_feed(new, newest, settings, decision.record_settings) and self._stamp_if_sound():
                 return None

@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from feedkit._util import descriptors
 from feedkit._util.fork import PerProcess
 from feedkit._util.future import InterruptSafeFuture
 from feedkit._util.threads import daemon_thread
@@ -130,7 +131,7 @@ class Engine:
                     _running.get().add(self)
                     self._thread = threading.current_thread()
         except BaseException as error:
-            started.set_exception(self._store.folder.error(error) if isinstance(error, OSError) else error)
+            started.set_exception(descriptors.OutOfDescriptors() if descriptors.are_to_blame(error) else error)
             return
         started.set_result(None)
         if self._thread is threading.current_thread():

@@ -65,6 +65,8 @@ def _paragraph(group: list[StoredAlert]) -> str:
 
 def _as_text(text: str, longest: int) -> str:
     """Without what a chat or a mail program takes for markup, a link or a mention. A supplier may have written it."""
-    text = re.sub(r"[A-Za-z][A-Za-z0-9+]{0,20}://", "", text[: 4 * longest]).replace("`", '"')
+    text = re.sub(
+        r"([A-Za-z][A-Za-z0-9+]{0,20})://(?=[,; ]|$)|[A-Za-z][A-Za-z0-9+]{0,20}://", r"\1", text[: 4 * longest]
+    ).replace("`", '"')
     text = re.sub(r"""[^\w .,:;()/%'"=+-]|(?<![^\W_])_|(?<=/)/""", "?", text)
     return text if len(text) <= longest else f"{text[: longest - 3]}..."

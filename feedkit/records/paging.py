@@ -30,6 +30,7 @@ _FLAGS = {"hasmore", "hasnext", "hasnextpage"}
 _TOTALS = ("odatacount", "totalcount", "totalitems", "totalresults", "total")
 _WANTED = {*_ADDRESSES, *_NEXT, *_CURSORS, *_FLAGS, *_TOTALS, "count", "links"}
 DEEPEST_HOLDER = 3
+LARGEST_PAGE = 16_000_000  # bytes; the records of a larger file are not counted to compare them with a total
 
 _ADDRESS = re.compile(r"https?://|[/?]|[\w./-]+\?", re.I)
 _DATE_OR_WORDS = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d|.*\s")  # as in "next": "2026-01-31", the next export
@@ -38,6 +39,7 @@ _NAMES_OF_NEXT = (
     re.compile(rb'has[_-]?more"\s*:'),
     re.compile(rb'"rel"\s*:\s*"next"'),
 )
+_NAME_OF_TOTAL = re.compile(rb'(?:"total[\w-]{0,8}|odata\.count)"\s*:')
 
 
 class Paging(NamedTuple):
@@ -46,11 +48,12 @@ class Paging(NamedTuple):
     total: int | None = None  # of the records on all pages
 
 
-def names_a_next_page(file: FeedFile) -> bool:
+def quick_paging_of(file: FeedFile) -> Paging:
     """Quick for nearly every file, since the fields would stand near one of its ends."""
     ends = (file.read(0, END) + file.read(max(END, file.size - END), END)) if file.head.lstrip()[:1] == b"{" else b""
     ends = ends.replace(b"\0", b"").lower()  # UTF-16 has a NUL beside each letter
-    return any(name.search(ends) for name in _NAMES_OF_NEXT) and paging_of(file).has_more
+    may_have_total = file.size <= LARGEST_PAGE and _NAME_OF_TOTAL.search(ends)
+    return paging_of(file) if may_have_total or any(name.search(ends) for name in _NAMES_OF_NEXT) else Paging()
 
 
 def paging_of(file: FeedFile) -> Paging:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import bisect
 import hashlib
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ import attrs
 from feedkit import DownloadManager, Summary
 from feedkit._util import display
 from feedkit.feed_state import Brief
+from feedkit.settings.location import host_of
 from feedkit.web import health
 from feedkit.web.fields import folded
 from feedkit.web.found_feeds import MOST_FEEDS
@@ -129,7 +131,9 @@ def _search(listing: dict[str, ListedFeed], search: str, state: str) -> tuple[li
     """The feeds that have all the words, and those of them that also have the state."""
     found = list(listing.values())
     for word in set(folded(search).split()):
-        found = [feed for feed in found if word in feed.searchable]
+        has_scheme_or_port = re.search(r"://|:[0-9]+$", word)
+        host = has_scheme_or_port and host_of(word if "://" in word else f"https://{word}")
+        found = [feed for feed in found if word in feed.searchable or (host and f" {host} " in feed.searchable)]
     return found, [feed for feed in found if feed.state == state] if state else found
 
 
@@ -152,7 +156,8 @@ def _listed(feed_id: str, feed: Brief | Summary) -> ListedFeed:
     if isinstance(feed, Brief):
         return ListedFeed(_RANK_IF_WELL, feed_id, "finished", folded(f"{feed_id} {_spellings(feed.host)} finished"))
     state, failure = health.state(feed), health.last_failure(feed)
-    texts = [feed_id, _spellings(feed["host"] or ""), state, "moved" if feed["moved"] else ""]
+    texts = [feed_id, _spellings(feed["host"] or ""), state]
+    texts += ["moved" if feed["moved"] else "", "" if feed["configured"] else "not configured"]
     if failure:
         texts += [failure["error_code"], display.detail(failure), health.cause_of(failure).sentence]
     if hold := health.hold_cause(feed):

@@ -51,6 +51,9 @@ def task(cache: FeedCache, versions: list[HistoryEntry], key: list[str], key_fie
         names = stored.key_fields or tuple(key_fields) or _guessed_key(cache, feed_id, checkpoint)
         typed_as_one = len(key) == 1 and len(names) > 1
         parts = [part.strip() for part in key[0].split(",", len(names) - 1)] if typed_as_one else key
+        if len(parts) != len(names):
+            advice = "type a value for each, with commas between them"
+            raise ConfigError(f"its key has the fields {', '.join(map(repr, names))}", feed_id, advice=advice)
         settings = attrs.evolve(stored, key=names if len(names) > 1 else names[0])
         return _story(
             list(record_history(cache.store, feed_id, parts, 0, checkpoint, settings)), versions[0], stored, names

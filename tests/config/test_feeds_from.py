@@ -163,3 +163,10 @@ def test_a_change_is_not_lost_to_a_passing_read_error(manager, table, monkeypatc
         patches.setattr("feedkit.config.table.read_table", Mock(side_effect=OSError(24, "Too many open files")))
         assert manager.feed_ids() == ["a"]
     assert (manager.feed_ids(), settings(manager, "b").ignore_fields) == (["a", "b"], ("date", "time"))
+
+
+def test_a_number_with_a_thousands_point_is_refused(manager, table):
+    table.write_text(
+        "id;location;max_size;username\na;https://a.example/;500.000;\nb;https://a.example/;1.5 GB;1.500\n"
+    )
+    assert [(one["feed_id"], "thousands" in one["message"]) for one in manager.check_config()] == [("a", True)]

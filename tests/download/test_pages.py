@@ -511,6 +511,8 @@ def test_a_304_does_not_hide_a_new_next_page(acme, server):
         ({"nextPageToken": "CgA"}, True),
         ({"has_more": True}, True),
         ({"has-more": True}, True),
+        ({"total": 5000, "skip": 0}, True),
+        ({"total": 1}, False),
         ({"next-page": "/b"}, True),
         ({"has_more": False, "next": "/b"}, False),
         ({"next": None, "next_page": 0, "next_cursor": ""}, False),
@@ -530,3 +532,9 @@ def test_a_record_of_json_lines_names_no_next_page(acme):
 def test_strict_false_switches_the_hold_off(acme, server):
     Shop(server, "woocommerce", ITEMS)
     assert records(acme(strict=False)) == ITEMS[:100]
+
+
+@pytest.mark.parametrize(("total", "is_held"), [("25", True), ("11", False)])
+def test_far_fewer_records_than_a_header_counts_are_a_first_page(acme, total, is_held):
+    error = acme(static(csv(10), headers={"X-Total-Count": total})).submit("acme").exception(30)
+    assert ("`{page}`" in str(error), error is None) == (is_held, not is_held)

@@ -91,3 +91,22 @@ say(json.dumps([rounds(10), rounds(100)]))
         before, after = json.loads(process.stdout.read())
     threads, descriptors, blocks = (late - early for early, late in zip(before, after, strict=True))
     assert (threads <= 8, descriptors <= 10, blocks < 5000) == (True, True, True), (before, after)
+
+
+FIRST_DOWNLOAD = """
+import resource
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+for call in lambda: manager.submit("a"), lambda: manager.feed_cache.diff("a"):
+    try:
+        call()
+    except feedkit.CacheError as error:
+        say(error.transient)
+resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+say(manager.get_feed("a").read())
+"""
+
+
+def test_a_module_that_is_first_needed_while_no_descriptor_is_left_is_loaded_later(server, folder):
+    with child(FIRST_DOWNLOAD, folder, server.script("/feed", b"a,b")) as process:
+        assert process.stdout.read().split() == ["True", "True", "b'a,b'"]

@@ -183,3 +183,9 @@ def test_a_message_never_ends_on_a_recovery_that_is_over(sweep, chat):
     sweep(status(404), csv(), status(404), alerts=chat.address)
     [message] = chat.messages()
     assert (message["title"], "recovered" in message["message"]) == ("feedkit: 1 feed failed", False)
+
+
+def test_a_message_keeps_the_names_of_schemes(new_manager, chat):
+    with new_manager({"acme": "htp:/x"}, tolerate_bad_feeds=True, alerts=chat.address) as manager:
+        manager.submit("acme").exception()
+    assert "one of http, https, ftp" in chat.messages()[0]["message"]

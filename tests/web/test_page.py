@@ -198,7 +198,7 @@ def test_the_list_and_the_metrics_agree_with_the_summaries_in_every_state(new_ma
     }
     expected |= {name: [name] for name in ("held", "paused", "running")}
     assert {state: listed(ask(f"/?state={state}")) for state in expected} == expected
-    assert listed(ask("/?q=Bücher.example")) == ["new"]
+    assert listed(ask("/?q=Bücher.example")) == listed(ask("/?q=https://bücher.example:8443/a")) == ["new"]
     streaks = dict(re.findall(r'streak\{feed_id="(.*)"\} (\d+)', ask("/metrics").text))
     assert streaks == {feed["feed_id"]: str(feed["failures"]) for feed in manager.list_feeds()}
 
