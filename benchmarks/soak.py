@@ -22,7 +22,6 @@ import traceback
 from pathlib import Path
 
 import feedkit
-from benchmarks.race import import_all_of_feedkit
 from feedkit.cache.db import base
 from feedkit.cache.db.postgres import RECONNECT_SECONDS
 from feedkit.engine import packer
@@ -137,7 +136,7 @@ def freeze(process):
 def soak(calls, kills, postgres):
     catalog = postgres and postgres.new_catalog()
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["feedkit"])
+    context.set_forkserver_preload(["feedkit.engine.actor", "feedkit.cache.versions.diffs", "benchmarks.soak"])
     counters = context.RawArray("q", 3 * PROCESSES * THREADS)  # no lock, which a kill would leave held
     allowed = [{hashlib.md5(body).hexdigest() for body in bodies(group)} for group in range(FEEDS // 2)]
     with Server() as server, tempfile.TemporaryDirectory() as folder:
@@ -208,6 +207,5 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=2000)
     parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server, in place of SQLite")
     args = parser.parse_args()
-    import_all_of_feedkit()  # once, in place of once for each process that replaces a killed one
     with open_folder() as data, Postgres(data) if args.postgres else contextlib.nullcontext() as daemon:
         raise SystemExit(soak(args.calls, args.kills, daemon))
