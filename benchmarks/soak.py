@@ -136,7 +136,7 @@ def freeze(process):
 def soak(calls, kills, postgres):
     catalog = postgres and postgres.new_catalog()
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["feedkit.engine.actor", "feedkit.cache.versions.diffs", "benchmarks.soak"])
+    context.set_forkserver_preload(["feedkit.engine.actor", "feedkit.cache.versions.diffs", "tests.support.http"])
     counters = context.RawArray("q", 3 * PROCESSES * THREADS)  # no lock, which a kill would leave held
     allowed = [{hashlib.md5(body).hexdigest() for body in bodies(group)} for group in range(FEEDS // 2)]
     with Server() as server, tempfile.TemporaryDirectory() as folder:

@@ -77,7 +77,7 @@ def test_the_list_puts_failing_feeds_first_and_searches_ids_and_errors(new_manag
     ask = visitor(manager)
     assert listed(ask("/")) == ["e-gone", "d-retried", "c-busy", "b-new", "a-fine"]
     assert listed(ask("/?q=+A-FINE")) == ["a-fine"]
-    assert listed(ask("/?q=answered+404")) == listed(ask("/?q=feed_not_found")) == ["e-gone"]
+    assert listed(ask("/?q=answered+not+found")) == listed(ask("/?q=feed_not_found")) == ["e-gone"]
     assert listed(ask("/?state=running")) == ["d-retried", "c-busy"]
     until(lambda: f'value="5" max="{len(csv())}">' in ask("/").text)
 
