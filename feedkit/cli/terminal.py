@@ -5,6 +5,7 @@ Runs on the main thread, except that any thread may log through LogHandler.
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 import os
@@ -89,7 +90,10 @@ def show_log(*, tracebacks: bool) -> None:
 
 
 def show_json(items: object) -> None:
-    print(json.dumps(items, indent=2))
+    pieces = json.JSONEncoder(indent=2).iterencode(items)
+    while text := "".join(itertools.islice(pieces, 10_000)):  # all at once, they would take ten times their size
+        sys.stdout.write(text)
+    print()
 
 
 def _width(text: str) -> int:
