@@ -211,11 +211,18 @@ def finish_updates(cache):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("any_catalog", "fault"),
-    [("sqlite", "fail"), ("sqlite", "kill"), pytest.param("postgres", "kill", marks=pytest.mark.services)],
+    ("way", "any_catalog", "fault"),
+    [
+        *((way, "sqlite", fault) for way in WAYS for fault in ("fail", "kill")),
+        # The two that are left out delete as "budget" does, and would each add half a minute.
+        *(
+            pytest.param(way, "postgres", "kill", marks=pytest.mark.services)
+            for way in WAYS
+            if way not in ("accept", "rollback")
+        ),
+    ],
     indirect=["any_catalog"],
 )
-@pytest.mark.parametrize("way", WAYS)
 def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
     tmp_path, server, catalog, request, monkeypatch, way, fault
 ):
