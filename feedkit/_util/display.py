@@ -39,12 +39,8 @@ def timestamp(date: str) -> float:
     return datetime.fromisoformat(date.replace("Z", "+00:00")).timestamp()
 
 
-def seconds_since(date: str) -> float:
-    return max(0.0, time.time() - timestamp(date))
-
-
 def ago(date: str | float) -> str:
-    seconds = seconds_since(date) if isinstance(date, str) else time.time() - date
+    seconds = time.time() - (timestamp(date) if isinstance(date, str) else date)
     for unit, length in ("d", 86400), ("h", 3600), ("min", 60):
         if seconds >= length:
             return f"{seconds // length:.0f} {unit} ago"

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.feeds import Catalog
-from feedkit.cache.catalog.rows import ClaimedRows
 from feedkit.cache.db.base import LockState, OwnerLock
 from feedkit.cache.files import journal, reserve
 from feedkit.cache.store import Store

@@ -16,8 +16,8 @@ from feedkit import errors
 from feedkit._util import display
 from feedkit._util.log import log_with_fields
 from feedkit.cache import retention, trash
+from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.feeds import Catalog
-from feedkit.cache.catalog.rows import ClaimedRows
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
 from feedkit.cache.db.sqlite import Sqlite

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from feedkit import ConfigError, DownloadManager, Status, Summary
 from feedkit._util import display
 from feedkit.feed_state import Brief
-from feedkit.settings.location import host_of
+from feedkit.settings.location import typed_host
 
 
 def has_options(args: Namespace) -> bool:
@@ -43,6 +43,6 @@ def shown_status(feed: Summary) -> Status:
 def _host(text: str) -> str:
     """A pasted address will do too."""
     text = f"[{text}]" if text.count(":") > 1 and not set("[/").intersection(text) else text
-    if host := host_of(text if "://" in text else f"https://{text.strip()}"):
+    if host := typed_host(text):
         return host
     raise ConfigError("--host must be a host's name, such as shop.example")

@@ -75,9 +75,13 @@ def guess_key_and_misses(readings: Sequence[Reading]) -> tuple[KeySetting | None
         if columns and all(reading.format.name != "list" for reading in readings):
             candidates = dict.fromkeys(_candidates(columns, readings[-1].settings.key_fields))
             for key in itertools.islice(candidates, MOST_TRIES):
-                misses = list(itertools.takewhile(lambda count: count >= 0, (_misses(one, key) for one in readings)))
-                if len(misses) == len(readings):
-                    return key, sum(misses)
+                total = 0
+                for reading in readings:
+                    if (misses := _misses(reading, key)) is None:
+                        break
+                    total += misses
+                else:
+                    return key, total
     return None, 0
 
 
@@ -157,8 +161,8 @@ def _completed(parts: list[str], fields: Sequence[str], columns: Columns) -> Ite
         yield tuple(sorted(parts, key=list(columns).index))
 
 
-def _misses(reading: Reading, key: KeySetting) -> int:
-    """How many different records the key does not tell apart, or -1 if it won't do."""
+def _misses(reading: Reading, key: KeySetting) -> int | None:
+    """How many different records the key does not tell apart, or None if it won't do."""
     with_key = reading.with_settings(attrs.evolve(reading.settings, key=key))
     records, different_keys = HashCounter(), HashCounter()
     try:
@@ -166,8 +170,8 @@ def _misses(reading: Reading, key: KeySetting) -> int:
             records.add(hash((batch.list_name, raw)) for raw in batch.raws)
             different_keys.add([hash(one) for one in with_key.keys(batch) if one is not None])
     except UnreadableRecords:
-        return -1
+        return None
     count = records.count_different()
     is_id = isinstance(key, tuple) or _rank(key) < len(_ID_NAMES)
     told_apart = different_keys.count_different()
-    return max(0, count - told_apart) if told_apart >= (_nearly_all(count) if is_id else count) else -1
+    return max(0, count - told_apart) if told_apart >= (_nearly_all(count) if is_id else count) else None

@@ -141,6 +141,11 @@ def host_of(text: str) -> str | None:
         return None
 
 
+def typed_host(text: str) -> str | None:
+    """As `host_of`, for a person who may have left out the scheme."""
+    return host_of(text if "://" in text else f"https://{text.strip()}")
+
+
 def _login_may_be_split(text: str, host: str) -> bool:
     """If a login holds a /, ? or #, a part of the login is parsed as the host, and the real host as the path."""
     if "@" not in text:

@@ -1,6 +1,6 @@
 """A WSGI app with a JSON API, metrics and a status page. Needs the extra `web`.
 
-Each request runs on the server's request thread. Only background.py starts threads.
+Each request runs on the server's request thread. Only records/background.py starts threads.
 
     app.py, access.py           routes and errors; who gets in
     api.py, content.py, metrics.py
@@ -9,10 +9,7 @@ Each request runs on the server's request thread. Only background.py starts thre
     list_page.py, feed_page.py  what each page shows
     found_feeds.py              an action for all feeds that the list has found
     health.py, causes.py        a feed's state, and its failure in plain words
-    evidence.py, changes.py     what changed between two files: in short; in full
-    record.py                   one record through all versions
-    background.py               the threads that work those three out
-    fields.py, plot.py          records as text; values over time
+    records/                    changes between versions, and one record's history
 """
 
 from __future__ import annotations

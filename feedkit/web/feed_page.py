@@ -14,10 +14,11 @@ from feedkit._util import display
 from feedkit.cache.catalog import events
 from feedkit.cache.versions.streams import HELD
 from feedkit.status import Attempt
-from feedkit.web import changes, evidence, health, record
-from feedkit.web.background import Answer, Background
-from feedkit.web.evidence import FilePair, PairFindings
-from feedkit.web.plot import Sample, plot
+from feedkit.web import health
+from feedkit.web.records import changes, evidence, record
+from feedkit.web.records.background import Answer, Background
+from feedkit.web.records.evidence import FilePair, PairFindings
+from feedkit.web.records.plot import Sample, plot
 from feedkit.web.rendering import Visitor, api_address, page_address
 
 MOST_ROWS = 100  # of a table

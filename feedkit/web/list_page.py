@@ -22,10 +22,10 @@ import attrs
 from feedkit import DownloadManager, Summary
 from feedkit._util import display
 from feedkit.feed_state import Brief
-from feedkit.settings.location import host_of
+from feedkit.settings.location import typed_host
 from feedkit.web import health
-from feedkit.web.fields import folded
 from feedkit.web.found_feeds import MOST_FEEDS
+from feedkit.web.records.fields import folded
 from feedkit.web.rendering import Visitor, api_address, page_address
 
 ROWS = 100
@@ -132,7 +132,7 @@ def _search(listing: dict[str, ListedFeed], search: str, state: str) -> tuple[li
     found = list(listing.values())
     for word in set(folded(search).split()):
         has_scheme_or_port = re.search(r"://|:[0-9]+$", word)
-        host = has_scheme_or_port and host_of(word if "://" in word else f"https://{word}")
+        host = has_scheme_or_port and typed_host(word)
         found = [feed for feed in found if word in feed.searchable or (host and f" {host} " in feed.searchable)]
     return found, [feed for feed in found if feed.state == state] if state else found
 

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from feedkit import CacheError, VersionNotFound
-from feedkit.web import evidence
-from feedkit.web.background import LARGE_TASK, Background, Task
+from feedkit.web.records import evidence
+from feedkit.web.records.background import LARGE_TASK, Background, Task
 from tests.support import ROOT, csv, read, until
 
 

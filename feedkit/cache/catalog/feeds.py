@@ -16,11 +16,12 @@ import attrs
 
 from feedkit.cache.catalog import rows
 from feedkit.cache.catalog.attempt_log import AttemptLog
+from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.events import Events
 from feedkit.cache.catalog.host_pauses import HostPauses
 from feedkit.cache.catalog.packs import BYTES_ON_DISK, ONLY_PLAIN, Pack, Packs
 from feedkit.cache.catalog.positions import Positions
-from feedkit.cache.catalog.rows import ClaimedRows, DamagedRow, key
+from feedkit.cache.catalog.rows import DamagedRow, key
 from feedkit.cache.catalog.usage import Usage, UsageCounter
 from feedkit.cache.db.base import MOST_VALUES, Database, Transaction, insert, marks, parts
 from feedkit.cache.db.migrations import TABLES

@@ -19,10 +19,11 @@ from feedkit._util import display
 from feedkit.cache.versions import diffs
 from feedkit.records.settings import RecordSettings
 from feedkit.records.text import Checkpoint
-from feedkit.web import content, fields
-from feedkit.web.background import Task
-from feedkit.web.evidence import FilePair
-from feedkit.web.fields import ShownChange
+from feedkit.web import content
+from feedkit.web.records import fields
+from feedkit.web.records.background import Task
+from feedkit.web.records.evidence import FilePair
+from feedkit.web.records.fields import ShownChange
 
 ROWS = 50  # changes on a page
 LONGEST_LINKED_KEY = 500

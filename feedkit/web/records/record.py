@@ -16,10 +16,10 @@ from feedkit.records.profile import as_number
 from feedkit.records.settings import RecordSettings
 from feedkit.records.text import Checkpoint
 from feedkit.status import RecordChange
-from feedkit.web import fields
-from feedkit.web.background import Task
-from feedkit.web.fields import ShownChange
-from feedkit.web.plot import Plot, Sample, plot
+from feedkit.web.records import fields
+from feedkit.web.records.background import Task
+from feedkit.web.records.fields import ShownChange
+from feedkit.web.records.plot import Plot, Sample, plot
 
 MOST_PLOTTED = 30  # fields
 

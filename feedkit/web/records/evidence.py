@@ -25,8 +25,8 @@ from feedkit.records.formats.base import Record
 from feedkit.records.profile import FieldProfile, Profile, profile
 from feedkit.records.text import Checkpoint, FeedFile, start_as_text
 from feedkit.status import Change
-from feedkit.web.background import Task
-from feedkit.web.fields import short, shown_change, text_of
+from feedkit.web.records.background import Task
+from feedkit.web.records.fields import short, shown_change, text_of
 
 FIRST_BYTES, FIRST_LINES = 2048, 10
 MOST_FIELDS = 12
