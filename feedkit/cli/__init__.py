@@ -97,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(run: str, text: str, ids: str | None = None) -> argparse.ArgumentParser:
-        """`run` names a module and a function in it. Only that of the chosen command is imported."""
+        """`run` names a module and its function, which returns the exit code. Only the chosen one is imported."""
         sub = group.add_parser(run.partition(".")[2], help=text, description=text, parents=[config])
         sub.set_defaults(run=run)
         if ids == "one":
@@ -111,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--host", metavar="NAME", action="append", help="only feeds on this host; may be repeated")
         return sub
 
-    get = command("commands.get", "download a feed if it is due, and write out its bytes")
+    get = command("get.get", "download a feed if it is due, and write out its bytes")
     get.add_argument("id", metavar="ID|URL", help="a URL needs no config, and is always rechecked")
     get.add_argument("-o", "--output", metavar="FILE", help="replace this file atomically (default: standard output)")
     setting = "a setting for a URL, such as member=*.csv or unpack=false; may be repeated"
@@ -148,28 +148,28 @@ def _parser() -> argparse.ArgumentParser:
     key = "the field that identifies a record; repeat it for several (default: `key`)"
     diff_command.add_argument("--key", metavar="FIELD", action="append", help=key)
     diff_command.add_argument("--json", action="store_true", help="print JSON Lines, also on a terminal")
-    attempts = command("fleet.attempts", "list a feed's failures and new versions of the last 30 days", "one")
+    attempts = command("history.attempts", "list a feed's failures and new versions of the last 30 days", "one")
     since_or_last = attempts.add_mutually_exclusive_group()
     since_or_last.add_argument(
         "--since", metavar="WHEN", default="30d", help="such as 2026-01-31, or 12h for hours ago"
     )
     since_or_last.add_argument("--last", action="store_true", help="the last 20 downloads, also unchanged ones")
-    readers = command("fleet.readers", "show how far behind each importer is")
+    readers = command("maintenance.readers", "show how far behind each importer is")
     readers.add_argument("--forget", metavar="NAME", help="drop this reader, and free the versions kept for it")
     for table in status_command, history_command, attempts, readers:
         table.add_argument("--json", action="store_true", help="print a JSON list")
-    command("commands.cancel", "stop a feed's download, in whichever process it runs", "one")
-    accept = command("commands.accept", "publish the download that a check has held")
+    command("actions.cancel", "stop a feed's download, in whichever process it runs", "one")
+    accept = command("actions.accept", "publish the download that a check has held")
     accept.add_argument("id", metavar="ID|URL", help="the feed's id, or the URL that `get` was given")
     accept.add_argument("--checksum", metavar="MD5", help="publish it only if it has this checksum")
-    command("fleet.pause", "stop a feed's downloads until `resume`; its stored version is still served", "some")
-    command("fleet.resume", "end a pause", "some")
-    rollback = command("fleet.rollback", "publish an earlier version again, and pause the feed", "one")
+    command("actions.pause", "stop a feed's downloads until `resume`; its stored version is still served", "some")
+    command("actions.resume", "end a pause", "some")
+    rollback = command("actions.rollback", "publish an earlier version again, and pause the feed", "one")
     rollback.add_argument(
         "--history", metavar="N", default="1", help="1 (the default) is the one before; also v3, or a date"
     )
     rollback.add_argument("--newest", metavar="VERSION", help="roll back only if this is still the newest version")
-    command("commands.forget", "drop all that is stored for a retired feed", "one")
+    command("actions.forget", "drop all that is stored for a retired feed", "one")
     checks = "re-read the whole cache and report damage; with --config alone, check the config in its place"
     check_command = group.add_parser("check", help=checks, description=checks, parents=[log])
     check_command.set_defaults(run="check.check", config_only=False)
@@ -182,12 +182,12 @@ def _parser() -> argparse.ArgumentParser:
     check_command.add_argument("--test-alerts", action="store_true", help=test_alert)
     strays = "delete the stored files that belong to no version"
     check_command.add_argument("--remove-strays", action="store_true", help=strays)
-    backup = command("commands.backup", "copy the cache into a folder, or bring an earlier backup up to date")
+    backup = command("maintenance.backup", "copy the cache into a folder, or bring an earlier backup up to date")
     backup.add_argument("folder", metavar="DIR")
-    command("history.pack", "pack all older versions now, as in a cache that an earlier release has filled")
+    command("maintenance.pack", "pack all older versions now, as in a cache that an earlier release has filled")
     serve_command = command("serve.serve", "serve the status page and the JSON API on loopback")
     serve_command.add_argument("--port", type=int, default=8040, help="0 picks a free one (default: 8040)")
-    worker = command("commands.worker", "run downloads as a Celery worker")
+    worker = command("maintenance.worker", "run downloads as a Celery worker")
     worker.add_argument("--concurrency", type=int, metavar="N", help="downloads at once (default: `workers`)")
-    command("commands.migrate", "move the cache's SQLite catalog to the PostgreSQL database in `catalog`")
+    command("maintenance.migrate", "move the cache's SQLite catalog to the PostgreSQL database in `catalog`")
     return parser

@@ -11,7 +11,7 @@ from typing import Any
 from feedkit import ConfigError, DownloadManager
 from feedkit._util.display import counted
 from feedkit.cache.maintenance.integrity import STRAY
-from feedkit.cli.commands import config_path, manager_for_reading
+from feedkit.cli.managers import config_path, manager_for_reading
 from feedkit.cli.terminal import complain, say, with_options
 from feedkit.config import file as config_file
 from feedkit.config.problems import parse_leniently

@@ -13,19 +13,19 @@ from feedkit import Change, FeedCache, VersionNotFound
 from feedkit._util import display
 from feedkit.cache.versions.diffs import Overview, look_up, overview, unread_lists
 from feedkit.cache.versions.streams import HELD
-from feedkit.cli.commands import manager_for_reading
+from feedkit.cli.managers import manager_for_reading, require_known
 from feedkit.cli.terminal import complain, listed, say, shortened
 from feedkit.records.formats.base import Record
 from feedkit.records.keys import changed_fields, without
 
-MOST_FIELDS = 20
-MOST_FIELDS_IN_EXAMPLE = 4
-LONGEST_VALUE = 40
+SHOWN_FIELDS = 20
+SHOWN_FIELDS_IN_EXAMPLE = 4
+SHOWN_CHARACTERS = 40
 
 
 def diff(args: Namespace) -> int:
     with manager_for_reading(args) as manager:
-        manager.status_download(args.id)  # raises for an unknown id
+        require_known(manager, args.id)
         cache, new = manager.feed_cache, display.version_choice(args.new)
         old: int | str | None = None
         if args.old is None:
@@ -38,11 +38,8 @@ def diff(args: Namespace) -> int:
             if unread := unread_lists(cache.store, args.id, new):
                 complain(f"feed {args.id!r}: {_not_read(unread)}")
         else:
-            say(
-                *_overview_lines(
-                    args.id, overview(cache.store, look_up(cache.store, args.id, old, new, key), samples=3)
-                )
-            )
+            found = overview(cache.store, look_up(cache.store, args.id, old, new, key), samples=3)
+            say(*_overview_lines(args.id, found))
     return 0
 
 
@@ -57,9 +54,8 @@ def one_or_several(given: list[str] | None) -> str | list[str] | None:
 
 
 def _not_read(lists: list[str]) -> str:
-    return (
-        f"not read: {listed([shortened(name) for name in lists], MOST_FIELDS)}; the setting `records` chooses the lists"
-    )
+    names = listed([shortened(name) for name in lists], SHOWN_FIELDS)
+    return f"not read: {names}; the setting `records` chooses the lists"
 
 
 def _with_the_one_before(cache: FeedCache, feed_id: str, new: int | str) -> tuple[str | None, str]:
@@ -94,7 +90,7 @@ def _overview_lines(feed_id: str, found: Overview) -> Iterator[str]:
         yield _not_read(found.unread_lists)
     if found.fields:
         fields = [f"{shortened(name)} ({count})" for name, count in found.fields.items()]
-        yield f"changed fields: {listed(fields, MOST_FIELDS)}"
+        yield f"changed fields: {listed(fields, SHOWN_FIELDS)}"
     for kind, count in ("added", found.added), ("changed", found.changed), ("removed", found.removed):
         if samples := found.samples[kind]:
             yield from ("", f"{kind}:", *(f"  {_example(change, found)}" for change in samples))
@@ -106,7 +102,7 @@ def _example(change: Change, found: Overview) -> str:
     old, new, key = change["old"], change["new"], found.key
     left_out = found.ignored_fields if old and new else [key] if isinstance(key, str) else key or ()
     label = f"{shortened(display.key_name(change['key']))}  " if key else ""
-    return label + describe_change(old, new, left_out, MOST_FIELDS_IN_EXAMPLE)
+    return label + describe_change(old, new, left_out, SHOWN_FIELDS_IN_EXAMPLE)
 
 
 def describe_change(old: Record | None, new: Record | None, left_out: Sequence[str], most: int) -> str:
@@ -116,7 +112,7 @@ def describe_change(old: Record | None, new: Record | None, left_out: Sequence[s
         parts = [f"{shortened(name)}: {_difference(_as_json(old, name), _as_json(new, name))}" for name in names]
     else:
         record = without(old or new or {}, left_out)
-        parts = [f"{shortened(name)}: {shortened(_as_json(record, name), LONGEST_VALUE)}" for name in record]
+        parts = [f"{shortened(name)}: {shortened(_as_json(record, name), SHOWN_CHARACTERS)}" for name in record]
     return listed(parts, most)
 
 
@@ -127,6 +123,6 @@ def _as_json(record: dict[str, Any], name: str) -> str:
 def _difference(old: str, new: str) -> str:
     """Of long values, show the part where they begin to differ."""
     same = display.common_start(old, new)
-    if same > LONGEST_VALUE - 10 and max(len(old), len(new)) > LONGEST_VALUE:
+    if same > SHOWN_CHARACTERS - 10 and max(len(old), len(new)) > SHOWN_CHARACTERS:
         old, new = (f"...{text[same - 10 :]}" for text in (old, new))
-    return f"{shortened(old, LONGEST_VALUE)} -> {shortened(new, LONGEST_VALUE)}"
+    return f"{shortened(old, SHOWN_CHARACTERS)} -> {shortened(new, SHOWN_CHARACTERS)}"

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from feedkit import ConfigError, DownloadManager, ProbeResult, UnknownFeed
 from feedkit._util import display
-from feedkit.cli import url_settings
-from feedkit.cli.commands import config_path, is_url, manager_for_reading, url_cache_folder, url_feed_id
+from feedkit.cli.managers import config_path, manager_for_reading
 from feedkit.cli.suggestions import suggested_table
 from feedkit.cli.terminal import listed, say, shortened, show_json, with_options
+from feedkit.cli.urls import is_url, parsed_settings, url_cache_folder, url_feed_id
 from feedkit.download.probe.run import WOULD_BE_HELD, ProbeReport
 from feedkit.errors import problem_text
 from feedkit.settings.feed import feed_id_of
@@ -22,7 +22,7 @@ HEAD_LINES_OF_A_FEED, HEAD_LINES_OF_A_FAILURE = 5, 40
 
 def probe(args: Namespace) -> int:
     url = args.id if is_url(args) else None
-    settings = url_settings.parsed(args.settings or [], may_set_location=url is None)
+    settings = parsed_settings(args.settings or [], may_set_location=url is None)
     findings = _probe_url(url, settings) if url else _probe_id(args, settings)
     result = findings.result()
     if args.json:

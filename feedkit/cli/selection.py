@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from feedkit import ConfigError, DownloadManager, Status, Summary
 from feedkit._util import display
+from feedkit.cli.managers import require_known
 from feedkit.feed_state import Brief
 from feedkit.settings.location import typed_host
 
@@ -29,7 +30,7 @@ def selected(manager: DownloadManager, args: Namespace) -> Iterator[tuple[str, B
         )
 
     for feed_id in args.ids:
-        manager.status_download(feed_id)  # raises for an unknown id
+        require_known(manager, feed_id)
     named = [(feed["feed_id"], feed) for feed in manager.list_feeds(args.ids)] if args.ids else None
     return (pair for pair in named or manager._listing().overview() if meets_options(pair[1]))
 

@@ -16,7 +16,7 @@ from typing import Any
 from feedkit import ConfigError, DownloadManager, FeedError
 from feedkit._util.threads import daemon_thread
 from feedkit.cache.files.objects import stamp
-from feedkit.cli.commands import config_path, import_extra, open_manager
+from feedkit.cli.managers import config_path, import_extra, open_manager
 from feedkit.cli.terminal import complain, say
 
 App = Callable[[Any, Any], Iterable[bytes]]

@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from feedkit import Summary
 from feedkit._util import display
-from feedkit.cli.commands import manager_for_reading
+from feedkit.cli.managers import manager_for_reading
 from feedkit.cli.selection import selected, shown_status
 from feedkit.cli.terminal import complain, say, show_json, show_table, with_options
 from feedkit.errors import problem_text

@@ -9,7 +9,7 @@ from pathlib import Path
 from feedkit import Alert, DownloadManager
 from feedkit.cli import terminal
 from feedkit.cli.bars import bars
-from feedkit.cli.commands import config_path, open_manager
+from feedkit.cli.managers import config_path, open_manager
 from feedkit.cli.selection import has_options, selected
 from feedkit.cli.sweep import Sweep
 from feedkit.cli.watch import watch

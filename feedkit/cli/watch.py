@@ -19,6 +19,7 @@ from feedkit import DownloadManager, FeedError, SourceUnavailable
 from feedkit._util.display import timestamp
 from feedkit.cli import terminal
 from feedkit.cli.bars import bars
+from feedkit.cli.managers import require_known
 from feedkit.cli.sweep import Sweep, SweepResult
 
 ListIds = Callable[[DownloadManager], list[str]]
@@ -38,7 +39,7 @@ def watch(open_sweep: Callable[[], Sweep], list_ids: ListIds, named: list[str], 
     try:
         for feed_id in named:
             with suppress(SourceUnavailable):  # the config server may come back, but a mistyped id stays wrong
-                current.sweep.manager.status_download(feed_id)
+                require_known(current.sweep.manager, feed_id)
         while True:
             with bars(current.sweep.manager, current.sweep.is_quiet) as redraw:
                 while not hangups:
