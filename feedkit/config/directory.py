@@ -12,15 +12,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from feedkit.config import problems
+from feedkit.config import merging, problems
 from feedkit.config.feeds_from import FeedsFunction, TableFile
 from feedkit.config.problems import parse_untrusted
 from feedkit.config.table_rows import FeedRow
 from feedkit.errors import ConfigError, FeedError, SourceUnavailable, UnknownFeed, UriMissing
-from feedkit.settings import suppliers
-from feedkit.settings.feed import CREDENTIALS, DECLARED, Settings, config_error, feed_id_of, parse, public_headers
+from feedkit.settings.feed import Settings, config_error, feed_id_of, parse
 from feedkit.settings.location import Location, host_of
-from feedkit.settings.schedule import has_a_time
 
 if TYPE_CHECKING:
     from feedkit.config.server import ConfigServer
@@ -28,8 +26,6 @@ if TYPE_CHECKING:
 Feeds = Mapping[Any, Any] | Callable[[str], Any]
 MOST_LOOK_UPS = 50  # for the `configured` of one list. Each may be a query or a request.
 _NONE: Mapping[Any, object] = {}
-_WITH_SECRETS = frozenset(key for key, declared in DECLARED.items() if declared.may_hold_secrets)
-_FOR_SOME_SCHEMES = frozenset(key for key, declared in DECLARED.items() if declared.schemes)
 
 log = logging.getLogger("feedkit")
 
@@ -48,12 +44,8 @@ class FeedDirectory:
     ) -> None:
         if not (feeds is None or isinstance(feeds, Mapping) or callable(feeds)):
             raise ConfigError("feeds must map feed ids to settings, or be a callable")
-        self._feeds, self._feeds_from, self._server, self._base = (
-            {} if feeds is None else feeds,
-            feeds_from,
-            server,
-            base,
-        )
+        self._feeds = {} if feeds is None else feeds
+        self._feeds_from, self._server, self._base = feeds_from, server, base
         self._defaults = parse({} if defaults is None else defaults, None, base)
         errors = [error for key, entry in self._fixed().items() if (error := self._first_error(key, entry))]
         if errors and not tolerate_bad_feeds:
@@ -148,7 +140,7 @@ class FeedDirectory:
             raise _unknown(feed_id)
 
     def settings(self, feed_id: str, uri: str | None) -> Settings:
-        """The feed's settings, with its secrets read. A `uri` on another origin gets none of its credentials."""
+        """The feed's settings, with its secrets read."""
         defaults, found = self._defaults, None
         with self._naming_the_row(entry := self._entry(feed_id)):
             if entry is not None:
@@ -158,27 +150,22 @@ class FeedDirectory:
             if found is None and uri is None:
                 raise _unknown(feed_id)
             if found is not None and (entry is None or isinstance(entry, FeedRow)):
-                defaults = self._defaults_for_untrusted()
-            merged = self._merged(feed_id, defaults, found or {})
+                defaults = merging.for_untrusted_config(defaults)
+            merged = merging.merge(feed_id, defaults, found or {}, self._base)
             configured: Location | None = merged.get("location")
             if configured is None and uri is None:
                 raise _no_location(feed_id)
         if uri is not None:
-            other = self._read(feed_id, "location", uri, given_as="uri")
-            if not (configured and configured.shares_login_with(other)):
-                merged = _without_credentials(merged)
-            if other != configured:  # the checksum is that of another file
-                merged.pop("checksum_url", None)
-            merged |= {"location": other, "trusted": True} | _login(other)
-        return _finished(merged, configured=found is not None, configured_location=configured)
+            merged = merging.with_uri(feed_id, merged, uri, self._base)
+        return merging.as_settings(merged, configured=found is not None, configured_location=configured)
 
     def settings_with(self, feed_id: str, overrides: Mapping[str, Any]) -> Settings:
-        """The feed's settings with these on top. Another `location` gets none of its credentials, on any origin."""
+        """The feed's settings with these on top."""
         defaults, given = self._defaults, parse(overrides, feed_id, self._base)
         if isinstance(entry := self._entry(feed_id), FeedRow):
             with self._naming_the_row(entry):
                 own = self._parsed(feed_id, entry.without(given))
-            defaults, given = self._defaults_for_untrusted(), parse_untrusted(feed_id, overrides, "a table")
+            defaults, given = merging.for_untrusted_config(defaults), parse_untrusted(feed_id, overrides, "a table")
         elif entry is not None:
             if isinstance(entry, str):
                 entry = {"location": entry}
@@ -188,31 +175,15 @@ class FeedDirectory:
             elif errors:
                 raise errors[0]
         elif self._server and (found := self._server.feed(feed_id)) is not None:
-            defaults, own, given = self._defaults_for_untrusted(), found, parse_untrusted(feed_id, overrides)
+            defaults, own, given = merging.for_untrusted_config(defaults), found, parse_untrusted(feed_id, overrides)
         elif "location" in given:
-            defaults, own = _without_credentials(defaults), {}
+            defaults, own = merging.without_credentials(defaults), {}
         else:
             raise _unknown(feed_id)
-        if "location" in given:
-            other, configured = self._read(feed_id, "location", given["location"]), None
-            with suppress(ConfigError):
-                configured = self._read(feed_id, "location", (defaults | own).get("location"))
-            if other != configured:
-                same_server = configured is not None and configured.shares_login_with(other)
-                defaults, own = (_for_another_location(one, same_server) for one in (defaults, own))
-        if given.get("post_form") is not None or given.get("post_json") is not None:
-            own = own | {"post_form": None, "post_json": None}
-        headers = {**own.get("headers", {}), **given.get("headers", {})}
-        merged = self._merged(feed_id, defaults, own | given | {"headers": headers})
+        merged = merging.with_overrides(feed_id, defaults, own, given, self._base)
         if "location" not in merged:
             raise _no_location(feed_id)
-        return _finished(merged, configured_location=merged["location"])
-
-    def _defaults_for_untrusted(self) -> dict[str, Any]:
-        defaults = _without_credentials(self._defaults) | {"trusted": False, "from_untrusted_config": True}
-        for key in "location", "checksum_url":  # either may hold a key
-            defaults.pop(key, None)
-        return defaults
+        return merging.as_settings(merged, configured_location=merged["location"])
 
     def _fixed(self) -> Mapping[Any, object]:
         return self._feeds if isinstance(self._feeds, Mapping) else _NONE
@@ -288,40 +259,6 @@ class FeedDirectory:
         assert isinstance(self._feeds_from, TableFile)
         return f"line {row.line} of {self._feeds_from.name}"
 
-    def _merged(self, feed_id: str, defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-        """A feed's own keys beat the login in its address, which beats the defaults."""
-        merged = defaults | own
-        if "location" in merged:
-            merged["location"] = location = self._read(feed_id, "location", merged["location"])
-            merged |= {key: value for key, value in _login(location).items() if key not in own}
-        _drop_replaced_defaults(merged, own)
-        if "headers" in merged:
-            both = [*defaults.get("headers", {}).items(), *own.get("headers", {}).items()]
-            merged["headers"] = dict({name.lower(): (name, value) for name, value in both}.values())
-        for key in sorted(_WITH_SECRETS.intersection(merged) - {"location"}):
-            if merged[key] is not None:
-                merged[key] = self._read(feed_id, key, merged[key])
-        for key in sorted(_FOR_SOME_SCHEMES.intersection(own) if "location" in merged else ()):
-            if own[key] not in (None, False) and location.scheme not in (schemes := DECLARED[key].schemes):
-                allowed = " or ".join(f"{scheme}://" for scheme in schemes)
-                raise config_error(feed_id, f"{key} works only with an {allowed} `location`")
-        if merged.get("schedule") and "timezone" in merged and not has_a_time(merged["schedule"], merged["timezone"]):
-            raise config_error(feed_id, "schedule names only times that the clock skips in this `timezone`")
-        return merged
-
-    def _read(self, feed_id: str, key: str, value: Any, given_as: str = "") -> Any:
-        """Read a parsed value's secrets, and finish it."""
-        try:
-            value, finish = suppliers.read_secrets(value), DECLARED[key].finish
-            return finish(value, self._base) if finish else value
-        except ValueError as error:
-            raise config_error(feed_id, f"{given_as or key} {error}") from None
-
-
-def _finished(merged: dict[str, Any], **origin: Any) -> Settings:
-    switched_off = frozenset(key for key, value in merged.items() if value is None)
-    return Settings(**merged, **origin, switched_off=switched_off).with_records_for_pages()
-
 
 def _entry_in(entries: Mapping[Any, object], feed_id: str) -> object:
     entry = entries.get(feed_id)
@@ -337,35 +274,6 @@ def _location_in(entry: object) -> str:
     settings = entry.cells if isinstance(entry, FeedRow) else entry
     location = settings.get("location") if isinstance(settings, Mapping) else None
     return location if isinstance(location, str) else ""
-
-
-def _drop_replaced_defaults(merged: dict[str, Any], own: dict[str, Any]) -> None:
-    """A feed's own kind of POST replaces the other kind, and its own login replaces OAuth2."""
-    for key, other in ("post_form", "post_json"), ("post_json", "post_form"):
-        if own.get(key) is not None:
-            merged.pop(other, None)
-    if "oauth2" in merged and "oauth2" not in own and "location" in merged:
-        has_own_login = own.keys() & {"username", "password", "auth"} or _login(merged["location"])
-        if has_own_login or "authorization" in map(str.lower, own.get("headers", {})):
-            del merged["oauth2"]
-
-
-def _login(location: Location) -> dict[str, str]:
-    login = {"username": location.username, "password": location.password}
-    return {key: value for key, value in login.items() if value is not None}
-
-
-def _without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
-    headers = public_headers(settings.get("headers", {}))
-    return {key: value for key, value in settings.items() if key not in CREDENTIALS} | {"headers": headers}
-
-
-def _for_another_location(settings: dict[str, Any], same_server: bool) -> dict[str, Any]:
-    kept = _without_credentials(settings)
-    kept.pop("checksum_url", None)  # the checksum is that of another file
-    if same_server and "host_key" in settings:  # it is no login, and without it another key might be accepted
-        kept["host_key"] = settings["host_key"]
-    return kept
 
 
 def _no_location(feed_id: str) -> UriMissing:

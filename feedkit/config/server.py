@@ -30,7 +30,7 @@ from feedkit.settings.services import TIMEOUT, ServiceConfig
 
 MOST_ANSWERS = 200_000
 FEED_BYTES, INDEX_BYTES = 1 << 16, 1 << 25
-REST = 5  # seconds after a failure in which we don't ask again
+REST_SECONDS = 5  # seconds after a failure in which we don't ask again
 ALL = ""  # stands for every URL in `resting`, when the whole server is silent
 
 _UNKNOWN = object()
@@ -44,7 +44,7 @@ class _Memory:
         self.lock = threading.Lock()
         self.fresh: cachetools.TTLCache[str, Any] = cachetools.TTLCache(MOST_ANSWERS, ttl)
         self.last_good: cachetools.LRUCache[str, Any] = cachetools.LRUCache(MOST_ANSWERS)
-        self.resting: cachetools.TTLCache[str, bool] = cachetools.TTLCache(MOST_ANSWERS, min(ttl, REST))
+        self.resting: cachetools.TTLCache[str, bool] = cachetools.TTLCache(MOST_ANSWERS, min(ttl, REST_SECONDS))
         self.silences = 0  # look-ups in a row that timed out
         self.warned_at = float("-inf")
         self.asking: dict[str, Future[Any]] = {}
@@ -156,7 +156,7 @@ class ConfigServer:
             memory.resting[ALL if memory.silences > 1 else url] = True
             if (found := memory.last_good.get(url)) is None:
                 raise self._unavailable(reason) from None
-            if warn := time.monotonic() - memory.warned_at > REST:
+            if warn := time.monotonic() - memory.warned_at > REST_SECONDS:
                 memory.warned_at = time.monotonic()
         if warn:
             log.warning("%s; its last good answers serve", self._unavailable(reason))
