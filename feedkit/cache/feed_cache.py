@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from feedkit._util.lazy import load
-from feedkit.cache.importers import updates
+from feedkit.cache.importers import runs
 from feedkit.cache.importers.readers import Subscription
 from feedkit.cache.importers.updates import Update
 from feedkit.cache.maintenance import integrity
@@ -58,7 +58,7 @@ class FeedCache:
 
     def close(self) -> None:
         """Close the catalog's connections. Open streams stay readable, and a later call connects again."""
-        updates.release_all(self.store)
+        runs.release_all(self.store)
         self.store.database.close()
 
     def open(self, feed_id: str | int, history: History = 0) -> FeedStream:
@@ -149,7 +149,8 @@ class FeedCache:
             An iterator of updates, longest waiting first. It ends when there is none.
         """
         wanted = None if feed_ids is None else frozenset(id_list(feed_ids))
-        return updates.updates(self.store, Subscription(_reader_name(reader), wanted, bool(every_version)))
+        run = runs.start(self.store, Subscription(_reader_name(reader), wanted, bool(every_version)))
+        return (Update(run, taken) for taken in run.take_all())
 
     def list_readers(self) -> list[ReaderLag]:
         """Tell how far behind each reader is.
@@ -168,7 +169,7 @@ class FeedCache:
         Raises:
             ConfigError: There is no such reader.
         """
-        updates.forget_reader(self.store, _reader_name(name))
+        runs.forget_reader(self.store, _reader_name(name))
 
     def get_feed_history(self, feed_id: str | int) -> list[HistoryEntry]:
         """List a feed's stored versions.

@@ -34,6 +34,7 @@ class Subscription:
 
 @attrs.frozen
 class Taken:
+    feed_id: str
     version: Version
     previous: Version | None
     diffed_by: tuple[str, ...]  # as in Position
@@ -106,7 +107,7 @@ def take(catalog: Catalog, wanted: Subscription, feed_id: str, holder: str) -> T
     ):  # otherwise only the newest is concerned, which stays anyway
         retention.follow_readers(catalog, feed, first, max(last, version.number))
     previous = catalog.version(feed_id, position.previous) if position.previous else None
-    return Taken(version, previous, position.diffed_by, how_to_read(feed), holder)
+    return Taken(feed_id, version, previous, position.diffed_by, how_to_read(feed), holder)
 
 
 def begin(catalog: Catalog, position: Position) -> None:

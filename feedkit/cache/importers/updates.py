@@ -1,47 +1,28 @@
-"""Hands an importer the versions that it has not finished, for `FeedCache.updates`. It runs on the importer's thread.
-
-Each call of `updates` that finds work becomes an owner, as a manager does, and writes its name into the positions that
-it takes. Its lock ends with its process, but unlike a manager's it does not expire: an importer that wakes from a
-freeze would write old records over those of the one that had taken its place.
-"""
+"""Update, a version that an importer is to read. runs.py hands these out. Any thread may use one."""
 
 from __future__ import annotations
 
-import heapq
 import itertools
 import json
-import logging
-import os
-import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from feedkit._util.lazy import load
 from feedkit.cache.catalog.feeds import Catalog
-from feedkit.cache.db.base import LONGEST_LOCK_WAIT, OwnerLock
-from feedkit.cache.files import reserve
 from feedkit.cache.importers import readers
-from feedkit.cache.importers.readers import Subscription, Taken
-from feedkit.cache.maintenance import integrity
-from feedkit.cache.store import Store
+from feedkit.cache.importers.readers import Taken
+from feedkit.cache.importers.runs import Run, commit
 from feedkit.cache.versions.streams import FeedStream, open_version
-from feedkit.errors import CacheError, ConfigError, InvalidContent, VersionNotFound
+from feedkit.errors import CacheError, InvalidContent, VersionNotFound
 from feedkit.feed_state import Position
 from feedkit.status import Change, HistoryEntry
 
 if TYPE_CHECKING:
     from feedkit.cache.versions.diffs import VersionPair
 
-T = TypeVar("T")
-
 LOOK_FOR_TAKEOVER = 1  # seconds between looks, during a diff
-
-
-_runs: weakref.WeakValueDictionary[int, _Run] = weakref.WeakValueDictionary()
-log = logging.getLogger("feedkit")
 
 
 class Update:
@@ -54,11 +35,11 @@ class Update:
         version: The history entry of the version to import.
     """
 
-    def __init__(self, run: _Run, feed_id: str, taken: Taken) -> None:
-        self.feed_id = feed_id
+    def __init__(self, run: Run, taken: Taken) -> None:
+        self.feed_id = feed_id = taken.feed_id
         self.version: HistoryEntry = taken.version.entry(feed_id)
         self._store, self._reader, self._taken = run.store, run.wanted.reader, taken
-        self._run: _Run | None = run  # until `done`. This reference keeps the run's lock, and so the feed, ours.
+        self._run: Run | None = run  # until `done`. This reference keeps the run's lock, and so the feed, ours.
         self._previous = taken.previous.entry(feed_id) if taken.previous else None
         self._has_checked_previous = False
         self._may_have_written = False  # the importer has been given something to write to its table
@@ -233,121 +214,3 @@ class Update:
 
     def _start_afresh(self) -> None:
         commit(self._store, lambda catalog: readers.start_afresh(catalog, self._reader, self.feed_id))
-
-
-def commit(store: Store, work: Callable[[Catalog], T], *, durable: bool = True) -> T:
-    """Commit, and then delete the files of the versions that this has pruned."""
-
-    def attempt() -> T:
-        result, trashed = store.write(lambda changes: (work(changes.catalog), changes.catalog.trashed), durable=durable)
-        if trashed:
-            store.clean_up([])
-        return result
-
-    return reserve.spend_if_needed(store.folder, attempt)
-
-
-class _Run:
-    """One call of `updates`. It keeps the feeds that it has taken for as long as its iterator or an Update uses it."""
-
-    def __init__(self, store: Store, wanted: Subscription) -> None:
-        self.store, self.wanted, self.thread = store, wanted, threading.get_ident()
-        self.has_ended = False
-        self._sharing = threading.Lock()  # guards the next two
-        self._is_shared = False  # another thread has used one of its updates, and may still be importing
-        self.was_replaced = False  # by a later call of `updates`
-        self._lock: OwnerLock | None = None
-        self._retire: Callable[[], object] = lambda: None
-        self._queue: list[tuple[float, str]] = []  # a heap of the feeds' ids, by the time since which they wait
-        self._not_done: set[str] = set()
-        _runs[id(self)] = self
-
-    def updates(self) -> Iterator[Update]:
-        try:
-            took_one = True
-            while took_one:  # versions may have come meanwhile
-                took_one = False
-                self._queue = sorted(self.store.read(partial(readers.free_feeds, wanted=self.wanted)))
-                while self._queue:
-                    if update := self._take(heapq.heappop(self._queue)[1]):
-                        took_one = True
-                        yield update
-        finally:
-            self.has_ended = True
-
-    def _take(self, feed_id: str) -> Update | None:
-        if feed_id in self._not_done:
-            return None
-        holder = self._owner_name()
-        taken = commit(self.store, lambda catalog: readers.take(catalog, self.wanted, feed_id, holder), durable=False)
-        if not taken:
-            return None
-        self._not_done.add(feed_id)
-        return Update(self, feed_id, taken)
-
-    def note_done(self, feed_id: str, next_since: float | None) -> None:
-        """Any thread may call it."""
-        self._not_done.discard(feed_id)
-        if next_since is not None and threading.get_ident() == self.thread:  # otherwise the next round finds it
-            heapq.heappush(self._queue, (next_since, feed_id))
-
-    def _owner_name(self) -> str:
-        if not self._lock:
-            take_lock = partial(self.store.take_owner_lock, LONGEST_LOCK_WAIT, expires=False)
-            self._lock = reserve.spend_if_needed(self.store.folder, take_lock)
-            self._retire = weakref.finalize(self, _retire, self.store, self._lock, os.getpid())
-        self._lock.keep_alive()  # this takes it again after a restart of PostgreSQL
-        return self._lock.owner
-
-    def allows_this_thread(self) -> bool:
-        """Whether this thread may use the run's updates. Its own thread does one thing at a time, and always may."""
-        if threading.get_ident() == self.thread:
-            return True
-        with self._sharing:
-            self._is_shared |= not self.was_replaced
-            return not self.was_replaced
-
-    def release(self, *, replaced: bool) -> None:
-        """Let others have the feeds that this run has taken, unless another thread may be working on one."""
-        with self._sharing:
-            if self._is_shared:
-                return
-            self.was_replaced |= replaced
-        self._lock = None
-        self._retire()
-
-
-def updates(store: Store, wanted: Subscription) -> Iterator[Update]:
-    for run in _open_runs():
-        same_reader = (run.store.folder.path, run.wanted.reader) == (store.folder.path, wanted.reader)
-        if same_reader and run.has_ended and run.thread == threading.get_ident():
-            run.release(replaced=True)  # a variable, such as that of the last loop, may still refer to an update
-    if not store.read(partial(readers.is_registered, wanted=wanted)):
-        # Creating a cache would hide a mistyped folder. But `every_version` must count from the first download on.
-        if problem := integrity.missing_cache(store):
-            log.warning("reader %r: %s", wanted.reader, problem)
-        if wanted.every_version or not problem:
-            commit(store, partial(readers.register, wanted=wanted))
-    return _Run(store, wanted).updates()
-
-
-def release_all(store: Store) -> None:
-    """For `FeedCache.close`. A loop on another thread keeps its feeds."""
-    for run in _open_runs():
-        if run.store is store and (run.has_ended or run.thread == threading.get_ident()):
-            run.release(replaced=False)
-
-
-def forget_reader(store: Store, reader: str) -> None:
-    if reader not in store.read(lambda catalog: catalog.positions.readers()):
-        raise ConfigError(f"there is no reader {reader!r}", advice="`list_readers` shows their names")
-    commit(store, partial(readers.forget, reader=reader))
-
-
-def _open_runs() -> list[_Run]:
-    return [run for reference in _runs.valuerefs() if (run := reference())]
-
-
-def _retire(store: Store, lock: OwnerLock, pid: int) -> None:
-    if os.getpid() == pid:  # a forked child must leave its parent's lock alone
-        store.retire(lock)
