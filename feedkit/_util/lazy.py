@@ -22,11 +22,7 @@ def load(name: str) -> None:
     """
     if name in _loaded:
         return
-    try:
-        importing = in_background(partial(import_module, name), "import")
-    except RuntimeError:  # no new threads at interpreter exit
-        return
-    if error := importing.exception():
+    if error := in_background(partial(import_module, name), "import").exception():
         raise descriptors.OutOfDescriptors() if descriptors.are_to_blame(error) else error
     _loaded.add(name)
 

@@ -16,6 +16,8 @@ from typing import Generic, TypeVar
 from feedkit._util.future import InterruptSafeFuture
 
 T = TypeVar("T")
+Checkpoint = Callable[[], None]  # is called now and then, and may raise to cancel
+
 CHECK_SECONDS = 0.05  # how often a wait that no socket can end looks for a stop
 log = logging.getLogger("feedkit")
 
@@ -31,7 +33,7 @@ def daemon_thread(target: Callable[[], object], name: str, engine: object = None
 
 
 def in_background(work: Callable[[], T], name: str) -> Future[T]:
-    """For a caller that may stop waiting for it."""
+    """Run it on a thread of its own, or at once if none can be started, as at interpreter exit."""
     future = InterruptSafeFuture[T]()
 
     def run() -> None:
@@ -40,7 +42,10 @@ def in_background(work: Callable[[], T], name: str) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    daemon_thread(run, name).start()
+    try:
+        daemon_thread(run, name).start()
+    except RuntimeError:
+        run()
     return future
 
 

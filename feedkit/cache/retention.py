@@ -18,7 +18,7 @@ from feedkit.settings.feed import Settings
 DEFAULT_HISTORY = 5
 MONTH = 30 * 86400
 MOST_IN_A_MONTH = 1000
-PAGE = 64  # how many of the oldest versions are looked at in one step
+VERSIONS_AT_ONCE = 64  # how many of the oldest versions are looked at in one step
 
 
 def update_limits(feed: Feed, settings: Settings) -> None:
@@ -161,7 +161,7 @@ def make_room(catalog: Catalog, budget: int | None) -> None:
 def _drop_oldest(catalog: Catalog, excess: int) -> int:
     """Delete versions whose sizes add up to `excess`, and count them. Less is freed if others share their files."""
     dropped = 0
-    for feed_id, number, size in catalog.oldest_spare(PAGE):
+    for feed_id, number, size in catalog.oldest_spare(VERSIONS_AT_ONCE):
         dropped += catalog.drop_versions(feed_id, number)
         excess -= size
         if excess <= 0:

@@ -14,11 +14,11 @@ from feedkit.cache.store import Store
 from feedkit.feed_state import Brief, Feed, Outcome
 from feedkit.status import Status, Summary
 
-PAGE = 1000  # feeds in one transaction, so that a long list needs little memory
+FEEDS_AT_ONCE = 1000  # in one transaction, so that a long list needs little memory
 
 
 def summaries(store: Store, feed_ids: Sequence[str]) -> Iterator[Summary]:
-    for page in parts(list(dict.fromkeys(feed_ids)), PAGE):
+    for page in parts(list(dict.fromkeys(feed_ids)), FEEDS_AT_ONCE):
         found, unowned = store.read(partial(_read, page))
         if unowned:  # an owner may have finished and left since the snapshot was taken, so look at those again
             found |= store.read(partial(_read, unowned))[0]
@@ -31,7 +31,7 @@ def stored_feeds(store: Store) -> dict[str, Brief | None]:
     found: dict[str, Brief | None] = {}
     after = ""
     while True:
-        page, after = store.read(partial(Catalog.briefs, after=after, most=PAGE))
+        page, after = store.read(partial(Catalog.briefs, after=after, most=FEEDS_AT_ONCE))
         found |= page
         if not after:
             return found

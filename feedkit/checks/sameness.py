@@ -30,12 +30,10 @@ from feedkit.unpack.streams import Chunks, part
 from feedkit.unpack.turns import Turn
 from feedkit.unpack.whole_archives import member_hashes
 
+NOISE_WITHIN = 4096  # bytes at each end of a file in which `ignore` applies
 SMALL_FEED = 1_000_000  # bytes; larger ones are compared in turns, as each comparison may take 30 MB
 
 log = logging.getLogger("feedkit")
-
-
-WINDOW = 4096
 
 
 def is_same_feed(new: FeedFile, stored: FeedFile, settings: Settings, record_settings: RecordSettings) -> bool:
@@ -163,16 +161,16 @@ def _same_without_noise(one: BinaryIO, other: BinaryIO, noise: re.Pattern[bytes]
 def _without_noise(file: BinaryIO, noise: re.Pattern[bytes]) -> Chunks:
     """The file without the matches that lie wholly in its first or last 4 KiB."""
     size, position = file.seek(0, io.SEEK_END), 0
-    for start in 0, max(0, size - WINDOW):
+    for start in 0, max(0, size - NOISE_WITHIN):
         # With a byte of context on each side, ^ and $ don't match at a window's edge.
         offset = max(0, start - 1)
-        text = b"".join(part(file, offset, start - offset + WINDOW + 1))
+        text = b"".join(part(file, offset, start - offset + NOISE_WITHIN + 1))
         # For ^ and $, a BOM and Windows' CR count as line ends.
         text = text.replace(codecs.BOM_UTF8, b"\n" * 3)
         if not re.search(rb"\r|\\r", noise.pattern):
             text = text.replace(b"\r", b"\n")
         for match_start, match_end in patterns.spans(noise, text, max(start, position) - offset):
-            if match_start < match_end and offset + match_end <= start + WINDOW:
+            if match_start < match_end and offset + match_end <= start + NOISE_WITHIN:
                 yield from part(file, position, offset + match_start - position)
                 position = offset + match_end
     yield from part(file, position, size - position)

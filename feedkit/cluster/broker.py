@@ -16,7 +16,7 @@ from feedkit.notify.bus import broker_name, broker_options
 
 TASK = "feedkit.download"
 QUEUE = kombu.Queue("feedkit.downloads", kombu.Exchange(""), "feedkit.downloads", max_priority=9)
-REST = 0.2  # for this long after a new connection failed, each send fails at once
+REST_SECONDS = 0.2  # for this long after a new connection failed, each send fails at once
 
 
 class Sender:
@@ -57,7 +57,7 @@ class Sender:
 
     def _with_channel(self, action: Callable[[Any], Any]) -> Any:
         """A kept connection may have died unnoticed, so after its failure a new one is tried."""
-        while time.monotonic() - self._failed_at > REST:
+        while time.monotonic() - self._failed_at > REST_SECONDS:
             is_new = not self._connection
             try:
                 self._connection = self._connection or kombu.Connection(self._url, **broker_options(self._url))

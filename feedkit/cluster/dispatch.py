@@ -19,8 +19,7 @@ from feedkit.cache.files.objects import Objects
 from feedkit.cache.transitions import AttemptResult
 from feedkit.cluster.broker import Sender
 from feedkit.engine.active import ActiveDownload, State
-from feedkit.engine.executor import LocalExecutor
-from feedkit.engine.faults import FaultTimer
+from feedkit.engine.executor import FaultTimer, LocalExecutor
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.messages import AttemptEnded
 from feedkit.errors import SourceUnavailable

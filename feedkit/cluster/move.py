@@ -12,7 +12,7 @@ from feedkit.cache.db.sqlite import FILE
 from feedkit.cache.feed_cache import FeedCache
 from feedkit.errors import CacheError
 
-PAGE = 5000  # rows in memory at once
+ROWS_AT_ONCE = 5000
 
 
 def migrate(path: str | os.PathLike[str], catalog: str) -> None:
@@ -42,7 +42,7 @@ def _copy(source: Catalog, target: Postgres) -> None:
         for table, columns in TABLES.items():
             copy.execute(f"DELETE FROM {table}")  # a new catalog has a row in `disk_usage`
             last = 0
-            sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {PAGE}"
+            sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {ROWS_AT_ONCE}"
             while rows := source.execute(sql, [last]):
                 insert(copy.execute, f"{table} ({columns})", [row[1:] for row in rows])
                 last = rows[-1][0]

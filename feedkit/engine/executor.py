@@ -5,10 +5,13 @@ The actor's thread calls every method. A worker thread runs one attempt, and rep
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from feedkit import policy
 from feedkit._util import descriptors
 from feedkit._util.threads import ThreadPool
 from feedkit.cache.catalog.feeds import Catalog
@@ -17,7 +20,6 @@ from feedkit.cache.transitions import AttemptResult
 from feedkit.download.attempt import DownloadAttempt
 from feedkit.download.sources.http.client import Connections
 from feedkit.engine.active import ActiveDownload
-from feedkit.engine.faults import FaultTimer
 from feedkit.engine.inbox import Inbox
 from feedkit.engine.messages import AttemptEnded
 
@@ -92,3 +94,22 @@ class LocalExecutor:
         else:
             self._shortage.note_success()
             self._inbox.report(AttemptEnded(download, attempt.job, result))
+
+
+class FaultTimer:
+    """Measures how long a passing fault on our side has lasted. An executor's threads share one."""
+
+    def __init__(self) -> None:
+        self._began = self._last_failure = self.last_success = -math.inf
+
+    def note_success(self) -> None:
+        self.last_success = time.monotonic()
+
+    def note_failure(self) -> bool:
+        """Returns whether the fault is still worth waiting out."""
+        now = time.monotonic()
+        is_new_fault = self.last_success > self._last_failure or now - self._last_failure > policy.LONGEST_FAULT
+        if is_new_fault:
+            self._began = now
+        self._last_failure = now
+        return now - self._began < policy.LONGEST_FAULT

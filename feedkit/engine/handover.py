@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from feedkit.cache.catalog.outbox import NEVER, ON_ACK, ON_VERSION
+from feedkit.cache.catalog.outbox import ON_ACK, ON_NOTHING, ON_VERSION
 from feedkit.cache.decisions import FetchSpec
 from feedkit.cache.store import Store
 from feedkit.engine.messages import CarryOn
@@ -44,7 +44,7 @@ def occasion_after_ack(own_callback: object) -> str:
         return ON_ACK
     if callable(own_callback):
         return ""  # it exists only in this process, so the download can't be handed over
-    return NEVER  # a URL, which takes the place of the manager's callback
+    return ON_NOTHING  # a URL, which takes the place of the manager's callback
 
 
 class HandedOverDownloads:

@@ -11,7 +11,7 @@ from feedkit.engine.active import ActiveDownload
 from feedkit.errors import SourceUnavailable
 
 MOST_TIMEOUTS = 24  # of different feeds in a row. A host with fewer may just have some exports that hang.
-REST = 60.0  # seconds for which new downloads from a hung host fail too
+REST_SECONDS = 60.0  # seconds for which new downloads from a hung host fail too
 
 
 @attrs.define
@@ -28,7 +28,7 @@ class HungHosts:
 
     def note_timeout(self, download: ActiveDownload, now: float) -> None:
         streak = self._streaks.setdefault(_host(download), _Streak())
-        if streak.hung_at is not None and download.attempt_began - streak.hung_at > REST:
+        if streak.hung_at is not None and download.attempt_began - streak.hung_at > REST_SECONDS:
             streak = self._streaks[_host(download)] = _Streak()  # it has had its rest, and gets a full new chance
         streak.feed_ids.add(download.feed_id)
         if len(streak.feed_ids) >= MOST_TIMEOUTS:
@@ -43,7 +43,7 @@ class HungHosts:
         streak = self._streaks.get(_host(download)) if self._streaks else None
         if not streak or streak.hung_at is None:
             return None
-        is_resting = now - streak.hung_at < REST and not download.spec.force
+        is_resting = now - streak.hung_at < REST_SECONDS and not download.spec.force
         if download.accepted_at > streak.hung_at and not is_resting:
             return None
         problem = f"let {MOST_TIMEOUTS} feeds in a row time out, so its other feeds fail without waiting"

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from feedkit.records.text import Checkpoint
+from feedkit._util.threads import Checkpoint
 
 OLD, NEW = 0, 1  # the sides of a diff
 MOST_HASHES_IN_A_SET = 100_000  # a set takes 65 bytes for each, so more are divided into parts

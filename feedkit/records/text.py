@@ -12,14 +12,13 @@ import json
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO, cast
 
 from feedkit._util.lazy import lazy_attribute
+from feedkit._util.threads import Checkpoint
 from feedkit.records.limits import UndecodableText
-
-Checkpoint = Callable[[], None]  # is called now and then, and may raise to cancel
 
 BLOCK = 1 << 18  # bytes that are read and split at once; also the length of a text's head
 END = 1 << 16  # bytes at each end of a file that some checks look at

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import partial
 
 from feedkit._util.fork import PerProcess
-from feedkit._util.threads import CHECK_SECONDS, daemon_thread
+from feedkit._util.threads import CHECK_SECONDS, Checkpoint, daemon_thread
 from feedkit.unpack.streams import Chunks
 
 AT_ONCE = 2  # in one process
@@ -66,7 +66,7 @@ _free_turns = PerProcess(_new_turns)
 class Turn:
     """One download's turn. `checkpoint` raises if the download is cancelled."""
 
-    def __init__(self, checkpoint: Callable[[], None]) -> None:
+    def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._thread: _DecompressingThread | None = None
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from typing import BinaryIO
 
+from feedkit._util.threads import Checkpoint
 from feedkit.errors import FeedNotFound, FeedTooLarge, InvalidContent, MultipleFilesInZip, too_large
 from feedkit.settings.feed import DEFAULT_MAX_SIZE, Settings
 from feedkit.unpack import codings, zips
@@ -35,7 +36,7 @@ class Unpacker:
         self,
         settings: Settings,
         scratch: Callable[[], BinaryIO],
-        checkpoint: Callable[[], None],
+        checkpoint: Checkpoint,
         watch: Callable[[Chunks], Chunks] = iter,
     ) -> None:
         self._watch = watch

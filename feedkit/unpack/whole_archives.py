@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import io
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 import attrs
 
+from feedkit._util.threads import Checkpoint
 from feedkit.errors import FeedError, too_large
 from feedkit.settings.feed import DEFAULT_MAX_SIZE
 from feedkit.unpack import zips
@@ -21,14 +22,14 @@ from feedkit.unpack.turns import Turn
 from feedkit.unpack.unpack import is_data_file
 
 
-def member_hashes(file: BinaryIO, max_size: int, checkpoint: Callable[[], None]) -> list[tuple[str, bytes]]:
+def member_hashes(file: BinaryIO, max_size: int, checkpoint: Checkpoint) -> list[tuple[str, bytes]]:
     """The names and hashes, by name. Raises InvalidContent or FeedTooLarge if some file can't be read."""
     with _members(file, max_size, checkpoint) as members:
         files = [(one.name, _hash(one.open())) for one in members if one.size or not one.name.endswith("/")]
     return sorted(files, key=lambda entry: entry[0])  # files with one name keep their order, as the last counts
 
 
-def sizes_of_files(file: BinaryIO, checkpoint: Callable[[], None]) -> dict[str, int]:
+def sizes_of_files(file: BinaryIO, checkpoint: Checkpoint) -> dict[str, int]:
     """The files that `member` can pick. Empty if this is no archive, a damaged one, or an office document."""
     with suppress(FeedError), _members(file, 0, checkpoint) as members:
         if not zips.is_document(members):
@@ -38,7 +39,7 @@ def sizes_of_files(file: BinaryIO, checkpoint: Callable[[], None]) -> dict[str, 
 
 
 @contextmanager
-def _members(file: BinaryIO, max_size: int, checkpoint: Callable[[], None]) -> Iterator[list[Member]]:
+def _members(file: BinaryIO, max_size: int, checkpoint: Checkpoint) -> Iterator[list[Member]]:
     """A compressed file that is no archive, such as a .csv.gz, has one member without a name."""
     limit = max(max_size, DEFAULT_MAX_SIZE)  # `max_size` is for the archive. Only a tar is kept, in a temporary file.
     size, turn = 0, Turn(checkpoint)

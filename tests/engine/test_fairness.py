@@ -104,7 +104,7 @@ def test_a_hung_host_costs_a_few_dozen_timeouts_and_gets_another_chance(server, 
 
     server.fallback, settings["timeout"] = static(csv()), 30
     assert "in a row" in str(manager.submit("newer").exception(30))
-    monkeypatch.setattr(hung_hosts, "REST", 0)
+    monkeypatch.setattr(hung_hosts, "REST_SECONDS", 0)
     assert read(manager, "later") == csv()
 
 

@@ -123,7 +123,7 @@ class Catalog:
         found, briefs = self.execute(f"{sql} ORDER BY f.feed_id LIMIT ?", [after, most]), {}
         for stored_id, state, number, date, size in found:
             feed_id, brief = rows.feed_id_of_key(stored_id), read_brief(state, number, date, size)
-            if brief or '"last":{' in str(state) or self._read_feed(feed_id, state, [None]).stored:
+            if brief or self._read_feed(feed_id, state, [None]).stored:
                 briefs[feed_id] = brief
         return briefs, found[-1][0] if len(found) == most else ""
 

@@ -23,7 +23,7 @@ LIMIT = 100_000
 LONGEST_WAIT = 60  # a message seems to be postponed for longer only if the clock was set back, and is then due
 BEHIND = "+"
 # The occasions that a receiver may hear of: the end of each acknowledged call, of each download, or a new version.
-ON_ACK, ON_DOWNLOAD, ON_VERSION, NEVER = "ack", "download", "version", "never"
+ON_ACK, ON_DOWNLOAD, ON_VERSION, ON_NOTHING = "ack", "download", "version", "never"
 
 log = logging.getLogger("feedkit")
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 
 from feedkit._util import descriptors
 from feedkit._util.deflate import zlib
+from feedkit._util.threads import Checkpoint
 from feedkit.cache.files import packed
 from feedkit.cache.files.packed import SUFFIX, DamagedPack
 from feedkit.errors import CacheError
@@ -32,9 +33,7 @@ class ChainReader:
     `open_file` opens a file of the store by its name. The copies go into `folder`, or the system's temporary one.
     """
 
-    def __init__(
-        self, open_file: Callable[[str], io.FileIO], checkpoint: Callable[[], None], folder: str | None
-    ) -> None:
+    def __init__(self, open_file: Callable[[str], io.FileIO], checkpoint: Checkpoint, folder: str | None) -> None:
         self._open_file, self.checkpoint, self._folder = open_file, checkpoint, folder
         self._last: tuple[str, io.FileIO] | None = None
         self._unusable: dict[str, Unusable] = {}

@@ -10,20 +10,19 @@ import hashlib
 import io
 import itertools
 import os
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import NamedTuple
 
 from feedkit._util.deflate import zlib
+from feedkit._util.threads import Checkpoint
 from feedkit.cache.files import folder as files
 from feedkit.cache.files import packed
 from feedkit.cache.files.chains import ChainReader, Unusable
 from feedkit.cache.files.folder import Folder
 from feedkit.cache.files.packed import SUFFIX, DamagedPack
 from feedkit.feed_state import Content
-
-Checkpoint = Callable[[], None]  # is called now and then, and may raise to cancel
 
 BLOCK = 1 << 18
 # A smaller file is verified at every use, which costs less than remembering it.

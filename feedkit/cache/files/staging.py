@@ -14,7 +14,7 @@ from contextlib import suppress
 import attrs
 
 from feedkit._util.deflate import zlib
-from feedkit._util.threads import HelperThread
+from feedkit._util.threads import Checkpoint, HelperThread
 from feedkit.cache.files import folder
 from feedkit.cache.files.journal import JournalWriter
 from feedkit.cache.files.objects import Objects, blocks, stamp
@@ -72,7 +72,7 @@ def stage(
     objects: Objects,
     path: str,
     newest: Content | None,
-    checkpoint: Callable[[], None],
+    checkpoint: Checkpoint,
     on_write: Callable[[bytes], None] = lambda chunk: None,
     *,
     syncs: bool = True,

@@ -33,7 +33,7 @@ from feedkit.errors import CacheError
 from feedkit.feed_state import Content, Feed, SourceCheck, Version
 from feedkit.status import BackupReport
 
-PAGE = 200  # feeds
+FEEDS_AT_ONCE = 200
 MOST_NAMED = 5  # problems in one error message
 OTHER_FOLDER = "back up to a new folder"
 
@@ -141,7 +141,7 @@ class _Backup:
         # With the same salt, the fingerprints still fit, so cooldowns and validators survive a restore.
         target.write(lambda transitions: transitions.catalog.execute("UPDATE meta SET salt = ?", [salt]))
         target.folder.prepare()
-        for page in parts(feed_ids, PAGE):
+        for page in parts(feed_ids, FEEDS_AT_ONCE):
             snapshots = self._source.read(partial(_read_feeds, page))
             copied = [self._copy_files(feed_id, stored) for feed_id, stored in zip(page, snapshots, strict=True)]
             target.objects.sync_with_files(self._unsynced)
@@ -159,7 +159,7 @@ class _Backup:
 
     def _require_not_ahead(self) -> None:
         """A cache whose catalog was restored or cut back must not take the backup's later versions with it."""
-        for page in parts(self._target.read(Catalog.feed_ids), PAGE):
+        for page in parts(self._target.read(Catalog.feed_ids), FEEDS_AT_ONCE):
             read = partial(_read_feeds, page)
             for backed_up, stored in zip(self._target.read(read), self._source.read(read), strict=True):
                 if backed_up and stored and _is_ahead(backed_up, stored):

@@ -20,7 +20,7 @@ from feedkit.errors import CacheError
 from feedkit.feed_state import Content
 
 STRAY = "belongs to no version"
-PAGE = 200  # feeds
+FEEDS_AT_ONCE = 200
 
 
 def problems(store: Store) -> list[str]:
@@ -29,7 +29,7 @@ def problems(store: Store) -> list[str]:
         return [problem]
     found, feed_ids, known = store.read(lambda one: (one.problems(), one.feed_ids_in_any_table(), one.known_objects()))
     try:
-        for page in parts(feed_ids, PAGE):
+        for page in parts(feed_ids, FEEDS_AT_ONCE):
             found += _problems_of_feeds(store, page)
         strays = _strays(store, known)
         if strays:

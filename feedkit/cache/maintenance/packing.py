@@ -20,13 +20,14 @@ from functools import partial
 
 import attrs
 
+from feedkit._util.threads import Checkpoint
 from feedkit.cache import retention
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.catalog.packs import ONLY_PLAIN, Pack, QueuedFeed
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, parts
 from feedkit.cache.files import folder
 from feedkit.cache.files.chains import ChainReader, Unusable
-from feedkit.cache.files.objects import Checkpoint, Objects
+from feedkit.cache.files.objects import Objects
 from feedkit.cache.maintenance import integrity
 from feedkit.cache.store import Store
 from feedkit.cache.transitions import Transitions

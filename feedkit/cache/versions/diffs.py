@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import attrs
 
+from feedkit._util.threads import Checkpoint
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.store import Store
 from feedkit.cache.versions import streams
@@ -25,7 +26,7 @@ from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import Envelope, KeySetting, RecordSettings
 from feedkit.records.spill import NEW, OLD
-from feedkit.records.text import Checkpoint, FeedFile
+from feedkit.records.text import FeedFile
 from feedkit.settings import values
 from feedkit.settings.feed import checked
 from feedkit.status import Change, HistoryEntry

@@ -45,13 +45,17 @@ class JsonDocument(NestedFormat):
     def _has_second_document(self) -> bool:
         """Following the brackets is slow, so beyond the head it takes a sign: a first line with no indented second."""
         head = self.text.head
-        may_go_on = b"\n" not in head and not self.text.head_is_all
-        if may_go_on:
-            start = self.text.buffer().peek(limits.LONGEST_RECORD + 100)
-            may_go_on = b"\n" in start and _NEXT_LINE.search(start) is not None
+        may_go_on = b"\n" not in head and not self.text.head_is_all and self._has_value_on_a_later_line()
         if not (may_go_on or re.search(rb"[\]}]\s*[\[{]", head)):
             return False
         return JsonCursor(self.text, _prove, False).has_second_value(limits.LONGEST_RECORD if may_go_on else BLOCK)
+
+    def _has_value_on_a_later_line(self) -> bool:
+        """Most such files are one long line, so only the parts that have a line break are decoded."""
+        file = self.text.file
+        chunks = zip(range(0, limits.LONGEST_RECORD + BLOCK, file.block), file.chunks(), strict=False)
+        with_break = (max(0, offset - 100) for offset, chunk in chunks if b"\n" in chunk)
+        return any(_NEXT_LINE.search(self.text.window(offset, file.block + 4096)) for offset in with_break)
 
     def cursor(self) -> JsonCursor:
         return JsonCursor(self.text, _prove, self._is_lines)

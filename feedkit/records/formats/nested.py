@@ -106,7 +106,7 @@ class NestedFormat(RecordFormat):
         self._outline.root_name = cursor.begin()
         self._outlining = self._outline_value(cursor, (), [self._outline.root])
         try:
-            next_look = BLOCK
+            next_look = BLOCK - SMALL_VALUE  # the first block's last record ends before the block does
             for path in self._outlining:
                 if cursor.buffer.offset > next_look:
                     if self._is_surely_the_list(path):

@@ -19,9 +19,8 @@ from cachetools import LRUCache, TTLCache
 
 from feedkit import FeedError, VersionNotFound
 from feedkit._util.fork import PerProcess
-from feedkit._util.threads import daemon_thread
+from feedkit._util.threads import Checkpoint, daemon_thread
 from feedkit.errors import problem_text
-from feedkit.records.text import Checkpoint
 
 R = TypeVar("R")
 

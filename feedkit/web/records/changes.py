@@ -16,9 +16,9 @@ from werkzeug.wrappers import Response
 
 from feedkit import Change, FeedCache
 from feedkit._util import display
+from feedkit._util.threads import Checkpoint
 from feedkit.cache.versions import diffs
 from feedkit.records.settings import RecordSettings
-from feedkit.records.text import Checkpoint
 from feedkit.web import content
 from feedkit.web.records import fields
 from feedkit.web.records.background import Task

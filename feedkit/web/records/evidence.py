@@ -15,6 +15,7 @@ import attrs
 
 from feedkit import FeedCache, HistoryEntry, InvalidContent
 from feedkit._util import display
+from feedkit._util.threads import Checkpoint
 from feedkit.cache.versions import diffs
 from feedkit.cache.versions.streams import HELD, how_to_read, open_entry
 from feedkit.checks.values import field_changes
@@ -23,13 +24,13 @@ from feedkit.records.description import suggested_encoding
 from feedkit.records.detect import syntax_of_head
 from feedkit.records.formats.base import Record
 from feedkit.records.profile import FieldProfile, Profile, profile
-from feedkit.records.text import Checkpoint, FeedFile, start_as_text
+from feedkit.records.text import FeedFile, start_as_text
 from feedkit.status import Change
 from feedkit.web.records.background import Task
 from feedkit.web.records.fields import short, shown_change, text_of
 
 FIRST_BYTES, FIRST_LINES = 2048, 10
-MOST_FIELDS = 12
+SHOWN_FIELDS = 12
 
 
 @attrs.frozen
@@ -127,14 +128,14 @@ def _findings(overview: diffs.Overview) -> PairFindings:
         key_is_guessed=overview.key_is_guessed,
         guessed_encoding=overview.guessed_encoding,
         left_out=str(overview.left_out) if overview.left_out.count else None,
-        unread_lists=tuple(map(short, overview.unread_lists[:MOST_FIELDS])),
+        unread_lists=tuple(map(short, overview.unread_lists[:SHOWN_FIELDS])),
         counts={"removed": overview.removed, "added": overview.added, "changed": overview.changed},
         samples={
             "removed": _table_of_records([one["old"] or {} for one in overview.samples["removed"]]),
             "added": _table_of_records([one["new"] or {} for one in overview.samples["added"]]),
             "changed": _table_of_changes(overview.samples["changed"], key_field or "", overview.ignored_fields),
         },
-        changed_fields={short(name): count for name, count in itertools.islice(overview.fields.items(), MOST_FIELDS)},
+        changed_fields={short(name): count for name, count in itertools.islice(overview.fields.items(), SHOWN_FIELDS)},
     )
 
 
@@ -167,7 +168,7 @@ def _table_of_field(name: str, before: Profile, after: Profile) -> SampleTable |
 
 
 def _table_of_records(records: list[Record]) -> SampleTable:
-    names = list(dict.fromkeys(name for record in records for name in record))[:MOST_FIELDS]
+    names = list(dict.fromkeys(name for record in records for name in record))[:SHOWN_FIELDS]
     rows = [[short(text_of(record.get(name, ""))) for name in names] for record in records]
     return SampleTable([short(name) for name in names], rows)
 
@@ -176,6 +177,6 @@ def _table_of_changes(changes: list[Change], key_field: str, ignored: tuple[str,
     rows = [
         [short(display.key_name(change["key"])), *difference]
         for change in changes
-        for difference in shown_change(change["old"], change["new"], ignored).differences[:MOST_FIELDS]
+        for difference in shown_change(change["old"], change["new"], ignored).differences[:SHOWN_FIELDS]
     ]
     return SampleTable([key_field, "Field", "Before", "After"], rows)

@@ -11,9 +11,9 @@ from feedkit._util import display
 from feedkit.records.formats.base import Record
 from feedkit.records.keys import changed_fields, without
 
-LONGEST_VALUE = 120
+SHOWN_CHARACTERS = 120
 BEFORE_DIFFERENCE = 30  # characters of a long value that are shown before the first one that changed
-MOST_FIELDS = 200  # of one change on a page
+SHOWN_FIELDS = 200  # of one change on a page
 MISSING = "(missing)"
 
 
@@ -56,7 +56,7 @@ def differences(old: Record | None, new: Record | None, ignored: Sequence[str]) 
 def shown_change(old: Record | None, new: Record | None, ignored: Sequence[str]) -> ShownChange:
     kind = "added" if old is None else "removed" if new is None else "changed"
     found = list(differences(old, new, ignored))
-    return ShownChange(kind, list(map(_fit_to_show, found[:MOST_FIELDS])), len(found[MOST_FIELDS:]))
+    return ShownChange(kind, list(map(_fit_to_show, found[:SHOWN_FIELDS])), len(found[SHOWN_FIELDS:]))
 
 
 def _fit_to_show(difference: Difference) -> Difference:
@@ -65,7 +65,7 @@ def _fit_to_show(difference: Difference) -> Difference:
         before, after = (text.encode("ascii", "backslashreplace").decode() for text in (before, after))
     elif "".join(before.split()) == "".join(after.split()):
         before, after = (text.replace(" ", "␣") for text in (before, after))
-    if (equal_length := display.common_start(before, after)) >= LONGEST_VALUE - BEFORE_DIFFERENCE:
+    if (equal_length := display.common_start(before, after)) >= SHOWN_CHARACTERS - BEFORE_DIFFERENCE:
         before, after = ("…" + text[equal_length - BEFORE_DIFFERENCE :] for text in (before, after))
     return Difference(short(field), short(before), short(after))
 
@@ -75,7 +75,7 @@ def text_of(value: object) -> str:
 
 
 def short(text: str) -> str:
-    return display.plain(text[:LONGEST_VALUE]) + ("…" if len(text) > LONGEST_VALUE else "")
+    return display.plain(text[:SHOWN_CHARACTERS]) + ("…" if len(text) > SHOWN_CHARACTERS else "")
 
 
 def folded(text: str) -> str:

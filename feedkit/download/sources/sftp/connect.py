@@ -37,7 +37,7 @@ from feedkit.feed_state import NOTE_PREFIX
 from feedkit.settings.feed import Settings
 from feedkit.settings.location import Location
 
-WINDOW, READ_AHEAD = 1 << 24, 1 << 18
+SSH_WINDOW, READ_AHEAD = 1 << 24, 1 << 18
 KEY_TYPE_NOTE = f"{NOTE_PREFIX}host key type"
 MOST_PINS = 4096
 LONGEST_WAIT_FOR_A_SEARCH = 5  # seconds; the server may be silent, and then each download has its own `timeout`
@@ -119,7 +119,7 @@ def _handshake(
     sock = stack.enter_context(_ReadAheadSocket(network.connect(at.host, at.port, timeout, job, settings.public_only)))
     disabled = {"keys": skipped}
     transport = paramiko.Transport(
-        sock, WINDOW, 1 << 18, disabled_algorithms=disabled, packetizer_class=_TolerantPacketizer
+        sock, SSH_WINDOW, 1 << 18, disabled_algorithms=disabled, packetizer_class=_TolerantPacketizer
     )
     stack.callback(transport.close)
     transport.set_log_channel("feedkit.ssh")
