@@ -1,17 +1,14 @@
-"""Follows one record through a feed's stored versions. It runs on the caller's thread, with a helper."""
+"""Follows one record through a feed's stored versions. It runs on the caller's thread."""
 
 from __future__ import annotations
 
-import itertools
 import logging
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future
-from contextlib import closing, nullcontext, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing
 from typing import BinaryIO
 
 from feedkit import status
-from feedkit._util.threads import Checkpoint, in_background
+from feedkit._util.threads import Checkpoint
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.files.chains import ChainReader, Unusable
 from feedkit.cache.store import Store
@@ -58,13 +55,20 @@ def record_history(
 
     changes: list[RecordChange] = []
     later: tuple[Version, Record | None] | None = None  # the last version that was read, with its record
-    with closing(_opened(store, feed_id, versions, checkpoint)) as files:
-        for version, file in files:
+    with closing(store.objects.chain_reader(checkpoint)) as chains:
+        for version in versions:
+            if later and later[0].date < since:
+                break
             try:
-                with closing(read(FeedFile(file, checkpoint))) as reading:
+                with (
+                    _open(store, chains, feed_id, version) as file,
+                    closing(read(FeedFile(file, checkpoint))) as reading,
+                ):
                     record = find_record(reading, parts, is_quick=True)
                     if record is None and (not later or later[1] is not None):  # before it counts as gone
                         record = find_record(reading, parts, is_quick=False)
+            except VersionNotFound:  # pruned meanwhile
+                continue
             except UnreadableRecords as error:
                 log.warning(
                     "feed %r: v%d is left out, as it can't be read as records: %s", feed_id, version.number, error
@@ -73,44 +77,16 @@ def record_history(
             if later and not keys.is_same(keys.without(record, ignored), keys.without(later[1], ignored)):
                 changes.append(_change(later[0], record, later[1]))
             later = version, record
-            if version.date < since:  # it was read only to show what the next one changed
-                break
     if later and later[1] is not None and later[0].date >= since:
         changes.append(_change(later[0], None, later[1]))
     return iter(changes[::-1])
 
 
-def _opened(
-    store: Store, feed_id: str, versions: list[Version], checkpoint: Checkpoint
-) -> Generator[tuple[Version, BinaryIO], None, None]:
-    """Without those that are pruned meanwhile.
-
-    While the caller searches one, a second thread unpacks the next. That saves a fifth of the time.
-    """
-    with closing(store.objects.chain_reader(checkpoint)) as chains:
-
-        def begin(version: Version) -> Future[BinaryIO | None]:
-            return in_background(partial(_open, store, chains, feed_id, version), "unpack")
-
-        coming: Future[BinaryIO | None] | None = begin(versions[0])
-        try:
-            for version, following in itertools.zip_longest(versions, versions[1:]):
-                assert coming
-                with coming.result() or nullcontext() as file:
-                    coming = begin(following) if following else None
-                    if file:
-                        yield version, file
-        finally:
-            if coming and not coming.exception() and (unread := coming.result()):
-                unread.close()
-
-
-def _open(store: Store, chains: ChainReader, feed_id: str, version: Version) -> BinaryIO | None:
-    with suppress(Unusable, OSError):
+def _open(store: Store, chains: ChainReader, feed_id: str, version: Version) -> BinaryIO:
+    try:
         return store.objects.open_verified(version.content, chains)
-    with suppress(VersionNotFound):  # this tells pruning from damage, and explains the latter
+    except (Unusable, OSError):  # this tells pruning from damage, and explains the latter
         return open_version(store, feed_id, f"v{version.number}")
-    return None
 
 
 def _parts(key: object, settings: RecordSettings, feed_id: str) -> list[object]:
