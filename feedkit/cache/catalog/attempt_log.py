@@ -6,6 +6,7 @@ thread that began it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -66,10 +67,10 @@ class AttemptLog:
         dates = [one["date"] for one in statuses if one.get("error_code") != DownloadCancelled.code]
         return dates[: feed.streak][-1] if dates else None
 
-    def stored_rows(self, feed_id: str) -> list[Any]:
+    def stored_rows(self, feed_ids: Sequence[str]) -> dict[str, list[Any]]:
         """As they are stored, for `add_stored`."""
-        sql = "SELECT feed_id, number, attempt FROM attempts WHERE feed_id = ? ORDER BY number"
-        return self._execute(sql, [key(feed_id)])
+        sql = "SELECT feed_id, number, attempt FROM attempts WHERE {feeds} ORDER BY feed_id, number"
+        return rows.by_feed(self._execute, sql, feed_ids)
 
     def add_stored(self, stored_rows: list[Any]) -> None:
         self._new_rows += stored_rows

@@ -106,13 +106,13 @@ class Events:
         earliest = status.date(min(max(seconds, self._now - KEEP_SECONDS), rows.YEAR_10000 - 1))
         return [entry for entry in entries if entry["status"]["date"] >= earliest]
 
-    def stored_rows(self, feed_id: str) -> list[Any]:
+    def stored_rows(self, feed_ids: Sequence[str]) -> dict[str, list[Any]]:
         """As they are stored, for `add_stored`."""
         if self._format == 1:
-            sql = f"SELECT feed_id, number, attempt, 1, NULL, NULL, NULL FROM attempts WHERE {IS_EVENT} AND feed_id = ?"
+            sql = f"SELECT feed_id, number, attempt, 1, NULL, NULL, NULL FROM attempts WHERE {IS_EVENT} AND {{feeds}}"
         else:
-            sql = f"SELECT {TABLES['events']} FROM events WHERE feed_id = ?"
-        return self._execute(sql, [key(feed_id)])
+            sql = f"SELECT {TABLES['events']} FROM events WHERE {{feeds}}"
+        return rows.by_feed(self._execute, sql, feed_ids)
 
     def add_stored(self, stored_rows: Sequence[Any]) -> None:
         insert(self._execute, "events", stored_rows)

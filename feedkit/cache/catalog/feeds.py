@@ -222,13 +222,15 @@ class Catalog:
         """Newest first."""
         return self._versions_where("feed_id = ? ORDER BY number DESC", feed_id)
 
+    def versions_of(self, feed_ids: Sequence[str]) -> dict[str, list[Version]]:
+        """As `versions`, in few statements."""
+        sql = f"SELECT feed_id, {self._version_columns} FROM versions WHERE {{feeds}} ORDER BY number DESC"
+        found = rows.by_feed(self.execute, sql, feed_ids)
+        return {feed_id: _sound_versions(row[1:] for row in own) for feed_id, own in found.items()}
+
     def _versions_where(self, where: str, feed_id: str, *values: object) -> list[Version]:
-        """Damaged rows are left out."""
-        versions = []
-        for row in self.execute(f"SELECT {self._version_columns} FROM versions WHERE {where}", [key(feed_id), *values]):
-            with suppress(DamagedRow):
-                versions.append(rows.read_version(row))
-        return versions
+        sql = f"SELECT {self._version_columns} FROM versions WHERE {where}"
+        return _sound_versions(self.execute(sql, [key(feed_id), *values]))
 
     def first_version(self, feed_id: str, least_number: int) -> Version | None:
         """The feed's oldest version with at least this number. Damaged rows are passed over."""
@@ -279,11 +281,8 @@ class Catalog:
 
     def first_dates(self, feed_ids: Sequence[str]) -> dict[str, float]:
         """The date of the oldest version of each of these feeds that has one."""
-        dates: dict[str, float] = {}
-        for part in parts([key(feed_id) for feed_id in feed_ids], MOST_VALUES):
-            sql = f"SELECT feed_id, MIN(date) FROM versions WHERE feed_id IN ({marks(len(part))}) GROUP BY feed_id"
-            dates |= {rows.feed_id_of_key(stored_id): date for stored_id, date in self.execute(sql, part)}
-        return dates
+        sql = "SELECT feed_id, MIN(date) FROM versions WHERE {feeds} GROUP BY feed_id"
+        return {feed_id: own[0][1] for feed_id, own in rows.by_feed(self.execute, sql, feed_ids).items() if own}
 
     def add_version(self, feed_id: str, version: Version, *, spare: bool = False) -> None:
         self._versions.append(rows.version_row(feed_id, version, spare))
@@ -410,6 +409,15 @@ class Catalog:
 
     def drop_trash(self, name: str) -> None:
         self.execute("DELETE FROM trash WHERE object = ?", [name])
+
+
+def _sound_versions(found: Iterable[Sequence[Any]]) -> list[Version]:
+    """Damaged rows are left out."""
+    versions = []
+    for row in found:
+        with suppress(DamagedRow):
+            versions.append(rows.read_version(row))
+    return versions
 
 
 def _first(versions: list[Version]) -> Version | None:

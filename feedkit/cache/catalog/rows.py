@@ -13,6 +13,7 @@ from typing import Any, TypeVar, get_args
 
 import attrs
 
+from feedkit.cache.db.base import MOST_VALUES, Execute, marks, parts
 from feedkit.errors import HELD_ADVICE, DownloadCancelled, DownloadInterrupted, ErrorFields, FeedError, FeedShrank
 from feedkit.feed_state import Baseline, Claim, Content, Feed, Held, Outcome, Position, SourceCheck, Version
 from feedkit.records.settings import NONE_SET, RECORD_KEYS, RecordSettings
@@ -43,6 +44,15 @@ def key(feed_id: str) -> str:
 
 def feed_id_of_key(key: str) -> str:
     return key.encode().decode("unicode_escape", "replace") if "\\" in key else key
+
+
+def by_feed(execute: Execute, sql: str, feed_ids: Sequence[str]) -> dict[str, list[Any]]:
+    """The rows of these feeds, in few statements. `sql` selects `feed_id` first, and has `{feeds}` as a condition."""
+    found: dict[str, list[Any]] = {key(feed_id): [] for feed_id in feed_ids}
+    for part in parts(list(found), MOST_VALUES):
+        for row in execute(sql.format(feeds=f"feed_id IN ({marks(len(part))})"), part):
+            found[row[0]].append(row)
+    return {feed_id: found[key(feed_id)] for feed_id in feed_ids}
 
 
 # Writing

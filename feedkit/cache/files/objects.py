@@ -28,6 +28,7 @@ BLOCK = 1 << 18
 # A smaller file is verified at every use, which costs less than remembering it.
 REMEMBER_FROM = 1 << 16
 REMEMBER_MOST = 4096
+SYNC_THREADS = 16
 
 
 class PackedFile(NamedTuple):
@@ -258,8 +259,13 @@ class Objects:
 
     def sync_with_files(self, names: list[str]) -> None:
         """Also these plain files. Once all are written, several threads sync them in half of the time."""
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(files.sync_path, map(self._path, names)))
+
+        def sync_some(first: int) -> None:
+            for name in names[first::SYNC_THREADS]:
+                files.sync_path(self._path(name))
+
+        with ThreadPoolExecutor(SYNC_THREADS) as pool:
+            list(pool.map(sync_some, range(min(len(names), SYNC_THREADS))))
         self.sync()
 
     def remove_plain(self, name: str) -> None:

@@ -234,7 +234,7 @@ class _Backup:
                 readable_blocks(original, content.size), objects, self._new_path(), None, lambda: None, syncs=False
             )
         assert staged
-        if staged.content != attrs.evolve(content, name=content.checksum):
+        if staged.content != Content(content.checksum, content.size, content.crc):
             staged.discard()
             return False
         objects.place_plain(staged.path, content.name)  # after a power cut, the next run finds it unsound
@@ -280,13 +280,12 @@ def _is_ahead(backed_up: _StoredFeed, stored: _StoredFeed) -> bool:
 def _read_feeds(feed_ids: Sequence[str], catalog: Catalog) -> list[_StoredFeed | None]:
     """None stands for a feed with a damaged row."""
     catalog.load(feed_ids)
+    versions = catalog.versions_of(feed_ids)
+    attempts, events = catalog.attempts.stored_rows(feed_ids), catalog.events.stored_rows(feed_ids)
     found: list[_StoredFeed | None] = []
     for feed_id in feed_ids:
-        try:
-            # A backup has no readers, so the versions that were kept for them may be pruned there.
-            feed = attrs.evolve(catalog.sound_feed(feed_id), claim=None, pruned=0, queued_up_to=0)
-            attempts, events = catalog.attempts.stored_rows(feed_id), catalog.events.stored_rows(feed_id)
-            found.append(_StoredFeed(feed, catalog.versions(feed_id), attempts, events))
-        except CacheError:
-            found.append(None)
+        feed = catalog.feed(feed_id)
+        # A backup has no readers, so the versions that were kept for them may be pruned there.
+        feed.claim, feed.pruned, feed.queued_up_to = None, 0, 0
+        found.append(None if feed.damaged else _StoredFeed(feed, versions[feed_id], attempts[feed_id], events[feed_id]))
     return found
