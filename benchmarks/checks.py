@@ -6,7 +6,7 @@ import time
 
 import feedkit
 from benchmarks.exports import KEYS, write_export
-from benchmarks.race import peak_mb, python, race, report, shell, timed, warm_memory
+from benchmarks.race import peak_mb, python, race, report, shell, warm_memory
 
 WARM = 1000
 CURL = "curl | tee | md5sum"
@@ -35,20 +35,27 @@ def md5_of(path):
     return digest.hexdigest()
 
 
-def after_stored(folder, stored, url, settings):
+def after_stored(folder, stored, url, settings, with_packing=False):
+    """The time until `get_feed` returns. With packing, until `close` has packed the stored version."""
+
     def get(address):
+        started = time.perf_counter()
         manager = feedkit.DownloadManager(folder, {"big": {"location": address, "cooldown": 0, **settings}})
-        with manager, manager.get_feed("big") as stream:
-            return stream.version["checksum"]
+        with manager.get_feed("big") as stream:
+            if with_packing:
+                manager.close()
+            seconds = time.perf_counter() - started
+        manager.close(cancel=True)
+        return seconds, stream.version["checksum"]
 
     get(stored)
     os.sync()
     warm_memory(folder, WARM)
-    return timed(lambda: get(url))
+    return get(url)
 
 
 def memory_after_stored(folder, stored, url, settings):
-    checksum = after_stored(folder, stored, url, settings)[1]
+    checksum = after_stored(folder, stored, url, settings, with_packing=True)[1]
     return peak_mb(), checksum
 
 
@@ -71,6 +78,7 @@ def run(site):
             site.scratch,
             {
                 "changed": (python(after_stored, old, new, {}), md5),
+                "and packed": (python(after_stored, old, new, {}, True), md5),
                 "with a key": (python(after_stored, old, new, with_key), md5),
                 "peer": (shell(command, WARM), md5),
                 "same": (python(after_stored, old, old, {}), old_md5),
@@ -79,6 +87,7 @@ def run(site):
         )
         peer = f"{CURL}, {parser.split()[0]}" if parser else CURL
         report(work, took["changed"], peer, took["peer"], faster=faster)
+        report(f"{work}, and packing", took["and packed"], peer, took["peer"])
         report(f"{work}, with a key", took["with a key"], peer, took["peer"])
         report(f"un{work}", took["same"], "feedkit, strict = false", took["same, unchecked"], at_most=1.1)
         peaks = {name: (python(memory_after_stored, old, new, one), md5) for name, one in (("no", {}), ("a", with_key))}

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import time
 
 import feedkit
 from benchmarks.race import python, race, report, shell, timed, warm_memory
@@ -19,17 +20,20 @@ def written():
 
 
 def with_feedkit(folder, url, ca, stored=None):
+    """The time until `get_feed` returns. checks.py also times the packing of a stored version, which follows."""
+
     def get(address):
+        started = time.perf_counter()
         manager = feedkit.DownloadManager(folder, defaults={"verify": ca, "cooldown": 0})
         with manager, manager.get_feed("big", uri=address) as stream:
-            return stream.version["checksum"]
+            return time.perf_counter() - started, stream.version["checksum"]
 
     if stored:
         get(stored)
         os.sync()
     warm_memory(folder, WARM)
     before = written()
-    seconds, checksum = timed(lambda: get(url))
+    seconds, checksum = get(url)
     assert url != stored or written() - before < 10**6, "an unchanged feed was written"
     assert feedkit.FeedCache(folder).check() == []
     return seconds, checksum

@@ -183,11 +183,18 @@ def test_a_lost_packed_file_of_a_shared_content_is_made_again(store, cache, fold
     assert f"{md5(export(1))}.zst" in files(folder)
 
 
-def test_a_plain_file_stays_unless_its_packed_one_reads_back(store, cache, folder, monkeypatch, caplog):
-    real = packed._compressed
-    monkeypatch.setattr(packed, "_compressed", lambda segment, *rest, **more: real(segment + b"x", *rest, **more))
-    store(*map(export, range(3)))
-    assert (set(files(folder)), bodies_in(cache)) == ({md5(export(n)) for n in range(3)}, list(map(export, range(3))))
+@pytest.mark.parametrize("rows", [400, 110_000], ids=["one frame", "three frames"])
+@pytest.mark.parametrize("fault", ["other bytes", "cut short"])
+def test_a_plain_file_stays_unless_its_packed_one_reads_back(store, cache, folder, monkeypatch, caplog, rows, fault):
+    def with_a_wrong_first_frame(segment, *rest, **more):
+        if not segment.startswith(b"id,name"):
+            return real(segment, *rest, **more)
+        return real(b"x" + segment[1:], *rest, **more) if fault == "other bytes" else real(segment, *rest, **more)[:-9]
+
+    real, bodies = packed._compressed, [export(number, rows) for number in range(3)]
+    monkeypatch.setattr(packed, "_compressed", with_a_wrong_first_frame)
+    store(*bodies)
+    assert (set(files(folder)), bodies_in(cache)) == (set(map(md5, bodies)), bodies)
     assert "did not read back" in caplog.text
 
 

@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from feedkit._util.deflate import zlib
-from feedkit._util.threads import Checkpoint
+from feedkit._util.threads import Checkpoint, HelperThread
 from feedkit.cache.files import folder as files
 from feedkit.cache.files import packed
 from feedkit.cache.files.chains import ChainReader, Unusable
@@ -169,19 +169,38 @@ class Objects:
             link = found.base if (found := self.packed_file(link)) else None
 
     def write_packed(
-        self, path: str, content: Content, source: int, base: tuple[str, int] | None, checkpoint: Checkpoint
-    ) -> None:
-        """Make a durable packed file, to be placed later. `base` is a name, and a descriptor of its plain bytes."""
-        self._write_draft(path, packed.pack(content.name, source, base), checkpoint)
+        self,
+        path: str,
+        content: Content,
+        source: int,
+        base: tuple[str, int] | None,
+        checkpoint: Checkpoint,
+        *,
+        md5: bool,
+    ) -> bool:
+        """Make a durable packed file, to be placed later. `base` is a name, and a descriptor of its plain bytes.
 
-    def reads_back(self, path: str, content: Content, base: int | None, checkpoint: Checkpoint, *, md5: bool) -> bool:
-        """Whether that packed file gives the content's size and CRC, and if asked, its MD5."""
+        Returns whether the file gives back the content's size and CRC, and if asked, its MD5.
+        """
         digest, size, crc = hashlib.md5(usedforsecurity=False), 0, 0
-        with suppress(DamagedPack), io.FileIO(path) as file:
-            for segment in packed.unpack(content.name, file.fileno(), base):
-                checkpoint()
+
+        def read_back(segments: Iterable[bytes]) -> None:
+            nonlocal size, crc
+            for segment in segments:
                 size, crc = size + len(segment), zlib.crc32(segment, crc)
                 digest.update(segment if md5 else b"")
+
+        with suppress(DamagedPack), self._new_draft(path) as draft, io.FileIO(path) as written:
+            segments = packed.unpack(content.name, written.fileno(), base and base[1])
+            # A second thread reads one frame back while the next is compressed, which saves a quarter of the time.
+            with HelperThread(read_back, depth=2) as reader:
+                for number, frame in enumerate(packed.pack(content.name, source, base)):
+                    checkpoint()
+                    files.write(draft.fileno(), frame)
+                    if number:  # the last one is read below, so that a small file needs no thread
+                        reader.put(itertools.islice(segments, 1))
+            files.sync(draft.fileno())
+            read_back(segments)
             return (size, crc) == (content.size, content.crc) and (not md5 or digest.hexdigest() == content.checksum)
         return False
 
@@ -202,7 +221,10 @@ class Objects:
                 with suppress(DamagedPack), self.open_packed(name) as own:
                     packed.verify(name, own.fileno())
                     return 0
-            self._write_draft(path, readable_blocks(original, size), lambda: None)
+            with self._new_draft(path) as draft:
+                for block in readable_blocks(original, size):
+                    files.write(draft.fileno(), block)
+                files.sync(draft.fileno())
             try:
                 with io.FileIO(path) as draft:
                     packed.verify(name, draft.fileno())
@@ -212,12 +234,8 @@ class Objects:
             return size
         return None
 
-    def _write_draft(self, path: str, parts: Iterable[bytes], checkpoint: Checkpoint) -> None:
-        with io.FileIO(self.folder.create(path, bits=0o444), "w") as draft:
-            for part in parts:
-                checkpoint()
-                files.write(draft.fileno(), part)
-            files.sync(draft.fileno())
+    def _new_draft(self, path: str) -> io.FileIO:
+        return io.FileIO(self.folder.create(path, bits=0o444), "w")
 
     # Adding and removing
 

@@ -236,8 +236,7 @@ def _write(objects: Objects, chains: ChainReader, step: _Step, path: str) -> Non
         except Unusable as error:
             log.debug("a version was not packed, as it has been pruned or is damaged: %s", error)
             return
-        objects.write_packed(path, content, source.fileno(), base, checkpoint)
-        if objects.reads_back(path, content, base and base[1], checkpoint, md5=step.before.has_plain):
+        if objects.write_packed(path, content, source.fileno(), base, checkpoint, md5=step.before.has_plain):
             step.draft = path
         else:
             log.warning("objects/%s stays as it is, since its packed form did not read back; run `check`", content.name)
