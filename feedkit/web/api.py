@@ -5,6 +5,7 @@ The app checks with `known_id` that a feed exists before it passes the feed's id
 
 from __future__ import annotations
 
+import io
 import json
 
 from werkzeug.exceptions import BadRequest, Conflict, NotFound
@@ -38,8 +39,13 @@ def known_id(manager: DownloadManager, feed_id: str) -> str:
 def feeds(manager: DownloadManager, request: Request) -> Response:
     listing = manager._listing()
     flat = ({**one["status"], **one} for one in listing.summaries(listing.all_ids()))
-    texts = [json.dumps({key: value for key, value in one.items() if key != "status"}) for one in flat]
-    return Response(f"[{', '.join(texts)}]", mimetype="application/json")
+    body = io.BytesIO()  # so that the text of 50,000 feeds is in memory only once
+    body.write(b"[")
+    for number, one in enumerate(flat):
+        del one["status"]
+        body.write((b", " if number else b"") + json.dumps(one).encode())
+    body.write(b"]")
+    return Response(body.getvalue(), mimetype="application/json")
 
 
 def status(manager: DownloadManager, request: Request, feed_id: str) -> Response:
