@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import LockState, OwnerLock
 from feedkit.cache.files import journal, reserve
@@ -37,7 +36,6 @@ class Owner:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock: OwnerLock | None = None
-        self._claimed_rows = ClaimedRows()
         self._log_position = END_OF_LOG
         self._cleaned_up_at = float("-inf")
         self.commit_in_doubt = False  # the last commit failed, but the database may have carried it out
@@ -94,7 +92,7 @@ class Owner:
 
         # We outlive a restart of a database server, and so must our claims.
         durable = durable or store.database.may_restart
-        events = store.write(run, durable=durable, wait=LOCK_WAIT, claimed_rows=self._claimed_rows)
+        events = store.write(run, durable=durable, wait=LOCK_WAIT)
         self._log_position, self.commit_in_doubt = log_position, False
         if needs_clean_up:
             store.clean_up(leftovers, 20 * LOCK_WAIT)

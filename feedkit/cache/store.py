@@ -16,7 +16,6 @@ from feedkit import errors
 from feedkit._util import display
 from feedkit._util.log import log_with_fields
 from feedkit.cache import retention, trash
-from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.feeds import Catalog
 from feedkit.cache.db.base import LONGEST_LOCK_WAIT, CatalogBusy, Database, OwnerLock, Transaction
 from feedkit.cache.db.locks import marker
@@ -60,19 +59,12 @@ class Store:
 
         return self.database.transaction(run, write=False, durable=False, wait=LONGEST_LOCK_WAIT)
 
-    def write(
-        self,
-        work: Callable[[Transitions], T],
-        *,
-        durable: bool = True,
-        wait: float = LONGEST_LOCK_WAIT,
-        claimed_rows: ClaimedRows | None = None,
-    ) -> T:
+    def write(self, work: Callable[[Transitions], T], *, durable: bool = True, wait: float = LONGEST_LOCK_WAIT) -> T:
         """Run `work` under the write lock, and commit. Raises CatalogBusy if the lock is not free within `wait`."""
 
         def run(transaction: Transaction) -> tuple[T, Transitions]:
             with closing(journal.JournalWriter(self.folder)) as writer:
-                transitions = Transitions(Catalog(self.database, transaction, claimed_rows), self.objects, writer)
+                transitions = Transitions(Catalog(self.database, transaction), self.objects, writer)
                 result = work(transitions)
             transitions.prepare_commit()
             return result, transitions

@@ -16,7 +16,6 @@ import attrs
 
 from feedkit.cache.catalog import rows
 from feedkit.cache.catalog.attempt_log import AttemptLog
-from feedkit.cache.catalog.claimed_rows import ClaimedRows
 from feedkit.cache.catalog.events import Events
 from feedkit.cache.catalog.host_pauses import HostPauses
 from feedkit.cache.catalog.packs import BYTES_ON_DISK, ONLY_PLAIN, Pack, Packs
@@ -37,16 +36,9 @@ _SAVE = """ON CONFLICT (feed_id) DO UPDATE SET state = excluded.state, newest = 
 class Catalog:
     """Feeds are loaded once, changed in memory and written together by `flush`: few statements per batch."""
 
-    def __init__(
-        self,
-        database: Database,
-        transaction: Transaction,
-        claimed_rows: ClaimedRows | None = None,
-        *,
-        shares_feeds: bool = False,
-    ) -> None:
+    def __init__(self, database: Database, transaction: Transaction, *, shares_feeds: bool = False) -> None:
         self._shares_feeds = shares_feeds
-        self._database, self._transaction, self._claimed_rows = database, transaction, claimed_rows
+        self._database, self._transaction = database, transaction
         self.execute, self.salt, self.now = transaction.execute, transaction.salt, transaction.now
         later_columns = "origin, replaced_at" if transaction.format > 2 else "'download', NULL"
         self._version_columns = f"number, date, object, size, crc, {later_columns}"
@@ -173,19 +165,13 @@ class Catalog:
         self.add_feed(feed, [] if keeps_versions else versions, attempt_rows, event_rows)
 
     def flush(self) -> None:
-        insert(self.execute, "feeds", [self._row(feed) for feed in self._changed.values()], _SAVE)
+        insert(self.execute, "feeds", [rows.feed_row(feed) for feed in self._changed.values()], _SAVE)
         insert(self.execute, f"versions ({TABLES['versions']})", self._versions)
         self._changed, self._versions = {}, []
         self.attempts.flush()
         self._usage.flush()
         self.events.flush()
         self.positions.flush()
-
-    def _row(self, feed: Feed) -> tuple[object, ...]:
-        state = rows.state_json(feed)
-        if self._claimed_rows:
-            self._claimed_rows.note_if_claimed(feed, state)
-        return rows.feed_row(feed, state)
 
     def _select(self, where: str, values: Sequence[object] = ()) -> list[Feed]:
         feeds = []
@@ -198,8 +184,6 @@ class Catalog:
         return feeds
 
     def _read_feed(self, feed_id: str, state: str, newest: Sequence[Any]) -> Feed:
-        if self._claimed_rows and (feed := self._claimed_rows.pop(feed_id, state, newest[0])):
-            return feed
         try:
             if self._shares_feeds:
                 return _shared_feed(feed_id, state, *newest)

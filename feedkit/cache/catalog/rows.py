@@ -58,12 +58,12 @@ def by_feed(execute: Execute, sql: str, feed_ids: Sequence[str]) -> dict[str, li
 # Writing
 
 
-def feed_row(feed: Feed, state: str) -> tuple[object, ...]:
+def feed_row(feed: Feed) -> tuple[object, ...]:
     """The columns of `feeds`: the text from `state_json`, then the parts of the state that queries search by."""
     claim = feed.claim
     return (
         key(feed.feed_id),
-        state,
+        state_json(feed),
         feed.newest and feed.newest.number,
         claim and claim.owner,
         claim.owner if claim and claim.wanted else None,
