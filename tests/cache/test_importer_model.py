@@ -62,6 +62,7 @@ def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, r
             self.catalog = catalog and request.getfixturevalue("postgres").new_catalog()
             self.table, self.running = {}, []  # each running importer is its cache and its remaining steps
             self.settings = {"key": "sku", "encoding": "cp1252"}
+            self.may_have_surplus = False
             self.open()
 
         def open(self):
@@ -70,7 +71,8 @@ def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, r
             self.manager = DownloadManager(self.folder, lambda id: config[id] | self.settings, catalog=self.catalog)
 
         def download(self):
-            self.manager.submit("acme").exception()
+            if not self.manager.submit("acme").exception():
+                self.may_have_surplus = False
 
         @initialize(prices=PRICES, every_version=st.booleans())
         def begin(self, prices, every_version):
@@ -160,6 +162,7 @@ def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, r
             shutil.rmtree(self.folder)
             shutil.copytree(self.backup, self.folder)
             self.catalog = None
+            self.may_have_surplus = True  # what was kept for a reader stays until the next successful check
             self.open()
             self.download()
 
@@ -173,7 +176,7 @@ def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, r
             if (key := self.settings["key"]) in rows[0]:
                 assert self.table == {row[key]: row for row in rows}
                 assert self.manager.feed_cache.list_readers()[0]["behind"] == 0
-                assert len(self.manager.get_feed_history("acme")) <= 2
+                assert self.may_have_surplus or len(self.manager.get_feed_history("acme")) <= 2
 
         def teardown(self):
             try:

@@ -144,6 +144,7 @@ def catalog(any_catalog):
 @pytest.mark.parametrize("crowded", [False, True], ids=["sparse", "crowded"])
 def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, request, monkeypatch, crowded):
     monkeypatch.setattr("feedkit.engine.packer.pack_queued", lambda *_: None)  # cache/test_packing.py has its model
+    monkeypatch.setattr("feedkit.cache.catalog.packs.Packs.waiting_bytes", lambda _: 0)  # so no budget waits for it
     now = [1.7e9]
     monkeypatch.setattr(time, "time", lambda: now[0])
 
