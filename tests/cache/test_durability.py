@@ -4,6 +4,7 @@ import contextlib
 import errno
 import itertools
 import os
+import shutil
 import signal
 import sqlite3
 
@@ -19,6 +20,7 @@ from tests.support.children import exit_code, forked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 OLD, NEW, NEXT = csv(5), csv(300, "b" * 4000), csv(300, "c")  # NEW arrives in more than one chunk
+OPERATIONS = ["write", "fsync", "replace", "rename", "unlink", "mkdir", "chmod", "open", "commit", "committed"]
 
 
 @pytest.fixture
@@ -62,10 +64,63 @@ def intercept(patch, hook):
     )
 
 
-def fail(name):
-    if name.startswith("commit"):
-        return sqlite3.OperationalError("database or disk is full")
-    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+class Fault:
+    """A hook that strikes at one call of an operation: "once", "from then on", or with a "kill"."""
+
+    def __init__(self, kind, operation, nth, catalog):
+        self._kind, self._operation, self._nth, self._catalog = kind, operation, nth, catalog
+        self._calls = itertools.count()
+        self.has_struck = False
+
+    def __call__(self, name, arguments):
+        is_due = name == self._operation and next(self._calls) == self._nth
+        if is_due or (self.has_struck and self._kind == "from then on"):
+            self.has_struck = True
+            if self._kind == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if not name.startswith("commit"):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            raise psycopg.errors.DiskFull("full") if self._catalog else sqlite3.OperationalError("disk is full")
+
+    def disturb(self, work, *arguments, may_raise=(feedkit.CacheError,)):
+        """Call `work`. A kill ends only a child process."""
+
+        def disturbed():
+            with pytest.MonkeyPatch.context() as patch, contextlib.suppress(*may_raise):
+                intercept(patch, self)
+                work(*arguments)
+
+        if self._kind == "kill":
+            code = exit_code(forked(disturbed))
+            assert code in (0, -signal.SIGKILL)
+            self.has_struck = bool(code)
+        else:
+            disturbed()
+
+
+def calls_of(work, *arguments):
+    """Each operation that `work` makes, with the number of earlier calls of the same."""
+    names = []
+    with pytest.MonkeyPatch.context() as patch:
+        intercept(patch, lambda name, _: names.append(name))
+        work(*arguments)
+    return [(name, nth) for name in OPERATIONS for nth in range(names.count(name))]
+
+
+def copies_of(folder, catalog):
+    """Yields copies of a closed cache and of the files beside it, which is much quicker than building each.
+
+    They take turns in one PostgreSQL catalog, whose rows are put back for each.
+    """
+    with psycopg.connect(catalog, autocommit=True) if catalog else contextlib.nullcontext() as connection:
+        sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+        tables = [name for (name,) in connection.execute(sql)] if catalog else []
+        for table in tables:
+            connection.execute(f"CREATE TEMPORARY TABLE saved_{table} AS TABLE {table}")
+        for number in itertools.count():
+            for table in tables:
+                connection.execute(f"DELETE FROM {table}; INSERT INTO {table} TABLE saved_{table}")
+            yield shutil.copytree(folder.parent, folder.parent.with_suffix(f".{number}")) / folder.name
 
 
 @pytest.mark.slow
@@ -73,52 +128,39 @@ def fail(name):
 @pytest.mark.parametrize("fault", ["once", "from then on", "kill"])
 def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catalog, request, monkeypatch, fault, fresh):
     monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
-    feeds, hit = {"acme": {"location": server.url + "/feed", "history": 1, "cooldown": 0}}, set()
-    operations, nth = (
-        ["write", "fsync", "replace", "rename", "unlink", "mkdir", "chmod", "open", "commit", "committed"],
-        0,
-    )
-    while operations:
-        folder, address = (
-            tmp_path / f"{operations[0]}{nth}",
-            catalog and request.getfixturevalue("postgres").new_catalog(),
-        )
-        manager, count = DownloadManager(folder, feeds, catalog=address), itertools.count()
-        if not fresh:
-            server.script("/feed", OLD)
-            with DownloadManager(folder, feeds, catalog=address) as earlier:
-                read(earlier)
+    feeds = {"acme": {"location": server.script("/feed", OLD), "history": 1, "cooldown": 0}}
+    if fresh:
+        new_catalog = request.getfixturevalue("postgres").new_catalog if catalog else lambda: None
+        caches = ((tmp_path / str(number), new_catalog()) for number in itertools.count())
+    else:
+        with DownloadManager(original := tmp_path / "home" / "cache", feeds, catalog=catalog) as earlier:
+            read(earlier)
+        caches = ((copy, catalog) for copy in copies_of(original, catalog))
+
+    def next_cache():
         server.script("/feed", NEW)
+        folder, address = next(caches)
+        return folder, address, DownloadManager(folder, feeds, catalog=address)
 
-        struck = []
+    def download(manager):
+        error = manager.submit("acme").exception(30)
+        assert error is None or isinstance(error, feedkit.CacheError)
+        results.append(error)
+        if fault != "once":
+            manager.close()
 
-        def hook(name, arguments, nth=nth, count=count, struck=struck, operation=operations[0]):
-            if (name == operation and next(count) == nth) or (struck and fault == "from then on"):
-                struck.append(name)
-                if fault == "kill":
-                    os.kill(os.getpid(), signal.SIGKILL)
-                raise psycopg.errors.DiskFull("full") if catalog and name.startswith("commit") else fail(name)
-
-        def download(manager=manager, hook=hook):
-            with pytest.MonkeyPatch.context() as patch:
-                intercept(patch, hook)
-                error = manager.submit("acme").exception(30)
-                if fault != "once":
-                    manager.close()
-            return error
-
-        if fault == "kill":
-            error = code = exit_code(forked(download))
-            assert code in (0, -signal.SIGKILL)
-            reached = bool(code)
-        else:
-            error = download()
-            assert error is None or isinstance(error, feedkit.CacheError)
-            reached = bool(struck)
+    results, struck = [], set()
+    with next_cache()[2] as manager:
+        calls = calls_of(download, manager)
+    for operation, nth in calls:
+        (folder, address, manager), hook, results = next_cache(), Fault(fault, operation, nth, catalog), []
+        hook.disturb(download, manager, may_raise=())
+        struck |= {operation} if hook.has_struck else set()
+        has_failed = hook.has_struck if fault == "kill" else results != [None]
 
         with FeedCache(folder, address) as cache:
             stored = [cache.open("acme", entry["version"]).read() for entry in cache.get_feed_history("acme")]
-            assert stored == [NEW] or (error and stored == ([] if fresh else [OLD]))
+            assert stored == [NEW] or (has_failed and stored == ([] if fresh else [OLD]))
             assert cache.check() == [] or (fresh and "there is no cache" in cache.check()[0])
         server.script("/feed", NEXT)
         with manager if fault == "once" else DownloadManager(folder, feeds, catalog=address) as later:
@@ -126,12 +168,7 @@ def test_whichever_operation_fails_the_cache_stays_whole(tmp_path, server, catal
         with DownloadManager(folder, feeds, catalog=address) as last:
             read(last)
         assert (os.listdir(folder / "objects"), os.listdir(folder / "work")) == ([md5(NEXT)], [])
-        if reached:
-            hit.add(operations[0])
-            nth += 1
-        else:
-            operations, nth = operations[1:], 0
-    assert hit >= {"write", "fsync", "replace", "commit", "committed"} | (set() if fresh else {"unlink"})
+    assert struck >= {"write", "fsync", "replace", "commit", "committed"} | (set() if fresh else {"unlink"})
 
 
 def test_finished_comes_after_file_folder_and_commit_are_synced_in_that_order(acme, folder, monkeypatch, catalog):
@@ -178,7 +215,6 @@ def test_a_failed_background_sync_fails_the_download(acme, monkeypatch):
         read(manager)
 
 
-OPERATIONS = ["write", "fsync", "replace", "rename", "unlink", "open", "commit", "committed"]
 A, B, C, D, E = (noise(2000, tag) for tag in "abcde")
 # For each way of deleting: what is stored or held before it, and after it.
 WAYS = {
@@ -213,8 +249,8 @@ def finish_updates(cache):
 @pytest.mark.parametrize(
     ("way", "any_catalog", "fault"),
     [
-        *((way, "sqlite", fault) for way in WAYS for fault in ("fail", "kill")),
-        # The two that are left out delete as "budget" does, and would each add half a minute.
+        *((way, "sqlite", fault) for way in WAYS for fault in ("once", "kill")),
+        # The two that are left out delete as "budget" does.
         *(
             pytest.param(way, "postgres", "kill", marks=pytest.mark.services)
             for way in WAYS
@@ -224,7 +260,7 @@ def finish_updates(cache):
     indirect=["any_catalog"],
 )
 def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
-    tmp_path, server, catalog, request, monkeypatch, way, fault
+    tmp_path, server, catalog, monkeypatch, way, fault
 ):
     """The feed has the versions A, B and C, and E may be held. Each way does all of its deleting, or none.
 
@@ -240,9 +276,9 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
     budget = 2 * len(A) + 500 if way in ("budget", "accept", "rollback") else None
     has_reader = way in ("done", "forget_reader")  # only the reader keeps A then
 
-    def delete(folder, address):
+    def delete(folder):
         feeds = {"acme": {"location": server.url + "/feed", "cooldown": 0, **settings}}
-        with DownloadManager(folder, feeds, catalog=address, max_cache_size=budget) as manager:
+        with DownloadManager(folder, feeds, catalog=catalog, max_cache_size=budget) as manager:
             if way == "forget":
                 manager.forget("acme")
             elif way == "strays":
@@ -261,64 +297,40 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
                 with contextlib.suppress(feedkit.FeedHeld):
                     manager.submit("acme").result(30)
 
-    def prepare(folder, address):
+    def prepare(folder):
         feeds = {"acme": {"location": server.script("/feed", D, A, B, C, E), "cooldown": 0, "history": 2}}
-        with DownloadManager(folder, feeds, catalog=address) as manager:
+        with DownloadManager(folder, feeds, catalog=catalog) as manager:
             read(manager)
             manager.feed_cache.backup(folder.with_suffix(".backup"))
             manager.forget("acme")
         defaults = {} if has_reader else {"keep_for": "1d"}
-        with DownloadManager(folder, feeds, catalog=address, defaults=defaults) as manager:
+        with DownloadManager(folder, feeds, catalog=catalog, defaults=defaults) as manager:
             assert read(manager) == A
             if has_reader:
                 finish_updates(manager.feed_cache)
             assert [read(manager), read(manager)] == [B, C]
         if E in before:
-            with DownloadManager(folder, feeds, catalog=address, defaults=HOLD) as manager:
+            with DownloadManager(folder, feeds, catalog=catalog, defaults=HOLD) as manager:
                 assert isinstance(manager.submit("acme").exception(30), feedkit.FeedHeld)
         (folder / "objects" / md5(b"stray")).write_bytes(b"stray")
         server.script("/feed", D if D in wanted else C)  # a forked child can't change the script
 
-    def new_cache(name):
-        place = tmp_path / name, catalog and request.getfixturevalue("postgres").new_catalog()
-        prepare(*place)
-        return place
+    prepare(original := tmp_path / "home" / "cache")
+    copies, struck = copies_of(original, catalog), set()
+    for operation, nth in calls_of(delete, next(copies)):
+        folder, hook = next(copies), Fault(fault, operation, nth, catalog)
+        hook.disturb(delete, folder)
+        struck |= {operation} if hook.has_struck else set()
 
-    undisturbed, calls = new_cache("undisturbed"), []
-    with pytest.MonkeyPatch.context() as patch:
-        intercept(patch, lambda name, _: calls.append(name))
-        delete(*undisturbed)
-
-    for operation, nth in [(name, nth) for name in OPERATIONS for nth in range(calls.count(name))]:
-        folder, address = new_cache(f"{operation}{nth}")
-        count = itertools.count()
-
-        def hook(name, arguments, operation=operation, nth=nth, count=count, folder=folder):
-            if name == operation and next(count) == nth:
-                folder.with_suffix(".struck").write_text("")
-                if fault == "kill":
-                    os.kill(os.getpid(), signal.SIGKILL)
-                raise fail(name)
-
-        def disturbed(hook=hook, folder=folder, address=address):
-            with pytest.MonkeyPatch.context() as patch, contextlib.suppress(feedkit.CacheError):
-                intercept(patch, hook)
-                delete(folder, address)
-
-        if fault == "kill":
-            assert exit_code(forked(disturbed)) in (0, -signal.SIGKILL)
-        else:
-            disturbed()
-
-        with FeedCache(folder, address) as cache, FeedCache(folder.with_suffix(".backup")) as backup:
+        with FeedCache(folder, catalog) as cache, FeedCache(folder.with_suffix(".backup")) as backup:
             stored = stored_bodies(cache)
             assert stored in (before, wanted) or (budget and wanted < stored <= before | wanted)
             assert stored_bodies(backup) in ({D}, {A, B, C})
             assert way == "strays" or cache.check() == [f"objects/{md5(b'stray')!r} belongs to no version"]
             is_done = not cache.list_feeds("acme")[0]["held"] if way == "accept" else stored != before
             if way not in ("forget", "accept", "forget_reader") or not is_done:
-                delete(folder, address)
-            with DownloadManager(folder, catalog=address, max_cache_size=budget) as sweeper:
+                delete(folder)
+            with DownloadManager(folder, catalog=catalog, max_cache_size=budget) as sweeper:
                 sweeper.cancel_download("any")
             files = {md5(body) for body in wanted} | (set() if way == "strays" else {md5(b"stray")})
             names = {name.removesuffix(".zst") for name in os.listdir(folder / "objects")}
@@ -327,7 +339,7 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
             if way == "backup":
                 assert (stored_bodies(backup), backup.check()) == (wanted, [])
                 assert len(os.listdir(backup.path / "objects")) == 3
-    assert (tmp_path / "unlink0.struck").exists()
+    assert "unlink" in struck
 
 
 @pytest.mark.slow
@@ -339,57 +351,33 @@ def test_whichever_operation_fails_each_way_of_deleting_takes_only_its_own(
     ],
     indirect=["any_catalog"],
 )
-def test_whichever_operation_of_packing_fails_every_version_stays(tmp_path, catalog, request, monkeypatch, fault):
+def test_whichever_operation_of_packing_fails_every_version_stays(tmp_path, catalog, monkeypatch, fault):
     """The publish packs a plain file, makes a patch of a whole one, and prunes the base of a reader's version."""
     monkeypatch.setattr("feedkit.cache.db.postgres.Postgres.grace", 0)
     source, bodies = tmp_path / "export", [csv(300) + b"300,x,%d\n" % number for number in range(5)]
     feeds = {"acme": {"location": source.as_uri(), "cooldown": 0, "history": 3}}
 
-    def publish(folder, address, *numbers):
-        with DownloadManager(folder, feeds, catalog=address) as manager:
+    def publish(folder, *numbers):
+        with DownloadManager(folder, feeds, catalog=catalog) as manager:
             for number in numbers:
                 source.write_bytes(bodies[number])
                 read(manager)
 
-    def new_cache(name):
-        place = tmp_path / name, catalog and request.getfixturevalue("postgres").new_catalog()
-        publish(*place, 0)
-        with FeedCache(*place) as cache:
-            finish_updates(cache)
-        publish(*place, 1, 2, 3)
-        return place
-
-    undisturbed, calls = new_cache("undisturbed"), []
-    with pytest.MonkeyPatch.context() as patch:
-        intercept(patch, lambda name, _: calls.append(name))
-        publish(*undisturbed, 4)
-    wanted_files = {path.name: path.read_bytes() for path in (undisturbed[0] / "objects").iterdir()}
+    publish(original := tmp_path / "home" / "cache", 0)
+    with FeedCache(original, catalog) as cache:
+        finish_updates(cache)
+    publish(original, 1, 2, 3)
+    copies = copies_of(original, catalog)
+    calls = calls_of(publish, undisturbed := next(copies), 4)
+    wanted_files = {path.name: path.read_bytes() for path in (undisturbed / "objects").iterdir()}
     assert set(wanted_files) == {md5(bodies[4]), *(f"{md5(bodies[number])}.zst" for number in (0, 2, 3))}
 
-    for operation, nth in [(name, nth) for name in OPERATIONS for nth in range(calls.count(name))]:
-        folder, address = new_cache(f"{operation}{nth}")
-        count, struck = itertools.count(), []
-
-        def hook(name, arguments, operation=operation, nth=nth, count=count, struck=struck):
-            if (name == operation and next(count) == nth) or (struck and fault == "from then on"):
-                struck.append(name)
-                if fault == "kill":
-                    os.kill(os.getpid(), signal.SIGKILL)
-                raise psycopg.errors.DiskFull("full") if catalog and name.startswith("commit") else fail(name)
-
-        def disturbed(hook=hook, folder=folder, address=address):
-            with pytest.MonkeyPatch.context() as patch, contextlib.suppress(feedkit.CacheError):
-                intercept(patch, hook)
-                publish(folder, address, 4)
-
-        if fault == "kill":
-            assert exit_code(forked(disturbed)) in (0, -signal.SIGKILL)
-        else:
-            disturbed()
-        with FeedCache(folder, address) as cache:
+    for operation, nth in calls:
+        Fault(fault, operation, nth, catalog).disturb(publish, folder := next(copies), 4)
+        with FeedCache(folder, catalog) as cache:
             assert stored_bodies(cache) in (set(bodies[:4]), set(bodies) - {bodies[1]})
             assert cache.check() == []
-            publish(folder, address, 4)
+            publish(folder, 4)
             assert (stored_bodies(cache), cache.check()) == (set(bodies) - {bodies[1]}, [])
             assert {path.name: path.read_bytes() for path in (folder / "objects").iterdir()} == wanted_files
             assert sum(cache.disk_usage("acme").values()) == sum(map(len, wanted_files.values()))

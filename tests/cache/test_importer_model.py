@@ -186,5 +186,5 @@ def test_the_table_ends_equal_to_the_newest_version(tmp_path_factory, catalog, r
             finally:
                 self.manager.close()
 
-    examples = settings().max_examples // 2
+    examples = settings().max_examples // (6 if catalog else 2)  # on PostgreSQL, each takes longer
     run_state_machine_as_test(Machine, settings=settings(max_examples=examples, stateful_step_count=30))

@@ -356,7 +356,7 @@ def test_the_manager_follows_the_model(server, tmp_path_factory, catalog, reques
                 self.get(feed, "home", True, 0)
                 self.agrees()
 
-    examples = settings().max_examples // 2
+    examples = settings().max_examples // (6 if catalog else 2)  # on PostgreSQL, each takes longer
     run_state_machine_as_test(
         Crowded if crowded else Machine, settings=settings(max_examples=examples, stateful_step_count=40)
     )
