@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -20,6 +21,10 @@ hypothesis.settings.load_profile(os.getenv("HYPOTHESIS_PROFILE", "quick"))
 
 # A shell's `&` ignores SIGINT, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection of garbage would walk through all tests and their imports
 
 
 @pytest.fixture(autouse=True)
