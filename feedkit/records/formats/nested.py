@@ -60,6 +60,9 @@ class Cursor(ABC):
         None, and nothing is passed, if the value has children and more than `longest` bytes.
         """
 
+    def take_records(self, step: str, depth: int, known: KnownRecords) -> RecordBatch | None:
+        return self.take(step, depth, limits.LONGEST_RECORD, known)
+
     @abstractmethod
     def proved(self, batch: RecordBatch, known: KnownRecords) -> list[RecordBatch]:
         """The sound parts of a batch from `take`, and each bad record with its problem."""
@@ -239,7 +242,7 @@ class NestedFormat(RecordFormat):
         place, name, may_be_below = look_up(path)
         if place:
             offset = cursor.buffer.offset
-            if batch := cursor.take(place.last_step, len(path), limits.LONGEST_RECORD, known):
+            if batch := cursor.take_records(place.last_step, len(path), known):
                 batch.list_name = name
                 yield batch
             else:
