@@ -1,7 +1,7 @@
 """Which versions are deleted, and when: by a feed's `history` and `keep_for`, and by the cache's `max_cache_size`.
 
-Without `history`, the last month's versions stay too, as far as they fit into the room that four plain ones take. That
-and the budget are applied again after packing, which settles what a version takes.
+Without `history`, each version that was the newest in the last month stays too, as far as they fit into the room that
+four plain ones take. That and the budget are applied again after packing, which settles what a version takes.
 
 Only a spare version is ever deleted: one that is not its feed's newest, and that no reader needs. This runs on the
 thread that has the write transaction.
@@ -37,7 +37,7 @@ def prune(catalog: Catalog, feed: Feed) -> None:
     if not feed.keeps_month:
         _drop(catalog, feed, last_surplus)
     elif last_surplus > feed.pruned:
-        catalog.drop_versions(feed.feed_id, last_surplus, published_before=catalog.now - max(MONTH, feed.keep_for))
+        catalog.drop_versions(feed.feed_id, last_surplus, published_ago=feed.keep_for, replaced_ago=MONTH)
         _drop(catalog, feed, min(last_surplus, feed.versions - MOST_IN_A_MONTH))
 
 
@@ -68,7 +68,7 @@ def _drop(catalog: Catalog, feed: Feed, up_to: int) -> None:
     if up_to <= feed.pruned:
         return
     if feed.keep_for:
-        catalog.drop_versions(feed.feed_id, up_to, published_before=catalog.now - feed.keep_for)
+        catalog.drop_versions(feed.feed_id, up_to, published_ago=feed.keep_for)
     else:
         catalog.drop_versions(feed.feed_id, up_to)
         feed.pruned = up_to

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from feedkit._util.search import contains
 from feedkit.records import keys
 from feedkit.records.formats.base import KnownRecords, Record, RecordBatch
+from feedkit.records.limits import UnreadableRecords
 from feedkit.records.reading import Reading
 
 
@@ -44,9 +45,20 @@ def find_record(reading: Reading, key: Sequence[object], *, is_quick: bool) -> R
             continue
         some = RecordBatch(raws, list_name=batch.list_name, known_offsets=[batch.offset] * len(raws))
         for raw, one in zip(some.raws, reading.keys(some), strict=True):
-            if one is not None and list(map(_as_text, one if isinstance(one, tuple) else [one])) == wanted:
+            if one is not None and all(map(_is_written_as, one if isinstance(one, tuple) else [one], wanted)):
                 found = raw
     return None if found is None else reading.format.parse(RecordBatch([found]))[0]
+
+
+def require_keys(reading: Reading) -> None:
+    """Raises UnreadableRecords if there are records, and none has a key. It stops at the first one that has."""
+    has_records = False
+    for batch in reading.batches():
+        if any(one is not None for one in reading.keys(batch)):
+            return
+        has_records = True
+    if has_records:
+        raise UnreadableRecords("no record has a key")
 
 
 def _end_of_last(needle: bytes, reading: Reading) -> int | None:
@@ -58,6 +70,11 @@ def _end_of_last(needle: bytes, reading: Reading) -> int | None:
             end = offset
         before = (before + chunk[-len(needle) :])[-len(needle) :]
     return end
+
+
+def _is_written_as(value: object, text: str) -> bool:
+    """The number 2.0 is both "2" and "2.0"."""
+    return text == _as_text(value) or (isinstance(value, float) and text == repr(value))
 
 
 def _as_text(value: object) -> str:

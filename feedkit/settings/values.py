@@ -55,6 +55,8 @@ def moment(value: object) -> float:
     """Unix seconds. As everywhere in Python, a time without a zone is local."""
     try:
         if isinstance(value, str):
+            if not re.fullmatch(r"[\dW-]{7,10}([Tt ].+)?", value.strip()):  # Python reads "2026-01-31+02:00" as 2 a.m.
+                raise ValueError
             value = datetime.fromisoformat(value.strip().replace("Z", "+00:00"))
         if not isinstance(value, date):
             raise ValueError

@@ -39,7 +39,7 @@ def test_a_time_names_the_version_that_was_the_newest_then(acme, cache, clock):
         assert [cache.open("acme", one).version for one in (entry["date"], day)] == [entry, entry]
     assert read(manager, history=datetime.date.max) == csv(3)
     assert [change["key"] for change in cache.diff("acme", times[1], times[3], "id")] == ["1", "2"]
-    for moment in times[0], datetime.date.min, "2027-13-01":
+    for moment in times[0], datetime.date.min, "2027-13-01", "9000-01-01Z", "9000-01-01+02:00", "9000-01-01-05:00":
         with pytest.raises(feedkit.VersionNotFound, match="stored: v1 to v3, since 2"):
             cache.open("acme", moment)
     assert manager.rollback("acme", times[1])["checksum"] == cache.open("acme", "v1").version["checksum"]
@@ -56,7 +56,7 @@ def test_a_pruned_version_is_never_replaced_by_its_neighbour(acme, cache, clock)
         clock(HOUR)
     assert [read(manager, history=times[index]) for index in (0, 3)] == [csv(1), csv(4)]
     for moment in times[1:3]:
-        with pytest.raises(feedkit.VersionNotFound, match="no version as of"):
+        with pytest.raises(feedkit.VersionNotFound, match=r"no version as of .* 2 of v1 to v4"):
             read(manager, history=moment)
 
 
@@ -118,6 +118,13 @@ def test_since_ignored_fields_and_unreadable_versions(acme, cache, clock, caplog
     assert list(cache.record_history("acme", "3")) == list(cache.record_history("other", "1")) == []
 
 
+def test_a_version_without_the_keys_field_is_left_out_and_an_empty_one_is_not(publish, cache, caplog):
+    bodies = "id,price\n1,5\n", "sku,price\n1,5\n", "id,price\n1,5\n2,6\n", "id,price\n"
+    feed_id = publish(*bodies, key="id", strict=False, allow_empty=True)
+    assert prices(cache.record_history(feed_id, 1)) == [("v1", "added", "5"), ("v4", "removed", None)]
+    assert "v2 is left out" in caplog.text
+
+
 def test_a_key_of_several_fields_and_one_that_is_a_number(publish, cache):
     bodies = (json.dumps({"men": [{"id": 7, "price": price}], "women": [{"id": 7, "price": 1}]}) for price in (2, 3))
     feed_id = publish(*bodies, key=["@list", "id"], records=["men", "women"])
@@ -132,6 +139,7 @@ def test_a_key_of_several_fields_and_one_that_is_a_number(publish, cache):
     [
         ('[{"id": "\\u0041x"}, {"id": "b"}]', "Ax"),
         ('[{"id": 1e3}, {"id": 2}]', 1000),
+        ('[{"id": 3.0}, {"id": 2}]', "3.0"),
         ('<?xml version="1.0"?><r><item><id>A<![CDATA[1]]></id></item><item><id>2</id></item></r>', "A1"),
     ],
 )

@@ -249,10 +249,17 @@ def test_by_default_a_month_stays(store, cache, clock):
     for number in range(40):
         store(export(number))
         clock(DAY + 1)
-    assert bodies_in(cache) == list(map(export, range(10, 40)))
+    assert bodies_in(cache) == list(map(export, range(9, 40)))
     clock(100 * DAY)
     store(export(39))
     assert bodies_in(cache) == list(map(export, range(35, 40)))
+
+
+def test_the_month_counts_from_when_a_version_was_replaced(store, cache, clock):
+    store(export(0), export(1))
+    clock(35 * DAY)
+    store(*map(export, range(2, 9)))
+    assert bodies_in(cache) == list(map(export, range(1, 9)))
 
 
 def test_by_default_older_versions_take_no_more_than_four_copies_of_the_newest(store, cache):
@@ -287,6 +294,22 @@ def test_the_budget_counts_what_the_files_take(store, cache, folder):
     assert budget - 100 < sum(files(folder).values()) <= budget
     assert 5 < len(kept := bodies_in(cache)) < 40
     assert kept == list(map(export, range(50 - len(kept), 50)))
+
+
+def test_the_budget_holds_when_a_patch_must_be_packed_whole(store, cache, folder, clock):
+    def other(number):
+        return export(0) + noise(6000, number).hex().encode()
+
+    store(export(0))
+    for update in cache.updates("db"):
+        update.done()
+    store(export(1), export(2))
+    clock(60)
+    store(other(1), other(2), feed_id="other")
+    budget = sum(files(folder).values()) + 1000
+    store(other(3), feed_id="other", budget=budget)
+    assert export(0) in bodies_in(cache)
+    assert sum(files(folder).values()) <= budget
 
 
 def test_a_readers_version_outlives_its_base_and_does_not_keep_it(store, cache, folder):

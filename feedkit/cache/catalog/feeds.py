@@ -297,13 +297,14 @@ class Catalog:
         self.execute(sql, [int(spare), key(feed_id), version.number])
         self._usage.note(version.content.name, version.content.size, uses=0, needed_uses=-1 if spare else 1)
 
-    def drop_versions(self, feed_id: str, up_to: int, published_before: float | None = None) -> int:
-        """Delete the feed's spare versions up to this number. Returns how many there were."""
-        if published_before is None:
+    def drop_versions(self, feed_id: str, up_to: int, *, published_ago: float = 0, replaced_ago: float = 0) -> int:
+        """Delete the feed's spare versions up to this number, if they are that old. Returns how many there were."""
+        if not (published_ago or replaced_ago):
             return self._drop_versions("feed_id = ? AND number <= ? AND spare = 1", [key(feed_id), up_to])
         # With `+ 0`, the database searches by the date, which few versions match.
-        where = "feed_id = ? AND date <= ? AND number + 0 <= ? AND spare + 0 = 1"
-        return self._drop_versions(where, [key(feed_id), published_before, up_to])
+        where = "feed_id = ? AND date <= ? AND COALESCE(replaced_at, date) <= ? AND number + 0 <= ? AND spare + 0 = 1"
+        times = self.now - max(published_ago, replaced_ago), self.now - replaced_ago
+        return self._drop_versions(where, [key(feed_id), *times, up_to])
 
     def _drop_versions(self, where: str, values: Sequence[object]) -> int:
         """Their objects go to the trash."""

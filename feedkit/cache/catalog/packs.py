@@ -110,6 +110,9 @@ class Packs:
     def queued(self, feed_id: str) -> QueuedFeed | None:
         return next(iter(self._queued("feed_id = ?", [key(feed_id)], 1)), None)
 
+    def is_queue_empty(self) -> bool:
+        return not self._execute("SELECT 1 FROM to_pack LIMIT 1")
+
     def free_feeds(self, is_alive: Callable[[str], bool], after: str, most: int) -> list[QueuedFeed]:
         """The next ones in the order of their ids that no living owner is packing."""
         owners = [owner for (owner,) in self._execute("SELECT DISTINCT owner FROM to_pack WHERE owner > ''")]

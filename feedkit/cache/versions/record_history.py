@@ -19,7 +19,7 @@ from feedkit.records import keys
 from feedkit.records.description import with_suggested_encoding
 from feedkit.records.formats.base import Record
 from feedkit.records.limits import UnreadableRecords
-from feedkit.records.lookup import find_record
+from feedkit.records.lookup import find_record, require_keys
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import RecordSettings
 from feedkit.records.text import FeedFile
@@ -67,6 +67,8 @@ def record_history(
                     record = find_record(reading, parts, is_quick=True)
                     if record is None and (not later or later[1] is not None):  # before it counts as gone
                         record = find_record(reading, parts, is_quick=False)
+                    if record is None:
+                        require_keys(reading)
             except VersionNotFound:  # pruned meanwhile
                 continue
             except UnreadableRecords as error:

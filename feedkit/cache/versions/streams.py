@@ -104,7 +104,7 @@ def open_version(store: Store, feed_id: str, history: object) -> FeedStream:
 
 
 def _damaged(entry: HistoryEntry) -> CacheError:
-    advice = "downloading the same content again repairs it"
+    advice = "`check` names the file; copy it from a backup, or download the same content again"
     return CacheError(f"{name_of(entry)} is damaged or missing on disk", entry["feed_id"], advice=advice)
 
 
@@ -229,8 +229,7 @@ def _stored_range(catalog: Catalog, feed_id: str) -> str:
     if not oldest:
         return "none yet"
     since = f"since {status.date(oldest.date)}"
-    return (
-        f"v{oldest.number} to v{newest.number}, {since}"
-        if newest and newest != oldest
-        else f"only v{oldest.number}, {since}"
-    )
+    if not newest or newest == oldest:
+        return f"only v{oldest.number}, {since}"
+    has_gaps = (count := catalog.count_versions(feed_id)) <= newest.number - oldest.number
+    return f"{f'{count} of ' if has_gaps else ''}v{oldest.number} to v{newest.number}, {since}"
