@@ -1,9 +1,10 @@
-"""Formats values for the command line (on the main thread) and the status page (on a request thread)."""
+"""Formats values for people: on the command line, on the status page and in messages."""
 
 from __future__ import annotations
 
 import re
 import time
+from collections.abc import Sequence
 from datetime import datetime
 
 from feedkit.errors import problem_text
@@ -109,3 +110,9 @@ def version_choice(text: str) -> int | str:
 def key_name(key: object) -> str:
     """A key, or the names of its fields. Several parts are joined."""
     return ", ".join("" if part is None else str(part) for part in key) if isinstance(key, list | tuple) else str(key)
+
+
+def listed(items: Sequence[str], most: int, total: int | None = None) -> str:
+    """`total` is their number, if `items` are only the first ones."""
+    more = (total or len(items)) - most
+    return ", ".join(items[:most]) + (f" and {more} more" if more > 0 else "")

@@ -21,7 +21,7 @@ from feedkit.records.profile import Profile, SharedWork, profile
 from feedkit.records.reading import Reading, resolve
 from feedkit.records.settings import Envelope, RecordSettings
 from feedkit.records.shape import Shape
-from feedkit.records.text import END, FeedFile, codec_despite_errors, codecs_to_try, decodes, narrowed
+from feedkit.records.text import END, FeedFile, codec_despite_errors, codecs_to_try, decodes, narrowed, undecodable_line
 from feedkit.unpack.whole_archives import sizes_of_files
 
 LONGEST_SEARCH = 4_000_000  # bytes of a feed without a final line break that are searched for a cut line
@@ -35,7 +35,8 @@ class Examination:
     size: int
     profile: Profile | None = None  # None also for a file that has no records, or whose records can't be found
     problem: str | None = None  # why they can't be found
-    is_decoded: bool = True  # as it says of itself, or by `encoding`
+    undecodable_line: int | None = None  # the first, if it decodes neither as it says of itself, nor by `encoding`
+    unreadable_line: int | None = None  # near its first syntax error
     is_empty: bool = False  # it has no record with a value
     has_only_deletions: bool = False  # it is empty, but for a list with a name such as `deleted`
     width: int = 0  # of a table
@@ -57,9 +58,17 @@ class Examination:
         return self.shape.count
 
     @property
+    def is_decoded(self) -> bool:
+        return self.undecodable_line is None
+
+    @property
     def is_damaged(self) -> bool:
+        return self.has_broken_structure or not self.is_decoded
+
+    @property
+    def has_broken_structure(self) -> bool:
         shape, has_second_header = self.shape, bool(self.profile and self.profile.repeats_header)
-        is_whole = shape.parses and self.last_row_is_whole and self.is_decoded
+        is_whole = shape.parses and self.last_row_is_whole
         return shape.has_nul_run or shape.has_diagnostics or has_second_header or not is_whole
 
 
@@ -130,6 +139,7 @@ class Examiner:
         """Raises PastLimit."""
         if not (reading := self.reading):
             return attrs.evolve(self._examination(None), files=sizes_of_files(self.file.view(), self.file.checkpoint))
+        may_estimate = may_estimate and not (self.scanned and self.scanned.repeats_first_line)
         format, found = reading.format, profile(reading, may_estimate=may_estimate, shared=shared)
         text, is_plain = format.text, not format.has_field_names
         has_only_comments = format.name in ("list", "table") and text.head_is_all and not any(lines.entries(text.head))
@@ -169,7 +179,8 @@ class Examiner:
             size=self.file.size,
             profile=found,
             problem=self.problem,
-            is_decoded=self._codec is not None,
+            undecodable_line=None if self._codec else undecodable_line(self.file, self._codecs[-1]) or 1,
+            unreadable_line=(self.scanned and self.scanned.xml_error_line) or (found and found.unreadable_line) or None,
             is_log=shape.format in ("list", "table") and diagnostics.is_log(start),
         )
 

@@ -5,16 +5,19 @@ To add a rule, write a pure function in structure.py or values.py, and add a row
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Flag, auto
 
 import attrs
 
+from feedkit._util.display import listed
 from feedkit.checks import notices, structure, values
 from feedkit.checks.examination import Examination
 from feedkit.checks.values import FEWEST_RECORDS, FieldChange
 from feedkit.errors import FeedEmpty, FeedError, FeedHeld, FeedShrank
 from feedkit.settings.feed import Settings
+
+OTHER_FINDINGS, OTHER_NAMES = 2, 10  # further fields that a message explains, and those that it only names
 
 
 class When(Flag):
@@ -50,7 +53,12 @@ RULES: list[Rule | FieldRule] = [
     Rule(structure.new_diagnostics),
     Rule(structure.new_nul_run),
     Rule(structure.other_format, When.SOUND_BASELINE),
-    Rule(structure.no_longer_decodes, advice="if the encoding has changed, set `encoding`", setting="encoding"),
+    Rule(
+        structure.no_longer_decodes,
+        When.SOUND_BASELINE,
+        advice="if the encoding has changed, set `encoding`",
+        setting="encoding",
+    ),
     Rule(structure.notice_for_a_list),
     Rule(structure.records_elsewhere, When.SOUND_BASELINE | When.CATALOGUE),
     Rule(structure.lost_fields, When.SOUND_BASELINE | When.CATALOGUE),
@@ -97,17 +105,30 @@ def first_finding(
         finding, advice = "it has no records, and the last version had", "set `allow_empty` if that is normal"
         error = FeedEmpty(finding, advice=advice, setting="allow_empty", held=True)
         return None if settings.allow_empty else HoldReason(error)
-    met = _conditions(new, old, settings)
+    findings = list(_findings(new, old, _conditions(new, old, settings), ignored))
+    return _with_other_fields(*findings) if findings else None
+
+
+def _findings(new: Examination, old: Examination, met: When, ignored: tuple[str, ...]) -> Iterator[HoldReason]:
     fields = list(values.field_changes(new.profile, old.profile, ignored)) if new.profile and old.profile else []
     for rule in (rule for rule in RULES if rule.when in met):
         if isinstance(rule, FieldRule):
-            for change in fields:
-                if evidence := rule.evidence(change):
-                    return held_for(evidence, field=change.name)
+            yield from (held_for(evidence, one.name) for one in fields if (evidence := rule.evidence(one)))
         elif evidence := rule.evidence(new, old):
             field = old.profile.key_fields[0] if rule.evidence is values.new_keys and old.profile else None
-            return HoldReason(rule.error(evidence, advice=rule.advice, setting=rule.setting, held=True), field)
-    return None
+            yield HoldReason(rule.error(evidence, advice=rule.advice, setting=rule.setting, held=True), field)
+
+
+def _with_other_fields(first: HoldReason, *later: HoldReason) -> HoldReason:
+    """The first finding may be harmless, such as the end of a sale. Whoever accepts it must know of the others."""
+    by_field: dict[str, str] = {}
+    for one in later:
+        if one.field and one.field != first.field:
+            by_field.setdefault(one.field, one.error.finding)
+    findings = [first.error.finding, *list(by_field.values())[:OTHER_FINDINGS]]
+    if unexplained := [values.quoted(name) for name in list(by_field)[OTHER_FINDINGS:]]:
+        findings.append(f"also wrong: {listed(unexplained, OTHER_NAMES)}")
+    return HoldReason(first.error.replace(finding="; ".join(findings)), first.field)
 
 
 def is_empty_export(new: Examination, old: Examination) -> bool:
@@ -144,8 +165,10 @@ def _is_no_measure(old: Examination, new: Examination) -> bool:
     The last version is poor if it is damaged, or as scant as a notice: one record, or a few lines without field names.
     A download is better if it is sound and no smaller, and has named fields or many records.
     """
+    # A notice says nothing of the encoding that the feed has.
+    may_have_any_encoding = bool(new.shape.fields) and not (old.shape.fields or old.is_damaged)
     if (
-        new.is_damaged
+        (new.has_broken_structure if may_have_any_encoding else new.is_damaged)
         or not old.profile
         or not new.profile
         or not (new.shape.fields or new.profile.count >= FEWEST_RECORDS)

@@ -17,6 +17,7 @@ from contextlib import suppress
 
 import attrs
 
+from feedkit._util.search import contains
 from feedkit._util.threads import daemon_thread
 from feedkit.checks import diagnostics
 from feedkit.records import limits
@@ -38,7 +39,9 @@ class ScanResult:
     is_utf8: bool | None = True  # also true for UTF-16 and UTF-32; None for XML
     has_nul_run: bool = False
     may_have_diagnostics: bool = False
+    repeats_first_line: bool = False  # or its start, if it is long
     xml_parses: bool = True
+    xml_error_line: int | None = None  # blank lines at the start are not counted
     xml_is_cut: bool = False
 
 
@@ -61,7 +64,7 @@ def scan(raw_chunks: Iterable[bytes]) -> ScanResult:
 class _Search:
     def __init__(self) -> None:
         self.result = ScanResult()
-        self._before = b""
+        self._before = self._first_line = b""
         self._decoder = codecs.getincrementaldecoder("utf-8")()
 
     def note(self, chunk: bytes) -> bytes:
@@ -71,9 +74,17 @@ class _Search:
             if b"\0" in data and NUL_RUN in data:  # the first test is much faster
                 result.has_nul_run = True
             result.may_have_diagnostics = result.may_have_diagnostics or diagnostics.may_be_in(data)
+        self._look_for_first_line(chunk)
         self._before = (self._before + chunk[-_SEAM:])[-_SEAM:]
         self._decode(chunk)
         return chunk
+
+    def _look_for_first_line(self, chunk: bytes) -> None:
+        if not self._first_line:
+            self._first_line = b"".join(chunk.lstrip()[:_SEAM].splitlines(keepends=True)[:1])
+            chunk = chunk.lstrip()[1:]
+        if self._first_line and contains(chunk, self._first_line):
+            self.result.repeats_first_line = True
 
     def _decode(self, chunk: bytes, is_last: bool = False) -> None:
         try:
@@ -127,6 +138,7 @@ def _parse_xml(head: bytes, chunks: Iterator[bytes], was_wide: bool, result: Sca
         if re.match(r"Resource limit|[\w ]+ too (big|long)", error.message):
             raise limits.value_too_long("XML")
         result.xml_parses, result.xml_is_cut = False, error.type_name == "ERR_TAG_NOT_FINISHED"
+        result.xml_error_line = error.line
 
 
 def _syntax_if_only_searched(raw_first: bytes) -> Syntax | None:

@@ -73,7 +73,7 @@ def _bare(line: bytes) -> str:
 def no_longer_decodes(new: Examination, old: Examination) -> str | None:
     if new.is_decoded or not old.is_decoded or old.shape.format == "opaque":
         return None
-    return "its text no longer decodes as the last version's did"
+    return f"its text no longer decodes as the last version's did, first in line {new.undecodable_line:,}"
 
 
 def cut_row(new: Examination, old: Examination) -> str | None:
@@ -92,11 +92,11 @@ def no_longer_parses(new: Examination, old: Examination) -> str | None:
         return None
     if new.problem:
         return f"its records can't be read: {new.problem}"
+    fault = f"the {FORMAT_NAMES[new.shape.format]} has a syntax error or data after its end"
     if new.shape.format == "table":
-        return "some of its rows can't be read, as after a stray quote, and the last version had none"
-    return (
-        f"the {FORMAT_NAMES[new.shape.format]} has a syntax error or data after its end, and the last version had none"
-    )
+        fault = "some of its rows can't be read, as after a stray quote"
+    where = f"; the first is near line {new.unreadable_line:,}" if new.unreadable_line else ""
+    return f"{fault}, and the last version had none{where}"
 
 
 def second_copy(new: Examination, old: Examination) -> str | None:

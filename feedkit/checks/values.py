@@ -28,7 +28,13 @@ MEDIAN_FACTOR = 5  # 2 gave the same, but a sale may halve the prices
 COLLAPSE_FACTOR = 10
 MOSTLY = 0.8  # the share of a field's values that must be numbers for it to be a field of numbers
 
-_RECENT_DATE = re.compile(r"20\d\d-\d\d-\d\d|\d\d?[./]\d\d?[./]20\d\d|\w{3}, \d\d? \w{3} 20\d\d")
+_RECENT_DATE = re.compile(
+    r"""20\d\d[-./]?[01]\d[-./]?[0-3]\d  # 2027-01-31, 20270131
+    | \d\d?([-./])\d\d?\1(20)?\d\d\b  # 31.01.27, 1/31/2027
+    | (\w{3},?\s)?(\d\d?\s\w{3,9}|\w{3,9}\s\d\d?,?)\s20\d\d  # Sun, 31 Jan 2027; January 31, 2027
+    | (1[5-9]|2[01])\d{8}(\d{3})?\b  # Unix time, in seconds or milliseconds""",
+    re.VERBOSE,
+)
 _NOUNS = {"table": "rows", "list": "lines"}
 
 
@@ -39,13 +45,13 @@ def lost_records(new: Examination, old: Examination) -> str | None:
         return f"it has {new.size:,} of the last version's {old.size:,} bytes" if has_halved else None
     if before - now < max(FEWEST_RECORDS, before * LOST_SHARE):
         return None
-    if new.profile and old.profile and _has_kept_full_records(new.profile, old.profile):
-        return None  # only repetitions or sparse records have gone
+    if new.profile and old.profile and _is_nearly_all(new.profile.with_content, old.profile.with_content):
+        return None  # only repetitions or nearly empty records have gone
     return f"it has {now:,} of the last version's {before:,} {_NOUNS.get(old.shape.format, 'records')}"
 
 
-def _has_kept_full_records(new: Profile, old: Profile) -> bool:
-    return new.full > old.full * (1 - LOST_SHARE / 2)
+def _is_nearly_all(now: int, before: int) -> bool:
+    return now > before * (1 - LOST_SHARE / 2)
 
 
 def hollowed_records(new: Examination, old: Examination) -> str | None:
@@ -64,8 +70,8 @@ def new_keys(new: Examination, old: Examination) -> str | None:
     if new.kept_keys > len(old.profile.keys) * KEPT_SHARE * min(1, new.profile.count / old.profile.count):
         return None
     if missing := [name for name in old.profile.key_fields if _has_gone(name, new.profile, old.profile)]:
-        return f"{_quoted(missing[0])}, which identified its records, is missing"
-    fields, share = " and ".join(map(_quoted, old.profile.key_fields)), new.kept_keys / len(old.profile.keys)
+        return f"{quoted(missing[0])}, which identified its records, is missing"
+    fields, share = " and ".join(map(quoted, old.profile.key_fields)), new.kept_keys / len(old.profile.keys)
     subject = "lines" if old.shape.format == "list" else f"values of {fields}"
     return f"it has kept {share:.0%} of the last version's {subject}, so an importer would replace its records"
 
@@ -89,7 +95,7 @@ class FieldChange:
     def totals(self) -> tuple[int, int]:
         """The sampled records now and before. Sparse ones don't count, unless full ones have become sparse."""
         now, before = self.new_records, self.old_records
-        if _has_kept_full_records(now, before):
+        if _is_nearly_all(now.full, before.full):
             return max(now.sampled - now.sparse, self.new.filled), max(before.sampled - before.sparse, self.old.filled)
         return now.sampled, before.sampled
 
@@ -102,7 +108,7 @@ class FieldChange:
         total = self.new_records.count
         earlier = _scaled(before, self.old_records) if before else "none"
         counts = f"{_scaled(now, self.new_records)} of {total:,} records, and was in {earlier}"
-        return f"{_quoted(self.name)} is {state} in {counts}"
+        return f"{quoted(self.name)} is {state} in {counts}"
 
     @property
     def was_numeric(self) -> bool:
@@ -120,7 +126,7 @@ def _scaled(sampled: int, records: Profile) -> str:
     return f"{'' if sampled == records.sampled else 'about '}{round(sampled * records.count / records.sampled):,}"
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return f"`{''.join(character for character in name[:100] if character.isprintable() and character != '`')}`"
 
 
@@ -132,9 +138,7 @@ def field_changes(new: Profile, old: Profile, ignored: Collection[str] = ()) -> 
         if any(keys.find_name(outer_names, one) for one in ignored):
             continue
         new_name, now = name, new.fields.get(name, FieldProfile())
-        if _is_hardly_filled(now, before) and (
-            renamed := _successor(before, name in new.fields, newcomers, old.fields)
-        ):
+        if _is_hardly_filled(now, before) and (renamed := _successor(name, newcomers, new, old)):
             new_name, now = renamed, newcomers.pop(renamed)
         yield FieldChange(name, new_name, now, before, new, old)
 
@@ -143,10 +147,9 @@ def _is_hardly_filled(field: FieldProfile | None, other: FieldProfile) -> bool:
     return (field.filled if field else 0) * 2 <= other.filled > 0
 
 
-def _successor(
-    before: FieldProfile, name_remains: bool, newcomers: dict[str, FieldProfile], old_names: Collection[str]
-) -> str | None:
+def _successor(old_name: str, newcomers: dict[str, FieldProfile], new: Profile, old: Profile) -> str | None:
     """The new field that has most of its values. If its name has gone, a new name with similar values will do."""
+    before = old.fields[old_name]
 
     def shared(name: str) -> float:
         return len(before.values & newcomers[name].values) / len(before.values)
@@ -155,12 +158,22 @@ def _successor(
         return field.numeric >= field.filled * MOSTLY
 
     def is_similar(name: str) -> bool:
-        median = newcomers[name].median  # 0 if all are zero, which `zeroed` then reports
-        return not (is_numeric(before) and median) or before.median / 1.5 <= median <= before.median * 1.5
+        now = newcomers[name]
+        if _are_dates(now, before):
+            return True
+        if is_numeric(before):  # the median is 0 if all are zero, which `zeroed` then reports
+            return not now.median or before.median / 1.5 <= now.median <= before.median * 1.5
+        in_both_samples = before.filled * new.sampled / new.count  # of a million records, too few to tell
+        can_compare = in_both_samples >= 10 and new.codec == old.codec
+        return not can_compare or len(before.values & now.values) >= min(len(before.values), in_both_samples) / 10
 
     alike = [name for name, field in newcomers.items() if is_numeric(field) == is_numeric(before)]
-    renamed = [] if name_remains else [name for name in alike if name not in old_names and is_similar(name)]
+    renamed = [] if old_name in new.fields else [name for name in alike if name not in old.fields and is_similar(name)]
     return max([name for name in alike if shared(name) >= 0.5] or renamed, key=shared, default=None)
+
+
+def _are_dates(new: FieldProfile, old: FieldProfile) -> bool:
+    return all(map(_RECENT_DATE.match, new.examples + old.examples))
 
 
 def emptied(field: FieldChange) -> str | None:
@@ -197,9 +210,9 @@ def median_moved(field: FieldChange) -> str | None:
     about = "" if field.new_records.sampled == field.new_records.count else "about "
     # Between cheap and dear products, two that change sides can move the median. They don't move its neighbours.
     if min(factor, max(below, above)) >= MEDIAN_FACTOR:
-        return f"the median of {_quoted(field.name)} is {about}{factor:,.0f} times the last version's"
+        return f"the median of {quoted(field.name)} is {about}{factor:,.0f} times the last version's"
     if max(factor, min(below, above)) <= 1 / MEDIAN_FACTOR:
-        return f"the median of {_quoted(field.name)} is {about}1/{1 / factor:,.0f} of the last version's"
+        return f"the median of {quoted(field.name)} is {about}1/{1 / factor:,.0f} of the last version's"
     return None
 
 
@@ -207,10 +220,10 @@ def collapsed(field: FieldChange) -> str | None:
     now, before = len(field.new.values), len(field.old.values)
     if before < FEWEST_RECORDS or not 0 < now * COLLAPSE_FACTOR <= min(before, field.new.filled):
         return None
-    if all(map(_RECENT_DATE.match, field.new.examples + field.old.examples)):  # all were updated at once
+    if _are_dates(field.new, field.old):  # all were updated at once
         return None
     where = "" if field.new_records.sampled == field.new_records.count else " in a sample"
-    return f"{_quoted(field.name)} has {now:,} different value{'s' * (now > 1)}{where}, and had {before:,}"
+    return f"{quoted(field.name)} has {now:,} different value{'s' * (now > 1)}{where}, and had {before:,}"
 
 
 def garbled(field: FieldChange) -> str | None:

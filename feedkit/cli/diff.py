@@ -14,7 +14,7 @@ from feedkit._util import display
 from feedkit.cache.versions.diffs import Overview, look_up, overview, unread_lists
 from feedkit.cache.versions.streams import HELD
 from feedkit.cli.managers import manager_for_reading, require_known
-from feedkit.cli.terminal import complain, listed, say, shortened
+from feedkit.cli.terminal import complain, say, shortened
 from feedkit.records.formats.base import Record
 from feedkit.records.keys import changed_fields, without
 
@@ -54,7 +54,7 @@ def one_or_several(given: list[str] | None) -> str | list[str] | None:
 
 
 def _not_read(lists: list[str]) -> str:
-    names = listed([shortened(name) for name in lists], SHOWN_FIELDS)
+    names = display.listed([shortened(name) for name in lists], SHOWN_FIELDS)
     return f"not read: {names}; the setting `records` chooses the lists"
 
 
@@ -90,7 +90,7 @@ def _overview_lines(feed_id: str, found: Overview) -> Iterator[str]:
         yield _not_read(found.unread_lists)
     if found.fields:
         fields = [f"{shortened(name)} ({count})" for name, count in found.fields.items()]
-        yield f"changed fields: {listed(fields, SHOWN_FIELDS)}"
+        yield f"changed fields: {display.listed(fields, SHOWN_FIELDS)}"
     for kind, count in ("added", found.added), ("changed", found.changed), ("removed", found.removed):
         if samples := found.samples[kind]:
             yield from ("", f"{kind}:", *(f"  {_example(change, found)}" for change in samples))
@@ -113,7 +113,7 @@ def describe_change(old: Record | None, new: Record | None, left_out: Sequence[s
     else:
         record = without(old or new or {}, left_out)
         parts = [f"{shortened(name)}: {shortened(_as_json(record, name), SHOWN_CHARACTERS)}" for name in record]
-    return listed(parts, most)
+    return display.listed(parts, most)
 
 
 def _as_json(record: dict[str, Any], name: str) -> str:

@@ -10,7 +10,7 @@ from feedkit import ConfigError, DownloadManager, ProbeResult, UnknownFeed
 from feedkit._util import display
 from feedkit.cli.managers import config_path, manager_for_reading
 from feedkit.cli.suggestions import suggested_table
-from feedkit.cli.terminal import listed, say, shortened, show_json, with_options
+from feedkit.cli.terminal import say, shortened, show_json, with_options
 from feedkit.cli.urls import is_url, parsed_settings, url_cache_folder, url_feed_id
 from feedkit.download.probe.run import WOULD_BE_HELD, ProbeReport
 from feedkit.errors import problem_text
@@ -63,7 +63,7 @@ def _facts(findings: ProbeReport, result: ProbeResult) -> Iterator[tuple[str, st
     if sizes := findings.transcript.members.values():
         members = zip(result["members"], sizes, strict=False)
         files = [f"{shortened(name)} ({display.size(size)})" for name, size in members]
-        yield "archive", listed(files, MOST_NAMES, len(sizes))
+        yield "archive", display.listed(files, MOST_NAMES, len(sizes))
     if not (settings and found) or result["size"] is None:
         return
     kind = found.extension if found.format in ("opaque", found.extension) else f"{found.format} ({found.extension})"
@@ -79,7 +79,7 @@ def _facts(findings: ProbeReport, result: ProbeResult) -> Iterator[tuple[str, st
         return
     yield "records", str(found.records)
     if result["fields"]:
-        yield "fields", listed([shortened(name) for name in result["fields"]], MOST_NAMES)
+        yield "fields", display.listed([shortened(name) for name in result["fields"]], MOST_NAMES)
     if found.key_problem:
         yield "key", "the setting won't do" + ("" if result["error_message"] else f": {found.key_problem}")
     elif not (key := result["key"]):
@@ -89,7 +89,7 @@ def _facts(findings: ProbeReport, result: ProbeResult) -> Iterator[tuple[str, st
     if found.left_out.count and not found.key_problem:
         yield "left out", str(found.left_out)
     if result["unread_lists"]:
-        yield "not read", listed([shortened(name) for name in result["unread_lists"]], MOST_NAMES)
+        yield "not read", display.listed([shortened(name) for name in result["unread_lists"]], MOST_NAMES)
 
 
 def _head_lines(result: ProbeResult) -> list[str]:

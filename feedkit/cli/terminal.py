@@ -43,12 +43,6 @@ def shortened(value: object, most: int = 80) -> str:
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
-def listed(items: Sequence[str], most: int, total: int | None = None) -> str:
-    """`total` is their number, if `items` are only the first ones."""
-    more = (total or len(items)) - most
-    return ", ".join(items[:most]) + (f" and {more} more" if more > 0 else "")
-
-
 def with_options(message: str) -> str:
     for for_programs, option in ADVICE_AS_OPTIONS.items():
         message = message.replace(for_programs, option)

@@ -29,6 +29,7 @@ from feedkit.records.text import BLOCK
 SAMPLE_RECORDS, SAMPLE_BYTES = 2500, 4_000_000  # the sample is halved whenever it passes one of these
 MOST_CHECKSUMS = 40_000  # from which the different records are counted
 MOST_FIELDS = 500
+FEW_VALUES = 4  # Shopify's row for a further image has a handle, and the image's address, position and text
 ESTIMATE_FROM = 16_000_000  # bytes; a larger file may be looked at only through windows
 WINDOWS, WINDOW_BYTES = 128, 1 << 14
 LANDMARKS, LANDMARK_REACH = 16, 1 << 20  # how many, and the bytes by which one may have moved
@@ -80,13 +81,16 @@ class Profile:
     is_estimate: bool = False
     different: int = 0  # records; an estimate above MOST_CHECKSUMS
     damaged: int = 0  # records that can't be read
+    unreadable_line: int | None = None  # of the first of those, or else of `error`
     is_lax: bool = False  # a strict parser would refuse the file
     error: UnreadableRecords | None = None  # that ended the reading
     is_partial: bool = False  # that error hid further records; a comma after the last one does not
     repeats_header: bool = False
+    codec: str = ""
     sampled: int = 0
     has_values: bool = False  # in some sampled record
     sparse: int = 0  # sampled records with few of the usual values, such as Shopify's rows for further images
+    nearly_empty: int = 0  # sparse ones with at most FEW_VALUES; a row for a further variant has more
     misfits: int = 0  # sampled rows that have another width than the header
     fields: Mapping[str, FieldProfile] = {}  # a nested one is named as in `offer.price`
     top_fields: Mapping[str, int] = {}  # in how many sampled records each name stands
@@ -98,7 +102,15 @@ class Profile:
     @property
     def full(self) -> int:
         """The different records that are not sparse."""
-        return round(self.different * (1 - self.sparse / self.sampled)) if self.sampled else self.different
+        return self._different_without(self.sparse)
+
+    @property
+    def with_content(self) -> int:
+        """The different records that are not nearly empty."""
+        return self._different_without(self.nearly_empty)
+
+    def _different_without(self, sampled: int) -> int:
+        return round(self.different * (1 - sampled / self.sampled)) if self.sampled else self.different
 
 
 class _RecordSample:
@@ -169,7 +181,7 @@ def profile(
 
 def _counted(reading: Reading, sample: _RecordSample | None) -> Profile:
     count = damaged = 0
-    last = RecordBatch([b""])
+    last, unreadable_line = RecordBatch([b""]), None
     is_lax, repeats_header, error, header = False, False, None, reading.format.header_line
     try:
         for batch in reading.format.split():
@@ -177,6 +189,7 @@ def _counted(reading: Reading, sample: _RecordSample | None) -> Profile:
             last = batch if batch.raws else last
             if batch.problem:
                 damaged += 1
+                unreadable_line = unreadable_line or reading.line_of(batch, 0) + batch.lines_to_problem
             elif sample:
                 sample.add(batch.raws)
                 repeats_header |= bool(header) and contains(batch.source or b"".join(batch.raws), header)
@@ -190,6 +203,7 @@ def _counted(reading: Reading, sample: _RecordSample | None) -> Profile:
         count=count,
         different=different,
         damaged=damaged,
+        unreadable_line=unreadable_line or (error.line if error else None),
         is_lax=is_lax,
         error=error,
         is_partial=unread > 100,
@@ -238,16 +252,18 @@ def _with_fields(counts: Profile, reading: Reading, raws: list[bytes], shared: S
         _add_columns(records, "", columns)
     fields = {name: shared.field_profile(name, values) for name, values in columns.items()}
     usual_count = sorted(value_counts)[len(value_counts) * 9 // 10]
-    sparse = sum(count * 3 <= usual_count for count in value_counts) if usual_count else 0
+    sparse = [count for count in value_counts if usual_count and count * 3 <= usual_count]
     key_fields = tuple(field for field in reading.settings.key_fields if field != keys.LIST_FIELD)
     if not key_fields:
-        found = clear_id({name: len(field.values) for name, field in fields.items()}, len(raws) - sparse)
+        found = clear_id({name: len(field.values) for name, field in fields.items()}, len(raws) - len(sparse))
         key_fields = (found,) if found else tuple(fields) if format.name == "list" else ()
     return attrs.evolve(
         counts,
+        codec=format.text.codec,
         sampled=len(raws),
         has_values=has_values,
-        sparse=sparse,
+        sparse=len(sparse),
+        nearly_empty=sum(count <= FEW_VALUES for count in sparse),
         misfits=sum(map(format.count_misfits, batches)),
         fields=fields,
         top_fields=dict(itertools.islice(top_fields.items(), 10 * MOST_FIELDS)),

@@ -136,10 +136,15 @@ def codecs_to_try(file: FeedFile, encoding: str | None) -> list[str]:
 
 
 def decodes(file: FeedFile, codec: str) -> bool:
-    with suppress(UndecodableText):
+    return undecodable_line(file, codec) is None
+
+
+def undecodable_line(file: FeedFile, codec: str) -> int | None:
+    try:
         deque(_as_utf8(file, codec), maxlen=0)
-        return True
-    return False
+    except UndecodableText as error:
+        return error.line
+    return None
 
 
 def codec_despite_errors(file: FeedFile) -> str:

@@ -280,6 +280,7 @@ def test_an_honest_change_is_published(acme, versions):
 
 POOR = cases(
     notice=(b"Slow down, one fetch per half hour.", TABLE),
+    notice_before_another_encoding=(b"Export is being generated", b"id;name\n1;K\xe4se\n2;Brot\n"),
     code=(b"E-4711", RSS),
     message=(b'{"message": "Not yet"}', json_object(GOOD[:1])),
     unusual_message=(b'{"hinweis": "Bald"}', TABLE),

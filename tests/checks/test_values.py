@@ -1,6 +1,8 @@
 """A full catalogue whose records, keys or values have gone wrong is held, in every format and size."""
 
 import random
+import re
+import time
 
 import pytest
 
@@ -44,6 +46,7 @@ FAULTS = cases(
     half_emptied=(shop(200, name=lambda n, old: old if n % 2 else " "), "name", "`name` is empty in 100 of 200"),
     dropped=([{"id": one["id"], "name": one["name"], "time": "08:00"} for one in GOOD], "price", "`price` is missing"),
     emptied_beside_a_new_field=(shop(200, price=always(""), stock=lambda n, _: str(n)), "price", "`price` is empty"),
+    dropped_beside_a_new_field=(renamed(shop(200, name=lambda n, _: f"m-{n}"), "name", "mpn"), "name", "is missing"),
     renamed_and_zero=(renamed(shop(200, price=always("0")), "price", "cost"), "price", "`price` is 0"),
     text=(shop(200, price=lambda n, _: f"Array #{n}"), "price", "`price` is text instead of a number in 200 of 200"),
     collapsed=(shop(200, name=always("undefined")), "name", "`name` has 1 different value, and had 200"),
@@ -73,6 +76,26 @@ def test_a_fault_is_held_with_its_evidence_until_it_is_mended(acme, cache, write
     assert errors(manager, 1) == [None]
 
 
+def test_a_hold_names_each_field_that_has_gone_wrong(acme):
+    further = {name: always("x") for name in "abcd"}
+    bad = shop(100, price=always("0"), **dict.fromkeys(further, always("")))
+    error = errors(acme(table(shop(200, **further)), table(bad)), 2)[1]
+    empty = "is empty in 100 of 100 records, and was in none"
+    assert type(error) is FeedShrank
+    assert error.finding.split("; ")[1:] == [f"`a` {empty}", f"`b` {empty}", "also wrong: `c`, `d`, `price`"]
+
+
+@pytest.mark.parametrize(
+    ("write", "fault"),
+    [(table, b'"x'), (table, b"\xe9"), (catalogue, b"a < b"), (json_list, b"\\q"), (json_lines, b"\\q")],
+    ids=range(5),
+)
+def test_a_hold_gives_the_line_that_cannot_be_read(acme, write, fault):
+    good = write(shop(200, time=lambda n, _: "HERE" if n == 150 else "08:00"))
+    line = good[: good.index(b"HERE")].count(b"\n") + 1
+    assert f" line {line};" in str(errors(acme(good, good.replace(b"HERE", fault)), 2)[1])
+
+
 HONEST = cases(
     a_sale=(shop(200, price=lambda _, old: f"{int(old[:2]) // 3},99 EUR"),),
     another_notation=(shop(200, price=lambda _, old: f"€{old[:2]}.99"),),
@@ -91,7 +114,7 @@ def test_an_honest_change_of_values_is_published(acme, write, records):
     assert errors(acme(write(GOOD), write(records)), 2) == [None, None]
 
 
-@pytest.mark.parametrize(("records", "field", "words"), FAULTS[:2] + FAULTS[4:7] + FAULTS[9:])
+@pytest.mark.parametrize(("records", "field", "words"), FAULTS[:2] + FAULTS[4:7] + FAULTS[10:])
 def test_a_poor_first_version_does_not_lock_out_a_better_one(acme, records, field, words):
     is_another_catalogue = "kept 10%" in words
     assert bool(errors(acme(table(records), table(GOOD)), 2)[1]) == is_another_catalogue
@@ -292,6 +315,24 @@ def test_a_fault_in_the_last_third_of_a_large_feed_counts(acme, write):
     assert [words in str(error) for words, error in zip(evidence, found[1:], strict=False)] == [True] * 4
 
 
+def test_a_large_table_is_held_for_a_second_header_or_some_stray_quotes(acme):
+    good = table(shop(ESTIMATE_FROM // 750, text=always("word " * 150)))
+    header, middle = good[: good.index(b"\n") + 1], good.index(b"\n", len(good) // 2) + 1
+    two_parts, with_quotes = good[:middle] + header + good[middle:], re.sub(rb"(00,Gr.*08:00,)", rb'\1"', good)
+    _, second_header, stray_quotes = errors(acme(good, two_parts, with_quotes), 3)
+    assert "its header comes again" in str(second_header)
+    assert "stray quote" in str(stray_quotes)
+
+
+def with_variant_rows(variants):
+    """A further variant's row has a fifth of the values that its product's row has."""
+    rows = []
+    for one in shop(100):
+        rows.append(one | {"size": "0"} | {f"detail {n}": "x" for n in range(20)})
+        rows += [dict.fromkeys(rows[0], "") | one | {"size": str(n)} for n in range(1, variants)]
+    return table(rows)
+
+
 def shopify(count, images=2, **changes):
     """Each product has a row with all its values, and further rows with only an image."""
     rows = []
@@ -333,6 +374,7 @@ EANS = shop(200, ean=lambda n, _: str(4006381333931 + n * 10**8))
         shopify_without_prices=(shopify(200), shopify(200, price=always("")), "`price` is empty"),
         shopify_zero=(shopify(200), shopify(200, price=lambda n, old: old if n % 3 else "0"), "`price` is 0"),
         shopify_new_ids=(shopify(200), shopify(200, id=lambda n, _: f"N{n}"), "kept 0%"),
+        variant_rows_gone=(with_variant_rows(3), with_variant_rows(1), "100 of the last version's 300"),
         reais=(priced("R$ {:.2f}"), priced("R$ {:.2f}", 100), "100 times"),
         with_words=(priced("ab {:.2f} € inkl. MwSt."), priced("ab {:.2f} € inkl. MwSt.", 100), "100 times"),
         ends_in_id=(priced("{:.2f}", 1, "paid"), priced("{:.2f}", 100, "paid"), "`paid` is 100 times"),
@@ -368,10 +410,6 @@ def test_a_fault_is_held_however_the_shop_writes_its_values(acme, good, bad, wor
         image_rows_come=(shopify(200, images=0), shopify(200)),
         image_rows_go=(shopify(200), shopify(200, images=0)),
         the_month_turns=tuple(table(shop(200, time=always(day))) for day in ("31.01.2027", "01.02.2027")),
-        all_updated_at_once=(
-            table(shop(200, time=lambda n, _: f"2026-01-05T{n // 60:02}:{n % 60:02}")),
-            table(shop(200, time=always("2026-02-01T00:00"))),
-        ),
         two_products_change_their_price_class=(two_kinds(101), two_kinds(99)),
         params_swap_places=tuple(
             json_list([{"id": n, "param": [n + 1, "red"][::step]} for n in range(200)]) for step in (1, -1)
@@ -382,3 +420,14 @@ def test_a_fault_is_held_however_the_shop_writes_its_values(acme, good, bad, wor
 )
 def test_a_change_that_only_looks_like_a_fault_is_published(acme, before, after):
     assert errors(acme(before, after, unpack=False), 2) == [None, None]
+
+
+@pytest.mark.parametrize(
+    "notation",
+    ["%Y-%m-%dT%H:%M", "%Y/%m/%d", "%Y%m%d%H%M%S", "%d-%m-%Y", "%d.%m.%y", "%a, %d %b %Y", "%B %d, %Y", "%s", "%s000"],
+)
+def test_all_dates_may_be_updated_at_once(acme, notation):
+    def dated(day):
+        return table(shop(200, time=lambda n, _: time.strftime(notation, time.localtime(1.79e9 + day(n) * 86400))))
+
+    assert errors(acme(dated(lambda n: n), dated(lambda _: 200)), 2) == [None, None]

@@ -110,7 +110,7 @@ class RecordFormat(ABC):
         return None
 
     def split_window(self, window: bytes) -> list[bytes] | None:
-        """The whole raw records in any part of the text. None if this format can't find them there."""
+        """The whole raw records in any part of the text. None if they can't be found there, or one is damaged."""
         return None
 
     def count_misfits(self, batch: RecordBatch) -> int:

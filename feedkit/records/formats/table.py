@@ -171,12 +171,20 @@ class Table(RecordFormat):
             return True
         return is_footer(row) or (len(row) == 1 and is_comment(last_row))
 
-    def split_window(self, window: bytes) -> list[bytes]:
-        """The window may begin inside a cell. Up to the first row that fits, the lines may be parts of that cell."""
+    def split_window(self, window: bytes) -> list[bytes] | None:
+        rows, has_stray_quote = self._rows_in_window(window)
+        return None if has_stray_quote else rows
+
+    def _rows_in_window(self, window: bytes) -> tuple[list[bytes], bool]:
+        """The sound rows, and whether they are followed by one that can't be read, or a quote that stays open for long.
+
+        The window may begin inside a cell. Up to the first row that fits, the lines may be parts of that cell.
+        """
         lines = window[window.find(b"\n") + 1 : window.rfind(b"\n") + 1]
-        batches, _ = self._split_block(lines, 0, is_last=False)
-        raws = (raw for batch in batches if not batch.problem for raw in batch.raws)
-        return list(itertools.dropwhile(lambda raw: len(self._rows([raw])[0]) not in self._widths, raws))[1:]
+        batches, used = self._split_block(lines, 0, is_last=False)
+        raws = (None if batch.problem else raw for batch in batches for raw in batch.raws)
+        rest = list(itertools.dropwhile(lambda raw: not raw or len(self._rows([raw])[0]) not in self._widths, raws))[1:]
+        return list(filter(None, rest)), None in rest or (bool(rest) and used < len(lines) // 2)
 
     def _rows(self, raws: list[bytes]) -> list[Row]:
         if self._quote and _has_php_quote(b"".join(raws)):
@@ -224,7 +232,7 @@ class Table(RecordFormat):
         tail = self.text.tail
         if self.text.head_is_all and len(tail) <= END:
             lines = tail[self.layout.start :]
-        elif rows := self.split_window(tail[-END:]):
+        elif rows := self._rows_in_window(tail[-END:])[0]:
             lines = tail[max(0, tail.rfind(rows[-1])) :]
         else:  # its rows are longer than the tail
             return True
