@@ -76,6 +76,7 @@ RULES: list[Rule | FieldRule] = [
     FieldRule(values.rounded_by_excel),
     FieldRule(values.median_moved),
     FieldRule(values.collapsed),
+    FieldRule(values.rare_value_everywhere),
     FieldRule(values.garbled),
     Rule(values.hollowed_records, When.CATALOGUE | When.NO_MAX_SHRINK | When.SAME_FIELDS, FeedShrank),
 ]

@@ -26,6 +26,7 @@ EMPTIED_SHARE = 0.5  # 0.2 gave the same
 ZERO_SHARE = 0.25  # 0.1 gave the same; 0.4 published 1 broken version
 MEDIAN_FACTOR = 5  # 2 gave the same, but a sale may halve the prices
 COLLAPSE_FACTOR = 10
+USUAL_SHARE = 2 / 3
 MOSTLY = 0.8  # the share of a field's values that must be numbers for it to be a field of numbers
 
 _RECENT_DATE = re.compile(
@@ -224,6 +225,17 @@ def collapsed(field: FieldChange) -> str | None:
         return None
     where = "" if field.new_records.sampled == field.new_records.count else " in a sample"
     return f"{quoted(field.name)} has {now:,} different value{'s' * (now > 1)}{where}, and had {before:,}"
+
+
+def rare_value_everywhere(field: FieldChange) -> str | None:
+    """As when a tenth of the products were "out of stock", and now all are."""
+    now, before = field.new, field.old
+    is_other_old_value = len(now.values) == 1 and now.values < before.values and now.examples[0] != before.examples[0]
+    had_usual_value = before.with_usual_value >= max(FEWEST_RECORDS, field.totals[1] * USUAL_SHARE)
+    if not (is_other_old_value and had_usual_value) or _are_dates(now, before):
+        return None
+    usual = _scaled(before.with_usual_value, field.old_records)
+    return f"{quoted(field.name)} has one value in all records, and no longer the one that it had in {usual}"
 
 
 def garbled(field: FieldChange) -> str | None:

@@ -45,10 +45,12 @@ def _show_record(cache: FeedCache, args: Namespace) -> None:
     if args.json:
         show_json(changes)
     elif changes:
-        rows = [
-            (one["version"], one["date"], one["change"], describe_change(one["old"], one["new"], (), SHOWN_FIELDS))
-            for one in changes
-        ]
+        ignored, rows = cache.store.read(lambda catalog: catalog.feed(args.id).record_settings.ignored), []
+        for one in changes:
+            fields = describe_change(
+                one["old"], one["new"], ignored if one["change"] == "changed" else (), SHOWN_FIELDS
+            )
+            rows.append((one["version"], one["date"], one["change"], fields))
         show_table(("VERSION", "DATE", "CHANGE", "FIELDS"), rows)
     else:
         complain(

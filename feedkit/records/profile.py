@@ -68,7 +68,8 @@ class FieldProfile:
     not_ascii: int = 0
     garbled: int = 0
     values: frozenset[int] = frozenset()  # the hashes of the different ones
-    examples: tuple[str, ...] = ()  # the most frequent values, for the page
+    examples: tuple[str, ...] = ()  # the most frequent values
+    with_usual_value: int = 0  # the first of those
 
     @property
     def median(self) -> float:
@@ -318,6 +319,7 @@ def _field_profile(values: list[Any]) -> FieldProfile:
         garbled=sum(counts[value] for value in not_ascii if _GARBLED.search(value)) if is_any_garbled else 0,
         values=frozenset(map(hash, counts)),
         examples=tuple(str(value)[:200] for value, _ in counts.most_common(3)),
+        with_usual_value=max(counts.values(), default=0),
     )
 
 

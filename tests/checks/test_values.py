@@ -356,6 +356,10 @@ def with_text(text):
     return table(shop(200, name=lambda n, _: f"{text} {n}"))
 
 
+def sold_out(count):
+    return table(shop(200, availability=lambda n, _: "out of stock" if n < count else "in stock"))
+
+
 def in_parts(**rows):
     return zipped({f"{name}.csv": table(shop(count)) if count else b"" for name, count in rows.items()})
 
@@ -375,6 +379,7 @@ EANS = shop(200, ean=lambda n, _: str(4006381333931 + n * 10**8))
         shopify_zero=(shopify(200), shopify(200, price=lambda n, old: old if n % 3 else "0"), "`price` is 0"),
         shopify_new_ids=(shopify(200), shopify(200, id=lambda n, _: f"N{n}"), "kept 0%"),
         variant_rows_gone=(with_variant_rows(3), with_variant_rows(1), "100 of the last version's 300"),
+        all_sold_out=(sold_out(30), sold_out(200), "no longer the one that it had in 170"),
         reais=(priced("R$ {:.2f}"), priced("R$ {:.2f}", 100), "100 times"),
         with_words=(priced("ab {:.2f} € inkl. MwSt."), priced("ab {:.2f} € inkl. MwSt.", 100), "100 times"),
         ends_in_id=(priced("{:.2f}", 1, "paid"), priced("{:.2f}", 100, "paid"), "`paid` is 100 times"),
@@ -407,6 +412,8 @@ def test_a_fault_is_held_however_the_shop_writes_its_values(acme, good, bad, wor
 @pytest.mark.parametrize(
     ("before", "after"),
     cases(
+        most_sell_out=(sold_out(30), sold_out(190)),
+        all_are_restocked=(sold_out(120), sold_out(0)),
         image_rows_come=(shopify(200, images=0), shopify(200)),
         image_rows_go=(shopify(200), shopify(200, images=0)),
         the_month_turns=tuple(table(shop(200, time=always(day))) for day in ("31.01.2027", "01.02.2027")),

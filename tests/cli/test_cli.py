@@ -311,6 +311,13 @@ def test_history_shows_the_disk_use_and_follows_a_record_and_pack_reports(run, c
     assert re.fullmatch(r"the versions took (.*), and now take \1\n", run("pack").out)
 
 
+def test_a_records_changes_leave_out_the_ignored_fields(run, configure):
+    configure({"acme": [b"id,price,seen\nx,1,a\n", b"id,price,seen\nx,2,b\n"]}, key="id", ignore_fields=["seen"])
+    for _ in range(2):
+        run("sync", "--force")
+    assert cells(run("history", "acme", "--record", "x").out)[-1][2:] == ["changed", 'price: "1" -> "2"']
+
+
 def test_status_and_cancel_reach_another_process(run, configure, spawn):
     configure({"acme": [stall := Stall(b"x" * 5000, after=2000)]})
     process = spawn("get", "acme")
