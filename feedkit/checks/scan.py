@@ -81,8 +81,8 @@ class _Search:
 
     def _look_for_first_line(self, chunk: bytes) -> None:
         if not self._first_line:
-            self._first_line = b"".join(chunk.lstrip()[:_SEAM].splitlines(keepends=True)[:1])
-            chunk = chunk.lstrip()[1:]
+            start = chunk.removeprefix(codecs.BOM_UTF8).lstrip()
+            self._first_line, chunk = b"".join(start[:_SEAM].splitlines(keepends=True)[:1]), start[1:]
         if self._first_line and contains(chunk, self._first_line):
             self.result.repeats_first_line = True
 

@@ -133,19 +133,15 @@ def quoted(name: str) -> str:
 
 def field_changes(new: Profile, old: Profile, ignored: Collection[str] = ()) -> Iterator[FieldChange]:
     """Each field of the last version, apart from those that are ignored or stand inside an ignored one."""
-    newcomers = {name: field for name, field in new.fields.items() if _is_hardly_filled(old.fields.get(name), field)}
+    newcomers = {name: field for name, field in new.fields.items() if field.filled and name not in old.fields}
     for name, before in old.fields.items():
         outer_names = [name[:end] for end, character in enumerate(f"{name}.") if character == "."]
         if any(keys.find_name(outer_names, one) for one in ignored):
             continue
         new_name, now = name, new.fields.get(name, FieldProfile())
-        if _is_hardly_filled(now, before) and (renamed := _successor(name, newcomers, new, old)):
+        if now.filled * 2 <= before.filled > 0 and (renamed := _successor(name, newcomers, new, old)):
             new_name, now = renamed, newcomers.pop(renamed)
         yield FieldChange(name, new_name, now, before, new, old)
-
-
-def _is_hardly_filled(field: FieldProfile | None, other: FieldProfile) -> bool:
-    return (field.filled if field else 0) * 2 <= other.filled > 0
 
 
 def _successor(old_name: str, newcomers: dict[str, FieldProfile], new: Profile, old: Profile) -> str | None:
@@ -163,13 +159,14 @@ def _successor(old_name: str, newcomers: dict[str, FieldProfile], new: Profile, 
         if _are_dates(now, before):
             return True
         if is_numeric(before):  # the median is 0 if all are zero, which `zeroed` then reports
-            return not now.median or before.median / 1.5 <= now.median <= before.median * 1.5
+            is_near = before.median / 1.5 <= now.median <= before.median * 1.5
+            return not now.median or (is_near and now.has_fractions == before.has_fractions)
         in_both_samples = before.filled * new.sampled / new.count  # of a million records, too few to tell
         can_compare = in_both_samples >= 10 and new.codec == old.codec
         return not can_compare or len(before.values & now.values) >= min(len(before.values), in_both_samples) / 10
 
     alike = [name for name, field in newcomers.items() if is_numeric(field) == is_numeric(before)]
-    renamed = [] if old_name in new.fields else [name for name in alike if name not in old.fields and is_similar(name)]
+    renamed = [] if old_name in new.fields else [name for name in alike if is_similar(name)]
     return max([name for name in alike if shared(name) >= 0.5] or renamed, key=shared, default=None)
 
 

@@ -35,7 +35,7 @@ WINDOWS, WINDOW_BYTES = 128, 1 << 14
 LANDMARKS, LANDMARK_REACH = 16, 1 << 20  # how many, and the bytes by which one may have moved
 FEWEST_RECORDS_IN_WINDOWS = 1000
 
-_CURRENCY = r"[^\w\s.,+-]{1,2}|[A-Z]{3}\s"
+_CURRENCY = r"[^\w\s.,+-]{1,2}|[A-Z]{3}\s|[A-Z][a-z$]\.?|[a-z]{2}\.?\s"  # €, EUR, Rs., R$, kr
 _NUMBER = re.compile(
     rf"\s*(?:{_CURRENCY})?\s*[-+]?(\d[\d.,'\s]{{0,30}})(?<!\.)(?!\.)(?:\.?-|[eE][-+]?\d+)?\s*\D{{0,6}}"
 )

@@ -316,8 +316,8 @@ def test_a_fault_in_the_last_third_of_a_large_feed_counts(acme, write):
 
 
 def test_a_large_table_is_held_for_a_second_header_or_some_stray_quotes(acme):
-    good = table(shop(ESTIMATE_FROM // 750, text=always("word " * 150)))
-    header, middle = good[: good.index(b"\n") + 1], good.index(b"\n", len(good) // 2) + 1
+    good = table(shop(ESTIMATE_FROM // 750, text=always("word " * 150)), encoding="utf-8-sig")
+    header, middle = good[3 : good.index(b"\n") + 1], good.index(b"\n", len(good) // 2) + 1
     two_parts, with_quotes = good[:middle] + header + good[middle:], re.sub(rb"(00,Gr.*08:00,)", rb'\1"', good)
     _, second_header, stray_quotes = errors(acme(good, two_parts, with_quotes), 3)
     assert "its header comes again" in str(second_header)
@@ -381,6 +381,14 @@ EANS = shop(200, ean=lambda n, _: str(4006381333931 + n * 10**8))
         variant_rows_gone=(with_variant_rows(3), with_variant_rows(1), "100 of the last version's 300"),
         all_sold_out=(sold_out(30), sold_out(200), "no longer the one that it had in 170"),
         reais=(priced("R$ {:.2f}"), priced("R$ {:.2f}", 100), "100 times"),
+        crowns=(priced("kr {:.0f},-"), priced("kr {:.0f},-", 100), "100 times"),
+        rupiah=(priced("Rp{:.0f}"), priced("Rp{:.0f}", 100), "100 times"),
+        a_stock_for_the_price=(priced("{:.2f}"), priced("{:.0f}").replace(b"price", b"qty"), "`price` is missing"),
+        prices_in_another_column=(
+            table(shop(200, sale=always(""))),
+            table([one | {"price": "", "sale": one["price"]} for one in GOOD]),
+            "`price` is empty",
+        ),
         with_words=(priced("ab {:.2f} € inkl. MwSt."), priced("ab {:.2f} € inkl. MwSt.", 100), "100 times"),
         ends_in_id=(priced("{:.2f}", 1, "paid"), priced("{:.2f}", 100, "paid"), "`paid` is 100 times"),
         a_weight_for_the_price=(
