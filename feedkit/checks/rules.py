@@ -17,7 +17,7 @@ from feedkit.checks.values import FEWEST_RECORDS, FieldChange
 from feedkit.errors import FeedEmpty, FeedError, FeedHeld, FeedShrank
 from feedkit.settings.feed import Settings
 
-OTHER_FINDINGS, OTHER_NAMES = 2, 10  # further fields that a message explains, and those that it only names
+MOST_NAMED_FIELDS = 8
 
 
 class When(Flag):
@@ -76,7 +76,7 @@ RULES: list[Rule | FieldRule] = [
     FieldRule(values.rounded_by_excel),
     FieldRule(values.median_moved),
     FieldRule(values.collapsed),
-    FieldRule(values.rare_value_everywhere),
+    FieldRule(values.sold_out),
     FieldRule(values.garbled),
     Rule(values.hollowed_records, When.CATALOGUE | When.NO_MAX_SHRINK | When.SAME_FIELDS, FeedShrank),
 ]
@@ -107,7 +107,9 @@ def first_finding(
         error = FeedEmpty(finding, advice=advice, setting="allow_empty", held=True)
         return None if settings.allow_empty else HoldReason(error)
     findings = list(_findings(new, old, _conditions(new, old, settings), ignored))
-    return _with_other_fields(*findings) if findings else None
+    if findings and not structure.lost_fields(new, old):  # or all of them would be named
+        return _with_other_fields(*findings)
+    return next(iter(findings), None)
 
 
 def _findings(new: Examination, old: Examination, met: When, ignored: tuple[str, ...]) -> Iterator[HoldReason]:
@@ -122,14 +124,11 @@ def _findings(new: Examination, old: Examination, met: When, ignored: tuple[str,
 
 def _with_other_fields(first: HoldReason, *later: HoldReason) -> HoldReason:
     """The first finding may be harmless, such as the end of a sale. Whoever accepts it must know of the others."""
-    by_field: dict[str, str] = {}
-    for one in later:
-        if one.field and one.field != first.field:
-            by_field.setdefault(one.field, one.error.finding)
-    findings = [first.error.finding, *list(by_field.values())[:OTHER_FINDINGS]]
-    if unexplained := [values.quoted(name) for name in list(by_field)[OTHER_FINDINGS:]]:
-        findings.append(f"also wrong: {listed(unexplained, OTHER_NAMES)}")
-    return HoldReason(first.error.replace(finding="; ".join(findings)), first.field)
+    fields = dict.fromkeys(one.field for one in later if one.field and one.field != first.field)
+    if not fields:
+        return first
+    names = listed([values.quoted(field) for field in fields], MOST_NAMED_FIELDS)
+    return HoldReason(first.error.replace(finding=f"{first.error.finding}; also wrong: {names}"), first.field)
 
 
 def is_empty_export(new: Examination, old: Examination) -> bool:

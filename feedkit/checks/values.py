@@ -26,16 +26,16 @@ EMPTIED_SHARE = 0.5  # 0.2 gave the same
 ZERO_SHARE = 0.25  # 0.1 gave the same; 0.4 published 1 broken version
 MEDIAN_FACTOR = 5  # 2 gave the same, but a sale may halve the prices
 COLLAPSE_FACTOR = 10
-USUAL_SHARE = 2 / 3
 MOSTLY = 0.8  # the share of a field's values that must be numbers for it to be a field of numbers
 
 _RECENT_DATE = re.compile(
-    r"""20\d\d[-./]?[01]\d[-./]?[0-3]\d  # 2027-01-31, 20270131
-    | \d\d?([-./])\d\d?\1(20)?\d\d\b  # 31.01.27, 1/31/2027
+    r"""20\d\d[-./]\d\d[-./]\d\d | 20[23]\d[01]\d[0-3]\d(\d{4}|\d{6})?\b  # 2027-01-31, 20270131
+    | \d\d?[-./]\d\d?[-./]20\d\d | [0-3]\d[./][0-3]\d[./][23]\d\b  # 1/31/2027, 31.01.27
     | (\w{3},?\s)?(\d\d?\s\w{3,9}|\w{3,9}\s\d\d?,?)\s20\d\d  # Sun, 31 Jan 2027; January 31, 2027
-    | (1[5-9]|2[01])\d{8}(\d{3})?\b  # Unix time, in seconds or milliseconds""",
+    | 1[7-9]\d{8}(\d{3})?\b  # Unix time, in seconds or milliseconds""",
     re.VERBOSE,
 )
+_OUT_OF_STOCK = re.compile(r"(.*/)?out.?of.?stock", re.I)  # as Google, Meta and schema.org write it
 _NOUNS = {"table": "rows", "list": "lines"}
 
 
@@ -46,8 +46,8 @@ def lost_records(new: Examination, old: Examination) -> str | None:
         return f"it has {new.size:,} of the last version's {old.size:,} bytes" if has_halved else None
     if before - now < max(FEWEST_RECORDS, before * LOST_SHARE):
         return None
-    if new.profile and old.profile and _is_nearly_all(new.profile.with_content, old.profile.with_content):
-        return None  # only repetitions or nearly empty records have gone
+    if new.profile and old.profile and _is_nearly_all(new.profile.with_data, old.profile.with_data):
+        return None  # only repetitions have gone, or rows such as those for further images
     return f"it has {now:,} of the last version's {before:,} {_NOUNS.get(old.shape.format, 'records')}"
 
 
@@ -60,7 +60,7 @@ def hollowed_records(new: Examination, old: Examination) -> str | None:
     now, before = new.profile, old.profile
     if not (now and before) or now.is_partial or before.full - now.full < max(FEWEST_RECORDS, before.full * LOST_SHARE):
         return None
-    counted = "not counting repeated and nearly empty ones"
+    counted = "not counting repeated and mostly empty ones"
     return f"it has {now.full:,} of the last version's {before.full:,} records, {counted}"
 
 
@@ -133,45 +133,56 @@ def quoted(name: str) -> str:
 
 def field_changes(new: Profile, old: Profile, ignored: Collection[str] = ()) -> Iterator[FieldChange]:
     """Each field of the last version, apart from those that are ignored or stand inside an ignored one."""
-    newcomers = {name: field for name, field in new.fields.items() if field.filled and name not in old.fields}
+    newcomers = {name: field for name, field in new.fields.items() if _is_hardly_filled(old.fields.get(name), field)}
     for name, before in old.fields.items():
         outer_names = [name[:end] for end, character in enumerate(f"{name}.") if character == "."]
         if any(keys.find_name(outer_names, one) for one in ignored):
             continue
         new_name, now = name, new.fields.get(name, FieldProfile())
-        if now.filled * 2 <= before.filled > 0 and (renamed := _successor(name, newcomers, new, old)):
+        if _is_hardly_filled(now, before) and (
+            renamed := _successor(before, name in new.fields, newcomers, old.fields)
+        ):
             new_name, now = renamed, newcomers.pop(renamed)
         yield FieldChange(name, new_name, now, before, new, old)
 
 
-def _successor(old_name: str, newcomers: dict[str, FieldProfile], new: Profile, old: Profile) -> str | None:
-    """The new field that has most of its values. If its name has gone, a new name with similar values will do."""
-    before = old.fields[old_name]
+def _is_hardly_filled(field: FieldProfile | None, other: FieldProfile) -> bool:
+    return (field.filled if field else 0) * 2 <= other.filled > 0
+
+
+def _successor(
+    before: FieldProfile, name_remains: bool, newcomers: dict[str, FieldProfile], old_names: Collection[str]
+) -> str | None:
+    """The new field that has most of its values. If its name has gone, a new name with similar values will do.
+
+    If both names stand in both versions, as `price` and `sale_price` may, the values are in the wrong one.
+    """
 
     def shared(name: str) -> float:
         return len(before.values & newcomers[name].values) / len(before.values)
 
-    def is_numeric(field: FieldProfile) -> bool:
-        return field.numeric >= field.filled * MOSTLY
-
-    def is_similar(name: str) -> bool:
-        now = newcomers[name]
-        if _are_dates(now, before):
-            return True
-        if is_numeric(before):  # the median is 0 if all are zero, which `zeroed` then reports
-            is_near = before.median / 1.5 <= now.median <= before.median * 1.5
-            return not now.median or (is_near and now.has_fractions == before.has_fractions)
-        in_both_samples = before.filled * new.sampled / new.count  # of a million records, too few to tell
-        can_compare = in_both_samples >= 10 and new.codec == old.codec
-        return not can_compare or len(before.values & now.values) >= min(len(before.values), in_both_samples) / 10
-
-    alike = [name for name, field in newcomers.items() if is_numeric(field) == is_numeric(before)]
-    renamed = [] if old_name in new.fields else [name for name in alike if is_similar(name)]
-    return max([name for name in alike if shared(name) >= 0.5] or renamed, key=shared, default=None)
+    moved = [name for name in newcomers if not (name_remains and name in old_names) and shared(name) >= 0.5]
+    similar = [name for name, field in newcomers.items() if name not in old_names and _are_similar(field, before)]
+    return max(moved or ([] if name_remains else similar), key=shared, default=None)
 
 
-def _are_dates(new: FieldProfile, old: FieldProfile) -> bool:
-    return all(map(_RECENT_DATE.match, new.examples + old.examples))
+def _are_similar(new: FieldProfile, old: FieldProfile) -> bool:
+    """Whether they look alike. Two samples of a large feed may have no value in common."""
+    if _has_dates(new) or _has_dates(old):
+        return _has_dates(new) and _has_dates(old)
+    are_numbers = [field.numeric >= field.filled * MOSTLY for field in (new, old)]
+    if not all(are_numbers):
+        return not any(are_numbers) and _is_near(new.text_length, old.text_length)
+    # The median is 0 if all are zero, which `zeroed` then reports.
+    return not new.median or (_is_near(new.median, old.median) and (new.has_fractions or not old.has_fractions))
+
+
+def _is_near(now: float, before: float) -> bool:
+    return before / 1.5 <= now <= before * 1.5
+
+
+def _has_dates(field: FieldProfile) -> bool:
+    return all(map(_RECENT_DATE.match, field.examples))
 
 
 def emptied(field: FieldChange) -> str | None:
@@ -218,21 +229,17 @@ def collapsed(field: FieldChange) -> str | None:
     now, before = len(field.new.values), len(field.old.values)
     if before < FEWEST_RECORDS or not 0 < now * COLLAPSE_FACTOR <= min(before, field.new.filled):
         return None
-    if _are_dates(field.new, field.old):  # all were updated at once
+    if _has_dates(field.new) and _has_dates(field.old):  # all were updated at once
         return None
     where = "" if field.new_records.sampled == field.new_records.count else " in a sample"
     return f"{quoted(field.name)} has {now:,} different value{'s' * (now > 1)}{where}, and had {before:,}"
 
 
-def rare_value_everywhere(field: FieldChange) -> str | None:
-    """As when a tenth of the products were "out of stock", and now all are."""
-    now, before = field.new, field.old
-    is_other_old_value = len(now.values) == 1 and now.values < before.values and now.examples[0] != before.examples[0]
-    had_usual_value = before.with_usual_value >= max(FEWEST_RECORDS, field.totals[1] * USUAL_SHARE)
-    if not (is_other_old_value and had_usual_value) or _are_dates(now, before):
+def sold_out(field: FieldChange) -> str | None:
+    now, before = field.new.examples, field.old.examples
+    if not (now and before and all(map(_OUT_OF_STOCK.fullmatch, now))) or _OUT_OF_STOCK.fullmatch(before[0]):
         return None
-    usual = _scaled(before.with_usual_value, field.old_records)
-    return f"{quoted(field.name)} has one value in all records, and no longer the one that it had in {usual}"
+    return f"{quoted(field.name)} has no product in stock any more"
 
 
 def garbled(field: FieldChange) -> str | None:

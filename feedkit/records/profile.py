@@ -35,7 +35,7 @@ WINDOWS, WINDOW_BYTES = 128, 1 << 14
 LANDMARKS, LANDMARK_REACH = 16, 1 << 20  # how many, and the bytes by which one may have moved
 FEWEST_RECORDS_IN_WINDOWS = 1000
 
-_CURRENCY = r"[^\w\s.,+-]{1,2}|[A-Z]{3}\s|[A-Z][a-z$]\.?|[a-z]{2}\.?\s"  # €, EUR, Rs., R$, kr
+_CURRENCY = r"[^\w\s.,+-]{1,2}|[A-Z]{3}\s|R\$|(?:R[sp]|[KkF]r)\.?"  # €, EUR, R$, Rs., kr
 _NUMBER = re.compile(
     rf"\s*(?:{_CURRENCY})?\s*[-+]?(\d[\d.,'\s]{{0,30}})(?<!\.)(?!\.)(?:\.?-|[eE][-+]?\d+)?\s*\D{{0,6}}"
 )
@@ -69,7 +69,7 @@ class FieldProfile:
     garbled: int = 0
     values: frozenset[int] = frozenset()  # the hashes of the different ones
     examples: tuple[str, ...] = ()  # the most frequent values
-    with_usual_value: int = 0  # the first of those
+    text_length: float = 0  # the mean of the different texts
 
     @property
     def median(self) -> float:
@@ -87,11 +87,10 @@ class Profile:
     error: UnreadableRecords | None = None  # that ended the reading
     is_partial: bool = False  # that error hid further records; a comma after the last one does not
     repeats_header: bool = False
-    codec: str = ""
     sampled: int = 0
     has_values: bool = False  # in some sampled record
     sparse: int = 0  # sampled records with few of the usual values, such as Shopify's rows for further images
-    nearly_empty: int = 0  # sparse ones with at most FEW_VALUES; a row for a further variant has more
+    with_few_values: int = 0  # sparse ones with at most FEW_VALUES; a row for a further variant has more
     misfits: int = 0  # sampled rows that have another width than the header
     fields: Mapping[str, FieldProfile] = {}  # a nested one is named as in `offer.price`
     top_fields: Mapping[str, int] = {}  # in how many sampled records each name stands
@@ -106,9 +105,9 @@ class Profile:
         return self._different_without(self.sparse)
 
     @property
-    def with_content(self) -> int:
-        """The different records that are not nearly empty."""
-        return self._different_without(self.nearly_empty)
+    def with_data(self) -> int:
+        """The different records, apart from those with few values."""
+        return self._different_without(self.with_few_values)
 
     def _different_without(self, sampled: int) -> int:
         return round(self.different * (1 - sampled / self.sampled)) if self.sampled else self.different
@@ -260,11 +259,10 @@ def _with_fields(counts: Profile, reading: Reading, raws: list[bytes], shared: S
         key_fields = (found,) if found else tuple(fields) if format.name == "list" else ()
     return attrs.evolve(
         counts,
-        codec=format.text.codec,
         sampled=len(raws),
         has_values=has_values,
         sparse=len(sparse),
-        nearly_empty=sum(count <= FEW_VALUES for count in sparse),
+        with_few_values=sum(count <= FEW_VALUES for count in sparse),
         misfits=sum(map(format.count_misfits, batches)),
         fields=fields,
         top_fields=dict(itertools.islice(top_fields.items(), 10 * MOST_FIELDS)),
@@ -305,7 +303,7 @@ def _field_profile(values: list[Any]) -> FieldProfile:
     not_zero = sorted(filter(None, numbers)) or [0]
     below, median, above = (not_zero[(len(not_zero) - 1) * tenths // 10] for tenths in (4, 5, 6))
     texts = [value for value in counts if type(value) is str]
-    not_ascii = [value for value in texts if not value.isascii()]
+    joined, not_ascii = "".join(texts), [value for value in texts if not value.isascii()]
     is_any_garbled = _MAY_BE_GARBLED.search("".join(not_ascii))  # several times as fast as the whole test
     return FieldProfile(
         present=len(values),
@@ -314,12 +312,12 @@ def _field_profile(values: list[Any]) -> FieldProfile:
         zero=numbers.count(0),
         middle=(below, median, above),
         has_fractions=any(number % 1 for number in spread(not_zero, 20)),
-        with_exponent=sum(map(counts.__getitem__, filter(_EXPONENT.fullmatch, texts))) if "E+" in "".join(texts) else 0,
+        with_exponent=sum(map(counts.__getitem__, filter(_EXPONENT.fullmatch, texts))) if "E+" in joined else 0,
         not_ascii=sum(map(counts.__getitem__, not_ascii)),
         garbled=sum(counts[value] for value in not_ascii if _GARBLED.search(value)) if is_any_garbled else 0,
         values=frozenset(map(hash, counts)),
         examples=tuple(str(value)[:200] for value, _ in counts.most_common(3)),
-        with_usual_value=max(counts.values(), default=0),
+        text_length=len(joined) / max(1, len(texts)),
     )
 
 

@@ -46,7 +46,11 @@ FAULTS = cases(
     half_emptied=(shop(200, name=lambda n, old: old if n % 2 else " "), "name", "`name` is empty in 100 of 200"),
     dropped=([{"id": one["id"], "name": one["name"], "time": "08:00"} for one in GOOD], "price", "`price` is missing"),
     emptied_beside_a_new_field=(shop(200, price=always(""), stock=lambda n, _: str(n)), "price", "`price` is empty"),
-    dropped_beside_a_new_field=(renamed(shop(200, name=lambda n, _: f"m-{n}"), "name", "mpn"), "name", "is missing"),
+    dropped_beside_a_new_field=(
+        renamed(shop(200, name=lambda n, _: f"manufacturer-part-{n}"), "name", "mpn"),
+        "name",
+        "is missing",
+    ),
     renamed_and_zero=(renamed(shop(200, price=always("0")), "price", "cost"), "price", "`price` is 0"),
     text=(shop(200, price=lambda n, _: f"Array #{n}"), "price", "`price` is text instead of a number in 200 of 200"),
     collapsed=(shop(200, name=always("undefined")), "name", "`name` has 1 different value, and had 200"),
@@ -80,9 +84,8 @@ def test_a_hold_names_each_field_that_has_gone_wrong(acme):
     further = {name: always("x") for name in "abcd"}
     bad = shop(100, price=always("0"), **dict.fromkeys(further, always("")))
     error = errors(acme(table(shop(200, **further)), table(bad)), 2)[1]
-    empty = "is empty in 100 of 100 records, and was in none"
     assert type(error) is FeedShrank
-    assert error.finding.split("; ")[1:] == [f"`a` {empty}", f"`b` {empty}", "also wrong: `c`, `d`, `price`"]
+    assert error.finding == "it has 100 of the last version's 200 rows; also wrong: `a`, `b`, `c`, `d`, `price`"
 
 
 @pytest.mark.parametrize(
@@ -101,6 +104,7 @@ HONEST = cases(
     another_notation=(shop(200, price=lambda _, old: f"€{old[:2]}.99"),),
     a_few_zeros=(shop(200, price=lambda n, old: old if n < 151 else "0"),),
     renamed_field=(renamed(GOOD, "price", "cost"),),
+    renamed_with_other_values=(renamed(shop(200, name=lambda n, _: f"Weite {n}"), "name", "title"),),
     renamed_id=(renamed(GOOD, "id", "ean"),),
     moved_to_a_new_field=(shop(200, title=lambda n, _: f"Größe {n}", name=always("")),),
     many_new_ids=(shop(200, id=lambda n, old: old if n < 21 else f"N{n}"),),
@@ -379,7 +383,7 @@ EANS = shop(200, ean=lambda n, _: str(4006381333931 + n * 10**8))
         shopify_zero=(shopify(200), shopify(200, price=lambda n, old: old if n % 3 else "0"), "`price` is 0"),
         shopify_new_ids=(shopify(200), shopify(200, id=lambda n, _: f"N{n}"), "kept 0%"),
         variant_rows_gone=(with_variant_rows(3), with_variant_rows(1), "100 of the last version's 300"),
-        all_sold_out=(sold_out(30), sold_out(200), "no longer the one that it had in 170"),
+        all_sold_out=(sold_out(30), sold_out(200), "`availability` has no product in stock"),
         reais=(priced("R$ {:.2f}"), priced("R$ {:.2f}", 100), "100 times"),
         crowns=(priced("kr {:.0f},-"), priced("kr {:.0f},-", 100), "100 times"),
         rupiah=(priced("Rp{:.0f}"), priced("Rp{:.0f}", 100), "100 times"),
@@ -388,6 +392,11 @@ EANS = shop(200, ean=lambda n, _: str(4006381333931 + n * 10**8))
             table(shop(200, sale=always(""))),
             table([one | {"price": "", "sale": one["price"]} for one in GOOD]),
             "`price` is empty",
+        ),
+        shop_eans_collapse=(
+            table(shop(200, ean=lambda n, _: str(2000000000015 + n * 10))),
+            table(shop(200, ean=always("2000000000015"))),
+            "`ean` has 1 different value",
         ),
         with_words=(priced("ab {:.2f} € inkl. MwSt."), priced("ab {:.2f} € inkl. MwSt.", 100), "100 times"),
         ends_in_id=(priced("{:.2f}", 1, "paid"), priced("{:.2f}", 100, "paid"), "`paid` is 100 times"),
@@ -421,7 +430,8 @@ def test_a_fault_is_held_however_the_shop_writes_its_values(acme, good, bad, wor
     ("before", "after"),
     cases(
         most_sell_out=(sold_out(30), sold_out(190)),
-        all_are_restocked=(sold_out(120), sold_out(0)),
+        all_are_restocked=(sold_out(190), sold_out(0)),
+        delivery_times=tuple(table(shop(200, time=always(text))) for text in ("in 2 days", "tomorrow")),
         image_rows_come=(shopify(200, images=0), shopify(200)),
         image_rows_go=(shopify(200), shopify(200, images=0)),
         the_month_turns=tuple(table(shop(200, time=always(day))) for day in ("31.01.2027", "01.02.2027")),

@@ -103,13 +103,15 @@ def test_2000_interrupts_leave_the_manager_usable(server, folder, catalog):
 
 
 # Python may run the handler for Ctrl-C whenever a C function returns. This tries each such point in `threading`.
+# Python 3.15 also reports the return that takes a lock in `Thread.start`. An error there blocks all new threads.
 EACH_POINT = """
 import faulthandler, itertools, threading
 faulthandler.dump_traceback_later(100, exit=True)
 sys.unraisablehook = lambda _: None
 served = feedkit.DownloadManager(folder, config_server={"url": url + "/{feed_id}", "index": url, "ttl": 1e-9})
 def interrupt(frame, event, function):
-    is_in_a_lock = frame.f_code.co_filename == threading.__file__
+    blocks_all_threads = frame.f_code.co_name == "start" and getattr(function, "__name__", "") == "__enter__"
+    is_in_a_lock = frame.f_code.co_filename == threading.__file__ and not blocks_all_threads
     if event == "c_return" and is_in_a_lock and next(points) == chosen:
         raise KeyboardInterrupt
 for chosen in itertools.count():

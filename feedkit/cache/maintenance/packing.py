@@ -265,7 +265,7 @@ def _place_round(
             catalog.packs.queue(plan.feed_id, plan.rest.from_number, plan.rest.bytes)
     for plan in plans:
         retention.prune_by_size(catalog, catalog.feed(plan.feed_id))
-    # Other rounds can add bytes too, as when a patch is packed whole. They wait for the last, which may free enough.
+    # Any round can add bytes, as when a patch is packed whole. But while feeds are queued, packing may yet free enough.
     if any(plan.follows_publish for plan in plans) or catalog.packs.is_queue_empty():
         retention.make_room(catalog, budget)
 
