@@ -115,4 +115,4 @@ def key_name(key: object) -> str:
 def listed(items: Sequence[str], most: int, total: int | None = None) -> str:
     """`total` is their number, if `items` are only the first ones."""
     more = (total or len(items)) - most
-    return ", ".join(items[:most]) + (f" and {more} more" if more > 0 else "")
+    return ", ".join(items[:most]) + (f" and {more:,} more" if more > 0 else "")

@@ -165,7 +165,7 @@ class FeedDirectory:
         if isinstance(entry := self._entry(feed_id), FeedRow):
             with self._naming_the_row(entry):
                 own = self._parsed(feed_id, entry.without(given))
-            defaults, given = merging.for_untrusted_config(defaults), parse_untrusted(feed_id, overrides, "a table")
+            defaults, given = merging.for_untrusted_config(defaults), parse_untrusted(feed_id, overrides, is_table=True)
         elif entry is not None:
             if isinstance(entry, str):
                 entry = {"location": entry}
@@ -234,7 +234,7 @@ class FeedDirectory:
         if entry.problem:
             raise config_error(feed_id, entry.problem)
         try:
-            return parse_untrusted(feed_id, entry.settings(), "a table")
+            return parse_untrusted(feed_id, entry.settings(), is_table=True)
         except ValueError as error:
             raise config_error(feed_id, str(error)) from None
 

@@ -64,9 +64,13 @@ def as_one_error(errors: list[FeedError]) -> FeedError:
     return joined
 
 
-def parse_untrusted(feed_id: str, raw: Mapping[str, Any], who: str = "the config server") -> dict[str, Any]:
-    """Refuse all that would make us read this machine's files or environment."""
-    parsed = parse(raw, feed_id, Path("/"))
+def parse_untrusted(feed_id: str, raw: Mapping[str, Any], *, is_table: bool = False) -> dict[str, Any]:
+    """Refuse all that would make us read this machine's files or environment.
+
+    A table's values are not quoted: after a stray comma, a password stands in another setting's column.
+    """
+    parsed = parse(raw, feed_id, Path("/"), quotes_values=not is_table)
+    who = "a table" if is_table else "the config server"
     if any(secrets_in(parsed)) or any(files_named_by(key, value) for key, value in parsed.items()):
         raise config_error(feed_id, f"{who} may not name files or environment variables; use local config")
     if any(isinstance(value, Location) and value.scheme == "file" for value in parsed.values()):

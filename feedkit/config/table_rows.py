@@ -61,6 +61,6 @@ def _typed(key: str, text: str) -> object:
         except ValueError:
             continue
         if isinstance(parsed, int | float) and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text):
-            raise ValueError(f"{key} = {text} may be a fraction or thousands; leave out the point, or add a unit")
+            raise ValueError(f"{key} may be a fraction or thousands; leave out the point, or add a unit")
         return meaning
     return text

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections import Counter
 
-from feedkit._util.display import counted
+from feedkit._util.display import counted, listed
 from feedkit.cache.catalog.alerts import StoredAlert
 from feedkit.status import Alert
 
@@ -47,9 +47,8 @@ def body(alerts: list[StoredAlert]) -> str:
 def _paragraph(group: list[StoredAlert]) -> str:
     first, ids = group[0], list(dict.fromkeys(alert["feed_id"] for alert in group))
     event, host = first["event"], _as_text(first["host"], 253)
-    named = ", ".join(_as_text(feed_id, LONGEST_ID) for feed_id in ids[:MOST_IDS])
-    more = f" and {len(ids) - MOST_IDS:,} more" if len(ids) > MOST_IDS else ""
-    lines = [f"{counted(len(ids), 'feed')}{f' on {host}' if host else ''} {event}: {named}{more}"]
+    named = listed([_as_text(feed_id, LONGEST_ID) for feed_id in ids[:MOST_IDS]], MOST_IDS, len(ids))
+    lines = [f"{counted(len(ids), 'feed')}{f' on {host}' if host else ''} {event}: {named}"]
     findings = [one["status"]["error"]["finding"] for one in group if one["status"]["state"] == "failed"]
     if findings:
         example = "" if len(set(findings)) == 1 else ", for the first"

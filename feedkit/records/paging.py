@@ -19,16 +19,17 @@ if TYPE_CHECKING:
 
 # All names are in lower case, and without anything but letters.
 # Objects that may hold the fields below: `links` in JSON:API, `_links` in HAL, `d` in OData 2, `meta/pagination/links`
-# at BigCommerce.
-_HOLDERS = {"links", "meta", "paging", "pagination", "pageinfo", "d", "data", "result"}
+# at BigCommerce, `hydra:view` at API Platform.
+_HOLDERS = {"links", "meta", "paging", "pagination", "pageinfo", "d", "data", "result", "hydraview"}
 # `@odata.nextLink`, Laravel's `next_page_url`, Salesforce's `nextRecordsUrl`. Any text there is an address.
-_ADDRESSES = {"odatanextlink", "nextlink", "nexturl", "nextpageurl", "nextpagelink", "nextrecordsurl"}
+_ADDRESSES = {"odatanextlink", "nextlink", "nexturl", "nextpageurl", "nextpagelink", "nextrecordsurl", "hydranext"}
 # Django REST framework's `next`, and OData 2's `__next`. These may also hold a page's number, or a cursor.
 _NEXT = {"next", "nextpage"}
 _CURSORS = {"nextcursor", "nextpagetoken", "nexttoken"}
 _FLAGS = {"hasmore", "hasnext", "hasnextpage"}
-_TOTALS = ("odatacount", "totalcount", "totalitems", "totalresults", "total")
-_WANTED = {*_ADDRESSES, *_NEXT, *_CURSORS, *_FLAGS, *_TOTALS, "count", "links"}
+_TOTALS = ("odatacount", "totalcount", "totalitems", "totalresults", "totalelements", "total")
+_PAGE_NUMBERS, _PAGE_COUNTS = ("page", "currentpage"), ("totalpages", "lastpage", "pagecount")
+_WANTED = {*_ADDRESSES, *_NEXT, *_CURSORS, *_FLAGS, *_TOTALS, *_PAGE_NUMBERS, *_PAGE_COUNTS, "count", "links"}
 DEEPEST_HOLDER = 3
 LARGEST_PAGE = 16_000_000  # bytes; the records of a larger file are not counted to compare them with a total
 
@@ -37,9 +38,10 @@ _DATE_OR_WORDS = re.compile(r"\d{4}-\d\d-\d\d|\d\d?:\d\d|.*\s")  # as in "next":
 _NAMES_OF_NEXT = (
     re.compile(rb'next[\w-]{0,12}"\s*:'),
     re.compile(rb'has[_-]?more"\s*:'),
+    re.compile(rb'(?:total[_-]?pages|last[_-]?page|page[_-]?count)"\s*:'),
     re.compile(rb'"rel"\s*:\s*"next"'),
 )
-_NAME_OF_TOTAL = re.compile(rb'(?:"total[\w-]{0,8}|odata\.count)"\s*:')
+_NAME_OF_TOTAL = re.compile(rb'(?:"total[\w-]{0,9}|odata\.count)"\s*:')
 
 
 class Paging(NamedTuple):
@@ -58,7 +60,7 @@ def quick_paging_of(file: FeedFile) -> Paging:
 
 def paging_of(file: FeedFile) -> Paging:
     fields = _paging_fields(file)
-    total = next((fields[name] for name in _TOTALS if name in fields), None)
+    total = _first_of(fields, _TOTALS)
     if total is None and "next" in fields:  # elsewhere, `count` is often that of the page
         total = fields.get("count")
     total = int(total) if re.fullmatch(r"[0-9]{1,18}", str(total)) and total is not None else None
@@ -68,8 +70,18 @@ def paging_of(file: FeedFile) -> Paging:
         is_address = isinstance(value, str) and (name in _ADDRESSES or (name in _NEXT and _ADDRESS.match(value)))
         if is_address and value:
             return Paging(value, True, total)
-    has_flag = any(fields.get(name) is True for name in _FLAGS)
+    has_flag = any(fields.get(name) is True for name in _FLAGS) or _is_before_last_page(fields)
     return Paging(None, has_flag or any(_is_cursor(fields.get(name)) for name in _NEXT | _CURSORS), total)
+
+
+def _is_before_last_page(fields: dict[str, Any]) -> bool:
+    """As in {"page": 1, "total_pages": 3}. Page 0 counts as the first."""
+    number, count = _first_of(fields, _PAGE_NUMBERS), _first_of(fields, _PAGE_COUNTS)
+    return type(number) is int and type(count) is int and max(1, number) < count
+
+
+def _first_of(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
+    return next((fields[name] for name in names if name in fields), None)
 
 
 def _is_cursor(value: object) -> bool:

@@ -324,7 +324,7 @@ def config_error(feed_id: str | None, problem: str) -> ConfigError:
     return ConfigError(f"defaults: {problem}" if feed_id is None else problem, feed_id)
 
 
-def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
+def parse(raw: object, feed_id: str | None, base: Path, *, quotes_values: bool = True) -> dict[str, Any]:
     """Check one table of settings (the defaults, if there is no feed id). Secrets stay unread."""
     if isinstance(raw, str) and feed_id is not None:
         raw = {"location": raw}
@@ -343,7 +343,7 @@ def parse(raw: object, feed_id: str | None, base: Path) -> dict[str, Any]:
             elif value is not None:
                 parsed[key] = declared.parse(value, base)
         except ValueError as error:
-            shown = f" = {value!r:.80}" if declared.may_be_shown else ""
+            shown = f" = {value!r:.80}" if quotes_values and declared.may_be_shown else ""
             raise config_error(feed_id, f"{key}{shown} {error}") from None
     if parsed.get("post_form") is not None and parsed.get("post_json") is not None:
         raise config_error(feed_id, "post_form and post_json exclude each other; remove one")

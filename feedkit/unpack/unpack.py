@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from typing import BinaryIO
 
+from feedkit._util.display import listed
 from feedkit._util.threads import Checkpoint
 from feedkit.errors import FeedNotFound, FeedTooLarge, InvalidContent, MultipleFilesInZip, too_large
 from feedkit.settings.feed import DEFAULT_MAX_SIZE, Settings
@@ -210,8 +211,7 @@ def _normal_path(name: str) -> str:
 
 
 def _quoted_names(files: list[Member]) -> str:
-    more = f" and {len(files) - 10} more" if len(files) > 10 else ""
-    return ", ".join(repr(file.name[-100:]) for file in files[:10]) + more
+    return listed([repr(file.name[-100:]) for file in files[:10]], 10, len(files))
 
 
 def _no_match(files: list[Member]) -> FeedNotFound:

@@ -194,6 +194,13 @@ SPOILED = cases(
         FeedHeld,
         "stray quote",
     ),
+    stray_quote_among_few_quoted_cells=(
+        body := table(shop(200, price=lambda n, old: old if n % 50 == 40 else old.replace(",", "."))),
+        body.replace(b"Gr", b'"Gr', 1),
+        {},
+        FeedHeld,
+        "stray quote",
+    ),
     renamed_key=(TABLE, table(renamed(GOOD, "id", "ean")), {"key": "id"}, FeedHeld, "`id`"),
     required_and_empty=(b"id,price\n1,2\n", b"id,price\n1,\n2, \n", {"require": ["Price"]}, FeedHeld, "`require`"),
     offers_after_categories=(catalogue(GOOD, 9000), catalogue(GOOD[:80], 9000), {}, FeedShrank, "80 of the last"),

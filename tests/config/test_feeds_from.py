@@ -79,6 +79,12 @@ def test_a_bad_row_fails_alone_with_its_line(manager, table, server):
         read(manager, "d")
 
 
+def test_a_secret_in_another_column_is_not_quoted(manager, table, server):
+    table.write_text(f"id,location,username,password,cooldown\na,{server.url}/a,Bolt, Inc,hunter2\n")
+    [problem] = manager.check_config()
+    assert ("cooldown must be" in problem["message"], "hunter2" in problem["message"]) == (True, False)
+
+
 def test_a_table_is_trusted_as_a_config_server_is(new_manager, table, server):
     url = server.script("/a", csv())
     rows = [

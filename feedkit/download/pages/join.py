@@ -53,6 +53,8 @@ class Joiner:
                     yield _in_codec(b"".join(batch.raws), codec)
                 else:
                     yield _json_lines(format, batch)
+            if isinstance(format, Table) and _is_cut_off(format):
+                raise UnreadableRecords("its last row is cut off")
             if self._first:
                 _require_same_document(format, self._first, has_records=self.count > count_before)
             elif self.count:
@@ -76,6 +78,13 @@ class Joiner:
             is_notice = not format.layout.start and format.count_misfits(first_batch) == len(first_batch.raws)
             if is_notice or format.names != self._first.names:
                 raise UnreadableRecords("it has other columns than the first page")
+
+
+def _is_cut_off(page: Table) -> bool:
+    """In the joined table, that row would be just a short one. Other short rows show that it is normal here."""
+    if page.text.tail.endswith(b"\n") or page.last_row_is_whole():
+        return False
+    return sum(map(page.count_misfits, page.split())) == 1
 
 
 def _is_empty_envelope(page: RecordFormat, settings: RecordSettings) -> bool:

@@ -250,7 +250,8 @@ def _best_quoting(lines: list[str], separator: str) -> _FirstRows:
     # A table that doubles its quotes does not escape them. Its \" comes from PHP; see table.py.
     if '\\"' in head and not re.search(rf'[^\\\n"{re.escape(separator)}]""', head):
         others.append(TableDialect(separator, escape="\\"))
-    if '"' in head and not head.startswith('"') and not (are_paired and best.ends[-1] == len(best.rows)):
+    may_be_unquoted = '"' in head and not head.startswith('"') and not (are_paired and best.ends[-1] == len(best.rows))
+    if may_be_unquoted and not _has_quoted_separator(lines, best):
         others.append(TableDialect(separator, quote=None))
     fewest = _faults(best, are_paired)
     for dialect in others:
@@ -272,6 +273,13 @@ def _faults(sample: _FirstRows, quotes_are_paired: bool = False) -> int:
     return irregular + sum(line.count(separator) == width - 1 for line in inner_lines)
 
 
+def _has_quoted_separator(lines: list[str], sample: _FirstRows) -> bool:
+    """Whether a line has the usual width only thanks to its quotes, as `7,"Shirt, blue",9.90` has."""
+    width, dialect = _usual_width(sample.rows), sample.dialect
+    too_wide = (line for line in lines if line.count(dialect.separator) >= width)
+    return any(_has_paired_quotes([line], dialect) and len(next(dialect.reader([line]))) == width for line in too_wide)
+
+
 def _has_paired_quotes(lines: list[str], dialect: TableDialect) -> bool:
     """Whether each quoted cell of the first rows is closed at its end."""
     try:
@@ -282,9 +290,12 @@ def _has_paired_quotes(lines: list[str], dialect: TableDialect) -> bool:
 
 
 def joins_whole_rows(row: Row, separator: str, width: int) -> bool:
-    """Whether its first and last line would be whole rows without the quotes. Those of a long text rarely are."""
-    lines = separator.join(row).rstrip("\n").split("\n")
-    return lines[0].count(separator) == lines[-1].count(separator) == width - 1
+    """Whether, without the quotes, its first and last line would be whole rows, or several and all but the last.
+
+    Those of a long text rarely are.
+    """
+    is_whole = [line.count(separator) == width - 1 for line in separator.join(row).rstrip("\n").split("\n")]
+    return (is_whole[0] and is_whole[-1]) or (len(is_whole) > 2 and all(is_whole[:-1]))
 
 
 def _usual_width(rows: list[Row]) -> int:
