@@ -30,7 +30,6 @@ from feedkit.unpack.streams import CHUNK
 NUL_RUN = bytes(32)  # fewer are taken for the padding of a cell
 MOST_XML_NAMES = 100_000  # different names of elements and attributes, all of which libxml2 keeps
 _SEAM = 64  # bytes on each side of a chunk's edge that are searched together
-_PIECE = 1 << 16  # bytes that are decoded at once
 _DECLARED_WIDE = re.compile(rb"""\s*<\?xml[^>]{0,100}encoding\s*=\s*["'](?:utf-?(?:16|32)|ucs|unicode)""", re.I)
 
 
@@ -88,10 +87,9 @@ class _Search:
             self.result.repeats_first_line = True
 
     def _decode(self, chunk: bytes, is_last: bool = False) -> None:
-        """In small pieces, whose text needs no new memory from the system. That is three times as fast."""
         try:
-            for start in range(0, len(chunk) or 1, _PIECE) if self.result.is_utf8 else ():
-                self._decoder.decode(chunk[start : start + _PIECE], is_last)
+            if self.result.is_utf8:
+                self._decoder.decode(chunk, is_last)
         except UnicodeError:
             self.result.is_utf8 = False
 
