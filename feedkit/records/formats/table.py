@@ -160,8 +160,10 @@ class Table(RecordFormat):
         row = read(strict=False)
         if row.cells is None or row.end == start + 1:
             return row
-        is_one_row = fits(row) and not joins_whole_rows(row.cells, self._dialect.separator, len(row.cells))
-        return row if is_one_row else _ReadRow(None, row.end)
+        separator, width = self._dialect.separator, len(row.cells)
+        inner_widths = {line.count(separator) + 1 for line in lines[start + 1 : row.end - 1]}
+        has_swallowed_rows = inner_widths == {width} or joins_whole_rows(row.cells, separator, width)
+        return row if fits(row) and not has_swallowed_rows else _ReadRow(None, row.end)
 
     def _is_closing_remark(self, last_row: bytes, is_only_row: bool) -> bool:
         if len(self.names) == 1 or len(last_row) > 1000:

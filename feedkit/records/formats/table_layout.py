@@ -290,12 +290,9 @@ def _has_paired_quotes(lines: list[str], dialect: TableDialect) -> bool:
 
 
 def joins_whole_rows(row: Row, separator: str, width: int) -> bool:
-    """Whether, without the quotes, its first and last line would be whole rows, or several and all but the last.
-
-    Those of a long text rarely are.
-    """
-    is_whole = [line.count(separator) == width - 1 for line in separator.join(row).rstrip("\n").split("\n")]
-    return (is_whole[0] and is_whole[-1]) or (len(is_whole) > 2 and all(is_whole[:-1]))
+    """Whether its first and last line would be whole rows without the quotes. Those of a long text rarely are."""
+    lines = separator.join(row).rstrip("\n").split("\n")
+    return lines[0].count(separator) == lines[-1].count(separator) == width - 1
 
 
 def _usual_width(rows: list[Row]) -> int:
