@@ -245,8 +245,7 @@ def cancelled() -> DownloadCancelled:
     return DownloadCancelled("the download was cancelled", advice="it can be started again")
 
 
-def interrupted() -> DownloadInterrupted:
-    finding = "its manager was closed or its process died"
+def interrupted(finding: str = "its manager was closed or its process died") -> DownloadInterrupted:
     return DownloadInterrupted(finding, advice="start the download again", transient=True)
 
 

@@ -178,6 +178,9 @@ class Transitions:
         if result.error and result.blameless:
             self.abort(feed, result.error)
             return
+        if result.staged and result.staged.is_lost():
+            self.abort(feed, errors.interrupted("its file was removed while the cache could not be written"))
+            return
         if received != claim.bytes:
             claim = evolve(claim, bytes=received)
         retention.update_limits(feed, spec.settings)

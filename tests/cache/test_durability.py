@@ -15,6 +15,7 @@ import feedkit
 from feedkit import DownloadManager, FeedCache
 from feedkit.cache.db import sqlite
 from feedkit.cache.files import staging
+from feedkit.cache.files.objects import Objects
 from tests.support import csv, md5, noise, read
 from tests.support.children import exit_code, forked
 
@@ -402,3 +403,18 @@ def test_a_plain_file_goes_only_after_its_packed_one_is_synced_placed_and_commit
     intercept(monkeypatch, note)
     manager.close()
     assert events == ["synced commit", "sync file", "replace", "sync folder", "synced commit", "unlink"]
+
+
+def test_a_placed_file_may_go_before_its_failed_commit_is_tried_again(acme, folder, monkeypatch):
+    """Until then no row names it, so another process may delete it along with a pruned version of that content."""
+    manager, sync = acme(OLD, NEXT), Objects.sync
+    read(manager)
+
+    def fail_once(_):
+        monkeypatch.setattr(Objects, "sync", sync)
+        (folder / "objects" / md5(NEXT)).unlink()
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(Objects, "sync", fail_once)
+    assert (read(manager), manager.feed_cache.check()) == (NEXT, [])
+    assert [one["status"].get("error_code") for one in manager.get_attempts("acme")] == [None, "interrupted", None]

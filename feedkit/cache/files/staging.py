@@ -61,6 +61,10 @@ class Staged:
         objects.remember_sound(self.content, self.existing_stamp)
         return self.content, self.existing_stamp
 
+    def is_lost(self) -> bool:
+        """Whether it was placed by a commit that failed, and another process has since deleted or replaced it."""
+        return not self.path and self.objects.plain_stamp(self.content.name) != self.existing_stamp
+
     def discard(self) -> None:
         if self.path:
             with suppress(OSError):  # it is cleaned up once its owner has gone
