@@ -15,8 +15,9 @@ import attrs
 
 from feedkit.checks.examination import Examination
 from feedkit.records import keys
+from feedkit.records.field_profile import FieldProfile
 from feedkit.records.key_guess import is_named_as_id
-from feedkit.records.profile import FieldProfile, Profile
+from feedkit.records.profile import Profile
 
 FEWEST_RECORDS = 20  # in the last version, for these rules to apply; also the fewest that count as a loss
 FEWEST_BYTES = 2048  # the same for a file whose records can't be counted
@@ -162,8 +163,10 @@ def _successor(
         return len(before.values & newcomers[name].values) / len(before.values)
 
     moved = [name for name in newcomers if not (name_remains and name in old_names) and shared(name) >= 0.5]
-    similar = [name for name, field in newcomers.items() if name not in old_names and _are_similar(field, before)]
-    return max(moved or ([] if name_remains else similar), key=shared, default=None)
+    if moved or name_remains:
+        return max(moved, key=shared, default=None)
+    similar = (name for name, field in newcomers.items() if name not in old_names and _are_similar(field, before))
+    return max(similar, key=shared, default=None)
 
 
 def _are_similar(new: FieldProfile, old: FieldProfile) -> bool:

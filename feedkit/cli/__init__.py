@@ -1,6 +1,12 @@
 """The `feedkit` command: parses the arguments, runs a subcommand, and picks the exit code.
 
-Runs on the main thread.
+Runs on the main thread. The other files are:
+
+- the subcommands: actions, check, diff, get, history, maintenance, probe, serve, status and sync;
+- the parts of `sync`: sweep and watch;
+- the part of `probe` that proposes settings: suggestions;
+- what several share: managers (opening one), selection (choosing feeds), urls (an address in place of an id),
+  terminal (output) and bars (progress).
 """
 
 from __future__ import annotations

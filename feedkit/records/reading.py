@@ -119,7 +119,7 @@ class Reading:
         """All raw records. Unlike `format.split`, it stops at one that can't be read."""
         for batch in self.format.split(known):
             if batch.problem:
-                raise UnreadableRecords(batch.problem, self.line_of(batch, 0) + batch.lines_to_problem)
+                raise UnreadableRecords(batch.problem, self.line_of_problem(batch))
             if batch.raws:
                 yield batch
 
@@ -133,6 +133,9 @@ class Reading:
 
     def line_of(self, batch: RecordBatch, index: int) -> int:
         return self.format.text.line_at(batch.offsets()[index])
+
+    def line_of_problem(self, batch: RecordBatch) -> int:
+        return self.line_of(batch, 0) + batch.lines_to_problem
 
     def values(self, batch: RecordBatch, field: str) -> list[Any]:
         """That field of each record, or None where it is missing."""

@@ -22,8 +22,9 @@ from feedkit.checks.values import field_changes
 from feedkit.errors import problem_text
 from feedkit.records.description import suggested_encoding
 from feedkit.records.detect import syntax_of_head
+from feedkit.records.field_profile import FieldProfile
 from feedkit.records.formats.base import Record
-from feedkit.records.profile import FieldProfile, Profile, profile
+from feedkit.records.profile import Profile, profile
 from feedkit.records.text import FeedFile, start_as_text
 from feedkit.status import Change
 from feedkit.web.records.background import Task

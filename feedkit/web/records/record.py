@@ -12,8 +12,8 @@ from feedkit._util import display
 from feedkit._util.threads import Checkpoint
 from feedkit.cache.versions import diffs
 from feedkit.cache.versions.record_history import record_history
+from feedkit.records.field_profile import as_number
 from feedkit.records.key_guess import guess_key
-from feedkit.records.profile import as_number
 from feedkit.records.settings import RecordSettings
 from feedkit.status import RecordChange
 from feedkit.web.records import fields
